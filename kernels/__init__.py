@@ -1,0 +1,1 @@
+"""What can be run: the registry, and a folder for each family of kernels."""

@@ -1,0 +1,1 @@
+"""The stochastic Galerkin multiply and its triple-product tensors."""

@@ -1,0 +1,1 @@
+"""Prefix scans and the first-order linear recurrence."""

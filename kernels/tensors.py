@@ -1,0 +1,138 @@
+"""What the built-in problems share: a tensor's shape, dtype and layout, and random tensors like it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from warptune.kernels.dtypes import FLOATS, ITEMSIZE, dtype_name
+from warptune.kernels.errors import InputError, listing, quoted
+from warptune.kernels.fields import MAX_SIZE, about, format_values
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorProblem:
+    """Fields are kept in one canonical form, so that equal problems are stored once."""
+
+    shape: tuple[int, ...] = field(metadata=about("sizes of the input, such as 4096x1000"))
+    dtype: str = field(default="float32", metadata=about("of the input"))
+    strides: tuple[int, ...] | None = field(
+        default=None, metadata=about("in elements; row-major if left out", role="layout")
+    )
+    offset: int = field(default=0, metadata=about("elements past a 16-byte boundary", role="layout"))
+
+    def __post_init__(self) -> None:
+        require_dtype(self.dtype, tuple(ITEMSIZE), "warptune")
+        if self.strides is not None:
+            if len(self.strides) != len(self.shape):
+                given = format_values({"strides": self.strides, "shape": self.shape})
+                raise InputError(f"There must be one stride for each axis, unlike in {given}.")
+            dense = row_major(self.shape)
+            strides = tuple(
+                d if n == 1 else s for n, s, d in zip(self.shape, self.strides, dense, strict=True)
+            )
+            self._set("strides", None if strides == dense or self.numel == 0 else strides)
+        self._set("offset", self.offset % (16 // self.itemsize))
+        if max(self.numel, span(self.shape, self.steps)) > MAX_SIZE:
+            given = format_values({"shape": self.shape, "strides": self.strides})
+            raise InputError(f"{given} covers more than 2^40 elements, beyond any device's memory.")
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    @cached_property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return ITEMSIZE[self.dtype]
+
+    @property
+    def steps(self) -> Shape:
+        """The strides, written out."""
+        return self.strides or row_major(self.shape)
+
+    def tensor(self, device: Any, fill: Callable[[torch.Tensor], object] | None = None) -> torch.Tensor:
+        """An input with this layout. Its storage holds `fill`'s values, gaps included."""
+        storage = torch.empty(
+            self.offset + span(self.shape, self.steps), dtype=getattr(torch, self.dtype), device=device
+        )
+        if not storage.is_meta:
+            (fill or fill_random)(storage)
+        return storage.as_strided(self.shape, self.steps, self.offset)
+
+
+def fill_random(x: torch.Tensor) -> None:
+    """Floats are 0.5 to 1.5 in size with either sign, so that no dropped term hides in the rounding."""
+    if dtype_name(x.dtype) in FLOATS:
+        x.uniform_(-1, 1)
+        x.add_(x.sign(), alpha=0.5)
+    elif x.dtype == torch.bool:
+        x.random_(0, 2)
+    else:
+        x.random_(max(torch.iinfo(x.dtype).min, -(2**40)), min(torch.iinfo(x.dtype).max, 2**40))
+
+
+def layout_of(x: torch.Tensor) -> dict[str, Any]:
+    """The `TensorProblem` fields of a real tensor."""
+    return {
+        "shape": tuple(x.shape),
+        "dtype": dtype_name(x.dtype),
+        "strides": x.stride(),
+        "offset": x.data_ptr() % 16 // x.element_size(),
+    }
+
+
+def shared_layout(kernel: str, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+    """The layout of operands that must agree in shape and dtype: that of the least regular one."""
+    first = tensors[0]
+    for other in tensors[1:]:
+        if other.shape != first.shape or other.dtype != first.dtype:
+            raise InputError(
+                f"{kernel} needs tensors of one shape and dtype, not {dtype_name(first.dtype)} "
+                f"{tuple(first.shape)} and {dtype_name(other.dtype)} {tuple(other.shape)}."
+            )
+    return layout_of(max(tensors, key=lambda x: (not x.is_contiguous(), x.data_ptr() % 16 != 0)))
+
+
+def row_major(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def dense_like(shape: Sequence[int], strides: Sequence[int]) -> Shape:
+    """Gapless strides that keep the axes' order in memory, so that a transposed input stays coalesced."""
+    if 0 in strides:
+        return row_major(shape)
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    packed = dict(zip(order, row_major([shape[axis] for axis in order]), strict=True))
+    return tuple(packed[axis] for axis in range(len(shape)))
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Elements from a tensor's first to its last, inclusive."""
+    return 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+
+
+def resolve_dim(dim: object, shape: Sequence[int]) -> int:
+    rank = max(len(shape), 1)
+    if isinstance(dim, bool) or not hasattr(dim, "__index__") or not -rank <= dim.__index__() < rank:
+        raise InputError(
+            f"dim={quoted(dim)} is not an axis of shape {tuple(shape)}; choose one from {-rank} to {rank - 1}."
+        )
+    return dim.__index__() % rank
+
+
+def require_dtype(dtype: str, allowed: Sequence[str], what: str) -> None:
+    if dtype not in allowed:
+        raise InputError(f"{what} does not take {dtype}; it takes {listing(allowed)}.")
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name}={quoted(value)} is not supported; choose from {listing(choices)}.")

@@ -1,0 +1,1 @@
+"""Alembic revisions. They import no application code."""

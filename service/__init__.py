@@ -1,0 +1,1 @@
+"""What is known: the store, lookup and the HTTP API."""

@@ -1,0 +1,1 @@
+"""How to find the best: devices, occupancy, isolated runs, timing and search."""

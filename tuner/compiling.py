@@ -1,0 +1,147 @@
+"""Compiles a config for any GPU, without one, by running its launch function on storageless tensors."""
+
+import re
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from warptune.kernels import registry
+from warptune.kernels.declare import Kernel
+from warptune.kernels.space import Config
+from warptune.kernels.target import traced_processors
+from warptune.tuner.occupancy import ARCHITECTURES, occupancy
+from warptune.tuner.records import Device, Launch, Trial
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+_lock = threading.Lock()
+_resources: dict[str, tuple[int, int]] = {}
+
+
+class _CompileError(Exception):
+    """Triton's failure, as opposed to one of the launch function around it."""
+
+
+def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial:
+    """An untimed trial: the config's launches, or why it has none. Fills Triton's disk cache.
+
+    A launch function that needs real data cannot be traced. It passes with no launches,
+    and compiles when it first runs.
+    """
+    if device.arch not in ARCHITECTURES or triton.knobs.runtime.interpret:
+        return Trial(config)
+    try:
+        traced = trace(kernel, problem, config, device)
+    except _CompileError as error:
+        return Trial(config, "compile_error", str(error))
+    except Exception:
+        return Trial(config)
+    launches = tuple(_describe(compiled, grid, device) for compiled, grid in traced)
+    for launch in launches:
+        if launch.blocks_per_sm == 0:
+            reason = (
+                f"{launch.name} does not fit an SM, for lack of {launch.limited_by}: {launch.threads} "
+                f"threads, {launch.registers} registers, {launch.shared_bytes} shared bytes"
+            )
+        elif any(size > limit for size, limit in zip(launch.grid, MAX_GRID, strict=False)):
+            reason = f"{launch.name} has the grid {launch.grid}, beyond {MAX_GRID}"
+        else:
+            continue
+        return Trial(config, "out_of_resources", reason, launches=launches)
+    return Trial(config, launches=launches)
+
+
+def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[tuple[Any, tuple[int, ...]]]:
+    """Each compiled Triton kernel that the config launches, with its grid."""
+    arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
+    token = traced_processors.set(device.processors)
+    try:
+        with _compile_only(device) as traced:
+            registry.variants(kernel)[config.variant].launch(problem, *arguments, **config.knobs)
+    finally:
+        traced_processors.reset(token)
+    return traced
+
+
+def explain(error: BaseException) -> str:
+    """One line for a trial's reason. Triton wraps the real complaint in a listing for each call level."""
+    while isinstance(error, triton.CompilationError) and error.__cause__ is not None:
+        error = error.__cause__
+    lines = str(error).strip().splitlines() or [""]
+    message = getattr(error, "error_message", None) or lines[0]
+    return f"{type(error).__name__}: {message}"[:500]
+
+
+class _OfflineDriver:
+    """Answers for the target in the tracing thread, and leaves other threads their real driver."""
+
+    def __init__(self, device: Device, real: Any) -> None:
+        capability = int(str(device.arch).removeprefix("sm_"))
+        self._thread, self._real = threading.get_ident(), real
+        self._answers = {
+            "get_current_device": lambda: device.arch,
+            "get_current_stream": lambda _device: 0,
+            "get_current_target": lambda: GPUTarget("cuda", capability, device.warp_size),
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        if threading.get_ident() == self._thread and name in self._answers:
+            return self._answers[name]
+        return getattr(self._real or driver.default, name)
+
+
+@contextmanager
+def _compile_only(device: Device) -> Iterator[list[tuple[Any, tuple[int, ...]]]]:
+    """Turns this thread's launches into Triton's own warm-ups, so their cache keys are the real ones."""
+    traced = []
+    thread = threading.get_ident()
+
+    def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
+        try:
+            compiled = real_run(function, *args, grid=grid, warmup=True, **kwargs)
+        except Exception as error:
+            raise _CompileError(explain(error)) from error
+        if callable(grid):
+            defaults = {param.name: param.default for param in function.params if param.has_default}
+            grid = grid(defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs)
+        traced.append((compiled, tuple(map(int, grid))))
+        return compiled
+
+    with _lock:
+        real_run = triton.JITFunction.run
+        offline = _OfflineDriver(device, driver._active)
+        with patch.object(triton.JITFunction, "run", run), patch.object(driver, "_active", offline):
+            yield traced
+
+
+def _describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:
+    if compiled.hash not in _resources:
+        _resources[compiled.hash] = _registers_and_spills(compiled.kernel)
+    registers, spill_bytes = _resources[compiled.hash]
+    threads, shared = compiled.metadata.num_warps * device.warp_size, compiled.metadata.shared
+    fit = occupancy(str(device.arch), threads, registers, shared)
+    return Launch(
+        compiled.name, grid, threads, shared, registers, spill_bytes,
+        fit.blocks_per_sm, fit.occupancy, fit.limited_by,
+    )  # fmt: skip
+
+
+def _registers_and_spills(cubin: bytes) -> tuple[int, int]:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        report = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    registers, stack = re.findall(r"REG:(\d+) STACK:(\d+)", report)[0]
+    return int(registers), int(stack)

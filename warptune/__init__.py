@@ -1,0 +1,60 @@
+"""warptune finds the fastest correct way to launch a kernel, remembers it and serves it.
+
+Only the names in `__all__` are public. Each is imported on first use, so that
+importing the package, and `warptune --help`, load neither torch nor Triton.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from warptune.api import best, tune
+    from warptune.client import Client
+    from warptune.dispatch import launch
+    from warptune.functions import dot, dots, galerkin_matvec, linear_recurrence, reduce, scan, window_sum
+    from warptune.kernels.declare import Kernel, Variant
+    from warptune.kernels.errors import WarptuneError
+    from warptune.kernels.product_tensor.tensor import ProductTensor
+    from warptune.kernels.registry import register
+
+__all__ = [
+    "Client",
+    "Kernel",
+    "ProductTensor",
+    "Variant",
+    "WarptuneError",
+    "best",
+    "dot",
+    "dots",
+    "galerkin_matvec",
+    "launch",
+    "linear_recurrence",
+    "reduce",
+    "register",
+    "scan",
+    "tune",
+    "window_sum",
+]
+
+_HOMES = {
+    "Client": "client",
+    "Kernel": "kernels.declare",
+    "ProductTensor": "kernels.product_tensor.tensor",
+    "Variant": "kernels.declare",
+    "WarptuneError": "kernels.errors",
+    "best": "api",
+    "launch": "dispatch",
+    "register": "kernels.registry",
+    "tune": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'warptune' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"warptune.{_HOMES.get(name, 'functions')}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__
