@@ -131,15 +131,20 @@ def unique_pairs(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return given
 
 
+def tupled(values: Mapping[str, Any]) -> Values:
+    """JSON's lists as the tuples that problems hold."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+
+
+def format_value(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "x".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def format_values(values: Mapping[str, Any]) -> str:
     """The `key=value` form that the command line reads."""
-
-    def text(value: Any) -> str:
-        if isinstance(value, list | tuple):
-            return "x".join(map(str, value))
-        return str(value).lower() if isinstance(value, bool) else str(value)
-
-    return " ".join(f"{name}={text(value)}" for name, value in values.items() if value is not None)
+    return " ".join(f"{name}={format_value(value)}" for name, value in values.items() if value is not None)
 
 
 def about(help: str, *, role: Role | None = None, choices: Sequence[str] = ()) -> dict[str, Any]:

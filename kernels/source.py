@@ -74,7 +74,7 @@ def _definition(definition: Any, seen: list[Any]) -> Any:
             f"The source of {definition.__qualname__} cannot be read; declare variants in a .py file."
         ) from error
     if inspect.isclass(definition):
-        scope, defaults = vars(sys.modules[definition.__module__]), None
+        scope, defaults = getattr(inspect.getmodule(definition), "__dict__", {}), None
     else:
         closure = zip(definition.__code__.co_freevars, definition.__closure__ or (), strict=True)
         local = dict.fromkeys(definition.__code__.co_varnames + definition.__code__.co_cellvars)

@@ -12,6 +12,8 @@ from warptune.kernels.declare import Kernel, Knob, Knobs, Variant
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.fields import format_values
 
+_HOMES = {"cuda": "NVIDIA GPUs", "rocm": "ROCm GPUs", "cpu": "the CPU"}
+
 
 @dataclass(frozen=True)
 class Config:
@@ -39,9 +41,9 @@ class Space:
         self.kernel, self.problem, self._backend = kernel, problem, backend
         self.variants = registry.variants(kernel, backend)
         if not self.variants:
-            backends = sorted({variant.backend for variant in registry.variants(kernel).values()})
+            homes = sorted({_HOMES[variant.backend] for variant in registry.variants(kernel).values()})
             raise InputError(
-                f"{kernel.name} has no variant for {backend} devices; it has {listing(backends)}."
+                f"{kernel.name} has no variant for {_HOMES[backend]}; it runs on {listing(homes)}."
             )
         if only is not None:
             if only not in self.variants:

@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -15,7 +15,7 @@ from triton.runtime import driver
 
 from warptune.kernels import registry
 from warptune.kernels.declare import Kernel
-from warptune.kernels.space import Config
+from warptune.kernels.space import Config, Space
 from warptune.kernels.target import traced_processors
 from warptune.tuner.occupancy import ARCHITECTURES, occupancy
 from warptune.tuner.records import Device, Launch, Trial
@@ -57,6 +57,12 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
             continue
         return Trial(config, "out_of_resources", reason, launches=launches)
     return Trial(config, launches=launches)
+
+
+def build_unless_failed(failed: Mapping[Config, str], space: Space, device: Device, config: Config) -> Trial:
+    if config in failed:
+        return Trial(config, "wrong", failed[config])
+    return build(space.kernel, space.problem, config, device)
 
 
 def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[tuple[Any, tuple[int, ...]]]:

@@ -1,1 +1,72 @@
+"""Registers `galerkin_matvec`."""
 
+from typing import Any
+
+from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.product_tensor.multiply import direct, gram
+from warptune.kernels.product_tensor.problem import GalerkinProblem, describe
+from warptune.kernels.registry import register
+
+
+def block_fits_basis(problem: Any, knobs: Any) -> bool:
+    return knobs["block"] <= max(next_power_of_2(problem.size), 16)
+
+
+def threads_have_work(problem: Any, knobs: Any) -> bool:
+    return 1 <= knobs["block"] * knobs["entries"] // (32 * knobs["num_warps"]) <= 16
+
+
+def gram_fits_registers(problem: Any, knobs: Any) -> bool:
+    """A tile of G and a slab of terms, each of at most 64 values a thread."""
+    largest = max(knobs["block"] ** 2, 8 * next_power_of_2(problem.size))
+    return 2 <= largest // (32 * knobs["num_warps"]) <= 64 and problem.size <= 512
+
+
+def _start_gram(problem: Any) -> dict[str, int]:
+    block = min(max(next_power_of_2(problem.size), 16), 64)
+    return {"block": block, "entries": 32, "num_warps": block // 16, "num_stages": 1}
+
+
+register(
+    Kernel(
+        name="galerkin_matvec",
+        summary="stochastic Galerkin CRS matrix times vector",
+        problem=GalerkinProblem,
+        describe=describe,
+        inputs=GalerkinProblem.inputs,
+        output=GalerkinProblem.output,
+        reference=GalerkinProblem.reference,
+        bytes=GalerkinProblem.bytes,
+        flops=GalerkinProblem.flops,
+        axes=GalerkinProblem.axes,
+        prefer=lambda problem: "gram" if problem.size > 4 else "direct",
+        pinned=lambda problem: problem.deterministic,
+        guard=GalerkinProblem.guard,
+    ),
+    Variant(
+        name="direct",
+        summary="applies the tensor to every matrix entry",
+        launch=direct,
+        knobs={"block": (4, 8, 16, 32, 64), "entries": (4, 8, 16, 32), "num_warps": (1, 2, 4, 8)},
+        constraints=(block_fits_basis, threads_have_work),
+        start=lambda problem: {
+            "block": min(next_power_of_2(problem.size), 16),
+            "entries": 32,
+            "num_warps": 2,
+        },
+    ),
+    Variant(
+        name="gram",
+        summary="sums a row's entries by a small matrix product, then applies the tensor once",
+        launch=gram,
+        knobs={
+            "block": (16, 32, 64, 128),
+            "entries": (16, 32),
+            "num_warps": (1, 2, 4, 8),
+            "num_stages": (1, 2),
+        },
+        constraints=(block_fits_basis, gram_fits_registers),
+        start=_start_gram,
+    ),
+)

@@ -1,1 +1,103 @@
+"""Registers `reduce`, `dot` and `dots`, which share their variants."""
 
+from typing import Any
+
+import torch
+
+from warptune.kernels.axis import rules
+from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.errors import InputError
+from warptune.kernels.reduction.passes import one_pass, two_pass
+from warptune.kernels.reduction.problem import DotProblem, DotsProblem, ReduceProblem
+from warptune.kernels.registry import register
+from warptune.kernels.tensors import layout_of, shared_layout
+
+
+def _counts(problem: Any, knobs: Any) -> tuple[int, int]:
+    """Programs with one result each, and the tiles that each then reads."""
+    groups, tiles = rules.counts(problem, knobs)
+    return (1, groups * tiles) if problem.dim is None else (groups, tiles)
+
+
+def enough_results(problem: Any, knobs: Any) -> bool:
+    """One program for each group of results leaves the device idle when they are few and long."""
+    groups, tiles = _counts(problem, knobs)
+    return tiles <= 16 or groups >= 64
+
+
+def worth_splitting(problem: Any, knobs: Any) -> bool:
+    """There is more than one tile to share out, and not so few that fewer waves would do the same."""
+    groups, tiles = _counts(problem, knobs)
+    fewest = groups <= 64 * knobs["waves"] and (knobs["waves"] == 1 or groups > 32 * knobs["waves"])
+    return tiles > 1 and (fewest or 2 * groups <= 128 * knobs["waves"] < 2 * groups * tiles)
+
+
+def _prefer(problem: Any) -> str:
+    groups, tiles = _counts(problem, _start(problem))
+    return "one_pass" if tiles <= 4 or groups >= 1024 else "two_pass"
+
+
+def _start(problem: Any) -> dict[str, int]:
+    return rules.starting_tile(problem, 2**15, 128, 128) | {"waves": 8}
+
+
+_TILED = (rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used, rules.stages_can_overlap)
+_KNOBS = {**rules.TILE_KNOBS, "num_stages": (1, 3)}
+VARIANTS = (
+    Variant(
+        name="one_pass",
+        summary="a program reduces whole lines: for many results, or a small input",
+        launch=one_pass,
+        knobs=_KNOBS,
+        constraints=(*_TILED, enough_results),
+        start=_start,
+    ),
+    Variant(
+        name="two_pass",
+        summary="programs share lines and a second launch combines them: for few results",
+        launch=two_pass,
+        knobs={**_KNOBS, "waves": rules.WAVES},
+        constraints=(*_TILED, worth_splitting),
+        start=_start,
+    ),
+)
+
+
+def _describe_reduce(x: torch.Tensor, **options: Any) -> ReduceProblem:
+    return ReduceProblem(**layout_of(x), **options)
+
+
+def _describe_dot(x: torch.Tensor, y: torch.Tensor, **options: Any) -> DotProblem:
+    return DotProblem(**shared_layout("dot", (x, y)), **options)
+
+
+def _describe_dots(first: torch.Tensor, *others: torch.Tensor, **options: Any) -> DotsProblem:
+    problem = DotsProblem(**shared_layout("dots", (first, *others)), **options)
+    if problem.operands != 1 + len(others):
+        raise InputError(f"pairs={problem.pairs} names {problem.operands} tensors, not {1 + len(others)}.")
+    return problem
+
+
+def _kernel(name: str, summary: str, problem: Any, describe: Any) -> Kernel:
+    return Kernel(
+        name=name,
+        summary=summary,
+        problem=problem,
+        describe=describe,
+        inputs=problem.inputs,
+        output=problem.output,
+        reference=problem.reference,
+        bytes=problem.bytes,
+        flops=problem.flops,
+        tolerance=problem.tolerance,
+        axes=problem.axes,
+        prefer=_prefer,
+        pinned=lambda problem: problem.deterministic,
+    )
+
+
+register(
+    _kernel("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce), *VARIANTS
+)
+register(_kernel("dot", "inner product", DotProblem, _describe_dot), *VARIANTS)
+register(_kernel("dots", "several inner products in one pass", DotsProblem, _describe_dots), *VARIANTS)

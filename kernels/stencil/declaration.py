@@ -1,1 +1,75 @@
+"""Registers `window_sum`."""
 
+from typing import Any
+
+import torch
+
+from warptune.kernels.axis import rules
+from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.registry import register
+from warptune.kernels.stencil.problem import WindowProblem
+from warptune.kernels.stencil.window import overlap, segments, shifts
+from warptune.kernels.tensors import layout_of
+
+
+def tile_holds_windows(problem: WindowProblem, knobs: Any) -> bool:
+    return knobs["tile"] >= 16 * next_power_of_2(problem.width)
+
+
+def radius_is_positive(problem: WindowProblem, knobs: Any) -> bool:
+    return problem.radius > 0
+
+
+def _prefer(problem: WindowProblem) -> str:
+    lines_suit_segments = problem.lines.cols == 1 and problem.lines.n >= 256
+    return "segments" if problem.radius > (3 if lines_suit_segments else 128) else "shifts"
+
+
+def _describe(x: torch.Tensor, **options: Any) -> WindowProblem:
+    return WindowProblem(**layout_of(x), **options)
+
+
+_LINE_KNOBS = {name: rules.TILE_KNOBS[name] for name in ("tile", "num_warps")}
+
+register(
+    Kernel(
+        name="window_sum",
+        summary="sum of a sliding window along one axis",
+        problem=WindowProblem,
+        describe=_describe,
+        inputs=WindowProblem.inputs,
+        output=WindowProblem.output,
+        reference=WindowProblem.reference,
+        bytes=WindowProblem.bytes,
+        flops=WindowProblem.flops,
+        tolerance=WindowProblem.tolerance,
+        axes=WindowProblem.axes,
+        prefer=_prefer,
+        pinned=lambda problem: problem.deterministic,
+    ),
+    Variant(
+        name="shifts",
+        summary="a load for each shift: for small radii, along any axis",
+        launch=shifts,
+        knobs={**rules.TILE_KNOBS, "num_stages": (1, 3)},
+        constraints=(rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used),
+        start=lambda problem: rules.starting_tile(problem, 2**13, 64),
+    ),
+    Variant(
+        name="overlap",
+        summary="an overlapping 2-D tile, summed down its columns",
+        launch=overlap,
+        knobs=_LINE_KNOBS,
+        constraints=(rules.tile_fits_registers, tile_holds_windows),
+        start=lambda problem: {"tile": 4096, "num_warps": 4},
+    ),
+    Variant(
+        name="segments",
+        summary="suffix and prefix scans of segments: for large radii",
+        launch=segments,
+        knobs=_LINE_KNOBS,
+        constraints=(rules.tile_fits_registers, radius_is_positive),
+        start=lambda problem: {"tile": 1024, "num_warps": 4},
+    ),
+)

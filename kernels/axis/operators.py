@@ -1,0 +1,169 @@
+"""The associative operators. Each combines (earlier, later), in reverse scans too."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from warptune.kernels.dtypes import FLOATS, ITEMSIZE, working_dtype
+from warptune.kernels.source import source_hash
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The compile-time description of a state: one dtype and identity for each component.
+
+    A `joint` operator combines two components together; otherwise each is combined by itself.
+    `pairs` makes the components products of inputs, and `indexed` adds an input's position.
+    """
+
+    combine: Any
+    dtypes: tuple[Any, ...]
+    identity: tuple[float, ...]
+    joint: bool = False
+    commutes: bool = True
+    indexed: bool = False
+    pairs: tuple[tuple[int, int], ...] = ()
+
+    def __hash__(self) -> int:
+        return hash(self.cache_key)
+
+    @functools.cached_property
+    def cache_key(self) -> str:
+        """Triton keys compiled code on this, so it has to change with the combining function's source."""
+        return f"{self!r} {source_hash(self.combine)}"
+
+    @functools.cached_property
+    def width(self) -> int:
+        return len(self.dtypes)
+
+    @functools.cached_property
+    def products(self) -> bool:
+        return bool(self.pairs)
+
+    @functools.cached_property
+    def state_bytes(self) -> int:
+        return sum(dtype.primitive_bitwidth // 8 for dtype in self.dtypes)
+
+    @functools.cached_property
+    def torch_dtypes(self) -> tuple[torch.dtype, ...]:
+        return tuple(getattr(torch, dtype.name.replace("fp", "float")) for dtype in self.dtypes)
+
+
+@triton.jit
+def _sum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a + b
+
+
+@triton.jit
+def _prod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a * b
+
+
+@triton.jit
+def _min(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _max(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _and(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a & b
+
+
+@triton.jit
+def _or(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a | b
+
+
+@triton.jit
+def _xor(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a ^ b
+
+
+@triton.jit
+def _logsumexp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    # Two equal infinities would have the gap NaN.
+    gap = tl.where(a == b, 0.0, tl.abs(a - b))
+    return tl.maximum(a, b) + tl.log(1.0 + tl.exp(-gap))
+
+
+@triton.jit
+def _argmin(a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
+    later = tl.where(j < i, (b <= a) | (b != b), (b < a) | ((b != b) & (a == a)))
+    return tl.where(later, b, a), tl.where(later, j, i)
+
+
+@triton.jit
+def _argmax(a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
+    later = tl.where(j < i, (b >= a) | (b != b), (b > a) | ((b != b) & (a == a)))
+    return tl.where(later, b, a), tl.where(later, j, i)
+
+
+@triton.jit
+def _recurrence(a1: tl.tensor, h1: tl.tensor, a2: tl.tensor, h2: tl.tensor) -> tl.tuple:
+    # A run of gains can overflow where the serial loop, whose state is still zero, stays finite.
+    # So zero times anything but NaN is zero.
+    gain = tl.where(((a1 == 0) & (a2 == a2)) | ((a2 == 0) & (a1 == a1)), 0.0, a1 * a2)
+    return gain, tl.where((h1 == 0) & (a2 == a2), h2, a2 * h1 + h2)
+
+
+COMBINE = {
+    "sum": _sum,
+    "prod": _prod,
+    "min": _min,
+    "max": _max,
+    "and": _and,
+    "or": _or,
+    "xor": _xor,
+    "logsumexp": _logsumexp,
+    "argmin": _argmin,
+    "argmax": _argmax,
+    "recurrence": _recurrence,
+}
+
+
+def operator_for(problem: Any) -> Operator:
+    """Launch functions call this themselves, which puts the operators into their source hash."""
+    return _operator(problem.op, problem.dtype, problem.numel >= 2**31 - 2**20, problem.index_pairs)
+
+
+@functools.cache
+def _operator(op: str, dtype: str, wide: bool, pairs: tuple[tuple[int, int], ...]) -> Operator:
+    exact = dtype not in FLOATS and op not in ("sum", "prod") and ITEMSIZE[dtype] < 8
+    carried = "int32" if exact else working_dtype(dtype)
+    kind, combine = getattr(tl, carried), COMBINE[op]
+    if op == "recurrence":
+        return Operator(combine, (kind, kind), (1, 0), joint=True, commutes=False)
+    identity = identity_of(op.removeprefix("arg"), dtype)
+    if op.startswith("arg"):
+        index = "int64" if wide else "int32"
+        dtypes, identities = (kind, getattr(tl, index)), (identity, identity_of("min", index))
+        return Operator(combine, dtypes, identities, joint=True, indexed=True)
+    width = len(pairs) or 1
+    return Operator(combine, (kind,) * width, (identity,) * width, pairs=pairs)
+
+
+def identity_of(op: str, dtype: str) -> float:
+    if op in ("min", "max", "logsumexp"):
+        if dtype in FLOATS:
+            return math.inf if op == "min" else -math.inf
+        if dtype == "bool":
+            return int(op == "min")
+        limits = torch.iinfo(getattr(torch, dtype))
+        return limits.max if op == "min" else limits.min
+    return {"prod": 1, "and": -1}.get(op, 0)
+
+
+def result_dtype(op: str, dtype: str) -> str:
+    """As in torch: positions, and sums and products of integers, are int64."""
+    widened = op.startswith("arg") or (op in ("sum", "prod") and dtype not in FLOATS)
+    return "int64" if widened else dtype

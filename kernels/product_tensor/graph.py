@@ -1,0 +1,62 @@
+"""CRS graphs: checking a caller's, and making one to tune on."""
+
+import itertools
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from warptune.kernels.errors import InputError
+
+_checked = WeakTensorKeyDictionary()
+
+
+def check_graph(row_ptr: torch.Tensor, cols: torch.Tensor, columns: int) -> None:
+    """Synchronises once for each graph, and again when torch has seen it change.
+
+    During capture nothing can be checked; the kernels skip what is out of range.
+    """
+    if row_ptr.is_cuda and torch.cuda.is_current_stream_capturing():
+        return
+    if _is_new(row_ptr, len(cols)):
+        pointers = row_ptr.cpu()
+        if pointers[0] != 0 or pointers[-1] != len(cols):
+            raise InputError(
+                f"row_ptr must run from 0 to the {len(cols)} entries, not from {pointers[0]} to {pointers[-1]}."
+            )
+        if (falls := pointers.diff() < 0).any():
+            raise InputError(f"row_ptr decreases after row {falls.nonzero()[0, 0]}.")
+        _checked[row_ptr] = _stamp(row_ptr, len(cols))
+    if len(cols) and _is_new(cols, columns):
+        low, high = torch.stack(cols.aminmax()).tolist()
+        if low < 0 or high >= columns:
+            raise InputError(f"cols runs from {low} to {high}, but x has {columns} rows.")
+        _checked[cols] = _stamp(cols, columns)
+
+
+def _stamp(indices: torch.Tensor, bound: int) -> tuple[int, int]:
+    return 0 if indices.is_inference() else indices._version, bound
+
+
+def _is_new(indices: torch.Tensor, bound: int) -> bool:
+    return _checked.get(indices) != _stamp(indices, bound)
+
+
+def cube_entries(rows: int) -> int | None:
+    """The entries of the 27-point graph, if `rows` is a cube."""
+    side = round(rows ** (1 / 3))
+    return (3 * side - 2) ** 3 if side**3 == rows else None
+
+
+def sample_graph(rows: int, columns: int, entries: int, device: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """The 27-point graph of a cube where the sizes are its own, and otherwise a band of even rows."""
+    if rows == columns and entries == cube_entries(rows):
+        side = round(rows ** (1 / 3))
+        points = torch.cartesian_prod(*[torch.arange(side, device=device)] * 3)
+        near = points[:, None] + torch.tensor(list(itertools.product((-1, 0, 1), repeat=3)), device=device)
+        inside = ((near >= 0) & (near < side)).all(2)
+        cols = ((near[..., 0] * side + near[..., 1]) * side + near[..., 2])[inside]
+        return torch.nn.functional.pad(inside.sum(1).cumsum(0), (1, 0)), cols
+    row_ptr = torch.arange(rows + 1, device=device) * entries // rows
+    row = torch.repeat_interleave(row_ptr.diff(), output_size=entries)
+    return row_ptr, (row * columns // rows + torch.arange(entries, device=device) - row_ptr[row]) % columns

@@ -1,0 +1,158 @@
+"""Two orders of the Galerkin sum. Both skip entries and columns that are out of range.
+
+`direct` applies C to every matrix entry. `gram` first sums a row's entries into
+G[j, k] = sum_e A[e, j] x[c, k], a small matrix product, and applies C once a row.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.product_tensor.tensor import ProductTensor, tables
+
+SLAB = tl.constexpr(8)
+
+
+@triton.jit
+def _row_range(graph: tl.tuple, row: tl.tensor) -> tl.tuple:
+    """A graph is (row_ptr, its stride, cols, its stride, entries, columns)."""
+    first, end = tl.load(graph[0] + row * graph[1]), tl.load(graph[0] + (row + 1) * graph[1])
+    return tl.maximum(first, 0).to(tl.int64), tl.minimum(end, graph[4]).to(tl.int64)
+
+
+@triton.jit
+def _operand_rows(
+    graph: tl.tuple, values: tl.tuple, x: tl.tuple, first: tl.tensor, end: tl.tensor, ENTRIES: tl.constexpr
+) -> tl.tuple:
+    entry = first + tl.arange(0, ENTRIES)
+    column = tl.load(graph[2] + entry * graph[3], entry < end, -1).to(tl.int64)
+    live = (column >= 0) & (column < graph[5])
+    return (values[0] + entry * values[1])[:, None], (x[0] + column * x[1])[:, None], live[:, None]
+
+
+@triton.jit
+def _galerkin_direct(
+    tensor: tl.tuple,
+    graph: tl.tuple,
+    values: tl.tuple,
+    x: tl.tuple,
+    y: tl.tuple,
+    P: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ENTRIES: tl.constexpr,
+) -> None:
+    blocks: tl.constexpr = (P + BLOCK - 1) // BLOCK
+    row = (tl.program_id(0) // blocks).to(tl.int64)
+    i = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    start, stop = tl.load(tensor[0] + i, i < P, 0), tl.load(tensor[0] + i + 1, i < P, 0)
+    first, end = _row_range(graph, row)
+    total = tl.zeros((ENTRIES, BLOCK), y[0].dtype.element_ty)
+    for entry in range(first, end, ENTRIES):
+        a_rows, x_rows, live = _operand_rows(graph, values, x, entry, end, ENTRIES)
+        for term in range(tl.max(stop - start)):
+            at = (start + term)[None, :]
+            there = at < stop[None, :]
+            j, k = (
+                tl.load(tensor[1] + at, there, 0).to(tl.int64),
+                tl.load(tensor[2] + at, there, 0).to(tl.int64),
+            )
+            a, u = (
+                tl.load(a_rows + j * values[2], live & there, 0.0),
+                tl.load(x_rows + k * x[2], live & there, 0.0),
+            )
+            total += tl.load(tensor[3] + at, there, 0.0) * a * u
+    tl.store(y[0] + row * y[1] + i.to(tl.int64) * y[2], tl.sum(total, 0), i < P)
+
+
+@triton.jit
+def _galerkin_gram(
+    tensor: tl.tuple,
+    graph: tl.tuple,
+    values: tl.tuple,
+    x: tl.tuple,
+    y: tl.tuple,
+    P: tl.constexpr,
+    PADDED: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ENTRIES: tl.constexpr,
+) -> None:
+    blocks: tl.constexpr = (P + BLOCK - 1) // BLOCK
+    dtype: tl.constexpr = y[0].dtype.element_ty
+    row = tl.program_id(0).to(tl.int64)
+    first, end = _row_range(graph, row)
+    total = tl.zeros((SLAB * PADDED,), dtype)
+    for pair in range(blocks * blocks):
+        start, stop = tl.load(tensor[0] + pair), tl.load(tensor[0] + pair + 1)
+        if start < stop:
+            j = (pair // blocks * BLOCK + tl.arange(0, BLOCK)).to(tl.int64)[None, :]
+            k = (pair % blocks * BLOCK + tl.arange(0, BLOCK)).to(tl.int64)[None, :]
+            gram = tl.zeros((BLOCK, BLOCK), dtype)
+            for entry in range(first, end, ENTRIES):
+                a_rows, x_rows, live = _operand_rows(graph, values, x, entry, end, ENTRIES)
+                a = tl.load(a_rows + j * values[2], live & (j < P), 0.0)
+                u = tl.load(x_rows + k * x[2], live & (k < P), 0.0)
+                gram = tl.dot(tl.trans(a), u, gram, input_precision="ieee", out_dtype=dtype)
+            flat = tl.reshape(gram, (BLOCK * BLOCK,))
+            for slab in range(start, stop):
+                at = slab * (SLAB * PADDED) + tl.arange(0, SLAB * PADDED)
+                cell = tl.load(tensor[1] + at)
+                term = tl.load(tensor[2] + at) * tl.gather(flat, tl.maximum(cell, 0), 0)
+                total += tl.where(cell >= 0, term, 0.0)
+    i = tl.arange(0, PADDED).to(tl.int64)
+    tl.store(y[0] + row * y[1] + i * y[2], tl.sum(tl.reshape(total, (SLAB, PADDED)), 0), i < P)
+
+
+def _by_rows(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, ...]:
+    return np.searchsorted(i, np.arange(size + 1)), j, k, c
+
+
+def _by_tiles(
+    size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray, block: int
+) -> tuple[np.ndarray, ...]:
+    """For each tile of G, slabs of [SLAB, padded P] terms: the cell of the tile, or -1, and C's value."""
+    blocks, padded = cdiv(size, block), next_power_of_2(size)
+    pair = j // block * blocks + k // block
+    order = np.argsort(pair * size + i, kind="stable")
+    pair, i, cell, c = pair[order], i[order], (j % block * block + k % block)[order], c[order]
+    depth = np.arange(len(i)) - np.searchsorted(pair * size + i, pair * size + i)
+    slabs = np.zeros(blocks * blocks, np.int64)
+    np.maximum.at(slabs, pair, depth // SLAB.value + 1)
+    starts = np.concatenate([[0], slabs.cumsum()])
+    cells, weights = (
+        np.full((starts[-1] * SLAB.value, padded), -1),
+        np.zeros((starts[-1] * SLAB.value, padded)),
+    )
+    cells[starts[pair] * SLAB.value + depth, i], weights[starts[pair] * SLAB.value + depth, i] = cell, c
+    return starts, cells, weights
+
+
+def _operands(row_ptr: torch.Tensor, cols: torch.Tensor, *matrices: torch.Tensor) -> tuple[Any, ...]:
+    graph = (row_ptr, row_ptr.stride(0), cols, cols.stride(0), len(cols), len(matrices[1]))
+    return graph, *[(matrix, *matrix.stride()) for matrix in matrices]
+
+
+def direct(
+    problem: Any, tensor: ProductTensor, *operands: torch.Tensor, block: int, entries: int, num_warps: int
+) -> None:
+    grid = (problem.rows * cdiv(tensor.size, block),)
+    by_rows = tables(tensor, operands[-1], _by_rows)
+    _galerkin_direct[grid](by_rows, *_operands(*operands), tensor.size, block, entries, num_warps=num_warps)
+
+
+def gram(
+    problem: Any,
+    tensor: ProductTensor,
+    *operands: torch.Tensor,
+    block: int,
+    entries: int,
+    num_warps: int,
+    num_stages: int,
+) -> None:
+    _galerkin_gram[(problem.rows,)](
+        tables(tensor, operands[-1], _by_tiles, block), *_operands(*operands),
+        tensor.size, next_power_of_2(tensor.size), block, entries, num_warps=num_warps, num_stages=num_stages,
+    )  # fmt: skip

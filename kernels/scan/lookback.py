@@ -1,0 +1,145 @@
+"""A single-pass scan: each tile publishes its total, then looks back for the totals before it.
+
+The totals form a Fenwick tree of radix R. Slot t holds the largest aligned run of R^k tiles that
+ends with tile t, so a tile's prefix is at most R - 1 slots for each digit of its number, all polled
+at once. No tile waits for another's prefix, so waits do not chain along the line, and the order of
+operations does not depend on timing.
+
+Tile numbers come from a ticket, so every awaited tile has already started. A slot is one 64-bit word
+for each 32 bits of state, each with its own flag, so no word depends on the order of another's arrival.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from warptune.kernels.axis import tiles
+from warptune.kernels.axis.operators import operator_for
+from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.scan.walk import plan_scan, tile_start, walk
+
+# The ticket counter has a cache line to itself.
+TICKET_WORDS = tl.constexpr(16)
+
+
+@triton.jit
+def _publish(slot: tl.tensor, state: tl.tuple, OP: tl.constexpr, T: tl.constexpr) -> None:
+    words: tl.constexpr = OP.state_bytes // 4 // OP.width
+    for i in tl.static_range(tl.constexpr(OP.width)):
+        bits = state[i].to(tl.int64 if words == 2 else tl.int32, bitcast=True).to(tl.int64)
+        for half in tl.static_range(words):
+            word = (bits >> (32 * half)) << 32 | 1
+            tl.atomic_xchg(slot + (i * words + half) * T.COLS, word, sem="relaxed")
+
+
+@triton.jit
+def _await(slots: tl.tensor, wanted: tl.tensor, OP: tl.constexpr, T: tl.constexpr) -> tl.tuple:
+    """The states in the wanted slots, once all are published, and the identity elsewhere."""
+    words: tl.constexpr = OP.state_bytes // 4 // OP.width
+    missing = tl.broadcast_to(wanted, slots.shape)
+    seen: tl.tuple = ()
+    for _ in tl.static_range(tl.constexpr(OP.width * words)):
+        seen = seen + (tl.zeros(slots.shape, tl.int64),)
+    waiting = tl.full((), 1, tl.int32)
+    while waiting != 0:
+        fresh: tl.tuple = ()
+        flags = tl.full(slots.shape, 1, tl.int32)
+        for w in tl.static_range(tl.constexpr(OP.width * words)):
+            fresh = fresh + (tl.load(slots + w * T.COLS, missing, seen[w], volatile=True),)
+            flags &= fresh[w].to(tl.int32)
+        seen = fresh
+        missing = missing & (flags == 0)
+        waiting = tl.max(missing.to(tl.int32))
+    state: tl.tuple = ()
+    for i in tl.static_range(tl.constexpr(OP.width)):
+        bits = (seen[i * words] >> 32).to(tl.int32)
+        if words == 2:
+            bits = (seen[i * words + 1] >> 32) << 32 | bits.to(tl.uint32, bitcast=True).to(tl.int64)
+        value = bits.to(OP.dtypes[i], bitcast=True)
+        state = state + (tl.where(wanted, value, tl.full((), OP.identity[i], OP.dtypes[i])),)
+    return state
+
+
+@triton.jit
+def _look_back(
+    status: tl.tensor,
+    step: tl.tensor,
+    own: tl.tuple,
+    BITS: tl.constexpr,
+    WINDOW: tl.constexpr,
+    OP: tl.constexpr,
+    T: tl.constexpr,
+) -> tl.tuple:
+    """Publishes this tile's slot and returns the total of all tiles before it."""
+    slot_words: tl.constexpr = OP.state_bytes // 4 * T.COLS
+    top: tl.constexpr = (1 << BITS) - 1
+    status = status + tl.arange(0, T.COLS)[None, None, :]
+    # The window holds R lanes for each level of the tree, highest level first: the order of the line.
+    lane = tl.arange(0, WINDOW)[None, :, None]
+    below = tl.minimum(((WINDOW - 1 - lane) >> BITS) * BITS, 31)
+    run = step >> below
+    wanted = (lane & top) < (run & top)
+    slots = status + ((((run & ~top) + (lane & top) + 1) << below) - 1) * slot_words
+    if (step & top) == top:
+        trailing_ones = (step ^ (step + 1)) >> 1
+        within = ((trailing_ones >> below) & top) == top
+        own = tiles.combine(tiles.total(_await(slots, wanted & within, OP, T), OP), own, OP)
+    _publish(status + step * slot_words, own, OP, T)
+    carry = tiles.total(_await(slots, wanted, OP, T), OP)
+    if T.COLS == 1:
+        # Going through a scalar drops the window's layout, which could spread to the whole tile.
+        carry = [tl.broadcast_to(tl.sum(part), (1, 1, 1)) for part in carry]
+    return carry
+
+
+@triton.jit(do_not_specialize=["count"])
+def _scan_lookback(
+    ins: tl.tuple,
+    out: tl.tuple,
+    status: tl.tensor,
+    sizes: tl.tuple,
+    groups: tl.tensor,
+    count: tl.tensor,
+    BITS: tl.constexpr,
+    WINDOW: tl.constexpr,
+    OP: tl.constexpr,
+    T: tl.constexpr,
+) -> None:
+    # Groups take turns, so that with many lines a tile's predecessors finished long ago.
+    ticket = tl.atomic_add(status, 1, sem="relaxed").to(tl.int32)
+    group, step = tiles.as_index(ticket % groups, T), ticket // groups
+    status += TICKET_WORDS + group.to(tl.int64) * count * (OP.state_bytes // 4 * T.COLS)
+    place = tiles.locate(group, out, sizes, T)
+    start = tile_start(tiles.as_index(step, T), count, T)
+    state = tiles.load_tile(ins, place, start, sizes, OP, T)
+    if OP.commutes:
+        carry = _look_back(status, step, tiles.total(state, OP), BITS, WINDOW, OP, T)
+        state = tiles.scan(state, OP)
+    else:
+        state = tiles.scan(state, OP)
+        carry = _look_back(status, step, tiles.last(state), BITS, WINDOW, OP, T)
+    tiles.store_tile(out, tiles.combine(carry, state, OP)[OP.width - 1], place, start, sizes, T)
+
+
+def window_lanes(count: int, radix: int) -> int:
+    """Lanes that cover every level of the tree over `count` tiles."""
+    return next_power_of_2(cdiv((count - 1).bit_length(), radix.bit_length() - 1)) * radix
+
+
+def lookback(problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, radix: int) -> None:
+    work = plan_scan(problem, tensors, tile, cols)
+    if work.tiles == 1:
+        walk(problem, tensors, work, 1, num_warps)
+        return
+    operator, width, programs = operator_for(problem), work.tiling.COLS, work.groups * work.tiles
+    words = TICKET_WORDS.value + programs * width * operator.state_bytes // 4
+    # Fresh for every call, so that streams and graph replays never share flags.
+    status = torch.zeros(words, dtype=torch.int64, device=tensors[0].device)
+    # Fewer words than threads would be loaded twice, and one copy could leave the wait before it has arrived.
+    window = max(window_lanes(work.tiles, radix), 32 * num_warps // width)
+    _scan_lookback[(programs,)](
+        work.views(tensors[:-1], 1), work.views(tensors[-1:])[0], status, work.sizes, work.groups, work.tiles,
+        radix.bit_length() - 1, window, operator, work.tiling, num_warps=num_warps,
+    )  # fmt: skip

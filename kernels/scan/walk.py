@@ -1,0 +1,144 @@
+"""Scans in which a program walks along its lines, carrying the total so far.
+
+`serial` gives each program whole lines. `reduce_then_scan` cuts lines into chunks, totals them in
+one pass and scans them in a second, so it reads its input twice.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from warptune.kernels.axis import tiles
+from warptune.kernels.axis.lines import Plan, fold, plan, split_count
+from warptune.kernels.axis.operators import operator_for
+from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.target import processors
+
+
+@triton.jit
+def tile_start(step: tl.tensor, count: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    """Where the scan's `step`-th tile lies in a line of `count` tiles."""
+    if T.REVERSE:
+        step = count - 1 - step
+    return step * T.BLOCK
+
+
+@triton.jit
+def _scan_short(ins: tl.tuple, out: tl.tuple, sizes: tl.tuple, OP: tl.constexpr, T: tl.constexpr) -> None:
+    place = tiles.locate(tiles.as_index(tl.program_id(0), T), out, sizes, T)
+    start = tiles.as_index(0, T)
+    state = tiles.scan(tiles.load_tile(ins, place, start, sizes, OP, T), OP)
+    state = tiles.combine(tiles.identity(1, OP, T), state, OP)
+    tiles.store_tile(out, state[OP.width - 1], place, start, sizes, T)
+
+
+@triton.jit
+def _total_slots(group: tl.tensor, chunk: tl.tensor, chunks: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    """Lines of more than one tile have ROWS = 1, so totals are laid out [group, chunk, COLS]."""
+    return (group * chunks + chunk) * T.COLS + tl.arange(0, T.COLS)[None, None, :]
+
+
+@triton.jit(do_not_specialize=["chunks", "chunk_tiles"])
+def _total_chunks(
+    ins: tl.tuple,
+    totals: tl.tuple,
+    sizes: tl.tuple,
+    chunks: tl.tensor,
+    chunk_tiles: tl.tensor,
+    OP: tl.constexpr,
+    T: tl.constexpr,
+) -> None:
+    program = tiles.as_index(tl.program_id(0), T)
+    groups = tl.num_programs(0) // chunks
+    group, chunk = program % groups, program // groups
+    place = tiles.locate(group, ins[0], sizes, T)
+    count = tiles.tile_count(place, T)
+    carry = tiles.identity(1, OP, T)
+    for step in tl.range(
+        chunk * chunk_tiles, tl.minimum((chunk + 1) * chunk_tiles, count), num_stages=T.STAGES
+    ):
+        state = tiles.load_tile(ins, place, tile_start(step, count, T), sizes, OP, T)
+        carry = tiles.combine(carry, tiles.total(state, OP), OP)
+    for i in tl.static_range(tl.constexpr(OP.width)):
+        tl.store(totals[i] + _total_slots(group, chunk, chunks, T), carry[i])
+
+
+@triton.jit(do_not_specialize=["chunks", "chunk_tiles"])
+def _scan_chunks(
+    ins: tl.tuple,
+    out: tl.tuple,
+    totals: tl.tuple,
+    sizes: tl.tuple,
+    chunks: tl.tensor,
+    chunk_tiles: tl.tensor,
+    WINDOW: tl.constexpr,
+    OP: tl.constexpr,
+    T: tl.constexpr,
+) -> None:
+    program = tiles.as_index(tl.program_id(0), T)
+    groups = tl.num_programs(0) // chunks
+    group, chunk = program % groups, program // groups
+    place = tiles.locate(group, out, sizes, T)
+    count = tiles.tile_count(place, T)
+    carry = tiles.identity(1, OP, T)
+    if WINDOW > 0:
+        for first in range(0, chunk, WINDOW):
+            earlier = first + tl.arange(0, WINDOW)[None, :, None]
+            known: tl.tuple = ()
+            for i in tl.static_range(tl.constexpr(OP.width)):
+                slots = totals[i] + _total_slots(group, earlier, chunks, T)
+                known = known + (tl.load(slots, earlier < chunk, tl.full((), OP.identity[i], OP.dtypes[i])),)
+            carry = tiles.combine(carry, tiles.total(known, OP), OP)
+    for step in tl.range(
+        chunk * chunk_tiles, tl.minimum((chunk + 1) * chunk_tiles, count), num_stages=T.STAGES
+    ):
+        start = tile_start(step, count, T)
+        state = tiles.scan(tiles.load_tile(ins, place, start, sizes, OP, T), OP)
+        tiles.store_tile(out, tiles.combine(carry, state, OP)[OP.width - 1], place, start, sizes, T)
+        carry = tiles.combine(carry, tiles.last(state), OP)
+
+
+def plan_scan(problem: Any, tensors: tuple[torch.Tensor, ...], tile: int, cols: int, stages: int = 1) -> Plan:
+    """Operand 0 is the output, which comes last in `tensors`."""
+    strides = tuple([tensor.stride() for tensor in (tensors[-1], *tensors[:-1])])
+    lines = fold(problem.shape, problem.dim, strides)
+    return plan(lines, problem.itemsize, len(tensors), tile, cols, stages, problem.reverse, problem.exclusive)
+
+
+def serial(
+    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, num_stages: int
+) -> None:
+    walk(problem, tensors, plan_scan(problem, tensors, tile, cols, num_stages), 1, num_warps)
+
+
+def reduce_then_scan(
+    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, num_stages: int, waves: int
+) -> None:
+    work = plan_scan(problem, tensors, tile, cols, num_stages)
+    programs = waves * processors(tensors[0].device)
+    walk(
+        problem,
+        tensors,
+        work,
+        split_count(work, programs, problem.itemsize, problem.register_bytes),
+        num_warps,
+    )
+
+
+def walk(problem: Any, tensors: tuple[torch.Tensor, ...], work: Plan, chunks: int, num_warps: int) -> None:
+    ins, (out,) = work.views(tensors[:-1], 1), work.views(tensors[-1:])
+    code = (operator_for(problem), work.tiling)
+    if work.tiles == 1:
+        _scan_short[(work.groups,)](ins, out, work.sizes, *code, num_warps=num_warps)
+        return
+    chunk_tiles = cdiv(work.tiles, chunks)
+    chunks = cdiv(work.tiles, chunk_tiles)
+    grid, totals, window = (work.groups * chunks,), None, 0
+    if chunks > 1:
+        slots, device = grid[0] * work.tiling.COLS, tensors[0].device
+        totals = tuple([torch.empty(slots, dtype=dtype, device=device) for dtype in code[0].torch_dtypes])
+        window = min(max(next_power_of_2(chunks), 128), work.tiling.BLOCK)
+        _total_chunks[grid](ins, totals, work.sizes, chunks, chunk_tiles, *code, num_warps=num_warps)
+    _scan_chunks[grid](ins, out, totals, work.sizes, chunks, chunk_tiles, window, *code, num_warps=num_warps)

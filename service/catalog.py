@@ -1,0 +1,148 @@
+"""Everything known here: the registry, the store, the shipped results and the attached devices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from warptune.kernels import registry
+from warptune.kernels.declare import Kernel
+from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
+from warptune.service.nearness import Atlas
+from warptune.service.records import KernelDescription, Page, Result, VariantDescription
+from warptune.service.shipped import Shipment
+from warptune.service.store import Store
+from warptune.tuner import devices
+from warptune.tuner.occupancy import ARCHITECTURES
+from warptune.tuner.records import Device
+
+# For a GPU known only by its architecture, grids are sized for a large card.
+NOMINAL_PROCESSORS = 128
+
+
+def describe(kernel: Kernel) -> KernelDescription:
+    variants = [
+        VariantDescription(
+            name=variant.name,
+            backend=variant.backend,
+            summary=variant.summary,
+            knobs={name: list(values) for name, values in variant.knobs.items()},
+            constraints=[rule.__name__ for rule in variant.constraints],
+            source=variant.source,
+        )
+        for variant in registry.variants(kernel).values()
+    ]
+    return KernelDescription(kernel.name, kernel.summary, kernel.fields, variants)
+
+
+class Catalog:
+    """Read-only. Without a store it still knows what ships with the package."""
+
+    def __init__(self, store: Store | None, shipments: tuple[Shipment, ...] = ()) -> None:
+        self.store, self._shipments = store, shipments
+
+    def kernels(self) -> list[KernelDescription]:
+        stored = {item.name: item for item in self.store.kernels()} if self.store else {}
+        known = stored | {name: describe(kernel) for name, kernel in registry.kernels().items()}
+        return [known[name] for name in sorted(known)]
+
+    def kernel(self, name: str) -> tuple[KernelDescription, Atlas]:
+        code = registry.kernels().get(name)
+        description = describe(code) if code else named(self.kernels(), name)
+        return description, Atlas(name, description.fields, code)
+
+    def devices(self) -> list[Device]:
+        """A stored description wins over the others, for its measured bandwidth."""
+        known = {item.device.id: item.device for item in devices.attached()}
+        known |= {device.id: device for device, _, _ in self._measured()}
+        return list(known.values())
+
+    def device(self, name: str) -> Device:
+        if name in ARCHITECTURES:
+            return Device(
+                name, f"any {name} GPU", "cuda", ARCHITECTURES[name].warp_size, NOMINAL_PROCESSORS, name
+            )
+        return devices.find(name, self.devices())
+
+    def only_device(self, backends: set[str]) -> Device:
+        """The device meant when none is named: the attached one that suits, or else the only one known."""
+        here = [item.device.id for item in devices.attached() if item.device.backend in backends]
+        fitting = [device for device in self.devices() if device.backend in backends]
+        if not here and len(fitting) != 1:
+            names = listing(sorted(device.id for device in fitting))
+            raise InputError(f"Name a device ({names} known), or an architecture such as sm_90.")
+        return next(device for device in fitting if not here or device.id == here[0])
+
+    def newest(self, device: Device) -> tuple[str, str] | None:
+        """The driver and compiler that the device was last tuned under."""
+        return {known.id: (driver, compiler) for known, driver, compiler in self._measured()}.get(device.id)
+
+    def winners(self, kernel: str) -> list[Result]:
+        return [*(self.store.winners(kernel) if self.store else []), *self._shipped({"kernel": kernel})]
+
+    def results(
+        self,
+        filters: Mapping[str, str],
+        problem: Mapping[str, str],
+        *,
+        winning: bool,
+        offset: int,
+        limit: int,
+    ) -> Page[Result]:
+        """Trials, newest first; or only the winners, with the shipped ones last."""
+        wanted: dict[str, Any] = dict(filters)
+        if "device" in filters:
+            wanted["device"] = self.device(filters["device"]).id
+        if "kernel" in filters:
+            description, atlas = self.kernel(filters["kernel"])
+            check_variant(description, filters.get("variant"))
+            if problem:
+                wanted["problem"] = atlas.place(problem).values
+        elif problem:
+            raise InputError(
+                f"{quoted(next(iter(problem)))} is no filter by itself; name the kernel as well."
+            )
+        skipped = 0 if winning else offset
+        found = (
+            self.store.results(wanted, winning=winning, offset=skipped, limit=offset - skipped + limit + 1)
+            if self.store
+            else []
+        )
+        return page([*found, *self._shipped(wanted)] if winning else found, offset, limit, skipped)
+
+    def _shipped(self, wanted: Mapping[str, Any]) -> list[Result]:
+        return [
+            winner
+            for shipment in self._shipments
+            for winner in shipment.winners
+            if all(
+                getattr(winner.fingerprint if key == "device" else winner, key) == wanted[key]
+                for key in wanted
+            )
+        ]
+
+    def _measured(self) -> list[tuple[Device, str, str]]:
+        prints = [(item.device, item.winners[0].fingerprint) for item in self._shipments]
+        shipped = [(device, fingerprint.driver, fingerprint.compiler) for device, fingerprint in prints]
+        return shipped + (self.store.devices() if self.store else [])
+
+
+def named(kernels: list[KernelDescription], name: str) -> KernelDescription:
+    for description in kernels:
+        if description.name == name:
+            return description
+    raise NotFoundError(
+        f"There is no kernel {quoted(name)}; the kernels are {listing(k.name for k in kernels)}."
+    )
+
+
+def check_variant(description: KernelDescription, variant: str | None) -> None:
+    names = [item.name for item in description.variants]
+    if variant is not None and variant not in names:
+        raise NotFoundError(
+            f"{description.name} has no variant {quoted(variant)}; its variants are {listing(names)}."
+        )
+
+
+def page(items: list[Any], offset: int, limit: int, skipped: int = 0) -> Page[Any]:
+    """`items` starts `skipped` places into the whole list."""
+    rest = items[offset - skipped :]
+    return Page(rest[:limit], offset + limit if len(rest) > limit else None)

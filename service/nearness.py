@@ -1,0 +1,92 @@
+"""How far one problem is from another, for a kernel with or without its code."""
+
+import functools
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+from warptune.kernels.declare import Kernel, as_tuple
+from warptune.kernels.errors import InputError
+from warptune.kernels.fields import Field, Values, parse_values
+
+# In doublings of size: a result with the same layout is preferred until it is four times further off.
+LAYOUT_PENALTY = 2.0
+DIVISIBILITY_PENALTY = 2.0
+
+
+@dataclass(frozen=True)
+class Place:
+    """A problem in canonical form. Only places with the same `options` can be compared."""
+
+    items: tuple[tuple[str, Hashable], ...]
+    options: tuple[Hashable, ...]
+    sizes: tuple[int, ...]
+    layout: tuple[Hashable, ...]
+
+    @property
+    def values(self) -> Values:
+        return dict(self.items)
+
+    @property
+    def divisibility(self) -> int:
+        """The power of two, up to 2^4, that divides the innermost size."""
+        return math.gcd(self.sizes[-1] if self.sizes else 0, 16).bit_length() - 1
+
+    @property
+    def bucket(self) -> Hashable:
+        """Shared by problems within a factor of two that would launch alike."""
+        return self.options, self.layout, self.divisibility, tuple((n - 1).bit_length() for n in self.sizes)
+
+    def distance(self, other: "Place") -> float:
+        if self.items == other.items:
+            return 0.0
+        apart = math.dist([math.log2(n) for n in self.sizes], [math.log2(n) for n in other.sizes])
+        apart += LAYOUT_PENALTY * sum(a != b for a, b in zip(self.layout, other.layout, strict=True))
+        return 1e-9 + apart + DIVISIBILITY_PENALTY * abs(self.divisibility - other.divisibility) / 4
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """Places one kernel's problems."""
+
+    name: str
+    fields: tuple[Field, ...]
+    code: Kernel | None
+
+    def place(self, given: Mapping[str, object]) -> Place:
+        values = parse_values(self.name, self.fields, given)
+        return _place(self, tuple(values.items()))
+
+    def stored_place(self, values: Values) -> Place | None:
+        """None for a problem that today's declaration of the kernel no longer takes."""
+        return _stored_place(self, tuple(values.items()))
+
+
+@functools.lru_cache(maxsize=2**17)
+def _stored_place(atlas: Atlas, items: tuple[tuple[str, Hashable], ...]) -> Place | None:
+    try:
+        return atlas.place(dict(items))
+    except InputError:
+        return None
+
+
+def _place(atlas: Atlas, items: tuple[tuple[str, Hashable], ...]) -> Place:
+    values, code = dict(items), atlas.code
+    problem = None if code is None else code.parse(values)
+    if code is not None:
+        values = code.values(problem)
+
+    def having(role: str) -> tuple[Hashable, ...]:
+        return tuple(values[field.name] for field in atlas.fields if field.role == role)
+
+    if code is not None and code.axes is not None:
+        sizes, axis = tuple(code.axes(problem)), ()
+    else:
+        sizes = tuple(n for value in having("size") if value is not None for n in as_tuple(value))
+        axis = having("axis")
+    # Strides count by the order they put the axes in; their values change with every size.
+    layout = tuple(
+        tuple(sorted(range(len(value)), key=value.__getitem__)) if isinstance(value, tuple) else value
+        for value in having("layout")
+    )
+    return Place(tuple(values.items()), (*having("option"), *axis, len(sizes)), sizes, layout)

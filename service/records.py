@@ -1,0 +1,124 @@
+"""What the service answers with. These are the JSON shapes of the HTTP API and of `--json`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from warptune.kernels.declare import Knob
+from warptune.kernels.fields import Field, Values
+from warptune.tuner.records import Fingerprint, Launch, Status
+
+Match = Literal["exact", "stale", "nearest", "other_device", "heuristic"]
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Page(Generic[Item]):
+    """`next_offset` is null on the last page."""
+
+    items: list[Item]
+    next_offset: int | None = None
+
+
+@dataclass(frozen=True)
+class VariantDescription:
+    name: str
+    backend: str
+    summary: str
+    knobs: dict[str, list[Knob]]
+    constraints: list[str]
+    source: str
+
+
+@dataclass(frozen=True)
+class KernelDescription:
+    """All that a server needs of a kernel whose code it lacks."""
+
+    name: str
+    summary: str
+    fields: tuple[Field, ...]
+    variants: list[VariantDescription]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One trial of one problem. `winner` says whether it is the best of all variants or of its own."""
+
+    id: str
+    kernel: str
+    problem: Values
+    fingerprint: Fingerprint
+    variant: str
+    config: dict[str, Knob]
+    status: Status
+    reason: str = ""
+    stage: Literal["search", "final"]
+    time_us: float | None
+    share_of_roof: float | None
+    launches: tuple[Launch, ...]
+    clocks_mhz: dict[str, int]
+    measured_at: datetime
+    winner: Literal["overall", "variant"] | None = None
+    origin: Literal["store", "shipped"] = "store"
+    samples_us: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Question:
+    """`source` lists, with commas, the source hashes of the caller's variants."""
+
+    kernel: str
+    problem: dict[str, Any]
+    device: str | None = None
+    variant: str | None = None
+    driver: str | None = None
+    compiler: str | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A stored winner that might serve, and the problem it won."""
+
+    variant: str
+    config: dict[str, Knob]
+    match: Match
+    problem: Values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """What to launch.
+
+    `time_us` and `share_of_roof` are set for an exact match alone; any other match names the result
+    it borrows from in `measured`. `fingerprint` is the one that was looked for. When `checked` is
+    false the server lacks the kernel's code: apply its constraints to `candidates`, in order.
+    """
+
+    kernel: str
+    problem: Values
+    device: str
+    variant: str
+    config: dict[str, Knob]
+    match: Match
+    differs: list[str]
+    launches: tuple[Launch, ...]
+    time_us: float | None
+    share_of_roof: float | None
+    fingerprint: Fingerprint | None
+    measured: Result | None
+    checked: bool
+    candidates: list[Candidate] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned(Answer):
+    """The winner, with the untuned default and each variant's best from the same race."""
+
+    default: Result | None
+    variants: list[Result]
+    failures: list[Result]
+    trials: int
+    resumed: int
+    legal_configs: int
+    seconds: float

@@ -1,0 +1,147 @@
+"""Tunes one problem: resumes from the store, records each trial as it lands, and seats the winners."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+
+from warptune.kernels import registry
+from warptune.kernels.declare import Kernel
+from warptune.kernels.errors import InputError, listing, quoted
+from warptune.kernels.fields import format_values
+from warptune.kernels.source import digest
+from warptune.kernels.space import Config, Space
+from warptune.service.catalog import Catalog, describe
+from warptune.service.lookup import Lookup, NoConfigError, check_fits
+from warptune.service.records import Question, Result, Tuned
+from warptune.tuner.devices import Attached
+from warptune.tuner.records import Trial
+from warptune.tuner.search import Budget, History, Search
+from warptune.tuner.session import Session
+
+DEFAULT_TRIALS = 60
+HINTS = 3
+
+Progress = Callable[[Result, int, int], None]
+
+
+@dataclass(frozen=True)
+class Order:
+    """A tuning request, checked before any process starts."""
+
+    space: Space
+    budget: Budget
+    fresh: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        kernel: Kernel | str,
+        problem: object,
+        local: Attached,
+        trials: int | None = None,
+        seconds: float | None = None,
+        fresh: bool = False,
+    ) -> "Order":
+        kernel = registry.get(kernel)
+        space = Space(kernel, kernel.parse(problem), local.device.backend)
+        check_fits(kernel, space.problem, local.device)
+        space.order()
+        if trials is not None and not (isinstance(trials, int) and trials >= 1):
+            raise InputError(f"trials={quoted(trials)} must be a whole number, 1 or more.")
+        if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
+            raise InputError(f"seconds={quoted(seconds)} must be a positive number.")
+        return cls(
+            space, Budget(trials or (math.inf if seconds else DEFAULT_TRIALS), seconds or math.inf), fresh
+        )
+
+
+def question_for(kernel: Kernel, values: Mapping[str, object], local: Attached) -> Question:
+    """A question with this machine's own fingerprint."""
+    sources = ",".join(variant.source for variant in registry.variants(kernel).values())
+    return Question(kernel.name, dict(values), local.device.id, None, local.driver, local.compiler, sources)
+
+
+def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | None = None) -> Tuned:
+    began, store, local = time.monotonic(), catalog.store, session.local
+    assert store is not None, "tuning needs somewhere to keep its results"
+    kernel, problem = order.space.kernel, order.space.problem
+    values = kernel.values(problem)
+    prints = {name: local.fingerprint(variant.source) for name, variant in order.space.variants.items()}
+    roof_us = kernel.bytes(problem) / (session.device.copy_gbps or math.inf) / 1e3
+    store.save_kernel(describe(kernel))
+    store.save_device(session.device, local.driver, local.compiler)
+
+    def result_of(trial: Trial) -> Result:
+        shared = (
+            "id",
+            "status",
+            "reason",
+            "stage",
+            "time_us",
+            "launches",
+            "clocks_mhz",
+            "measured_at",
+            "samples_us",
+        )
+        return Result(
+            **{name: getattr(trial, name) for name in shared},
+            kernel=kernel.name,
+            problem=values,
+            fingerprint=prints[trial.config.variant],
+            variant=trial.config.variant,
+            config=trial.config.knobs,
+            share_of_roof=round(roof_us / trial.time_us, 4) if trial.time_us else None,
+        )
+
+    def record(trial: Trial, done: int, planned: int) -> None:
+        store.add(result := result_of(trial))
+        if progress is not None:
+            progress(result, done, planned)
+
+    question = question_for(kernel, values, local)
+    stored = store.history(kernel.name, values, prints)
+    seated = sorted(
+        (r for r in stored if r.winner), key=lambda r: (r.winner != "overall", -r.measured_at.timestamp())
+    )
+    history = History(
+        trials=[] if order.fresh else [trial_of(result) for result in stored],
+        holders=[Config.of(result.variant, result.config) for result in seated],
+        hints=[
+            Config.of(item.variant, item.config) for item in Lookup(catalog, question).candidates()[:HINTS]
+        ],
+    )
+    # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
+    seed = int(digest([kernel.name, values, len(stored)])[:7], 16)
+    verdict = Search(order.space, session.compiler, session.runner, record, order.budget, history, seed).run()
+    failures = [result_of(trial) for trial in verdict.trials if trial.status != "ok"]
+    if verdict.winner is None:
+        counts = listing(f"{count} {status}" for status, count in Counter(f.status for f in failures).items())
+        raise NoConfigError(
+            f"No config of {kernel.name} {format_values(values)} passed ({counts}); "
+            f"{failures[0].variant} {format_values(failures[0].config)}: {failures[0].reason}."
+        )
+    winners = [
+        replace(result_of(trial), winner="overall" if trial is verdict.winner else "variant")
+        for trial in sorted(
+            verdict.by_variant.values(), key=lambda trial: (trial is not verdict.winner, trial.time_us)
+        )
+    ]
+    store.crown(winners)
+    return Tuned(
+        **vars(Lookup(catalog, question).answer()),
+        default=result_of(verdict.default) if verdict.default else None,
+        variants=winners,
+        failures=failures,
+        trials=len(verdict.trials),
+        resumed=verdict.resumed,
+        legal_configs=verdict.space_size,
+        seconds=round(time.monotonic() - began, 1),
+    )
+
+
+def trial_of(result: Result) -> Trial:
+    shared = ("id", "status", "reason", "stage", "launches", "clocks_mhz", "measured_at", "samples_us")
+    return Trial(Config.of(result.variant, result.config), **{name: getattr(result, name) for name in shared})

@@ -1,0 +1,67 @@
+"""Compiles for sm_90 with no GPU. It needs a process of its own, in which Triton does not interpret."""
+
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import patch
+
+import pytest
+
+from warptune.kernels import registry
+from warptune.kernels.space import Space
+from warptune.tuner import compiling, defaults
+from warptune.tuner.records import Device
+
+H100 = Device("h100", "H100", "cuda", 32, 132, "sm_90")
+LARGE = [
+    "scan shape=2^27",
+    "scan shape=100000007 reverse=1",
+    "scan shape=4097x30001 dtype=f64",
+    "scan shape=2^23x16 dtype=bf16",
+    "scan shape=2^20x16 dim=0 exclusive=1",
+    "scan shape=2^32 dtype=int8 op=max",
+    "linear_recurrence shape=512x2^17",
+    "reduce shape=100000007 op=argmax",
+    "reduce shape=8192x16384 dim=0",
+    "reduce shape=2^23x16 dim=1 dtype=bool op=or",
+    "dot shape=2^27",
+    "dots shape=2^27",
+    "window_sum shape=2^27 radius=8",
+    "galerkin_matvec rows=32^3 variables=3 degree=3",
+]
+
+
+def space_of(text):
+    name, *words = text.split()
+    kernel = registry.get(name)
+    return Space(kernel, kernel.parse(dict(word.split("=") for word in words)), "cuda")
+
+
+def build_picks(text):
+    space = space_of(text)
+    builds = [
+        defaults.pick(space, name, lambda config: compiling.build(space.kernel, space.problem, config, H100))
+        for name in space.order()
+    ]
+    return builds, compiling.trace(space.kernel, space.problem, builds[0].config, H100)[0][0].asm["ptx"]
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with patch.dict("os.environ", TRITON_INTERPRET="0"):
+            pool.submit(int).result()
+        yield lambda text: pool.submit(build_picks, text).result()
+
+
+@pytest.mark.parametrize("text", LARGE)
+def test_every_variants_default_compiles_and_fits(compiler, text):
+    builds, ptx = compiler(text)
+    for built in builds:
+        assert (built.status, built.reason) == ("ok", ""), built.config
+        assert built.launches
+        assert all(launch.registers > 0 and launch.blocks_per_sm > 0 for launch in built.launches)
+    assert not any(launch.spill_bytes for launch in builds[0].launches)
+    if not text.startswith(("window_sum", "galerkin")):
+        assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx), "no 16-byte loads"
+    assert "tf32" not in ptx

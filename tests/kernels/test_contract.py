@@ -1,0 +1,210 @@
+"""One contract for every variant in the registry: it matches the reference, writes nothing else,
+leaves its inputs alone and, on a GPU, can be captured in a graph."""
+
+import random
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from tests.conftest import HAS_GPU
+from warptune.kernels import registry
+from warptune.kernels.space import Space
+from warptune.tuner.checking import GUARD_BYTES, Fixture
+
+AWKWARD = {
+    "scan": [
+        "shape=1",
+        "shape=1283",
+        "shape=1283 offset=1 reverse=1",
+        "shape=1024 reverse=1 exclusive=1",
+        "shape=3x701 exclusive=1",
+        "shape=3x701 reverse=1 op=max",
+        "shape=2x1023 reverse=1 exclusive=1 dtype=f64",
+        "shape=70x5 op=min dtype=int16",
+        "shape=130x3 dim=0 op=prod",
+        "shape=2x67x9 dim=1 reverse=1 exclusive=1",
+        "shape=40x12 dim=0 dtype=int64",
+        "shape=2x600 strides=1300x2 dtype=f16",
+        "shape=2x600 strides=0x1 dtype=bool",
+        "shape=2x3x2x40x3 strides=1000x1x3000x20x4 dim=3 op=logsumexp",
+        "shape=600 dtype=uint8 op=max exclusive=1",
+    ],
+    "linear_recurrence": [
+        "shape=1283",
+        "shape=2x701 reverse=1 dtype=f64",
+        "shape=70x5 dim=0 dtype=f16",
+        "shape=9x7 offset=3",
+    ],
+    "reduce": [
+        "shape=1",
+        "shape=2563",
+        "shape=2563 offset=1 op=argmax",
+        "shape=3x1301 dim=1 op=argmin",
+        "shape=3x1301 dim=1 dtype=f64",
+        "shape=70x5 dim=1 op=min dtype=f16",
+        "shape=300x3 dim=0 op=prod",
+        "shape=2x270x9 dim=1 op=argmax dtype=int16",
+        "shape=5x6x37 strides=430x43x1 offset=2",
+        "shape=3x601 strides=603x1 op=argmax",
+        "shape=4x3x5x7 strides=1x140x28x4 op=argmin",
+        "shape=2x1600 strides=0x1 dim=1 dtype=int8",
+        "shape=777 op=xor dtype=int64",
+        "shape=777 op=and dtype=bool",
+        "shape=40x20 dim=0 op=or dtype=uint8",
+    ],
+    "dot": [
+        "shape=2563",
+        "shape=7x90 strides=100x1 dtype=f64",
+        "shape=700 dtype=int32",
+        "shape=700 dtype=f16",
+    ],
+    "dots": ["shape=2563", "shape=7x90 strides=1x9 pairs=ab,cd,ad,aa,bb", "shape=600 pairs=aa dtype=f64"],
+    "window_sum": [
+        "shape=1283 radius=0",
+        "shape=1283 radius=1 offset=1",
+        "shape=3x701 radius=7 dtype=f16",
+        "shape=700 radius=64 dtype=f64",
+        "shape=300 radius=5000",
+        "shape=2x67x3 dim=1 radius=3",
+    ],
+    "galerkin_matvec": [
+        "rows=8 variables=1 degree=3",
+        "rows=5 columns=9 entries=3 variables=2 degree=2 basis=hermite dtype=f32",
+        "rows=2 entries=75 variables=3 degree=3 basis=jacobi index_dtype=int64",
+        "rows=3 entries=7 basis=custom size=5 nonzeros=11",
+    ],
+}
+ON_GPU = {
+    "scan": [
+        "shape=1000x700",
+        "shape=100000x3",
+        "shape=3000017 dtype=bf16",
+        "shape=5000003 dtype=int64 reverse=1",
+        "shape=3x1000003 exclusive=1",
+        "shape=300001x3 dim=0 dtype=f64",
+        "shape=20011x100 dim=0 reverse=1",
+    ],
+    "linear_recurrence": ["shape=3x1000003 reverse=1", "shape=50021x20 dim=0", "shape=1000x700 dtype=bf16"],
+    "reduce": [
+        "shape=1000x700 dim=1",
+        "shape=100000x3 dim=1",
+        "shape=3000017 dtype=bf16",
+        "shape=20011x100 dim=0 op=argmax",
+    ],
+    "dot": ["shape=3000017 dtype=bf16"],
+    "dots": ["shape=3000017"],
+    "window_sum": ["shape=1000x700 radius=5 dtype=bf16", "shape=1000003 radius=1000"],
+    "galerkin_matvec": ["rows=5^3 variables=3 degree=5", "rows=4^3 variables=10 degree=3 dtype=f32"],
+}
+BUILT_IN = {
+    name: kernel
+    for name, kernel in registry.kernels().items()
+    if kernel.problem.__module__.startswith("warptune.")
+}
+
+
+def space_of(name, text):
+    kernel = BUILT_IN[name]
+    return Space(kernel, kernel.parse(dict(word.split("=") for word in text.split())), "cuda")
+
+
+def cases():
+    for name, texts in AWKWARD.items():
+        for text in texts + (ON_GPU[name] if HAS_GPU else []):
+            for variant in space_of(name, text).order():
+                yield pytest.param(name, text, variant, id=f"{name}-{variant}-{text.replace(' ', '-')}")
+
+
+def configs_to_try(space, variant):
+    """The smallest tiles, which cross the most boundaries; on a GPU also the start and a seeded sample."""
+    legal = list(space.ranked(variant))
+    chosen = [min(legal, key=space.position)]
+    if HAS_GPU:
+        chosen += [legal[0], *random.Random(0).sample(legal, min(len(legal), 2))]
+    return dict.fromkeys(chosen)
+
+
+class GuardedScratch:
+    """Puts guard zones around everything that a launch function allocates."""
+
+    def __init__(self):
+        self.zones = []
+        self._empty = torch.empty
+
+    def empty(self, count, *, dtype, device):
+        raw = self._empty(count * dtype.itemsize + 2 * GUARD_BYTES, dtype=torch.uint8, device=device).fill_(
+            0xFF
+        )
+        self.zones += [raw[:GUARD_BYTES], raw[-GUARD_BYTES:]]
+        return raw[GUARD_BYTES:-GUARD_BYTES].view(dtype)
+
+    def around(self, run):
+        def guarded():
+            with (
+                patch("torch.empty", self.empty),
+                patch("torch.zeros", lambda *a, **k: self.empty(*a, **k).zero_()),
+            ):
+                run()
+
+        return guarded
+
+
+@pytest.mark.parametrize(("name", "text", "variant"), list(cases()))
+def test_variant_matches_the_reference(name, text, variant, device):
+    space = space_of(name, text)
+    fixture = Fixture(space.kernel, space.problem, device, seed=1)
+    for config in configs_to_try(space, variant):
+        run, scratch = fixture.bind(space.variants[variant].launch, config.knobs), GuardedScratch()
+        assert fixture.fault(scratch.around(run)) is None, config
+        assert all((zone == 0xFF).all() for zone in scratch.zones), f"{config} wrote outside its scratch"
+    if HAS_GPU:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            run()
+            graph.capture_end()
+        assert [fixture.fault(graph.replay) for _ in range(2)] == [None, None]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_variant_has_cases(name):
+    covered = {variant for text in AWKWARD[name] for variant in space_of(name, text).order()}
+    assert covered == set(registry.variants(BUILT_IN[name]))
+    assert len(covered) >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(name, text) for name, texts in AWKWARD.items() for text in texts]
+)
+def test_a_call_on_a_problems_inputs_is_that_problem(name, text):
+    space = space_of(name, text)
+    kernel, problem = space.kernel, space.problem
+    names = ("dim", "op", "reverse", "exclusive", "radius", "pairs")
+    options = {key: value for key, value in kernel.values(problem).items() if key in names}
+    assert kernel.describe(*kernel.inputs(problem, "cpu"), **options) == problem
+    assert kernel.parse(kernel.values(problem)) == problem
+
+
+@pytest.mark.parametrize("name", ["scan", "linear_recurrence", "reduce", "dots", "window_sum"])
+def test_every_shape_has_a_legal_config(name):
+    generator, kernel = random.Random(0), BUILT_IN[name]
+    for _ in range(150):
+        shape = [max(1, int(2 ** generator.uniform(-2, 11))) for _ in range(generator.randint(1, 3))]
+        shape[generator.randrange(len(shape))] *= 2 ** generator.randint(
+            0, 32 - sum(n.bit_length() for n in shape) if sum(n.bit_length() for n in shape) < 32 else 0
+        )
+        fields = {
+            "shape": shape,
+            "dtype": generator.choice(["f16", "f32", "f64"]),
+            "deterministic": generator.random() < 0.2,
+        }
+        if name == "dots":
+            fields["pairs"] = generator.choice(["ab", "ab,cd,ef,gh,ij,kl,mn,op,qr,st,uv,wx,yz,aa,bb,cc"])
+        elif name != "reduce" or generator.random() < 0.7:
+            fields["dim"] = generator.randrange(len(shape))
+        if name == "window_sum":
+            fields["radius"] = int(2 ** generator.uniform(0, 12))
+        if name in ("scan", "reduce") and generator.random() < 0.3:
+            fields["dtype"] = "int8"
+        assert Space(kernel, kernel.parse(fields), "cuda").order()

@@ -1,0 +1,115 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import warptune
+from warptune import ProductTensor
+
+FACTS = json.loads((Path(__file__).parents[1] / "data/cijk_facts.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "case",
+    FACTS["cases"] + FACTS["stokhos_benchmark_cases"],
+    ids=lambda case: "{family}-{variables}-{degree}".format(**case),
+)
+def test_matches_the_reference_facts(case):
+    family, alpha, beta = re.fullmatch(r"([a-z]+)(\d)?(\d)?", case["family"]).groups()
+    weight = {"alpha": int(alpha), "beta": int(beta)} if alpha else {}
+    tensor = ProductTensor.from_basis(family, case["variables"], case["degree"], **weight)
+    i, j, k, values = tensor.entries()
+    assert (tensor.size, tensor.nnz, int((j >= k).sum())) == (case["P"], case["nnz_full"], case["nnz_j_ge_k"])
+    assert i[j >= k].bincount().max() == case["max_row"]
+    found = [values.sum(), values.square().sum(), values.abs().max(), values.abs().min()]
+    assert [float(v) for v in found] == pytest.approx(
+        [case[key] for key in ("sum", "sum_sq", "max_abs", "min_abs")], rel=1e-11
+    )
+
+
+def dense(tensor):
+    *indices, values = tensor.entries()
+    return torch.zeros((tensor.size,) * 3, dtype=torch.float64).index_put_(indices, values)
+
+
+def test_the_basis_order_is_the_documented_one():
+    tensor = ProductTensor.from_basis("legendre", 2, 2)
+    assert tensor.multi_indices.tolist() == [[0, 0], [1, 0], [0, 1], [2, 0], [1, 1], [0, 2]]
+    points, weights = np.polynomial.legendre.leggauss(4)
+    psi = np.polynomial.legendre.legvander(points, 2) * np.sqrt([1, 3, 5])
+    one = torch.tensor(np.einsum("q,qi,qj,qk->ijk", weights / 2, psi, psi, psi))
+    x, y = (one[powers][:, powers][:, :, powers] for powers in tensor.multi_indices.T)
+    assert_close(dense(tensor), x * y)
+
+
+def test_stokhos_storage_is_the_same_tensor():
+    tensor = ProductTensor.from_basis("hermite", 2, 3)
+    i, j, k, values = tensor.entries()
+    kept, halved = j >= k, torch.where(j == k, values / 2, values)
+    again = ProductTensor.from_entries(i[kept], j[kept], k[kept], halved[kept], storage="stokhos")
+    assert torch.equal(dense(again), dense(tensor))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: ProductTensor.from_basis("laguerre", 2, 2), "legendre, hermite, jacobi"),
+        (lambda: ProductTensor.from_basis("jacobi", 2, 2), "needs alpha"),
+        (lambda: ProductTensor.from_basis("legendre", 2, 2, alpha=1), "belong to the jacobi"),
+        (lambda: ProductTensor.from_basis("legendre", 0, 2), "variables=0"),
+        (lambda: ProductTensor.from_basis("legendre", 100, 10), "the limit is"),
+        (lambda: ProductTensor.from_basis("legendre", 3, 25), "more than 10,000,000 entries"),
+        (lambda: ProductTensor.from_entries([0], [0], [3], [1.0], size=3), "outside 0 to 2"),
+        (lambda: ProductTensor.from_entries([0], [0], [0.5], [1.0]), "must be integers"),
+        (lambda: ProductTensor.from_entries([0, 1], [0], [0], [1.0]), "one length"),
+        (lambda: ProductTensor.from_entries([0], [0], [1], [1.0], storage="stokhos"), "j < k"),
+    ],
+)
+def test_bad_tensors_are_refused(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+@pytest.fixture
+def system(device):
+    """A rectangular matrix whose second row is empty."""
+    tensor = ProductTensor.from_basis("legendre", 2, 2)
+    row_ptr, cols = torch.tensor([0, 2, 2, 5], device=device), torch.tensor([3, 0, 1, 1, 2], device=device)
+    values, x = (torch.randn(6, n, dtype=torch.float64, device=device).T for n in (5, 4))
+    return tensor, row_ptr, cols, values, x
+
+
+def test_matvec_matches_the_definition(system):
+    tensor, _, cols, values, x = system
+    terms = torch.einsum("ijk,ej,ek->ei", dense(tensor).to(x.device), values, x[cols])
+    assert_close(
+        warptune.galerkin_matvec(*system), torch.stack([terms[:2].sum(0), 0 * terms[0], terms[2:].sum(0)])
+    )
+
+
+def test_a_matrix_without_entries_gives_zeros(system):
+    tensor, row_ptr, cols, values, x = system
+    assert warptune.galerkin_matvec(tensor, 0 * row_ptr, cols[:0], values[:0], x).tolist() == [[0] * 6] * 3
+
+
+def test_a_graph_is_checked_again_once_it_changes(system):
+    _, row_ptr, cols, _, _ = system
+    warptune.galerkin_matvec(*system)
+    cols[0] = 4
+    with pytest.raises(ValueError, match="cols runs from 0 to 4, but x has 4 rows"):
+        warptune.galerkin_matvec(*system)
+    row_ptr[2] = 1
+    with pytest.raises(ValueError, match="row_ptr decreases after row 1"):
+        warptune.galerkin_matvec(*system)
+
+
+def test_mismatched_operands_are_refused(system):
+    tensor, row_ptr, cols, values, x = system
+    with pytest.raises(ValueError, match="With P = 6"):
+        warptune.galerkin_matvec(tensor, row_ptr, cols, values[:, :5], x)
+    with pytest.raises(ValueError, match="make them one dtype"):
+        warptune.galerkin_matvec(tensor, row_ptr, cols, values, x.float())

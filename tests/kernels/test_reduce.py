@@ -1,0 +1,100 @@
+"""The public reductions and inner products against torch."""
+
+import functools
+import math
+import operator
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import warptune
+from warptune.kernels.reduction.problem import TORCH_OPS
+
+NAN, INF = math.nan, math.inf
+
+
+@pytest.mark.parametrize("op", TORCH_OPS)
+@pytest.mark.parametrize("dim", [None, 0, 1, -1])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int16])
+def test_matches_torch_on_a_permuted_view(device, op, dim, dtype):
+    x = (torch.rand(4, 3, 10, device=device) * (1.5 if dtype.is_floating_point else 9) + 0.3).to(dtype)
+    x = x.permute(2, 0, 1)[1:]
+    expected = TORCH_OPS[op](x.flatten(), 0) if dim is None else TORCH_OPS[op](x, dim)
+    assert_close(warptune.reduce(x, dim, op=op), expected)
+
+
+@pytest.mark.parametrize("op", ["and", "or", "xor"])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.int64])
+def test_bitwise_operators(device, op, dtype):
+    x = torch.randint(-100, 100, (6, 3), device=device).to(dtype)
+    expected = [functools.reduce(getattr(operator, f"__{op}__"), row) for row in x.tolist()]
+    result = warptune.reduce(x, 1, op=op)
+    assert (result.tolist(), result.dtype) == (expected, dtype)
+
+
+@pytest.mark.parametrize(
+    ("values", "op", "expected"),
+    [
+        ([5, INF, NAN, NAN], "argmax", 2),
+        ([5, -INF, NAN, NAN], "argmin", 2),
+        ([-INF] * 37, "argmax", 0),
+        ([INF] * 37, "argmin", 0),
+        ([0] * 300 + [7] * 900, "argmax", 300),
+        ([0.0, -0.0, 0.0], "argmin", 0),
+        ([1, NAN, INF], "max", NAN),
+        ([1, NAN, -INF], "min", NAN),
+        ([-3] * 37, "max", -3),
+        ([INF, -INF, 1], "sum", NAN),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_special_values(device, values, op, expected, dtype):
+    result = warptune.reduce(torch.tensor(values, dtype=dtype, device=device), op=op)
+    assert result.item() == pytest.approx(expected, nan_ok=True)
+
+
+def test_padding_never_wins_in_rows_that_start_unaligned(device):
+    x = torch.full((3, 2101), -INF, device=device)
+    assert warptune.reduce(x, 1, op="argmax").tolist() == [0, 0, 0]
+
+
+def test_sums_are_widened(device):
+    assert warptune.reduce(torch.full((300,), 127, dtype=torch.int8, device=device)).item() == 38100
+    assert warptune.reduce(torch.full((3,), 2**31 - 1, dtype=torch.int32, device=device)).item() == 3 * (
+        2**31 - 1
+    )
+    assert warptune.reduce(torch.ones(5000, dtype=torch.float16, device=device)).item() == 5000
+
+
+def test_empty_inputs_give_the_identity_or_an_error(device):
+    x = torch.empty(0, 3, device=device)
+    assert warptune.reduce(x, 0).tolist() == [0, 0, 0]
+    assert warptune.reduce(x, op="prod").item() == 1
+    assert warptune.reduce(x, 1, op="max").shape == (0,)
+    assert warptune.reduce(x.bool(), op="and").item() is True
+    assert warptune.dot(x, x.clone()).item() == 0
+    with pytest.raises(ValueError, match="max of no elements"):
+        warptune.reduce(x, 0, op="max")
+
+
+def test_dots_of_padded_fields_with_different_layouts(device):
+    r = torch.randn(7, 8, 9, device=device)[1:-1, 1:-1, 1:-1]
+    s = torch.randn(7, 6, 5, device=device).permute(2, 1, 0)
+    expected = torch.stack([(r * r).sum(), (r * s).sum(), (s * s).sum()])
+    assert_close(warptune.dots([(r, r), (r, s), (s, s)]), expected)
+    assert_close(warptune.dot(r, s), expected[1])
+    assert_close(warptune.dot(r, r), expected[0])
+    out = torch.zeros(6, device=device)
+    warptune.dots([(r, r), (r, s), (s, s)], out=out[::2])
+    assert_close(out.view(3, 2), torch.stack([expected, 0 * expected], 1))
+
+
+def test_dots_passes_each_distinct_tensor_once(device, monkeypatch):
+    calls = []
+    monkeypatch.setattr(
+        "warptune.functions.launch", lambda name, *xs, pairs, **_: calls.append((len(xs), pairs))
+    )
+    r, s = torch.randn(2, 8, device=device)
+    warptune.dots([(r, r[:]), (s, r), (s.view(8), s)])
+    assert calls == [(2, "aa,ba,bb")]

@@ -1,0 +1,43 @@
+"""The untuned choice: the occupancy model's pick among the configs nearest a variant's starting point."""
+
+from collections.abc import Callable
+from itertools import islice
+
+from warptune.kernels.space import Config, Space
+from warptune.tuner.records import Trial
+
+Build = Callable[[Config], Trial]
+
+SHORTLIST = 6
+
+
+def shortlist(space: Space, variant: str) -> list[Config]:
+    return list(islice(space.ranked(variant), SHORTLIST))
+
+
+def pick(space: Space, variant: str, build: Build) -> Trial:
+    """The best build: one that launches, then without spills, then with the most resident warps.
+
+    A declared starting point is believed as soon as it spills nothing and shares its SM.
+    """
+    trusted = space.variants[variant].start is not None
+    builds = []
+    for config in shortlist(space, variant):
+        builds.append(built := build(config))
+        roomy = all(not launch.spill_bytes and launch.blocks_per_sm > 1 for launch in built.launches)
+        if built.status == "ok" and roomy and (trusted or not built.launches):
+            return built
+    return max(builds, key=_merit)
+
+
+def default(space: Space, build: Build) -> Trial:
+    """The pick of the first variant, in the kernel's order of preference, that builds."""
+    for variant in space.order():
+        if (built := pick(space, variant, build)).status == "ok":
+            break
+    return built
+
+
+def _merit(built: Trial) -> tuple[bool, bool, float]:
+    spills = any(launch.spill_bytes for launch in built.launches)
+    return built.status == "ok", not spills, min((launch.occupancy for launch in built.launches), default=0.0)

@@ -1,0 +1,204 @@
+"""The search loop: compile ahead in parallel, check and time one at a time, then race the finalists."""
+
+import functools
+import math
+import random
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Protocol
+
+from warptune.kernels.space import Config, Space
+from warptune.tuner import defaults, statistics
+from warptune.tuner.processes import Failure
+from warptune.tuner.proposals import Proposer
+from warptune.tuner.records import Trial
+
+FINALISTS = 4
+# Ten straight wins are the fewest that `statistics.beats` accepts.
+MIN_ROUNDS, MAX_ROUNDS, RACE_S = 11, 25, 2.0
+
+
+class Compiler(Protocol):
+    width: int
+
+    def submit(self, space: Space, config: Config) -> Future[Trial]: ...
+
+
+class Measurer(Protocol):
+    def prepare(self, space: Space, seed: int) -> None: ...
+    def check(self, built: Trial) -> None: ...
+    def sample(self, config: Config, count: int) -> list[float]: ...
+    def clocks_mhz(self) -> dict[str, int]: ...
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`trials` counts distinct configs, the ones already known included."""
+
+    trials: float = math.inf
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class History:
+    """Trials to resume from, oldest first; the standing winners, the overall one first; configs worth an early try."""
+
+    trials: Sequence[Trial] = ()
+    holders: Sequence[Config] = ()
+    hints: Sequence[Config] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Each winner and the default come from the one final race."""
+
+    winner: Trial | None
+    by_variant: dict[str, Trial]
+    default: Trial | None
+    trials: list[Trial]
+    resumed: int
+    space_size: int
+
+
+@dataclass
+class Search:
+    """`record` gets each trial as it lands, with the number of configs done and planned."""
+
+    space: Space
+    compiler: Compiler
+    runner: Measurer
+    record: Callable[[Trial, int, int], None]
+    budget: Budget
+    history: History = field(default_factory=History)
+    seed: int = 0
+
+    def run(self) -> Verdict:
+        self._deadline = time.monotonic() + self.budget.seconds
+        self._latest = {
+            trial.config: trial for trial in self.history.trials if self.space.allows(trial.config)
+        }
+        self._submit = functools.cache(functools.partial(self.compiler.submit, self.space))
+        resumed = len(self._latest)
+        proposer = Proposer(self.space, self._latest.values(), self.budget.trials, self.seed)
+        self._planned = int(max(min(self.budget.trials, proposer.size), resumed))
+        default = self._seed(proposer)
+        self._explore(proposer)
+        holders = [config for config in self.history.holders if self.space.allows(config)]
+        raced, rounds = self._final(default, holders)
+        by_variant = {}
+        for name in dict.fromkeys(config.variant for config in rounds):
+            own = {config: times for config, times in rounds.items() if config.variant == name}
+            by_variant[name] = raced[
+                statistics.decide(own, next((c for c in holders if c.variant == name), None))
+            ]
+        winner = None
+        if rounds:
+            winner = raced[statistics.decide(rounds, holders[0] if holders else None)]
+            by_variant[winner.config.variant] = winner
+        return Verdict(
+            winner, by_variant, raced.get(default), list(self._latest.values()), resumed, proposer.size
+        )
+
+    def _seed(self, proposer: Proposer) -> Config:
+        """Starts from the occupancy model's pick for every variant, and returns the untuned default."""
+        order = self.space.order()
+        shortlists = [defaults.shortlist(self.space, name) for name in order]
+        for configs in shortlists:
+            self._submit(configs[0])
+        default = defaults.default(self.space, self._build).config
+        picks = [defaults.pick(self.space, name, self._build).config for name in order]
+        proposer.seed([default, *self.history.holders, *self.history.hints, *picks, *shortlists[0]])
+        return default
+
+    def _explore(self, proposer: Proposer) -> None:
+        self.runner.prepare(self.space, self.seed)
+        pending: list[Future[Trial]] = []
+        while len(self._latest) < self._planned and not (
+            self._passed() and time.monotonic() > self._deadline
+        ):
+            # Looking far ahead would spend a small budget before any result could steer it.
+            ahead = min(self.compiler.width, max(self._planned // 4, 2), self._planned - len(self._latest))
+            while len(pending) < ahead and (config := proposer.propose()) is not None:
+                pending.append(self._submit(config))
+            wait(pending, return_when=FIRST_COMPLETED)
+            ready = next(future for future in pending if future.done())
+            pending.remove(ready)
+            trial = self._measure(ready.result())
+            proposer.tell(trial)
+            self._keep(trial)
+        for future in pending:
+            future.cancel()
+
+    def _measure(self, built: Trial) -> Trial:
+        if built.status != "ok":
+            return built
+        best_us = next((trial.time_us for trial in self._passed()), None)
+        try:
+            self.runner.check(built)
+            samples = self.runner.sample(built.config, 1)
+            while not statistics.timed_enough(samples, best_us):
+                samples += self.runner.sample(built.config, 2)
+        except Failure as failure:
+            return Trial(built.config, failure.status, failure.reason, launches=built.launches)
+        return Trial(built.config, "ok", "", tuple(samples), built.launches, self.runner.clocks_mhz())
+
+    def _final(
+        self, default: Config, holders: list[Config]
+    ) -> tuple[dict[Config, Trial], dict[Config, list[float]]]:
+        """Checks the finalists on new inputs and races them. One that fails makes room for the next."""
+        self.runner.prepare(self.space, self.seed + 1)
+        checked: dict[Config, Trial] = {}
+        while finalists := self._finalists([*holders, default]):
+            try:
+                for config in finalists:
+                    if config not in checked:
+                        built = self._latest.get(config) or self._build(config)
+                        if built.status != "ok":
+                            raise Failure(built.status, built.reason)
+                        self.runner.check(built)
+                        checked[config] = built
+                samples: dict[Config, list[list[float]]] = {finalist: [] for finalist in finalists}
+                for config in self._schedule(finalists):
+                    repeats = 1 if (checked[config].time_us or 0) > 1000 else 3
+                    samples[config].append(self.runner.sample(config, repeats))
+            except Failure as failure:
+                self._keep(Trial(config, failure.status, failure.reason, stage="final"))
+                continue
+            clocks, raced = self.runner.clocks_mhz(), {}
+            for config, rounds in samples.items():
+                flat = tuple(sample for batch in rounds for sample in batch)
+                raced[config] = Trial(config, "ok", "", flat, checked[config].launches, clocks, "final")
+                self._keep(raced[config])
+            return raced, {config: [median(batch) for batch in rounds] for config, rounds in samples.items()}
+        return {}, {}
+
+    def _finalists(self, invited: list[Config]) -> list[Config]:
+        """The fastest few, the fastest of each variant, and those invited unless they have failed."""
+        passed = [trial.config for trial in self._passed()]
+        leaders = {config.variant: config for config in reversed(passed)}
+        sound = [config for config in invited if config in passed or config not in self._latest]
+        return list(dict.fromkeys([*passed[:FINALISTS], *leaders.values(), *sound]))
+
+    def _schedule(self, finalists: list[Config]) -> Iterable[Config]:
+        """Whole rounds, each in a new order and then backwards, so no config gains by its position."""
+        shuffler, order, began = random.Random(self.seed), list(finalists), time.monotonic()
+        for number in range(MAX_ROUNDS):
+            if number >= MIN_ROUNDS and time.monotonic() - began > RACE_S:
+                return
+            order = order[::-1] if number % 2 else shuffler.sample(order, len(order))
+            yield from order
+
+    def _passed(self) -> list[Trial]:
+        """Fastest first."""
+        return sorted((t for t in self._latest.values() if t.status == "ok"), key=lambda t: t.time_us or 0.0)
+
+    def _build(self, config: Config) -> Trial:
+        future = self._submit(config)
+        return (self.compiler.submit(self.space, config) if future.cancelled() else future).result()
+
+    def _keep(self, trial: Trial) -> None:
+        self._latest[trial.config] = trial
+        self.record(trial, min(len(self._latest), self._planned), self._planned)

@@ -1,0 +1,150 @@
+"""The parent's side of the worker processes: a pool that compiles, and one runner that owns the device."""
+
+import os
+import queue
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from warptune.kernels import registry
+from warptune.kernels.declare import Kernel
+from warptune.kernels.errors import WarptuneError
+from warptune.kernels.space import Config, Space
+from warptune.tuner import devices
+from warptune.tuner.processes import START_DEADLINE_S, Failure, Worker
+from warptune.tuner.records import Trial
+
+COMPILE_DEADLINE_S = 120.0
+PREPARE_DEADLINE_S = 900.0
+MAX_COMPILERS = 15
+
+
+class _Slot:
+    """A worker that is replaced when it has died, and loads a kernel's code when that changes."""
+
+    def __init__(self) -> None:
+        self.worker = Worker()
+        self._loaded: object = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def revive(self) -> bool:
+        with self._lock:
+            if self._closed:
+                raise WarptuneError("The tuning session is closed.")
+            if self.worker.alive:
+                return False
+            self.worker.close()
+            self.worker, self._loaded = Worker(), None
+            return True
+
+    def load(self, kernel: Kernel) -> None:
+        sources = {name: variant.source for name, variant in registry.variants(kernel).items()}
+        code = (kernel.name, registry.origins(kernel), sources)
+        if code != self._loaded:
+            self.set_up(START_DEADLINE_S, "load", *code)
+            self._loaded = code
+
+    def set_up(self, deadline_s: float, request: str, *arguments: Any) -> Any:
+        """A request that involves no candidate, so that its failure is nobody's trial."""
+        try:
+            return self.worker.call(deadline_s, request, *arguments)
+        except Failure as failure:
+            raise WarptuneError(
+                f"A worker could not {request} before any config ran: {failure.reason}"
+            ) from None
+
+    def stop(self) -> None:
+        with self._lock:
+            self._closed = True
+            self.worker.kill()
+
+
+class CompilePool:
+    """One process for each core but the runner's. A CPU variant has nothing to compile here."""
+
+    def __init__(self, local: devices.Attached) -> None:
+        self._device = local.device
+        spare_cores = min(max(len(os.sched_getaffinity(0)) - 1, 1), MAX_COMPILERS)
+        self._slots = [_Slot() for _ in range(spare_cores if local.device.backend == "cuda" else 0)]
+        self.width = max(len(self._slots), 1)
+        self._idle: queue.LifoQueue[_Slot] = queue.LifoQueue()
+        for slot in self._slots:
+            self._idle.put(slot)
+        self._threads = ThreadPoolExecutor(self.width)
+
+    def submit(self, space: Space, config: Config) -> Future[Trial]:
+        return self._threads.submit(self._build, space, config)
+
+    def _build(self, space: Space, config: Config) -> Trial:
+        if not self._slots:
+            return Trial(config)
+        slot = self._idle.get()
+        try:
+            slot.revive()
+            slot.load(space.kernel)
+            values = space.kernel.values(space.problem)
+            return slot.worker.call(COMPILE_DEADLINE_S, "build", values, config, self._device)
+        except Failure as failure:
+            status = "compile_error" if failure.status == "crashed" else failure.status
+            return Trial(config, status, f"while compiling: {failure.reason}")
+        finally:
+            self._idle.put(slot)
+
+    def close(self) -> None:
+        for slot in self._slots:
+            slot.stop()
+        self._threads.shutdown(cancel_futures=True)
+        for slot in self._slots:
+            slot.worker.close()
+
+
+class Runner:
+    """Checks and times one config at a time. `check` and `sample` raise `Failure`."""
+
+    def __init__(self, local: devices.Attached, deadline_s: float) -> None:
+        self._local, self._deadline_s = local, deadline_s
+        self._slot = _Slot()
+        self._attached = self._prepared = False
+
+    def copy_gbps(self) -> float:
+        self._attach()
+        return float(self._slot.set_up(START_DEADLINE_S, "copy_gbps"))
+
+    def prepare(self, space: Space, seed: int) -> None:
+        """Later requests use new inputs, drawn from `seed`."""
+        self._space, self._seed, self._prepared = space, seed, False
+
+    def check(self, built: Trial) -> None:
+        uncompiled = self._local.device.backend == "cuda" and not built.launches
+        self._call(self._deadline_s + COMPILE_DEADLINE_S * uncompiled, "check", built.config)
+
+    def sample(self, config: Config, count: int) -> list[float]:
+        return list(self._call(self._deadline_s * (count + 2), "sample", config, count))
+
+    def clocks_mhz(self) -> dict[str, int]:
+        return devices.clocks_mhz(self._local)
+
+    def close(self) -> None:
+        self._slot.worker.close()
+
+    def _attach(self) -> None:
+        if self._slot.revive() or not self._attached:
+            self._attached = self._prepared = False
+            self._slot.set_up(START_DEADLINE_S, "attach", self._local.address)
+            self._attached = True
+
+    def _call(self, deadline_s: float, request: str, *arguments: Any) -> Any:
+        self._attach()
+        if not self._prepared:
+            self._slot.load(self._space.kernel)
+            values = self._space.kernel.values(self._space.problem)
+            self._slot.set_up(PREPARE_DEADLINE_S, "prepare", values, self._seed)
+            self._prepared = True
+        try:
+            return self._slot.worker.call(deadline_s, request, *arguments)
+        except (Failure, WarptuneError) as error:
+            self._prepared = False  # a wrong config may have written over the expected results
+            if isinstance(error, Failure):
+                raise
+            raise Failure("crashed", str(error)) from None

@@ -1,0 +1,1 @@
+"""The benchmark: each built-in beside a device copy and its peers, in one run."""

@@ -1,0 +1,66 @@
+"""The benchmark's cases. Data is float32 unless a problem says otherwise."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from warptune.kernels.errors import NotFoundError, listing, quoted
+
+
+@dataclass(frozen=True)
+class Case:
+    """`target` is the share of the roof to reach. Small cases have none: they are held to CUB's time."""
+
+    id: str
+    kernel: str
+    problem: str
+    target: float | None = None
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return dict(word.split("=") for word in self.problem.split())
+
+
+# The 512^3 interior of a 518^3 array, which starts 3 planes, 3 rows and 3 elements in.
+_PADDED = f"shape=512x512x512 strides={518 * 518}x518x1 offset={3 * (518 * 518 + 518 + 1)}"
+SIZES = (12, 14, 18, 22, 24, 26)
+
+CASES = (
+    Case("scan-flat", "scan", "shape=2^27", 0.97),
+    Case("scan-odd", "scan", "shape=100000007", 0.93),
+    Case("scan-offset", "scan", "shape=2^27 offset=1", 0.93),
+    Case("scan-rows", "scan", "shape=8192x16384", 0.97),
+    Case("scan-short-rows", "scan", "shape=2^23x16", 0.97),
+    Case("scan-few-rows", "scan", "shape=8x2^24", 0.93),
+    Case("scan-columns", "scan", "shape=8192x16384 dim=0", 0.85),
+    Case("scan-few-columns", "scan", "shape=2^20x16 dim=0", 0.70),
+    Case("scan-bf16", "scan", "shape=2^27 dtype=bfloat16", 0.85),
+    Case("scan-f64", "scan", "shape=2^27 dtype=float64", 0.85),
+    Case("scan-max", "scan", "shape=2^27 op=max", 0.85),
+    Case("scan-deterministic", "scan", "shape=2^27 deterministic=true", 0.62),
+    Case("recurrence", "linear_recurrence", "shape=512x2^17", 0.90),
+    Case("sum-flat", "reduce", "shape=2^27", 0.95),
+    Case("argmax-flat", "reduce", "shape=2^27 op=argmax", 0.95),
+    Case("sum-odd", "reduce", "shape=100000007", 0.93),
+    Case("sum-padded", "reduce", _PADDED, 0.88),
+    Case("sum-rows", "reduce", "shape=8192x16384 dim=1", 0.90),
+    Case("sum-columns", "reduce", "shape=8192x16384 dim=0", 0.90),
+    Case("dot", "dot", "shape=2^27", 0.96),
+    Case("dots-3", "dots", "shape=2^27 pairs=rr,rs,ss", 0.95),
+    *[
+        Case(f"{name}-{label}-{power}", kernel, f"shape=2^{power}")
+        for label, powers in (("small", (16, 20)), ("size", SIZES))
+        for name, kernel in (("scan", "scan"), ("sum", "reduce"))
+        for power in powers
+    ],
+)
+
+
+def select(patterns: list[str]) -> list[Case]:
+    """By shell-style patterns, which may also be joined with commas."""
+    patterns = [part.strip() for pattern in patterns for part in pattern.split(",")]
+    for pattern in patterns:
+        if not any(fnmatchcase(case.id, pattern) for case in CASES):
+            raise NotFoundError(
+                f"No case matches {quoted(pattern)}; the cases are {listing(c.id for c in CASES)}."
+            )
+    return [case for case in CASES if any(fnmatchcase(case.id, pattern) for pattern in patterns)]

@@ -1,0 +1,136 @@
+"""The configs to try for a real call, best first. Look-ups are shared by problems of about one size."""
+
+import time
+import warnings
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import triton
+
+from warptune import api
+from warptune.kernels import registry
+from warptune.kernels.declare import Kernel
+from warptune.kernels.errors import NotFoundError, WarptuneError
+from warptune.kernels.fields import format_values
+from warptune.kernels.space import Config, Space
+from warptune.service.catalog import Catalog
+from warptune.service.lookup import Lookup
+from warptune.service.nearness import Atlas, Place
+from warptune.service.records import Candidate
+from warptune.service.shipped import shipments
+from warptune.service.tuning import question_for
+from warptune.settings import settings
+from warptune.tuner import compiling, defaults, devices
+
+RETRY_AFTER_S = 60.0
+
+_buckets: dict[Hashable, tuple[list[Candidate], dict[Config, str]]] = {}
+_down_until: dict[tuple[str, str | None], float] = {}
+api.on_tuned.append(_buckets.clear)
+
+
+def configs(kernel: Kernel, problem: Any, device: torch.device) -> Iterator[Config]:
+    """Each is legal and compiles. The stored winners come first, and the untuned defaults last."""
+    local = devices.gpu(device.index) if device.type == "cuda" else devices.cpu()
+    if triton.knobs.runtime.interpret and not any(
+        v.backend == "cpu" for v in registry.variants(kernel).values()
+    ):
+        # Triton's interpreter runs the GPU variants anywhere, and has no results of its own.
+        space = Space(kernel, problem, "cuda")
+        yield next(space.ranked(space.order()[0]))
+        return
+    space = Space(kernel, problem, local.device.backend)
+    atlas = Atlas(kernel.name, kernel.fields, kernel)
+    place = atlas.place(kernel.values(problem))
+    candidates, failed = _known(kernel, place, local)
+    build = partial(compiling.build_unless_failed, failed, space, local.device)
+
+    def closeness(candidate: Candidate) -> tuple[bool, float]:
+        return candidate.match == "other_device", place.distance(
+            atlas.stored_place(candidate.problem) or place
+        )
+
+    for candidate in sorted(candidates, key=closeness):
+        config = Config.of(candidate.variant, candidate.config)
+        if space.allows(config) and config not in failed:
+            if (built := build(config)).status == "ok":
+                yield config
+            else:
+                set_aside(kernel, config, built.reason)
+    reason = ""
+    for variant in space.order():
+        if (built := defaults.pick(space, variant, build)).status == "ok":
+            yield built.config
+        else:
+            reason = f"; {built.config}: {built.reason}"
+    raise WarptuneError(f"No config of {kernel.name} {format_values(place.values)} works here{reason}.")
+
+
+def set_aside(kernel: Kernel, config: Config, reason: str) -> None:
+    warnings.warn(
+        f"warptune set aside {kernel.name}'s config {config}: {reason}", RuntimeWarning, stacklevel=2
+    )
+
+
+def may_keep(device: torch.device) -> bool:
+    """A tune that a graph capture put off must still happen later."""
+    return not (_capturing(device.type) and settings().on_miss == "tune")
+
+
+def _capturing(backend: str) -> bool:
+    return backend == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _known(
+    kernel: Kernel, place: Place, local: devices.Attached
+) -> tuple[list[Candidate], dict[Config, str]]:
+    chosen = settings()
+    key = (
+        kernel,
+        local.device.id,
+        chosen.db,
+        chosen.url,
+        chosen.on_miss,
+        place if chosen.on_miss == "error" else place.bucket,
+    )
+    if key in _buckets:
+        return _buckets[key]
+    known, reachable = _look_up(kernel, place, local)
+    missed = not any(candidate.match == "exact" for candidate in known[0])
+    if missed and reachable and chosen.on_miss == "error":
+        raise NotFoundError(
+            f"WARPTUNE_ON_MISS=error, and this is not tuned on {local.device.id}: "
+            f"warptune tune {kernel.name} {format_values(place.values)}"
+        )
+    if missed and reachable and chosen.on_miss == "tune":
+        if _capturing(local.device.backend):
+            return known
+        tuned = api.tune(kernel, place.values, device=local.address)
+        known = tuned.candidates, {}
+    if reachable:
+        _buckets[key] = known
+    return known
+
+
+def _look_up(
+    kernel: Kernel, place: Place, local: devices.Attached
+) -> tuple[tuple[list[Candidate], dict[Config, str]], bool]:
+    """Candidates and known failures, and whether the store or server answered."""
+    chosen, question = settings(), question_for(kernel, place.values, local)
+    source = (chosen.db, chosen.url)
+    reachable = time.monotonic() >= _down_until.get(source, 0.0)
+    if reachable:
+        try:
+            if (client := api.server()) is not None:
+                return (api.ask(client, question, local).candidates, {}), True
+            lookup = Lookup(api.catalog(), question)
+            return (lookup.candidates(), lookup.failures()), True
+        except NotFoundError:
+            pass  # the server has never seen this kernel
+        except WarptuneError as error:
+            if source not in _down_until:
+                warnings.warn(f"{error} warptune goes on without it.", RuntimeWarning, stacklevel=2)
+            _down_until[source], reachable = time.monotonic() + RETRY_AFTER_S, False
+    return (Lookup(Catalog(None, shipments()), question).candidates(), {}), reachable

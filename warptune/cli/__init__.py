@@ -1,0 +1,33 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from warptune.cli import commands
+from warptune.kernels.errors import WarptuneError
+
+app = typer.Typer(
+    help="Find the fastest correct way to launch a GPU kernel, store it and serve it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    commands.kernels,
+    commands.devices,
+    commands.tune,
+    commands.best,
+    commands.occupancy,
+    commands.serve,
+    commands.bench,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="warptune")
+    except WarptuneError as error:
+        print(f"warptune: {error}", file=sys.stderr)
+        sys.exit(2)

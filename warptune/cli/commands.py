@@ -1,0 +1,171 @@
+"""Each command parses, calls one function, and prints."""
+
+import socket
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warptune.cli import output
+from warptune.kernels import registry
+from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.fields import unique_pairs
+
+Kernel = Annotated[str, typer.Argument(metavar="KERNEL", help="A name from `warptune kernels`.")]
+Problem = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="The problem, such as shape=4096x1000 dim=1."),
+]
+Device = Annotated[str | None, typer.Option(help="An id, a part of one such as H100, cuda:N or cpu.")]
+Modules = Annotated[
+    list[Path] | None, typer.Option("--module", help="A Python file that registers kernels or variants.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def kernels(
+    name: Annotated[str | None, typer.Argument(help="Show this kernel's parameters and knobs.")] = None,
+    module: Modules = None,
+    json: Json = False,
+) -> None:
+    """List the kernels and their variants."""
+    from warptune import api
+    from warptune.service.catalog import named
+
+    _load(module)
+    known = (api.server() or api.catalog()).kernels()
+    if name is None:
+        output.show(known, json, output.kernels)
+    else:
+        output.show(named(known, name), json, output.kernel)
+
+
+def devices(json: Json = False) -> None:
+    """List the attached devices and those with results."""
+    from warptune import api
+    from warptune.tuner.devices import attached
+
+    here = [(item.device.id, item.address) for item in attached()]
+    output.show((api.server() or api.catalog()).devices(), json, lambda known: output.devices(known, here))
+
+
+def tune(
+    kernel: Kernel,
+    problem: Problem = None,
+    device: Device = None,
+    trials: Annotated[
+        int | None, typer.Option(help="Configs to measure, stored ones included; 60 by default.")
+    ] = None,
+    seconds: Annotated[float | None, typer.Option(help="Stop searching after this long.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Measure again instead of resuming.")] = False,
+    timeout: Annotated[float, typer.Option(help="Seconds after which a running config has hung.")] = 20.0,
+    module: Modules = None,
+    json: Json = False,
+) -> None:
+    """Search for the fastest correct config of a problem, and store it."""
+    from warptune import api
+
+    _load(module)
+    try:
+        with output.progress() as advance:
+            tuned = api.tune_with_progress(
+                kernel, _pairs(problem), device, timeout, advance, trials=trials, seconds=seconds, fresh=fresh
+            )
+    except KeyboardInterrupt:
+        print(
+            "warptune: interrupted; the finished trials are stored, and the same command resumes.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(130) from None
+    output.show(tuned, json, output.tuned)
+
+
+def best(
+    kernel: Kernel,
+    problem: Problem = None,
+    device: Device = None,
+    variant: Annotated[str | None, typer.Option(help="The best config of this variant alone.")] = None,
+    module: Modules = None,
+    json: Json = False,
+) -> None:
+    """Show the best known config of a problem, and how well it matches."""
+    from warptune import api
+
+    _load(module)
+    output.show(api.best(kernel, _pairs(problem), device=device, variant=variant), json, output.answer)
+
+
+def occupancy(
+    arch: Annotated[str, typer.Option(help="Such as sm_90.")],
+    threads: Annotated[int, typer.Option(help="Threads in a block.")],
+    registers: Annotated[int, typer.Option(help="Registers of a thread.")],
+    shared: Annotated[int, typer.Option(help="Bytes of shared memory of a block.")] = 0,
+    json: Json = False,
+) -> None:
+    """Work out how many blocks an SM holds, and what limits them."""
+    from warptune.tuner import occupancy as model
+
+    output.show(model.occupancy(arch, threads, registers, shared), json, output.occupancy)
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    module: Modules = None,
+) -> None:
+    """Serve the stored results over HTTP."""
+    import uvicorn
+
+    from warptune import api
+    from warptune.service.http import create_app
+
+    _load(module)
+    catalog = api.catalog()
+    catalog.kernels()
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+    listener.setsockopt(
+        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+    )  # or kept-alive replies wait 40 ms for an ACK
+    address = f"[{host}]" if ":" in host else host
+    print(f"Serving on http://{address}:{listener.getsockname()[1]} (API reference at /docs)", flush=True)
+    uvicorn.Server(uvicorn.Config(create_app(catalog))).run([listener])
+
+
+def bench(
+    only: Annotated[
+        list[str] | None, typer.Option(help="Case ids to run and replace, such as 'scan-*'.")
+    ] = None,
+    device: Device = None,
+    file: Annotated[
+        Path | None,
+        typer.Option("--output", help="By default benchmarks/results/MODEL.json, such as h100.json."),
+    ] = None,
+    commit: Annotated[str | None, typer.Option(help="The commit to record, where git cannot tell.")] = None,
+    json: Json = False,
+) -> None:
+    """Time the built-in kernels beside a device copy, torch, torch.compile and CUB."""
+    from warptune.bench.run import run
+
+    output.show(run(only or ["*"], device, file, commit, output.bench_progress), json, output.bench)
+
+
+def _load(modules: list[Path] | None) -> None:
+    for module in modules or ():
+        registry.load_file(module)
+
+
+def _pairs(words: list[str] | None) -> dict[str, str]:
+    for word in words or ():
+        if "=" not in word.strip("="):
+            raise InputError(
+                f"{quoted(word)} is not KEY=VALUE; write it as in shape=4096x1000, without spaces."
+            )
+    return unique_pairs(
+        (name.strip(), value) for name, _, value in (word.partition("=") for word in words or ())
+    )

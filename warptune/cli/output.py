@@ -1,0 +1,219 @@
+"""Tables and progress bars. Names and reasons come from users, so nothing is read as markup."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+from warptune.kernels.errors import listing
+from warptune.kernels.fields import format_value, format_values
+
+if TYPE_CHECKING:
+    from warptune.service.records import Answer, KernelDescription, Result, Tuned
+    from warptune.tuner.occupancy import Occupancy
+    from warptune.tuner.records import Device, Launch
+
+SHOWN_FAILURES = 8
+
+
+def show(value: Any, as_json: bool, render: Callable[[Any], None]) -> None:
+    if as_json:
+        from pydantic_core import to_json
+
+        print(to_json(value, indent=2).decode())
+    else:
+        render(value)
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+def _table(headers: str, rows: Iterable[Iterable[object]]) -> None:
+    table = Table(
+        *[Column(header, overflow="fold") for header in headers.split("|")],
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+    for row in rows:
+        table.add_row(*["" if cell is None else str(cell) for cell in row])
+    _console().print(table)
+
+
+def _time(time_us: float | None) -> str:
+    return "" if time_us is None else f"{time_us:,.1f} us"
+
+
+def _share(share: float | None) -> str:
+    return "" if share is None else f"{share:.2f}"
+
+
+def _fit(launch: "Launch") -> str:
+    return f"{launch.occupancy:.0%} ({launch.limited_by.replace('_', ' ')})"
+
+
+def kernels(known: "list[KernelDescription]") -> None:
+    _table(
+        "kernel|what it does|variants",
+        [(k.name, k.summary, listing(v.name for v in k.variants)) for k in known],
+    )
+    print("`warptune kernels NAME` shows a kernel's parameters and knobs.")
+
+
+def kernel(description: "KernelDescription") -> None:
+    print(f"{description.name}: {description.summary}")
+    fields = [
+        (
+            f.name,
+            "required" if f.required else None if f.default is None else format_value(f.default),
+            f.help,
+            " ".join(f.choices),
+        )
+        for f in description.fields
+    ]
+    _table("parameter|default|meaning|choices", fields)
+    variants = [
+        (
+            v.name,
+            v.backend,
+            v.summary,
+            "\n".join(f"{k}: {listing(x)}" for k, x in v.knobs.items()),
+            "\n".join(v.constraints),
+        )
+        for v in description.variants
+    ]
+    _table("variant|backend|what it does|knobs|constraints", variants)
+
+
+def devices(known: "list[Device]", attached: list[tuple[str, str]]) -> None:
+    rows = [
+        (
+            device.id,
+            " ".join(address for model, address in attached if model == device.id),
+            device.arch or device.backend,
+            device.processors,
+            device.memory_bytes and f"{device.memory_bytes / 2**30:.0f} GiB",
+            f"{device.copy_gbps:,.0f} GB/s" if device.copy_gbps else "measured at the first tune",
+        )
+        for device in known
+    ]
+    _table("device|attached as|architecture|processors|memory|copy bandwidth", rows)
+
+
+def answer(found: "Answer") -> None:
+    print(f"{found.kernel} {format_values(found.problem)} on {found.device}")
+    print(f"config:  {found.variant} {format_values(found.config)}")
+    print(f"match:   {found.match}" + (f" (differs in {listing(found.differs)})" if found.differs else ""))
+    if found.time_us is not None:
+        print(f"time:    {_time(found.time_us)}, {_share(found.share_of_roof)} of the roof")
+    elif (source := found.measured) is not None:
+        took = f"{_time(source.time_us)} on {source.fingerprint.device}"
+        print(
+            f"from:    {format_values(source.problem)}, which took {took} with {source.fingerprint.compiler}"
+        )
+    if not found.checked:
+        print("The kernel's code is not here, so its constraints were not applied.")
+    if found.launches:
+        rows = [
+            (x.name, format_value(x.grid), x.threads, x.registers, x.shared_bytes, _fit(x))
+            for x in found.launches
+        ]
+        _table("launch|grid|threads|registers|shared bytes|occupancy", rows)
+
+
+def tuned(result: "Tuned") -> None:
+    resumed = f", {result.resumed} of them stored earlier" if result.resumed else ""
+    print(f"{result.kernel} {format_values(result.problem)} on {result.device}")
+    print(f"Tried {result.trials} of {result.legal_configs} legal configs{resumed}, in {result.seconds:g} s.")
+    named = [("winner" if item.winner == "overall" else "", item) for item in result.variants]
+    baseline = result.default and result.default.time_us
+    rows = [
+        (
+            role,
+            item.variant,
+            format_values(item.config),
+            _time(item.time_us),
+            _share(item.share_of_roof),
+            f"{baseline / item.time_us:.2f}x" if baseline and item.time_us else None,
+            _fit(item.launches[0]) if item.launches else None,
+        )
+        for role, item in [*named, *([("default", result.default)] if result.default else [])]
+    ]
+    _table("|variant|config|time|of roof|vs default|occupancy", rows)
+    if result.failures:
+        counts = Counter(failure.status.replace("_", " ") for failure in result.failures)
+        print(f"Failed: {listing(f'{count} {status}' for status, count in counts.items())}.")
+        examples = list({(item.variant, item.reason[:20]): item for item in result.failures}.values())[
+            :SHOWN_FAILURES
+        ]
+        _table(
+            "status|variant|config|reason",
+            [(f.status, f.variant, format_values(f.config), f.reason) for f in examples],
+        )
+
+
+def occupancy(fit: "Occupancy") -> None:
+    resource = fit.limited_by.replace("_", " ")
+    if fit.blocks_per_sm:
+        print(
+            f"{fit.blocks_per_sm} blocks and {fit.warps_per_sm} warps an SM ({fit.occupancy:.0%}), limited by {resource}."
+        )
+    else:
+        print(f"This cannot launch: a block needs too much of its {resource}.")
+    _table("resource|blocks it allows", fit.limits.items())
+
+
+@contextmanager
+def progress() -> "Iterator[Callable[[Result, int, int], None]]":
+    """A bar on a terminal's stderr, and otherwise a line for each tenth of the search."""
+    console = _console(stderr=True)
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    times: list[float] = []
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting workers", total=None)
+
+        def advance(result: "Result", done: int, planned: int) -> None:
+            times.extend([result.time_us] if result.time_us else [])
+            state = f"best {_time(min(times))}" if times else "none has passed yet"
+            bar.update(
+                task,
+                completed=done,
+                total=planned,
+                description="racing the finalists" if done == planned else state,
+            )
+            if not console.is_terminal and result.stage == "search" and done % max(planned // 10, 1) == 0:
+                console.print(f"{done}/{planned} configs, {state}")
+
+        yield advance
+
+
+def bench_progress(case: dict[str, Any]) -> None:
+    _console(stderr=True).print(f"{case['id']}: {_time(case['ours_us'])}")
+
+
+def bench(report: dict[str, Any]) -> None:
+    rows = [
+        (
+            case["id"],
+            _time(case["ours_us"]),
+            _share(case["roof_us"] / case["ours_us"]),
+            listing(f"{name} {_share(case['roof_us'] / time)}" for name, time in case["peers_us"].items()),
+            listing(case["peers_missing"]) if case.get("peers_missing") else None,
+        )
+        for case in report["cases"]
+    ]
+    print(report["device"])
+    _table("case|time|of roof|peers' share of roof|peers not run", rows)

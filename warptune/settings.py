@@ -1,0 +1,29 @@
+"""The only place that reads WARPTUNE_* environment variables."""
+
+from typing import Literal
+
+from platformdirs import user_data_path
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from warptune.kernels.errors import InputError, quoted
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="WARPTUNE_", env_ignore_empty=True, str_strip_whitespace=True
+    )
+
+    db: str = Field(default_factory=lambda: f"sqlite:///{user_data_path('warptune') / 'warptune.db'}")
+    url: str | None = None
+    token: str | None = None
+    on_miss: Literal["borrow", "tune", "error"] = "borrow"
+
+
+def settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = f"WARPTUNE_{str(first['loc'][0]).upper()}"
+        raise InputError(f"{name}={quoted(first['input'])} is not valid: {first['msg']}.") from None
