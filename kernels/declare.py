@@ -27,6 +27,8 @@ class Variant:
     knobs:       each knob's values, in order.
     constraints: functions `(problem, knobs) -> bool`; a config is legal when all hold.
     start:       `start(problem)` gives the knob values to try first. Others start in mid-range.
+    replayable:  a promise that `launch` only makes scratch with torch.empty or torch.zeros and launches
+                 Triton kernels, the same way for the same layouts. Warm calls then skip its Python.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Variant:
     constraints: Sequence[Callable[[Any, Any], bool]] = ()
     start: Callable[[Any], Knobs] | None = None
     backend: Backend = "cuda"
+    replayable: bool = False
     summary: str = ""
 
     def __post_init__(self) -> None:
@@ -124,7 +127,7 @@ class Kernel:
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
+    return tuple(value) if isinstance(value, (tuple, list)) else (value,)
 
 
 def _check_name(what: str, name: str) -> None:

@@ -178,7 +178,7 @@ def _read_field(field: dataclasses.Field[Any], hint: Any) -> Field:
     kind = kinds[hint]
     if kind == "text" and field.name.endswith("dtype"):
         kind, choices = "dtype", choices or tuple(ITEMSIZE)
-    role = field.metadata.get("role") or ("size" if kind in ("int", "ints") else "option")
+    role: Any = field.metadata.get("role") or ("size" if kind in ("int", "ints") else "option")
     if role not in typing.get_args(Role) or (role == "size" and kind not in ("int", "ints")):
         raise InputError(
             f"The field {field.name!r} cannot have the role {quoted(role)}; "

@@ -79,8 +79,9 @@ def _place(atlas: Atlas, items: tuple[tuple[str, Hashable], ...]) -> Place:
     def having(role: str) -> tuple[Hashable, ...]:
         return tuple(values[field.name] for field in atlas.fields if field.role == role)
 
+    axis: tuple[Hashable, ...] = ()
     if code is not None and code.axes is not None:
-        sizes, axis = tuple(code.axes(problem)), ()
+        sizes = tuple(code.axes(problem))
     else:
         sizes = tuple(n for value in having("size") if value is not None for n in as_tuple(value))
         axis = having("axis")

@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import triton
@@ -22,8 +22,14 @@ from warptune.tuner.records import Device, Launch, Trial
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _resources: dict[str, tuple[int, int]] = {}
+
+
+class Traced(NamedTuple):
+    compiled: Any
+    grid: tuple[int, ...]
+    arguments: tuple[Any, ...]
 
 
 class _CompileError(Exception):
@@ -44,7 +50,7 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
         return Trial(config, "compile_error", str(error))
     except Exception:
         return Trial(config)
-    launches = tuple(_describe(compiled, grid, device) for compiled, grid in traced)
+    launches = tuple(_describe(compiled, grid, device) for compiled, grid, _ in traced)
     for launch in launches:
         if launch.blocks_per_sm == 0:
             reason = (
@@ -65,12 +71,12 @@ def build_unless_failed(failed: Mapping[Config, str], space: Space, device: Devi
     return build(space.kernel, space.problem, config, device)
 
 
-def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[tuple[Any, tuple[int, ...]]]:
+def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[Traced]:
     """Each compiled Triton kernel that the config launches, with its grid."""
     arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
     token = traced_processors.set(device.processors)
     try:
-        with _compile_only(device) as traced:
+        with intercept(device) as traced:
             registry.variants(kernel)[config.variant].launch(problem, *arguments, **config.knobs)
     finally:
         traced_processors.reset(token)
@@ -105,29 +111,37 @@ class _OfflineDriver:
 
 
 @contextmanager
-def _compile_only(device: Device) -> Iterator[list[tuple[Any, tuple[int, ...]]]]:
-    """Turns this thread's launches into Triton's own warm-ups, so their cache keys are the real ones."""
-    traced = []
+def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
+    """Lists this thread's Triton launches.
+
+    With a device they become Triton's own warm-ups for it, so their cache keys are the real ones.
+    """
+    traced: list[Traced] = []
     thread = threading.get_ident()
 
     def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if threading.get_ident() != thread:
             return real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
         try:
-            compiled = real_run(function, *args, grid=grid, warmup=True, **kwargs)
+            compiled = real_run(function, *args, grid=grid, warmup=warmup or bool(compile_for), **kwargs)
         except Exception as error:
+            if compile_for is None:
+                raise
             raise _CompileError(explain(error)) from error
-        if callable(grid):
-            defaults = {param.name: param.default for param in function.params if param.has_default}
-            grid = grid(defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs)
-        traced.append((compiled, tuple(map(int, grid))))
+        bound = {param.name: kwargs.get(param.name, param.default) for param in function.params}
+        bound |= zip(function.arg_names, args, strict=False)
+        sizes = tuple(map(int, grid(bound) if callable(grid) else grid))
+        traced.append(Traced(compiled, sizes, tuple(bound.values())))
         return compiled
 
-    with _lock:
+    with _lock, ExitStack() as patches:
         real_run = triton.JITFunction.run
-        offline = _OfflineDriver(device, driver._active)
-        with patch.object(triton.JITFunction, "run", run), patch.object(driver, "_active", offline):
-            yield traced
+        patches.enter_context(patch.object(triton.JITFunction, "run", run))
+        if compile_for is not None:
+            patches.enter_context(
+                patch.object(driver, "_active", _OfflineDriver(compile_for, driver._active))
+            )
+        yield traced
 
 
 def _describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:

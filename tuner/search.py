@@ -44,7 +44,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class History:
-    """Trials to resume from, oldest first; the standing winners, the overall one first; configs worth an early try."""
+    """Trials to resume from, oldest first; standing winners, the overall one first; configs to try early."""
 
     trials: Sequence[Trial] = ()
     holders: Sequence[Config] = ()

@@ -87,7 +87,10 @@ def stopwatch(address: str) -> Stopwatch:
 
 
 def copiers(moved_bytes: int, address: str) -> list[Callable[[], object]]:
-    """Two device copies that read and write `moved_bytes` in all: the driver's, and a kernel's. The faster counts."""
+    """Two copies that read and write `moved_bytes` in all. The faster is the roof.
+
+    In a graph the driver's own is the quicker when small, and a fifth slower than a kernel's when large.
+    """
     source = torch.rand(max(moved_bytes // 8, 1), device=address)
     target = torch.mul(source, 1)
     return [lambda: target.copy_(source), lambda: torch.mul(source, 1, out=target)]

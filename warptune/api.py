@@ -95,7 +95,7 @@ def ask(client: Client, question: Question, local: devices.Attached | None) -> A
         if local is None or local.device.arch is None:
             raise
         # The server may never have met this GPU, but can still offer another's winner.
-        return client.best(**vars(question) | {"device": local.device.arch})
+        return client.best(**vars(replace(question, device=local.device.arch)))
 
 
 def server() -> Client | None:

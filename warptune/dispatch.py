@@ -14,6 +14,7 @@ from warptune.kernels.declare import Kernel, as_tuple
 from warptune.kernels.dtypes import dtype_name
 from warptune.kernels.errors import InputError, WarptuneError, listing, quoted
 from warptune.kernels.tensors import span
+from warptune.replay import Replay
 from warptune.tuner.compiling import explain
 
 MAX_SIGNATURES = 8192
@@ -46,7 +47,7 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
 def _signature(x: Any) -> Hashable:
     if isinstance(x, torch.Tensor):
         return x.shape, x.stride(), x.dtype, x.device, x.data_ptr() & 15, x.requires_grad, x.is_neg()
-    return tuple(map(_signature, x)) if isinstance(x, tuple | list) else x
+    return x if x is None or not isinstance(x, tuple | list) else tuple(map(_signature, x))
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,12 @@ class _Call:
     kernel: Kernel
     problem: Any
     device: torch.device
+    may_switch: bool
     reach: tuple[int, ...]
     run: Callable[..., object]
 
     def __call__(self, inputs: tuple[Any, ...], out: Any) -> Any:
-        if self.device.index is not None and self.device.index != torch.cuda.current_device():
+        if self.may_switch and self.device.index != torch.cuda.current_device():
             with torch.cuda.device(self.device):
                 return self(inputs, out)
         kernel = self.kernel
@@ -99,7 +101,9 @@ def _first_call(
     reach = tuple(
         span(x.shape, x.stride()) * x.itemsize if isinstance(x, torch.Tensor) else 0 for x in inputs + outs
     )
-    bind = partial(_Call, kernel, problem, device, reach)
+    bind = partial(
+        _Call, kernel, problem, device, device.type == "cuda" and torch.cuda.device_count() > 1, reach
+    )
     if _is_trivial(kernel, problem):
         call = bind(partial(_run_reference, kernel, problem, len(inputs)))
         return call, call(inputs, out)
@@ -109,7 +113,9 @@ def _first_call(
         configs = choosing.configs(kernel, problem, device)
         while True:
             config = next(configs)
-            call = bind(partial(registry.variants(kernel)[config.variant].launch, problem, **config.knobs))
+            variant = registry.variants(kernel)[config.variant]
+            run = partial(variant.launch, problem, **config.knobs)
+            call = bind(Replay(run, device.index) if variant.replayable and device.type == "cuda" else run)
             try:
                 return call, call(inputs, out)
             except (WarptuneError, torch.OutOfMemoryError):

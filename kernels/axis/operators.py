@@ -111,9 +111,8 @@ def _argmax(a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
 @triton.jit
 def _recurrence(a1: tl.tensor, h1: tl.tensor, a2: tl.tensor, h2: tl.tensor) -> tl.tuple:
     # A run of gains can overflow where the serial loop, whose state is still zero, stays finite.
-    # So zero times anything but NaN is zero.
-    gain = tl.where(((a1 == 0) & (a2 == a2)) | ((a2 == 0) & (a1 == a1)), 0.0, a1 * a2)
-    return gain, tl.where((h1 == 0) & (a2 == a2), h2, a2 * h1 + h2)
+    # So a zero stays zero, unless the gain is NaN.
+    return tl.where(a1 == 0, a1, a1 * a2), tl.where((h1 == 0) & (a2 == a2), h2, a2 * h1 + h2)
 
 
 COMBINE = {

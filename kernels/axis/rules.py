@@ -23,7 +23,9 @@ def cols_match_layout(problem: Any, knobs: Any) -> bool:
 
 def tile_fits_registers(problem: Any, knobs: Any) -> bool:
     per_thread = knobs["tile"] // (32 * knobs["num_warps"])
-    return per_thread == 2 or (per_thread > 2 and per_thread * problem.register_bytes <= 512)
+    # Columns take more registers than their elements, and unaligned ones an address for each.
+    room = 512 if problem.lines.cols == 1 else 256 if is_aligned(problem) else 192
+    return per_thread == 2 or (per_thread > 2 and per_thread * problem.register_bytes <= room)
 
 
 def tile_is_used(problem: Any, knobs: Any) -> bool:
@@ -36,16 +38,18 @@ def stages_can_overlap(problem: Any, knobs: Any) -> bool:
     """Staging tiles in shared memory needs a loop of aligned loads, and room for them."""
     if knobs["num_stages"] == 1:
         return True
-    aligned = alignment(problem.lines, problem.itemsize, 1) == VECTOR_BYTES // problem.itemsize
     loops = problem.dim is None or counts(problem, knobs)[1] >= knobs["num_stages"]
     staged = (knobs["num_stages"] - 1) * knobs["tile"] * problem.itemsize * problem.operands
-    return aligned and loops and problem.offset == 0 and staged <= 2**17
+    return is_aligned(problem) and loops and staged <= 2**17
 
 
 def enough_lines(problem: Any, knobs: Any) -> bool:
-    """One program for each group of lines leaves the device idle when they are few and long."""
-    groups, tiles = counts(problem, knobs)
-    return tiles <= 16 or groups >= 64
+    return keeps_device_busy(problem, knobs, *counts(problem, knobs))
+
+
+def keeps_device_busy(problem: Any, knobs: Any, programs: int, tiles: int) -> bool:
+    """Programs that each walk a long way must between them have megabytes in flight."""
+    return tiles <= 4 or problem.numel <= 2**14 or programs * knobs["tile"] * knobs["num_stages"] >= 2**19
 
 
 def lines_are_long(problem: Any, knobs: Any) -> bool:
@@ -57,16 +61,23 @@ def lines_are_few(problem: Any, knobs: Any) -> bool:
     return counts(problem, knobs)[0] <= 64 * knobs["waves"]
 
 
+def is_aligned(problem: Any) -> bool:
+    """Whether even masked tiles move as whole vectors."""
+    vector = VECTOR_BYTES // problem.itemsize
+    return problem.offset == 0 and alignment(problem.lines, problem.itemsize, 1) == vector
+
+
 def counts(problem: Any, knobs: Any) -> tuple[int, int]:
     return tile_counts(problem.lines, knobs["tile"], knobs["cols"])
 
 
-def starting_tile(problem: Any, tile_bytes: int, per_thread_bytes: int, cols: int = 32) -> dict[str, int]:
-    """A tile of about `tile_bytes` of registers, smaller where that would leave SMs without one."""
-    element = next_power_of_2(problem.register_bytes)
-    tile = max(256, min(tile_bytes // element, max(1024, next_power_of_2(problem.numel // 256))))
-    warps = max(
-        min(tile // 256, 4 if tile * element < tile_bytes else 1), tile * element // (32 * per_thread_bytes)
-    )
-    width = 1 if problem.lines.cols == 1 else max(8, min(next_power_of_2(problem.lines.cols), cols))
-    return {"tile": tile, "cols": width, "num_warps": warps, "num_stages": 1}
+def starting_tile(problem: Any, tile: int, warps: int, cols: int = 32) -> dict[str, int]:
+    """A start from the given one, which suits a large aligned problem; others get smaller tiles."""
+    lines = problem.lines
+    if lines.cols == 1 and lines.n <= 128 and lines.rows > 1:
+        tile, warps = min(tile, 1024), 1  # rows within one warp need no shared memory
+    elif lines.cols > 1 and not is_aligned(problem):
+        tile = min(tile, 1024 * warps)
+    tile = max(256, min(tile, max(1024, next_power_of_2(problem.numel // 1024))))
+    width = 1 if lines.cols == 1 else max(8, min(next_power_of_2(lines.cols), cols))
+    return {"tile": tile, "cols": width, "num_warps": min(warps, tile // 256), "num_stages": 1}

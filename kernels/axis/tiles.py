@@ -93,18 +93,21 @@ def load_tile(
 
     An exclusive scan is the inclusive scan of its input moved one place on.
     """
-    lo, hi = place[4], place[5]
     if T.EXCLUSIVE:
         start += 1 if T.REVERSE else -1
-    pos = _positions(start, T)
     if T.BRANCH:
-        if place[3] & (start >= lo) & (start + T.BLOCK <= hi):
-            values = _load(views, place, pos, None, sizes, OP, T)
+        if _is_whole(place, start, T):
+            values = _load(views, place, start, False, sizes, OP, T)
         else:
-            values = _load(views, place, pos, _inside(place, pos, T), sizes, OP, T)
+            values = _load(views, place, start, True, sizes, OP, T)
     else:
-        values = _load(views, place, pos, _inside(place, pos, T), sizes, OP, T)
+        values = _load(views, place, start, True, sizes, OP, T)
     return values
+
+
+@triton.jit
+def _is_whole(place: tl.tuple, start: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    return place[3] & (start >= place[4]) & (start + T.BLOCK <= place[5])
 
 
 @triton.jit
@@ -119,17 +122,27 @@ def _inside(place: tl.tuple, pos: tl.tensor, T: tl.constexpr) -> tl.tensor:
 def _load(
     views: tl.tuple,
     place: tl.tuple,
-    pos: tl.tensor,
-    mask: tl.tensor,
+    start: tl.tensor,
+    MASKED: tl.constexpr,
     sizes: tl.tuple,
     OP: tl.constexpr,
     T: tl.constexpr,
 ) -> tl.tuple:
+    # Positions are worked out inside each branch; shared, the masked path's would stay in registers.
+    pos = _positions(start, T)
     values: tl.tuple = ()
     for i in tl.static_range(len(views)):
-        x = tl.load(_pointers(views[i], place, pos, sizes, T), mask).to(OP.dtypes[i % OP.width])
-        if mask is not None:
-            x = tl.where(mask, x, tl.full((), OP.identity[i % OP.width], x.dtype))
+        pointers = _pointers(views[i], place, pos, sizes, T)
+        if not MASKED:
+            x = tl.load(pointers)
+        else:
+            padding = tl.full((), OP.identity[i % OP.width], OP.dtypes[i % OP.width])
+            x = tl.load(
+                pointers,
+                _inside(place, pos, T),
+                padding.to(pointers.dtype.element_ty),
+            )
+        x = x.to(OP.dtypes[i % OP.width])
         values = values + (_turn_fours(x, T),)
     return values
 
@@ -138,16 +151,28 @@ def _load(
 def store_tile(
     view: tl.tuple, x: tl.tensor, place: tl.tuple, start: tl.tensor, sizes: tl.tuple, T: tl.constexpr
 ) -> None:
-    pos = _positions(start, T)
-    pointers = _pointers(view, place, pos, sizes, T)
-    x = _turn_fours(x, T).to(pointers.dtype.element_ty)
+    x = _turn_fours(x, T).to(view[0].dtype.element_ty)
     if T.BRANCH:
-        if place[3] & (start >= place[4]) & (start + T.BLOCK <= place[5]):
-            tl.store(pointers, x)
+        if _is_whole(place, start, T):
+            _store(view, x, place, start, False, sizes, T)
         else:
-            tl.store(pointers, x, _inside(place, pos, T))
+            _store(view, x, place, start, True, sizes, T)
     else:
-        tl.store(pointers, x, _inside(place, pos, T))
+        _store(view, x, place, start, True, sizes, T)
+
+
+@triton.jit
+def _store(
+    view: tl.tuple,
+    x: tl.tensor,
+    place: tl.tuple,
+    start: tl.tensor,
+    MASKED: tl.constexpr,
+    sizes: tl.tuple,
+    T: tl.constexpr,
+) -> None:
+    pos = _positions(start, T)
+    tl.store(_pointers(view, place, pos, sizes, T), x, _inside(place, pos, T) if MASKED else None)
 
 
 @triton.jit

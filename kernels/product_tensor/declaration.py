@@ -24,8 +24,8 @@ def gram_fits_registers(problem: Any, knobs: Any) -> bool:
 
 
 def _start_gram(problem: Any) -> dict[str, int]:
-    block = min(max(next_power_of_2(problem.size), 16), 64)
-    return {"block": block, "entries": 32, "num_warps": block // 16, "num_stages": 1}
+    block = min(max(next_power_of_2(problem.size), 16), 32)
+    return {"block": block, "entries": 32, "num_warps": block // 8, "num_stages": 1}
 
 
 register(
@@ -48,6 +48,7 @@ register(
         name="direct",
         summary="applies the tensor to every matrix entry",
         launch=direct,
+        replayable=True,
         knobs={"block": (4, 8, 16, 32, 64), "entries": (4, 8, 16, 32), "num_warps": (1, 2, 4, 8)},
         constraints=(block_fits_basis, threads_have_work),
         start=lambda problem: {
@@ -60,6 +61,7 @@ register(
         name="gram",
         summary="sums a row's entries by a small matrix product, then applies the tensor once",
         launch=gram,
+        replayable=True,
         knobs={
             "block": (16, 32, 64, 128),
             "entries": (16, 32),

@@ -7,6 +7,7 @@ import torch
 from warptune.kernels.axis import rules
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.errors import InputError
+from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.reduction.passes import one_pass, two_pass
 from warptune.kernels.reduction.problem import DotProblem, DotsProblem, ReduceProblem
 from warptune.kernels.registry import register
@@ -20,9 +21,7 @@ def _counts(problem: Any, knobs: Any) -> tuple[int, int]:
 
 
 def enough_results(problem: Any, knobs: Any) -> bool:
-    """One program for each group of results leaves the device idle when they are few and long."""
-    groups, tiles = _counts(problem, knobs)
-    return tiles <= 16 or groups >= 64
+    return rules.keeps_device_busy(problem, knobs, *_counts(problem, knobs))
 
 
 def worth_splitting(problem: Any, knobs: Any) -> bool:
@@ -38,7 +37,12 @@ def _prefer(problem: Any) -> str:
 
 
 def _start(problem: Any) -> dict[str, int]:
-    return rules.starting_tile(problem, 2**15, 128, 128) | {"waves": 8}
+    tile = max(2**15 // next_power_of_2(problem.register_bytes), 512)
+    start = rules.starting_tile(problem, tile, 8, 128)
+    if problem.dim is not None and problem.lines.cols == 1 and problem.lines.rows >= 1024:
+        start["num_warps"] = min(start["num_warps"], 4)
+        start["tile"] = min(start["tile"], 1024 if problem.lines.n <= 4096 else 2048)
+    return start | {"waves": 16}
 
 
 _TILED = (rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used, rules.stages_can_overlap)
@@ -48,6 +52,7 @@ VARIANTS = (
         name="one_pass",
         summary="a program reduces whole lines: for many results, or a small input",
         launch=one_pass,
+        replayable=True,
         knobs=_KNOBS,
         constraints=(*_TILED, enough_results),
         start=_start,
@@ -56,6 +61,7 @@ VARIANTS = (
         name="two_pass",
         summary="programs share lines and a second launch combines them: for few results",
         launch=two_pass,
+        replayable=True,
         knobs={**_KNOBS, "waves": rules.WAVES},
         constraints=(*_TILED, worth_splitting),
         start=_start,

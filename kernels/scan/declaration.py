@@ -7,8 +7,9 @@ import torch
 from warptune.kernels.axis import rules
 from warptune.kernels.axis.lines import tile_shape
 from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.registry import register
-from warptune.kernels.scan.lookback import lookback, window_lanes
+from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
 from warptune.kernels.scan.problem import RecurrenceProblem, ScanProblem
 from warptune.kernels.scan.walk import reduce_then_scan, serial
 from warptune.kernels.tensors import layout_of, shared_layout
@@ -16,7 +17,7 @@ from warptune.kernels.tensors import layout_of, shared_layout
 
 def window_fits_registers(problem: Any, knobs: Any) -> bool:
     width = tile_shape(problem.lines, knobs["tile"], knobs["cols"])[2]
-    lanes = window_lanes(rules.counts(problem, knobs)[1], knobs["radix"])
+    lanes = tree(rules.counts(problem, knobs)[1], knobs["radix"])[1]
     return lanes * width * problem.register_bytes // 4 <= 8 * 32 * knobs["num_warps"]
 
 
@@ -28,17 +29,33 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
     return problem.numel < 2**24 or status <= 0.019 * problem.numel * problem.itemsize * problem.operands
 
 
+def cap_suits_tile(problem: Any, knobs: Any) -> bool:
+    """A cap far above the tile's own registers does nothing, and one close to them only spills."""
+    threads, cap = 32 * knobs["num_warps"], knobs["registers"]
+    held = knobs["tile"] // threads * problem.register_bytes // 4
+    return cap == UNCAPPED or (1.25 * held <= cap <= 3 * held and cap * threads <= 2**16)
+
+
 def _prefer(problem: Any) -> str:
-    groups, tiles = rules.counts(problem, _start_serial(problem))
-    return "serial" if tiles <= 2 or groups >= 2048 else "lookback"
+    start = _start_serial(problem)
+    groups, tiles = rules.counts(problem, start)
+    if tiles <= 2 or groups * start["tile"] >= 2**22:
+        return "serial"
+    return "reduce_then_scan" if problem.numel * problem.itemsize <= 2**22 else "lookback"
 
 
 def _start_serial(problem: Any) -> dict[str, int]:
-    return rules.starting_tile(problem, 2**13, 64)
+    tile = min(max(next_power_of_2(problem.lines.n) * min(problem.lines.cols, 32), 2048), 4096)
+    return rules.starting_tile(problem, next_power_of_2(tile) * 4 // problem.register_bytes, 4)
 
 
 def _start_lookback(problem: Any) -> dict[str, int]:
-    return rules.starting_tile(problem, 2**15, 256) | {"radix": 32 if problem.lines.cols == 1 else 8}
+    start = rules.starting_tile(problem, 2**15 // problem.register_bytes, 4)
+    full = start["tile"] * problem.register_bytes == 2**15
+    radix = 8 if problem.lines.cols > 1 else 256 if full and problem.register_bytes == 4 else 32
+    if problem.lines.cols == 1 and problem.itemsize * 2 == problem.register_bytes and full:
+        return start | {"tile": 2 * start["tile"], "radix": 128, "registers": 168}  # the same bytes a tile
+    return start | {"radix": radix, "registers": 128 if full else UNCAPPED}
 
 
 _TILED = (rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used)
@@ -47,6 +64,7 @@ VARIANTS = (
         name="serial",
         summary="a program walks along whole lines: for many lines, short or long",
         launch=serial,
+        replayable=True,
         knobs={**rules.TILE_KNOBS, "num_stages": rules.STAGES},
         constraints=(*_TILED, rules.stages_can_overlap, rules.enough_lines),
         start=_start_serial,
@@ -55,14 +73,16 @@ VARIANTS = (
         name="lookback",
         summary="one pass in which tiles share their totals: for few, long lines",
         launch=lookback,
-        knobs={**rules.TILE_KNOBS, "radix": (4, 8, 32, 128)},
-        constraints=(*_TILED, rules.lines_are_long, window_fits_registers, status_is_small),
+        replayable=True,
+        knobs={**rules.TILE_KNOBS, "radix": (8, 16, 32, 128, 256), "registers": (96, 128, 168, UNCAPPED)},
+        constraints=(*_TILED, rules.lines_are_long, cap_suits_tile, window_fits_registers, status_is_small),
         start=_start_lookback,
     ),
     Variant(
         name="reduce_then_scan",
         summary="totals of chunks, then their scans: for few lines that fit in the L2 cache",
         launch=reduce_then_scan,
+        replayable=True,
         knobs={**rules.TILE_KNOBS, "num_stages": (1, 3), "waves": rules.WAVES[:4]},
         constraints=(*_TILED, rules.stages_can_overlap, rules.lines_are_long, rules.lines_are_few),
         start=lambda problem: _start_serial(problem) | {"waves": 8},

@@ -22,6 +22,7 @@ from warptune.kernels.scan.walk import plan_scan, tile_start, walk
 
 # The ticket counter has a cache line to itself.
 TICKET_WORDS = tl.constexpr(16)
+UNCAPPED = 255
 
 
 @triton.jit
@@ -63,7 +64,30 @@ def _await(slots: tl.tensor, wanted: tl.tensor, OP: tl.constexpr, T: tl.constexp
 
 
 @triton.jit
-def _look_back(
+def _window(
+    status: tl.tensor,
+    step: tl.tensor,
+    BITS: tl.constexpr,
+    WINDOW: tl.constexpr,
+    OP: tl.constexpr,
+    T: tl.constexpr,
+) -> tl.tuple:
+    """The slots of a tile's prefix, which of them count, and which lie within the tile's own slot's run.
+
+    There are R lanes for each level of the tree, the highest level first: the order of the line.
+    """
+    top: tl.constexpr = (1 << BITS) - 1
+    lane = tl.arange(0, WINDOW)[None, :, None]
+    below = tl.minimum(((WINDOW - 1 - lane) >> BITS) * BITS, 31)
+    run = step >> below
+    wanted = (lane & top) < (run & top)
+    slots = status + ((((run & ~top) + (lane & top) + 1) << below) - 1) * (OP.state_bytes // 4 * T.COLS)
+    trailing_ones = (step ^ (step + 1)) >> 1
+    return slots, wanted, wanted & (((trailing_ones >> below) & top) == top)
+
+
+@triton.jit
+def _share(
     status: tl.tensor,
     step: tl.tensor,
     own: tl.tuple,
@@ -71,22 +95,25 @@ def _look_back(
     WINDOW: tl.constexpr,
     OP: tl.constexpr,
     T: tl.constexpr,
+) -> None:
+    """Fills this tile's slot. The last tile of a run adds in the rest of the run first."""
+    if (step + 1) % (1 << BITS) == 0:
+        slots, _wanted, within = _window(status, step, BITS, WINDOW, OP, T)
+        own = tiles.combine(tiles.total(_await(slots, within, OP, T), OP), own, OP)
+    _publish(status + step * (OP.state_bytes // 4 * T.COLS), own, OP, T)
+
+
+@triton.jit
+def _look_back(
+    status: tl.tensor,
+    step: tl.tensor,
+    BITS: tl.constexpr,
+    WINDOW: tl.constexpr,
+    OP: tl.constexpr,
+    T: tl.constexpr,
 ) -> tl.tuple:
-    """Publishes this tile's slot and returns the total of all tiles before it."""
-    slot_words: tl.constexpr = OP.state_bytes // 4 * T.COLS
-    top: tl.constexpr = (1 << BITS) - 1
-    status = status + tl.arange(0, T.COLS)[None, None, :]
-    # The window holds R lanes for each level of the tree, highest level first: the order of the line.
-    lane = tl.arange(0, WINDOW)[None, :, None]
-    below = tl.minimum(((WINDOW - 1 - lane) >> BITS) * BITS, 31)
-    run = step >> below
-    wanted = (lane & top) < (run & top)
-    slots = status + ((((run & ~top) + (lane & top) + 1) << below) - 1) * slot_words
-    if (step & top) == top:
-        trailing_ones = (step ^ (step + 1)) >> 1
-        within = ((trailing_ones >> below) & top) == top
-        own = tiles.combine(tiles.total(_await(slots, wanted & within, OP, T), OP), own, OP)
-    _publish(status + step * slot_words, own, OP, T)
+    """The total of all tiles before this one."""
+    slots, wanted, _within = _window(status, step, BITS, WINDOW, OP, T)
     carry = tiles.total(_await(slots, wanted, OP, T), OP)
     if T.COLS == 1:
         # Going through a scalar drops the window's layout, which could spread to the whole tile.
@@ -111,24 +138,32 @@ def _scan_lookback(
     ticket = tl.atomic_add(status, 1, sem="relaxed").to(tl.int32)
     group, step = tiles.as_index(ticket % groups, T), ticket // groups
     status += TICKET_WORDS + group.to(tl.int64) * count * (OP.state_bytes // 4 * T.COLS)
+    status += tl.arange(0, T.COLS)[None, None, :]
     place = tiles.locate(group, out, sizes, T)
     start = tile_start(tiles.as_index(step, T), count, T)
     state = tiles.load_tile(ins, place, start, sizes, OP, T)
+    # The total goes out as early as it can, and the tile's own scan fills the wait for the others'.
     if OP.commutes:
-        carry = _look_back(status, step, tiles.total(state, OP), BITS, WINDOW, OP, T)
+        _share(status, step, tiles.total(state, OP), BITS, WINDOW, OP, T)
         state = tiles.scan(state, OP)
     else:
         state = tiles.scan(state, OP)
-        carry = _look_back(status, step, tiles.last(state), BITS, WINDOW, OP, T)
+        _share(status, step, tiles.last(state), BITS, WINDOW, OP, T)
+    carry = _look_back(status, step, BITS, WINDOW, OP, T)
     tiles.store_tile(out, tiles.combine(carry, state, OP)[OP.width - 1], place, start, sizes, T)
 
 
-def window_lanes(count: int, radix: int) -> int:
-    """Lanes that cover every level of the tree over `count` tiles."""
-    return next_power_of_2(cdiv((count - 1).bit_length(), radix.bit_length() - 1)) * radix
+def tree(count: int, radix: int) -> tuple[int, int]:
+    """The bits of a digit, and the lanes that cover every level of the tree over `count` tiles."""
+    length = max((count - 1).bit_length(), 3)
+    bits = min(radix.bit_length() - 1, length)
+    return bits, next_power_of_2(cdiv(length, bits)) << bits
 
 
-def lookback(problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, radix: int) -> None:
+def lookback(
+    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, radix: int, registers: int
+) -> None:
+    """Waiting tiles move no data, so speed follows how many fit an SM. `registers` caps a thread's to fit more."""
     work = plan_scan(problem, tensors, tile, cols)
     if work.tiles == 1:
         walk(problem, tensors, work, 1, num_warps)
@@ -137,9 +172,11 @@ def lookback(problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_war
     words = TICKET_WORDS.value + programs * width * operator.state_bytes // 4
     # Fresh for every call, so that streams and graph replays never share flags.
     status = torch.zeros(words, dtype=torch.int64, device=tensors[0].device)
-    # Fewer words than threads would be loaded twice, and one copy could leave the wait before it has arrived.
-    window = max(window_lanes(work.tiles, radix), 32 * num_warps // width)
+    bits, lanes = tree(work.tiles, radix)
+    # Fewer words than threads would be loaded twice, and one copy could leave the wait before it arrived.
+    window = max(lanes, 32 * num_warps // width)
     _scan_lookback[(programs,)](
         work.views(tensors[:-1], 1), work.views(tensors[-1:])[0], status, work.sizes, work.groups, work.tiles,
-        radix.bit_length() - 1, window, operator, work.tiling, num_warps=num_warps,
+        bits, window, operator, work.tiling,
+        num_warps=num_warps, maxnreg=None if registers == UNCAPPED else registers,
     )  # fmt: skip

@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from pydantic import TypeAdapter
 
+from warptune.kernels import registry
 from warptune.kernels.fields import tupled
 from warptune.service.records import Result
 from warptune.tuner.records import Device
@@ -36,3 +37,17 @@ def shipments() -> tuple[Shipment, ...]:
         )
         for shipment in loaded
     )
+
+
+def to_json(shipment: Shipment) -> bytes:
+    """One winner a line, so that a refresh reads well as a diff."""
+    head = SHIPMENT.dump_json(shipment, exclude={"winners"})
+    rows = b",\n".join(TypeAdapter(Result).dump_json(winner) for winner in shipment.winners)
+    return head[:-1] + b',"winners":[\n' + rows + b"\n]}\n"
+
+
+def stale(winners: list[Result]) -> list[Result]:
+    """Those whose variant has changed, or is gone, since they were measured."""
+    kernels = registry.kernels().values()
+    current = {(k.name, variant.source) for k in kernels for variant in registry.variants(k).values()}
+    return [winner for winner in winners if (winner.kernel, winner.fingerprint.source) not in current]

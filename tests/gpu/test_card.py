@@ -111,7 +111,7 @@ def test_the_occupancy_model_agrees_with_the_driver(name, fields):
     torch.zeros(1, device="cuda")
     for config in [config for variant in space.order() for config in list(space.ranked(variant))[:12:3]]:
         built = compiling.build(kernel, space.problem, config, device)
-        for (compiled, _), launch in zip(
+        for (compiled, _, _), launch in zip(
             compiling.trace(kernel, space.problem, config, device), built.launches, strict=True
         ):
             compiled._init_handles()

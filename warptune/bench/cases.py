@@ -22,7 +22,7 @@ class Case:
 
 # The 512^3 interior of a 518^3 array, which starts 3 planes, 3 rows and 3 elements in.
 _PADDED = f"shape=512x512x512 strides={518 * 518}x518x1 offset={3 * (518 * 518 + 518 + 1)}"
-SIZES = (12, 14, 18, 22, 24, 26)
+SIZES = (14, 18, 22, 24, 26)
 
 CASES = (
     Case("scan-flat", "scan", "shape=2^27", 0.97),

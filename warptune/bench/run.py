@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from warptune.kernels.errors import InputError, WarptuneError
 from warptune.tuner import devices, timing
 from warptune.tuner.checking import mismatch
 from warptune.tuner.compiling import explain
+from warptune.tuner.records import Device
 from warptune.tuner.session import exclusive
 
 ROUNDS = 101
@@ -37,11 +39,7 @@ def run(
     cases, local = select(patterns), devices.find_attached(device)
     if local.device.backend != "cuda":
         raise InputError(f"The benchmark needs an NVIDIA GPU, and {local.device.id} is not one.")
-    file = (
-        file
-        or Path("benchmarks/results")
-        / f"{local.device.id.removeprefix('geforce-').replace('rtx-', 'rtx').split('-')[0]}.json"
-    )
+    file = file or Path("benchmarks/results") / f"{model_name(local.device)}.json"
     known, commit = _read(file, local), commit or current_commit()
     header = {"device": local.device.name, "versions": versions(local), "timing": devices.TIMING["cuda"]}
     with exclusive(local), torch.cuda.device(local.address):
@@ -116,6 +114,11 @@ def race(contenders: Mapping[str, timing.Timed]) -> dict[str, float]:
     return {name: round(median(times), 2) for name, times in samples.items()}
 
 
+def model_name(device: Device) -> str:
+    """The id up to its first number: h100, geforce-rtx-4090."""
+    return re.sub(r"(\d[^-]*)-.*", r"\1", device.id)
+
+
 def versions(local: devices.Attached) -> dict[str, str]:
     return {
         "driver": local.driver,
@@ -140,9 +143,8 @@ def current_commit() -> str:
 def _read(file: Path, local: devices.Attached) -> dict[str, Any]:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        report = (
-            json.loads(file.read_bytes()) if file.exists() else {"device": local.device.name, "cases": []}
-        )
+        empty: Any = {"device": local.device.name, "cases": []}
+        report = json.loads(file.read_bytes()) if file.exists() else empty
         device, cases = report["device"], {case["id"]: case for case in report["cases"]}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(

@@ -163,9 +163,8 @@ def tuned(result: "Tuned") -> None:
 def occupancy(fit: "Occupancy") -> None:
     resource = fit.limited_by.replace("_", " ")
     if fit.blocks_per_sm:
-        print(
-            f"{fit.blocks_per_sm} blocks and {fit.warps_per_sm} warps an SM ({fit.occupancy:.0%}), limited by {resource}."
-        )
+        held = f"{fit.blocks_per_sm} blocks and {fit.warps_per_sm} warps an SM ({fit.occupancy:.0%})"
+        print(f"{held}, limited by {resource}.")
     else:
         print(f"This cannot launch: a block needs too much of its {resource}.")
     _table("resource|blocks it allows", fit.limits.items())

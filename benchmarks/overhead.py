@@ -1,0 +1,90 @@
+"""Host time that a warm public call adds to its bare launches, and memory that it takes beyond its output.
+
+Usage: python benchmarks/overhead.py [OUTPUT.json]
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+import warptune
+from warptune.bench.cases import CASES, Case
+from warptune.bench.run import public_call
+from warptune.kernels import registry
+
+HOST_CASES = [
+    Case("scan", "scan", "shape=2^20"),
+    Case("scan-rows", "scan", "shape=1024x256"),
+    Case("recurrence", "linear_recurrence", "shape=16x2^15"),
+    Case("sum", "reduce", "shape=2^20"),
+    Case("dot", "dot", "shape=2^20"),
+    Case("dots-3", "dots", "shape=2^20"),
+]
+MEMORY_CASES = [
+    *[case for case in CASES if case.target and "strides" not in case.problem],
+    Case("scan-int8", "scan", "shape=2^24 dtype=int8"),
+    Case("scan-int8-columns", "scan", "shape=4096x4096 dim=0 dtype=int8"),
+    Case("scan-transposed", "scan", "shape=4096x4096 strides=1x4096"),
+    Case("argmax-permuted", "reduce", "shape=64x64x64x64 strides=64x262144x1x4096 op=argmax"),
+]
+
+
+def host_us(*calls: Callable[[], object]) -> list[float]:
+    """Medians over interleaved batches, each short enough never to fill the launch queue."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(41):
+        for call, samples in zip(calls, times, strict=True):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(50):
+                call()
+            samples.append((time.perf_counter() - start) / 50 * 1e6)
+    return [round(median(samples), 1) for samples in times]
+
+
+def host(case: Case) -> dict[str, Any]:
+    """Bare is the served variant's launch function, called directly with its output already allocated."""
+    kernel = registry.get(case.kernel)
+    problem = kernel.parse(case.fields)
+    inputs, answer = kernel.inputs(problem, "cuda"), warptune.best(kernel, problem)
+    launch = registry.variants(kernel)[answer.variant].launch
+    bare = partial(launch, problem, *inputs, *kernel.outputs(problem, "cuda"), **answer.config)
+    public_us, bare_us = host_us(public_call(case.kernel, problem, inputs), bare)
+    added_us = round(public_us - bare_us, 1)
+    return {
+        "id": case.id,
+        "launches": len(answer.launches),
+        "public_us": public_us,
+        "bare_us": bare_us,
+        "added_us": added_us,
+    }
+
+
+def memory(case: Case) -> dict[str, Any]:
+    kernel = registry.get(case.kernel)
+    problem = kernel.parse(case.fields)
+    inputs = kernel.inputs(problem, "cuda")
+    torch.cuda.reset_peak_memory_stats()
+    result = public_call(case.kernel, problem, inputs)()
+    scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    del result
+    return {"id": case.id, "scratch_share": round(scratch / sum(x.nbytes for x in inputs), 5)}
+
+
+if __name__ == "__main__":
+    report = {
+        "device": torch.cuda.get_device_name(),
+        "host": [host(case) for case in HOST_CASES],
+        "memory": [memory(case) for case in MEMORY_CASES],
+    }
+    print(*report["host"], max(report["memory"], key=lambda item: item["scratch_share"]), sep="\n")
+    Path(sys.argv[1] if sys.argv[1:] else "benchmarks/results/overhead.json").write_text(
+        json.dumps(report, indent=1) + "\n"
+    )

@@ -1,0 +1,70 @@
+"""Runs every variant on the contract's awkward problems under compute-sanitizer.
+
+Usage: python -m benchmarks.sanitize [TOOL ...]     (memcheck and racecheck by default)
+"""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from tests.kernels.test_contract import AWKWARD, space_of
+
+# Long enough for several full tiles of the starting configs, and for two levels of the look-back tree.
+LONGER = {
+    "scan": ["shape=300007", "shape=3x70001 reverse=1", "shape=9001x35 dim=0"],
+    "linear_recurrence": ["shape=70001"],
+    "reduce": ["shape=300007 op=argmax", "shape=9001x35 dim=0"],
+}
+PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name, texts in table.items() for text in texts]
+
+
+def run_share(index: int, shares: int) -> None:
+    for name, text in PROBLEMS[index::shares]:
+        space = space_of(name, text)
+        inputs = [x.new_empty(0, device="cuda").set_(x.untyped_storage().cuda(), x.storage_offset(), x.shape, x.stride())
+                  if isinstance(x, torch.Tensor) else x for x in space.kernel.inputs(space.problem, "cpu")]  # fmt: skip
+        for variant in space.order():
+            legal = list(space.ranked(variant))
+            for config in {legal[0], min(legal, key=space.position)}:
+                outputs = space.kernel.outputs(space.problem, "cuda")
+                space.variants[variant].launch(space.problem, *inputs, *outputs, **config.knobs)
+                torch.cuda.synchronize()
+                print("ran", name, variant)
+
+
+def sanitize(tool: str, index: int, shares: int) -> subprocess.CompletedProcess[str]:
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable]
+    command += ["-c", f"from benchmarks.sanitize import run_share; run_share({index}, {shares})"]
+    # Without the caching allocator every tensor is an allocation of its own, whose edges memcheck sees.
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+
+
+def main(tools: list[str]) -> int:
+    shares, failed = max(len(os.sched_getaffinity(0)) // len(tools), 1), False
+    with ThreadPoolExecutor(shares * len(tools)) as pool:
+        jobs = {
+            tool: [pool.submit(sanitize, tool, index, shares) for index in range(shares)] for tool in tools
+        }
+        for tool, futures in jobs.items():
+            runs = [future.result() for future in futures]
+            ran = [line for run in runs for line in run.stdout.splitlines() if line.startswith("ran ")]
+            bad = [run for run in runs if run.returncode]
+            print(
+                f"{tool}: {len(ran)} configs of {len(set(ran))} variants, {len(bad)} of {shares} processes failed"
+            )
+            for run in bad:
+                print(
+                    *[line for line in run.stdout.splitlines() if line not in ran][:20],
+                    run.stderr[-800:],
+                    sep="\n",
+                )
+            failed |= bool(bad)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or ["memcheck", "racecheck"]))

@@ -1,0 +1,77 @@
+"""Tunes the problems whose winners ship with the package, and rewrites this device's shipped file.
+
+Usage: python benchmarks/ship.py [--stale] [--commit HASH]
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from warptune.bench.cases import CASES, Case
+from warptune.bench.run import current_commit, model_name, versions
+from warptune.kernels import registry
+from warptune.service import shipped, tuning
+from warptune.service.catalog import Catalog
+from warptune.service.store import Store
+from warptune.tuner import devices
+from warptune.tuner.session import open_session
+
+# Odd sizes spread over the ways a tensor can fold, for untuned shapes to borrow from.
+SPREAD = [
+    "shape=3000017",
+    *[
+        f"shape={shape} dim=1"
+        for shape in ("1000003x13", "100003x211", "7001x2411", "211x100003", "5x3000017")
+    ],
+    *[
+        f"shape={shape} dim=0"
+        for shape in ("13x1000003", "211x100003", "4099x4099", "100003x211", "1000003x13")
+    ],
+    *[f"shape={shape} dim=1" for shape in ("257x251x263", "20011x29x31", "31x20011x29", "29x31x20011")],
+]
+# Each with its budget of trials.
+PROBLEMS = [
+    *[(case, 32) for case in CASES if "-size-" not in case.id or case.id.endswith(("-22", "-24"))],
+    *[(Case("", kernel, problem), 24) for kernel in ("scan", "reduce") for problem in SPREAD],
+    *[(Case("", "window_sum", f"shape=2^27 radius={radius}"), 12) for radius in (1, 8, 64)],
+    *[
+        (Case("", "galerkin_matvec", f"rows=32^3 variables={v} degree={d}"), 12)
+        for v, d in ((1, 3), (3, 3), (3, 5))
+    ],
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stale", action="store_true", help="keep the problems whose winners are current")
+    parser.add_argument("--commit", default=current_commit(), help="to record, where git cannot tell")
+    arguments = parser.parse_args()
+    local = devices.find_attached("cuda:0")
+    file = Path(shipped.__file__).with_name(f"{model_name(local.device)}.json")
+    earlier = [w for item in shipped.shipments() if item.device.id == local.device.id for w in item.winners]
+    winners = {}
+    for case, _ in PROBLEMS:
+        kernel = registry.get(case.kernel)
+        values = kernel.values(kernel.parse(case.fields))
+        winners[case] = [w for w in earlier if (w.kernel, w.problem) == (case.kernel, values)]
+    with tempfile.TemporaryDirectory() as folder, open_session(local) as session:
+        catalog = Catalog(Store(f"sqlite:///{folder}/ship.db"), shipped.shipments())
+        for case, trials in PROBLEMS:
+            if arguments.stale and winners[case] and not shipped.stale(winners[case]):
+                continue
+            tuned = tuning.tune(catalog, session, tuning.Order.of(case.kernel, case.fields, local, trials))
+            winners[case] = [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]
+            print(
+                case.kernel, case.problem, f"{tuned.share_of_roof:.3f}", tuned.variant, f"{tuned.seconds} s"
+            )
+            for failure in tuned.failures:
+                print("  ", failure.status, failure.variant, failure.config, failure.reason)
+            found = [winner for group in winners.values() for winner in group]
+            file.write_bytes(
+                shipped.to_json(shipped.Shipment(session.device, arguments.commit, versions(local), found))
+            )
+
+
+if __name__ == "__main__":
+    main()
