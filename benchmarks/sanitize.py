@@ -24,8 +24,7 @@ PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name, texts in table
 def run_share(index: int, shares: int) -> None:
     for name, text in PROBLEMS[index::shares]:
         space = space_of(name, text)
-        inputs = [x.new_empty(0, device="cuda").set_(x.untyped_storage().cuda(), x.storage_offset(), x.shape, x.stride())
-                  if isinstance(x, torch.Tensor) else x for x in space.kernel.inputs(space.problem, "cpu")]  # fmt: skip
+        inputs = space.kernel.inputs(space.problem, "cuda")
         for variant in space.order():
             legal = list(space.ranked(variant))
             for config in {legal[0], min(legal, key=space.position)}:
@@ -53,9 +52,7 @@ def main(tools: list[str]) -> int:
             runs = [future.result() for future in futures]
             ran = [line for run in runs for line in run.stdout.splitlines() if line.startswith("ran ")]
             bad = [run for run in runs if run.returncode]
-            print(
-                f"{tool}: {len(ran)} configs of {len(set(ran))} variants, {len(bad)} of {shares} processes failed"
-            )
+            print(f"{tool}: {len(ran)} configs of {len(set(ran))} variants; {len(bad)} processes failed")
             for run in bad:
                 print(
                     *[line for line in run.stdout.splitlines() if line not in ran][:20],

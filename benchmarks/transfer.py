@@ -25,7 +25,7 @@ SHAPES = 12
 
 
 def random_problems(seed: int) -> list[tuple[str, dict[str, Any]]]:
-    """Scans and sums in turn: 2^20 to 2^27 float32 elements, cut at random into 1 to 3 axes, along any one."""
+    """Scans and sums in turn: 2^20 to 2^27 floats, cut at random into 1 to 3 axes, along any one."""
     generator, problems = random.Random(seed), []
     for number in range(SHAPES):
         bits, rank = generator.uniform(20, 27), generator.choice([1, 2, 2, 3])
@@ -36,7 +36,7 @@ def random_problems(seed: int) -> list[tuple[str, dict[str, Any]]]:
 
 
 def compare(session: Session, kernel: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """The tune is the default one on an empty database. Its winner is then raced against the served config."""
+    """A default tune on an empty database, whose winner is then raced against the served config."""
     order = tuning.Order.of(kernel, fields, session.local)
     question = tuning.question_for(order.space.kernel, fields, session.local)
     served = Lookup(Catalog(None, shipments()), question).answer()

@@ -123,7 +123,7 @@ def resolve_dim(dim: object, shape: Sequence[int]) -> int:
     rank = max(len(shape), 1)
     if isinstance(dim, bool) or not hasattr(dim, "__index__") or not -rank <= dim.__index__() < rank:
         raise InputError(
-            f"dim={quoted(dim)} is not an axis of shape {tuple(shape)}; choose one from {-rank} to {rank - 1}."
+            f"dim={quoted(dim)} is not an axis of shape {tuple(shape)}; choose from {-rank} to {rank - 1}."
         )
     return dim.__index__() % rank
 

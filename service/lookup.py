@@ -163,7 +163,7 @@ class NoConfigError(WarptuneError):
 
 
 def check_fits(kernel: Kernel, problem: Any, device: Device) -> None:
-    """Counts the storage of the inputs and outputs, which for a broadcast input is less than the bytes read."""
+    """Counts the storage of the inputs and outputs, which for a view is not the bytes it moves."""
     if device.memory_bytes is None:
         return
     needed = kernel.bytes(problem)

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Protocol
@@ -17,6 +18,7 @@ from warptune.tuner.proposals import Proposer
 from warptune.tuner.records import Trial
 
 FINALISTS = 4
+CONTENDER_RATIO = 1.3
 # Ten straight wins are the fewest that `statistics.beats` accepts.
 MIN_ROUNDS, MAX_ROUNDS, RACE_S = 11, 25, 2.0
 
@@ -81,6 +83,7 @@ class Search:
             trial.config: trial for trial in self.history.trials if self.space.allows(trial.config)
         }
         self._submit = functools.cache(functools.partial(self.compiler.submit, self.space))
+        self._scores: dict[Config, float] = {}
         resumed = len(self._latest)
         proposer = Proposer(self.space, self._latest.values(), self.budget.trials, self.seed)
         self._planned = int(max(min(self.budget.trials, proposer.size), resumed))
@@ -135,7 +138,8 @@ class Search:
     def _measure(self, built: Trial) -> Trial:
         if built.status != "ok":
             return built
-        best_us = next((trial.time_us for trial in self._passed()), None)
+        leader = next(iter(self._passed()), None)
+        best_us = leader.time_us if leader else None
         try:
             self.runner.check(built)
             samples = self.runner.sample(built.config, 1)
@@ -143,6 +147,13 @@ class Search:
                 samples += self.runner.sample(built.config, 2)
         except Failure as failure:
             return Trial(built.config, failure.status, failure.reason, launches=built.launches)
+        if leader and best_us and median(samples) < CONTENDER_RATIO * best_us:
+            # Clocks drift during a search, so a contender is ranked by a turn between two of the leader's.
+            repeats = 1 if best_us > 1000 else 5
+            with suppress(Failure):
+                turns = (leader.config, built.config, leader.config)
+                before, own, after = (median(self.runner.sample(config, repeats)) for config in turns)
+                self._scores[built.config] = self._score(leader) * 2 * own / (before + after)
         return Trial(built.config, "ok", "", tuple(samples), built.launches, self.runner.clocks_mhz())
 
     def _final(
@@ -193,7 +204,10 @@ class Search:
 
     def _passed(self) -> list[Trial]:
         """Fastest first."""
-        return sorted((t for t in self._latest.values() if t.status == "ok"), key=lambda t: t.time_us or 0.0)
+        return sorted((t for t in self._latest.values() if t.status == "ok"), key=self._score)
+
+    def _score(self, trial: Trial) -> float:
+        return self._scores.get(trial.config) or trial.time_us or math.inf
 
     def _build(self, config: Config) -> Trial:
         future = self._submit(config)

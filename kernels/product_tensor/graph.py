@@ -22,7 +22,8 @@ def check_graph(row_ptr: torch.Tensor, cols: torch.Tensor, columns: int) -> None
         pointers = row_ptr.cpu()
         if pointers[0] != 0 or pointers[-1] != len(cols):
             raise InputError(
-                f"row_ptr must run from 0 to the {len(cols)} entries, not from {pointers[0]} to {pointers[-1]}."
+                f"row_ptr must run from 0 to len(cols) = {len(cols)}, "
+                f"not from {pointers[0]} to {pointers[-1]}."
             )
         if (falls := pointers.diff() < 0).any():
             raise InputError(f"row_ptr decreases after row {falls.nonzero()[0, 0]}.")

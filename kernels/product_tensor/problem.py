@@ -154,8 +154,8 @@ def describe(
     require_dtype(dtype_name(cols.dtype), INDEX_DTYPES, "cols")
     family, variables, degree = tensor._basis or ("custom", None, None)
     return GalerkinProblem(
-        rows=len(row_ptr) - 1, columns=len(x), entries=len(cols), basis=family, variables=variables, degree=degree,
-        size=tensor.size, nonzeros=tensor.nnz, dtype=dtype_name(x.dtype),
+        rows=len(row_ptr) - 1, columns=len(x), entries=len(cols), basis=family, variables=variables,
+        degree=degree, size=tensor.size, nonzeros=tensor.nnz, dtype=dtype_name(x.dtype),
         index_dtype=dtype_name(torch.promote_types(row_ptr.dtype, cols.dtype)), **options,
     )  # fmt: skip
 

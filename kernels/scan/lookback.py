@@ -163,7 +163,7 @@ def tree(count: int, radix: int) -> tuple[int, int]:
 def lookback(
     problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, radix: int, registers: int
 ) -> None:
-    """Waiting tiles move no data, so speed follows how many fit an SM. `registers` caps a thread's to fit more."""
+    """Waiting tiles move no data, so speed follows how many fit an SM: `registers` caps a thread's."""
     work = plan_scan(problem, tensors, tile, cols)
     if work.tiles == 1:
         walk(problem, tensors, work, 1, num_warps)

@@ -1,4 +1,4 @@
-"""out[t] = x[t - r] + ... + x[t + r] along one axis, with zeros outside. One read and one write an element."""
+"""out[t] = x[t - r] + ... + x[t + r] along one axis, with zeros outside. Each element is read once."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

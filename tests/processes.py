@@ -1,0 +1,38 @@
+"""Runs the real command line and the real server."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PLANTED = str(ROOT / "tests/planted.py")
+
+
+def environment(**extra):
+    """A user's: Triton compiles rather than interprets."""
+    return {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"} | extra
+
+
+def start(*words, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "warptune", *words], env=environment(), text=True, cwd=ROOT, **options
+    )
+
+
+def cli(*words, **extra):
+    command = [sys.executable, "-m", "warptune", *words]
+    return subprocess.run(
+        command, env=environment(**extra), capture_output=True, text=True, cwd=ROOT, timeout=300
+    )
+
+
+@contextmanager
+def serving(*words):
+    with start("serve", "--port", "0", *words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            yield re.search(r"http://\S+", server.stdout.readline())[0]
+        finally:
+            server.terminate()

@@ -1,0 +1,54 @@
+"""Made-up results, for tests of what the store and lookup do with them."""
+
+from dataclasses import replace
+from uuid import uuid4
+
+from warptune.kernels import registry
+from warptune.service.catalog import describe
+from warptune.service.records import Result
+from warptune.tuner.devices import TIMING
+from warptune.tuner.records import Device, Fingerprint, now
+
+H100 = Device(
+    "h100-80gb-hbm3", "NVIDIA H100 80GB HBM3", "cuda", 32, 132, "sm_90", 80 * 2**30, 50 * 2**20, 3000.0
+)
+H200 = replace(H100, id="h200", name="NVIDIA H200")
+
+
+def serial(tile):
+    return {"tile": tile, "cols": 1, "num_warps": 4, "num_stages": 1}
+
+
+def result(
+    problem, config, *, kernel="scan", variant="serial", device=H100, source=None, driver="580", **fields
+):
+    code = registry.get(kernel)
+    source = source or registry.variants(code)[variant].source
+    defaults = {
+        "status": "ok",
+        "stage": "final",
+        "time_us": 10.0,
+        "share_of_roof": 0.9,
+        "samples_us": (9.0, 10.0, 11.0),
+    }
+    return Result(
+        id=uuid4().hex,
+        kernel=kernel,
+        problem=code.values(code.parse(problem)),
+        fingerprint=Fingerprint(device.id, driver, "triton 3.6.0", source, TIMING[device.backend]),
+        variant=variant,
+        config=config,
+        launches=(),
+        clocks_mhz={"sm": 1980},
+        measured_at=now(),
+        **defaults | fields,
+    )
+
+
+def seat(store, problem, config, *, device=H100, winner="overall", **fields):
+    found = result(problem, config, device=device, winner=winner, **fields)
+    store.save_kernel(describe(registry.get(found.kernel)))
+    store.save_device(device, found.fingerprint.driver, found.fingerprint.compiler)
+    store.add(found)
+    store.crown([found])
+    return found
