@@ -1,6 +1,6 @@
 """Host time that a warm public call adds to its bare launches, and memory that it takes beyond its output.
 
-Usage: python benchmarks/overhead.py [OUTPUT.json]
+Usage: python -m benchmarks.overhead [OUTPUT.json]
 """
 
 import json

@@ -1,6 +1,6 @@
 """Tunes the problems whose winners ship with the package, and rewrites this device's shipped file.
 
-Usage: python benchmarks/ship.py [--stale] [--commit HASH]
+Usage: python -m benchmarks.ship [--stale] [--commit HASH]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How much an untuned shape loses by borrowing a shipped winner: the served config against a fresh tune.
 
-Usage: python benchmarks/transfer.py [--seed N] [--output FILE]
+Usage: python -m benchmarks.transfer [--seed N] [--output FILE]
 """
 
 import argparse

@@ -9,6 +9,7 @@ import json
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
+from enum import Enum, EnumType
 from types import ModuleType
 from typing import Any
 
@@ -34,6 +35,10 @@ def _content(value: Any, seen: list[Any]) -> Any:
         return repr(value)
     if isinstance(value, tuple | list):
         return [_content(item, seen) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if isinstance(value, Enum):
+        return _content([value.name, value.value], seen)
     if isinstance(value, Mapping):
         return [[_content(key, seen), _content(item, seen)] for key, item in value.items()]
     if isinstance(value, functools.partial):
@@ -58,7 +63,7 @@ def _triton_content(value: Any, seen: list[Any]) -> Any:
 
 
 def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
+    return (module or "").partition(".")[0] in _LIBRARIES or module in (__name__, InputError.__module__)
 
 
 def _definition(definition: Any, seen: list[Any]) -> Any:
@@ -77,14 +82,16 @@ def _definition(definition: Any, seen: list[Any]) -> Any:
         scope, defaults = getattr(inspect.getmodule(definition), "__dict__", {}), None
     else:
         closure = zip(definition.__code__.co_freevars, definition.__closure__ or (), strict=True)
-        local = dict.fromkeys(definition.__code__.co_varnames + definition.__code__.co_cellvars)
+        # From the tree, since the code object counts comprehensions' variables only from Python 3.12 on.
+        stored = [n.id for n in _walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        local = dict.fromkeys([*stored, *[n.arg for n in _walk(tree) if isinstance(n, ast.arg)]])
         scope = {**definition.__globals__, **local, **{name: cell.cell_contents for name, cell in closure}}
         defaults = [definition.__defaults__, definition.__kwdefaults__]
     reached = []
     for node in _walk(tree):
         value = _resolve(node, scope)
-        # A list or dict that is not named like a constant is state, whose content depends on the moment.
-        is_cache = isinstance(value, dict | list) and not ast.unparse(node).rpartition(".")[2].isupper()
+        # A list, set or dict that is not named like a constant is state, whose content depends on the moment.
+        is_cache = isinstance(value, dict | list | set) and not ast.unparse(node).rpartition(".")[2].isupper()
         if value is not _MISSING and value is not None and not is_cache:
             reached.append(_content(value, seen))
     return [_shape(tree), [item for item in reached if item is not None], _content(defaults, seen)]
@@ -104,7 +111,7 @@ def _resolve(node: ast.AST, scope: Mapping[str, Any]) -> Any:
         return scope.get(node.id, _MISSING)
     if isinstance(node, ast.Attribute):
         owner = _resolve(node.value, scope)
-        if isinstance(owner, ModuleType) and not _is_library(owner.__name__):
+        if isinstance(owner, EnumType) or (isinstance(owner, ModuleType) and not _is_library(owner.__name__)):
             return getattr(owner, node.attr, _MISSING)
     return _MISSING
 

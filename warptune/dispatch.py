@@ -30,7 +30,14 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
     """
     modes = (torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled())
     try:
-        key: Hashable = (kernel, modes, *map(_signature, inputs), _signature(out), *options.items())
+        key: Hashable = (
+            kernel,
+            modes,
+            *map(_signature, inputs),
+            _signature(out),
+            *options.items(),
+            *map(type, options.values()),
+        )
         call = _calls.get(key)
     except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `_describe` will say which
         key = call = None
@@ -52,14 +59,19 @@ def _signature(x: Any) -> Hashable:
 
 @dataclass(frozen=True)
 class _Call:
-    """`reach` has the bytes that each input, and then each given output, spans."""
+    """`reach` has the bytes that each input, and then each given output, spans.
+
+    An `out` that cannot be written directly is filled from a spare, whose layout needs a `run` of its own.
+    """
 
     kernel: Kernel
     problem: Any
     device: torch.device
     may_switch: bool
     reach: tuple[int, ...]
+    via_spare: bool
     run: Callable[..., object]
+    run_on_spare: Callable[..., object]
 
     def __call__(self, inputs: tuple[Any, ...], out: Any) -> Any:
         if self.may_switch and self.device.index != torch.cuda.current_device():
@@ -73,8 +85,8 @@ class _Call:
         elif out is None:
             out = kernel.output(self.problem, self.device)
             self.run(*inputs, *as_tuple(out))
-        elif self._overlaps(inputs, outs := as_tuple(out)):
-            self.run(*inputs, *(spare := kernel.outputs(self.problem, self.device)))
+        elif self._overlaps(inputs, outs := as_tuple(out)) or self.via_spare:
+            self.run_on_spare(*inputs, *(spare := kernel.outputs(self.problem, self.device)))
             for target, source in zip(outs, spare, strict=True):
                 target.copy_(source)
         else:
@@ -101,11 +113,21 @@ def _first_call(
     reach = tuple(
         span(x.shape, x.stride()) * x.itemsize if isinstance(x, torch.Tensor) else 0 for x in inputs + outs
     )
+    # Another output layout would mean another order of operations.
+    via_spare = bool(outs and kernel.pinned and kernel.pinned(problem)) and _layouts(outs) != _layouts(
+        kernel.outputs(problem, "meta")
+    )
     bind = partial(
-        _Call, kernel, problem, device, device.type == "cuda" and torch.cuda.device_count() > 1, reach
+        _Call,
+        kernel,
+        problem,
+        device,
+        device.type == "cuda" and torch.cuda.device_count() > 1,
+        reach,
+        via_spare,
     )
     if _is_trivial(kernel, problem):
-        call = bind(partial(_run_reference, kernel, problem, len(inputs)))
+        call = bind(*[partial(_run_reference, kernel, problem, len(inputs))] * 2)
         return call, call(inputs, out)
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         if kernel.guard is not None:
@@ -115,7 +137,8 @@ def _first_call(
             config = next(configs)
             variant = registry.variants(kernel)[config.variant]
             run = partial(variant.launch, problem, **config.knobs)
-            call = bind(Replay(run, device.index) if variant.replayable and device.type == "cuda" else run)
+            replayed = variant.replayable and device.type == "cuda"
+            call = bind(*[Replay(run, device.index) if replayed else run for _ in range(2)])
             try:
                 return call, call(inputs, out)
             except (WarptuneError, torch.OutOfMemoryError):
@@ -124,6 +147,10 @@ def _first_call(
                 if kernel.updates:  # its inputs may be half changed, so there is no second try
                     raise
                 choosing.set_aside(kernel, config, explain(error))
+
+
+def _layouts(tensors: tuple[torch.Tensor, ...]) -> list[Hashable]:
+    return [(x.stride(), x.data_ptr() % 16) for x in tensors]
 
 
 def _check_tensors(kernel: Kernel, arguments: tuple[Any, ...]) -> torch.device:
@@ -171,7 +198,7 @@ def _check_outs(kernel: Kernel, problem: Any, outs: tuple[Any, ...]) -> None:
         for step, n in sorted(zip(out.stride(), out.shape, strict=True)):
             if n > 1 and step < covered and out.numel():
                 raise InputError(
-                    f"out has elements that share memory: shape {tuple(out.shape)}, strides {out.stride()}."
+                    f"out's elements may share memory: shape {tuple(out.shape)}, strides {out.stride()}."
                 )
             covered += (n - 1) * step
 

@@ -93,7 +93,9 @@ def _xor(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def _logsumexp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     # Two equal infinities would have the gap NaN.
     gap = tl.where(a == b, 0.0, tl.abs(a - b))
-    return tl.maximum(a, b) + tl.log(1.0 + tl.exp(-gap))
+    term = tl.exp(-gap)
+    rounded = 1.0 + term
+    return tl.maximum(a, b) + (tl.log(rounded) + (term - (rounded - 1.0)))  # with what the rounding lost
 
 
 @triton.jit
@@ -111,8 +113,9 @@ def _argmax(a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
 @triton.jit
 def _recurrence(a1: tl.tensor, h1: tl.tensor, a2: tl.tensor, h2: tl.tensor) -> tl.tuple:
     # A run of gains can overflow where the serial loop, whose state is still zero, stays finite.
-    # So a zero stays zero, unless the gain is NaN.
-    return tl.where(a1 == 0, a1, a1 * a2), tl.where((h1 == 0) & (a2 == a2), h2, a2 * h1 + h2)
+    # So zero times anything but NaN is zero.
+    gain = tl.where(tl.minimum(tl.abs(a1), tl.abs(a2), propagate_nan=tl.PropagateNan.ALL) == 0, 0.0, a1 * a2)
+    return gain, tl.where((h1 == 0) & (a2 == a2), h2, a2 * h1 + h2)
 
 
 COMBINE = {

@@ -38,7 +38,7 @@ def basis_size(variables: Any, degree: Any) -> int:
 def build(
     family: str, variables: int, degree: int, alpha: float | None, beta: float | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The [P, variables] degrees of the basis, the [3, entries] indices of the non-zeros, and their values."""
+    """The [P, variables] degrees of the basis, and the [3, entries] indices and values of the non-zeros."""
     require_choice("family", family, FAMILIES)
     basis_size(variables, degree)
     triples, factors = _one_variable(*_recurrence(family, 2 * degree + 2, alpha, beta), degree)

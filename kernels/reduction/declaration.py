@@ -42,7 +42,7 @@ def _start(problem: Any) -> dict[str, int]:
     if problem.dim is not None and problem.lines.cols == 1 and problem.lines.rows >= 1024:
         start["num_warps"] = min(start["num_warps"], 4)
         start["tile"] = min(start["tile"], 1024 if problem.lines.n <= 4096 else 2048)
-    return start | {"waves": 16}
+    return start | {"waves": min(next_power_of_2(problem.numel // (256 * start["tile"])), 16)}
 
 
 _TILED = (rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used, rules.stages_can_overlap)

@@ -53,7 +53,7 @@ def _start_lookback(problem: Any) -> dict[str, int]:
     start = rules.starting_tile(problem, 2**15 // problem.register_bytes, 4)
     full = start["tile"] * problem.register_bytes == 2**15
     radix = 8 if problem.lines.cols > 1 else 256 if full and problem.register_bytes == 4 else 32
-    if problem.lines.cols == 1 and problem.itemsize * 2 == problem.register_bytes and full:
+    if problem.lines.cols == 1 and problem.itemsize == 2 and problem.register_bytes == 4 and full:
         return start | {"tile": 2 * start["tile"], "radix": 128, "registers": 168}  # the same bytes a tile
     return start | {"radix": radix, "registers": 128 if full else UNCAPPED}
 

@@ -74,6 +74,7 @@ def _window_segments(
     program = tiles.as_index(tl.program_id(0), T)
     line, within = program // count, tl.arange(0, LENGTH)[None, :]
     pos = (program % count * SEGMENTS + tl.arange(0, SEGMENTS))[:, None] * LENGTH + within
+    radius = tiles.as_index(radius, T)
     source, always = _line(x, line, sizes, T), within >= 0
     total = tl.cumsum(_read(source, x[1], pos - radius, sizes[0], always), 1, reverse=True)
     total += tl.cumsum(_read(source, x[1], pos + radius, sizes[0], always), 1)

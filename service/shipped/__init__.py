@@ -1,4 +1,4 @@
-"""Winners that come with the package, one JSON file for each device. `benchmarks/ship.py` writes them."""
+"""Winners that come with the package, one JSON file for each device. `benchmarks.ship` writes them."""
 
 import functools
 from dataclasses import dataclass, replace

@@ -132,6 +132,13 @@ def test_out_may_be_a_view_or_overlap_the_input(device):
     assert warptune.scan(line[:-1], out=line[1:])[-1] == 599
 
 
+def test_one_signature_serves_calls_with_and_without_overlap(device):
+    for overlapping in (True, False, True, False):
+        x, frame = torch.ones(16, device=device)[::2], torch.ones(16, device=device)
+        assert warptune.scan(x, out=x if overlapping else frame[::2]).tolist() == list(range(1, 9))
+        assert frame[1::2].tolist() == [1] * 8
+
+
 def test_a_call_that_repeats_a_tensor_does_not_bind_later_ones(device):
     a, b = torch.ones(2, 50, device=device)[0].clone(), torch.full((50,), 2.0, device=device)
     assert [warptune.linear_recurrence(a, other)[-1].item() for other in (a, b, a)] == [50, 100, 50]

@@ -52,3 +52,12 @@ def test_every_public_name_setting_and_command_is_documented():
     names += [f"WARPTUNE_{name.upper()}" for name in Settings.model_fields]
     names += [f"warptune {command.callback.__name__}" for command in app.registered_commands]
     assert [name for name in names if name not in manual] == []
+
+
+def test_the_example_kernel_launches(device):
+    import torch
+
+    import examples.axpy  # noqa: F401 (registers axpy)
+
+    x, y = torch.randn(2, 700, device=device)
+    torch.testing.assert_close(warptune.launch("axpy", x, y), 2 * x + y)

@@ -66,6 +66,9 @@ AWKWARD = {
         "shape=3x701 radius=7 dtype=f16",
         "shape=700 radius=64 dtype=f64",
         "shape=300 radius=5000",
+        "shape=2 radius=1",
+        "shape=3x11 radius=2",
+        "shape=40 radius=12",
         "shape=2x67x3 dim=1 radius=3",
     ],
     "galerkin_matvec": [

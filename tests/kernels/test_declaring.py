@@ -97,6 +97,7 @@ from warptune.kernels.source import source_hash
 
 SCALE = tl.constexpr(2)
 unrelated = 1
+SIZES = frozenset({8})
 
 @triton.jit
 def helper(x):
@@ -107,7 +108,7 @@ def kernel(x_ptr, BLOCK: tl.constexpr):
     tl.store(x_ptr, helper(tl.load(x_ptr)))
 
 def launch(problem, x):
-    kernel[(1,)](x, BLOCK=8)
+    kernel[(1,)](x, BLOCK=8 * len([unrelated for unrelated in SIZES]))
 
 HASH = source_hash(launch)
 """
@@ -122,6 +123,7 @@ HASH = source_hash(launch)
         ("SCALE + 1", "SCALE + 2", True),
         ("constexpr(2)", "constexpr(3)", True),
         ("BLOCK: tl.constexpr", "BLOCK", True),
+        ("({8})", "({8, 16})", True),
         ("BLOCK=8", "BLOCK=16", True),
     ],
 )
@@ -135,6 +137,7 @@ def test_the_source_hash_follows_code_and_not_position(tmp_path, old, new, chang
 
 
 def test_source_hashes_are_the_same_in_another_process():
-    code = "from warptune.kernels import registry as r; print(*[v.source for v in r.variants(r.get('scan')).values()])"
+    code = "from warptune.kernels import registry as r; "
+    code += "print(*[v.source for v in r.variants(r.get('scan')).values()])"
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True, cwd=ROOT)
     assert printed.split() == [variant.source for variant in registry.variants(SCAN).values()]

@@ -80,8 +80,25 @@ def test_an_operator_that_does_not_commute_equals_a_serial_loop(device, variant,
 
 def test_gains_that_overflow_before_the_first_input_do_no_harm(device):
     a, b = torch.full((300,), 4.0, device=device), torch.zeros(300, device=device)
-    b[-3] = 1
+    a[-5], b[-5] = 0, 1
     assert_close(warptune.linear_recurrence(a, b).cpu(), serial_recurrence(a, b).float())
+
+
+def test_a_nan_gain_is_never_cancelled_by_a_zero(device):
+    a, b = torch.tensor([[1, 0, NAN, 0, 1], [0, 0, 0, 0, 1]], device=device)
+    assert_close(warptune.linear_recurrence(a, b).cpu(), serial_recurrence(a, b).float(), equal_nan=True)
+
+
+def test_logsumexp_keeps_small_terms(device):
+    x = torch.tensor([0.0, -20.0], device=device)
+    assert_close(warptune.scan(x, op="logsumexp"), x.logcumsumexp(0), rtol=1e-5, atol=0)
+
+
+def test_deterministic_bits_do_not_depend_on_out(device):
+    x = torch.randn(2, 2100, device=device) * 10.0 ** torch.randint(-4, 5, (2, 2100), device=device)
+    assert torch.equal(
+        warptune.scan(x, deterministic=True, out=x.new_empty(2100, 2).T), warptune.scan(x, deterministic=True)
+    )
 
 
 def test_half_precision_is_rounded_once(device):

@@ -148,7 +148,9 @@ def test_a_new_install_answers_for_an_h100():
             )
     if outdated:
         names = sorted({f"{winner.kernel}/{winner.variant}" for winner in outdated})
-        warnings.warn(f"Shipped results are stale for {names}: run benchmarks/ship.py --stale.", stacklevel=1)
+        warnings.warn(
+            f"Shipped results are stale for {names}: python -m benchmarks.ship --stale.", stacklevel=1
+        )
 
 
 def test_a_stored_winner_comes_before_a_shipped_one_and_a_changed_variant_is_stale(store):
