@@ -94,8 +94,17 @@ def _logsumexp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     # Two equal infinities would have the gap NaN.
     gap = tl.where(a == b, 0.0, tl.abs(a - b))
     term = tl.exp(-gap)
-    rounded = 1.0 + term
-    return tl.maximum(a, b) + (tl.log(rounded) + (term - (rounded - 1.0)))  # with what the rounding lost
+    if a.dtype == tl.float64:
+        rounded = 1.0 + term
+        log1p = tl.log(rounded) + (term - (rounded - 1.0))  # with what the rounding lost
+    else:
+        # 2 atanh(s) as a series. With s at most 1/3 it is exact to float32, at half the cost of tl.log.
+        s = term / (2.0 + term)
+        z = s * s
+        log1p = s * (
+            2.0 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9 + z * (2 / 11 + z * (2 / 13))))))
+        )
+    return tl.maximum(a, b) + log1p
 
 
 @triton.jit

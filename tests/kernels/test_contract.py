@@ -29,6 +29,7 @@ AWKWARD = {
         "shape=2x600 strides=0x1 dtype=bool",
         "shape=2x3x2x40x3 strides=1000x1x3000x20x4 dim=3 op=logsumexp",
         "shape=600 dtype=uint8 op=max exclusive=1",
+        "shape=300 dtype=f64 op=logsumexp",
     ],
     "linear_recurrence": [
         "shape=1283",
