@@ -30,10 +30,18 @@ SPREAD = [
     ],
     *[f"shape={shape} dim=1" for shape in ("257x251x263", "20011x29x31", "31x20011x29", "29x31x20011")],
 ]
+# Aligned columns and far larger tensors want other configs than those.
+LARGE = [
+    "shape=200x400000 dim=0",
+    "shape=20000x4000 dim=0",
+    "shape=3001x40009 dim=0",
+    "shape=400000x200 dim=1",
+]
 # Each with its budget of trials.
 PROBLEMS = [
     *[(case, 32) for case in CASES if "-size-" not in case.id or case.id.endswith(("-22", "-24"))],
     *[(Case("", kernel, problem), 24) for kernel in ("scan", "reduce") for problem in SPREAD],
+    *[(Case("", kernel, problem), 48) for kernel in ("scan", "reduce") for problem in LARGE],
     *[(Case("", "window_sum", f"shape=2^27 radius={radius}"), 12) for radius in (1, 8, 64)],
     *[
         (Case("", "galerkin_matvec", f"rows=32^3 variables={v} degree={d}"), 12)

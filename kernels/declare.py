@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.errors import InputError, WarptuneError, quoted
 from warptune.kernels.fields import MAX_SIZE, Field, Values, fields_of, format_values, parse_values
 from warptune.kernels.source import source_hash
 
@@ -45,7 +45,9 @@ class Variant:
         if self.backend not in ("cuda", "cpu"):
             raise InputError(f"Variant {self.name!r} has backend {quoted(self.backend)}; use cuda or cpu.")
         for knob, values in self.knobs.items():
-            plain = not isinstance(values, str) and all(isinstance(value, Knob) for value in values)
+            plain = isinstance(values, list | tuple | range) and all(
+                isinstance(value, Knob) for value in values
+            )
             if not (plain and 0 < len(values) == len(set(values))):
                 raise InputError(
                     f"Knob {knob!r} of variant {self.name!r} needs a list of distinct numbers or strings."
@@ -103,6 +105,15 @@ class Kernel:
     def fields(self) -> tuple[Field, ...]:
         return fields_of(self.problem)
 
+    @property
+    def judges(self) -> tuple[Any, ...]:
+        """The functions that decide whether a config is right."""
+        return self.inputs, self.output, self.reference, self.tolerance
+
+    @cached_property
+    def checks(self) -> str:
+        return source_hash(self.judges)
+
     def parse(self, given: object) -> Any:
         """A checked problem, from a mapping of text or Python values or from a problem."""
         if isinstance(given, self.problem):
@@ -113,7 +124,7 @@ class Kernel:
             problem = self.problem(**parse_values(self.name, self.fields, given))
         except ValueError as error:
             raise InputError(str(error)) from error
-        if self.bytes(problem) > 16 * MAX_SIZE:
+        if call_declared(self.bytes, problem) > 16 * MAX_SIZE:
             raise InputError(
                 f"{self.name} {format_values(given)} moves more than 16 TiB, beyond any device's memory."
             )
@@ -124,6 +135,22 @@ class Kernel:
 
     def outputs(self, problem: Any, device: Any) -> tuple[Any, ...]:
         return () if self.output is None else as_tuple(self.output(problem, device))
+
+
+def name_of(function: Callable[..., object]) -> str:
+    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+
+
+def call_declared(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function from a declaration, so that a slip in it reads as the author's."""
+    try:
+        return function(*arguments)
+    except WarptuneError:
+        raise
+    except Exception as error:
+        code = getattr(function, "__code__", None)
+        place = f" ({code.co_filename}, line {code.co_firstlineno})" if code else ""
+        raise InputError(f"{name_of(function)}{place} raised {type(error).__name__}: {error}") from error
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

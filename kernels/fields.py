@@ -122,6 +122,16 @@ def parse_values(kernel: str, fields: Sequence[Field], given: Mapping[str, objec
     return values
 
 
+def read_words(words: Iterable[str]) -> dict[str, str]:
+    """A problem as it is typed: `shape=4096x1000`, `dim=1`."""
+    pairs = [word.partition("=") for word in words]
+    for name, equals, value in pairs:
+        if not (name and value):
+            typed = quoted(name + equals + value)
+            raise InputError(f"{typed} is not KEY=VALUE; write it as in shape=4096x1000, without spaces.")
+    return unique_pairs((name.strip(), value) for name, _, value in pairs)
+
+
 def unique_pairs(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Typed `key=value` pairs as a mapping; a key given twice is refused rather than overwritten."""
     given: dict[str, str] = {}
@@ -184,6 +194,12 @@ def _read_field(field: dataclasses.Field[Any], hint: Any) -> Field:
             f"The field {field.name!r} cannot have the role {quoted(role)}; "
             f"roles are {listing(typing.get_args(Role))}, and a size is an int or a tuple of them."
         )
-    required = field.default is dataclasses.MISSING
-    default = None if required else field.default
+    default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    required = default is dataclasses.MISSING
+    default = None if required else default
+    if role == "size" and isinstance(default, int) and default < 1:
+        raise InputError(
+            f"The field {field.name!r} counts as a size, which cannot default to {default}; "
+            f'declare it with field(default={default}, metadata={{"role": "option"}}).'
+        )
     return Field(field.name, kind, role, required, default, choices, field.metadata.get("help", ""))

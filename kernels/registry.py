@@ -4,13 +4,14 @@ import importlib
 import importlib.util
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.errors import InputError, NotFoundError, WarptuneError, listing, quoted
-from warptune.kernels.source import digest
+from warptune.kernels.source import digest, source_hash
 
 FAMILIES = ("scan", "reduction", "stencil", "product_tensor")
 
@@ -26,6 +27,7 @@ class Origin:
 _kernels: dict[str, Kernel] = {}
 _variants: dict[str, dict[str, Variant]] = {}
 _origins: dict[str, list[Origin]] = {}
+on_register: list[Callable[[Kernel], None]] = []
 _lock = threading.RLock()
 _started: set[str] = set()
 
@@ -37,6 +39,8 @@ def register(kernel: Kernel | str, *variants: Variant) -> Kernel:
         if not caller["__name__"].startswith("warptune.kernels."):
             _load_built_ins()
         kernel = get(kernel) if isinstance(kernel, str) else kernel
+        if not isinstance(kernel, Kernel) or not all(isinstance(item, Variant) for item in variants):
+            raise InputError("register takes a Kernel or its name, and then each Variant as an argument.")
         if _kernels.get(kernel.name, kernel) is not kernel:
             raise InputError(f"A kernel named {kernel.name!r} is already registered; choose another name.")
         known = dict(_variants.get(kernel.name, {}))
@@ -47,7 +51,10 @@ def register(kernel: Kernel | str, *variants: Variant) -> Kernel:
                 )
             known[variant.name] = variant
         _kernels[kernel.name], _variants[kernel.name] = kernel, known
-        _origins.setdefault(kernel.name, []).append(Origin(caller["__name__"], caller.get("__file__")))
+        module = getattr(caller.get("__spec__"), "name", caller["__name__"])
+        _origins.setdefault(kernel.name, []).append(Origin(module, caller.get("__file__")))
+    for notify in on_register:
+        notify(kernel)
     return kernel
 
 
@@ -71,6 +78,13 @@ def get(kernel: Kernel | str) -> Kernel:
 
 def variants(kernel: Kernel, backend: str | None = None) -> dict[str, Variant]:
     return {name: item for name, item in _variants[kernel.name].items() if backend in (None, item.backend)}
+
+
+def code_hashes(kernel: Kernel) -> dict[str, str]:
+    """Of each variant, and of the checks under the name "". Not cached: a file may be half loaded."""
+    return {"": source_hash(kernel.judges)} | {
+        name: source_hash(variant.launch) for name, variant in variants(kernel).items()
+    }
 
 
 def origins(kernel: Kernel) -> tuple[Origin, ...]:

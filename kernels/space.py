@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from warptune.kernels import registry
-from warptune.kernels.declare import Kernel, Knob, Knobs, Variant
+from warptune.kernels.declare import Kernel, Knob, Knobs, Variant, call_declared, name_of
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.fields import format_values
 
@@ -90,11 +90,11 @@ class Space:
         return next(filter(None, firsts), None)
 
     def _preference(self) -> list[str]:
-        first = self.kernel.prefer(self.problem) if self.kernel.prefer else None
+        first = call_declared(self.kernel.prefer, self.problem) if self.kernel.prefer else None
         return sorted(self.variants, key=lambda name: name != first)
 
     def _ranked(self, variant: Variant) -> Iterator[Config]:
-        start = variant.start(self.problem) if variant.start else {}
+        start = call_declared(variant.start, self.problem) if variant.start else {}
         steps = []
         for name, values in variant.knobs.items():
             centre = values.index(start[name]) if start.get(name) in values else (len(values) - 1) // 2
@@ -105,7 +105,8 @@ class Space:
                 yield Config.of(variant.name, knobs)
 
     def _objection(self, variant: Variant, knobs: Knobs) -> str | None:
-        return next((rule.__name__ for rule in variant.constraints if not rule(self.problem, knobs)), None)
+        broken = (rule for rule in variant.constraints if not call_declared(rule, self.problem, knobs))
+        return next(map(name_of, broken), None)
 
     def _why_empty(self) -> str:
         problem = f"{self.kernel.name} {format_values(self.kernel.values(self.problem))}"

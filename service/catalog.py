@@ -1,17 +1,18 @@
 """Everything known here: the registry, the store, the shipped results and the attached devices."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from warptune.kernels import registry
-from warptune.kernels.declare import Kernel
+from warptune.kernels.declare import Kernel, name_of
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
 from warptune.service.nearness import Atlas
 from warptune.service.records import KernelDescription, Page, Result, VariantDescription
 from warptune.service.shipped import Shipment
 from warptune.service.store import Store
 from warptune.tuner import devices
-from warptune.tuner.occupancy import ARCHITECTURES
+from warptune.tuner.occupancy import ARCHITECTURES, arch_name
 from warptune.tuner.records import Device
 
 # For a GPU known only by its architecture, grids are sized for a large card.
@@ -25,7 +26,7 @@ def describe(kernel: Kernel) -> KernelDescription:
             backend=variant.backend,
             summary=variant.summary,
             knobs={name: list(values) for name, values in variant.knobs.items()},
-            constraints=[rule.__name__ for rule in variant.constraints],
+            constraints=[name_of(rule) for rule in variant.constraints],
             source=variant.source,
         )
         for variant in registry.variants(kernel).values()
@@ -56,7 +57,8 @@ class Catalog:
         return list(known.values())
 
     def device(self, name: str) -> Device:
-        if name in ARCHITECTURES:
+        if re.fullmatch(r"sm_?\d+[af]?", name.strip().lower()):
+            name = arch_name(name)
             return Device(
                 name, f"any {name} GPU", "cuda", ARCHITECTURES[name].warp_size, NOMINAL_PROCESSORS, name
             )
@@ -97,9 +99,7 @@ class Catalog:
             if problem:
                 wanted["problem"] = atlas.place(problem).values
         elif problem:
-            raise InputError(
-                f"{quoted(next(iter(problem)))} is no filter by itself; name the kernel as well."
-            )
+            raise InputError("A problem is no filter by itself; name the kernel as well.")
         skipped = 0 if winning else offset
         found = (
             self.store.results(wanted, winning=winning, offset=skipped, limit=offset - skipped + limit + 1)
@@ -145,4 +145,4 @@ def check_variant(description: KernelDescription, variant: str | None) -> None:
 def page(items: list[Any], offset: int, limit: int, skipped: int = 0) -> Page[Any]:
     """`items` starts `skipped` places into the whole list."""
     rest = items[offset - skipped :]
-    return Page(rest[:limit], offset + limit if len(rest) > limit else None)
+    return Page(rest[:limit], str(offset + limit) if len(rest) > limit else None)

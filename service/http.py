@@ -8,8 +8,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from warptune.kernels.errors import NotFoundError, WarptuneError
-from warptune.kernels.fields import LOOKUP_NAMES, unique_pairs
+from warptune.kernels.errors import InputError, NotFoundError, WarptuneError, listing, quoted
+from warptune.kernels.fields import LOOKUP_NAMES, read_words, unique_pairs
 from warptune.service.catalog import Catalog, page
 from warptune.service.database import StoreError
 from warptune.service.lookup import Lookup, NoConfigError
@@ -32,7 +32,7 @@ def _catalog(request: Request) -> Catalog:
 
 
 Known = Annotated[Catalog, Depends(_catalog)]
-Offset = Annotated[int, Query(ge=0, le=2**31)]
+Cursor = Annotated[str, Query(pattern="^[0-9]{1,9}$", description="A page's `next_cursor`.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 REFUSALS: dict[int | str, dict[str, Any]] = {code: {"model": Refusal} for code in (404, 422, 503)}
 
@@ -41,18 +41,18 @@ router = APIRouter(prefix="/api/v1", responses=REFUSALS)
 
 @router.get("/kernels")
 def list_kernels(
-    catalog: Known, name: str | None = None, offset: Offset = 0, limit: Limit = 100
+    catalog: Known, name: str | None = None, cursor: Cursor = "0", limit: Limit = 100
 ) -> Page[KernelDescription]:
     """Kernels with their fields, variants, knobs and constraints."""
-    return page(catalog.kernels() if name is None else [catalog.kernel(name)[0]], offset, limit)
+    return page(catalog.kernels() if name is None else [catalog.kernel(name)[0]], int(cursor), limit)
 
 
 @router.get("/devices")
 def list_devices(
-    catalog: Known, name: str | None = None, offset: Offset = 0, limit: Limit = 100
+    catalog: Known, name: str | None = None, cursor: Cursor = "0", limit: Limit = 100
 ) -> Page[Device]:
     """Device models that have results, or are attached to the server."""
-    return page(catalog.devices() if name is None else [catalog.device(name)], offset, limit)
+    return page(catalog.devices() if name is None else [catalog.device(name)], int(cursor), limit)
 
 
 @router.get("/results")
@@ -63,15 +63,20 @@ def list_results(
     device: str | None = None,
     variant: str | None = None,
     status: Status | None = None,
+    problem: str = "",
     winners: bool = False,
-    offset: Offset = 0,
+    cursor: Cursor = "0",
     limit: Limit = 100,
 ) -> Page[Result]:
-    """Trials, newest first. With a kernel, further parameters name one of its problems."""
+    """Trials, newest first. With a kernel, `problem` names one of its problems: `shape=4096x1000 dim=1`."""
     filters = {"kernel": kernel, "device": device, "variant": variant, "status": status}
-    problem = _other_parameters(request, (*filters, "winners", "offset", "limit"))
+    known = (*filters, "problem", "winners", "cursor", "limit")
+    for name in _other_parameters(request, known):
+        raise InputError(f"There is no filter {quoted(name)}; the filters are {listing(known)}.")
     given = {name: value for name, value in filters.items() if value is not None}
-    return catalog.results(given, problem, winning=winners, offset=offset, limit=limit)
+    return catalog.results(
+        given, read_words(problem.split()), winning=winners, offset=int(cursor), limit=limit
+    )
 
 
 @router.get("/best")
@@ -116,7 +121,7 @@ def _other_parameters(request: Request, own: tuple[str, ...]) -> dict[str, str]:
 def _refuse(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        return JSONResponse({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}."}, 422)
+        error = InputError(f"{'.'.join(map(str, first['loc']))}: {first['msg'].rstrip('.')}.")
     status = (
         503
         if isinstance(error, StoreError)

@@ -47,6 +47,7 @@ class Lookup:
             catalog.only_device(backends) if question.device is None else catalog.device(question.device)
         )
         self._sources = {v.name: v.source for v in description.variants if v.backend == self._device.backend}
+        self._sent = (question.source or "").replace(",", " ").split()
         driver, compiler = catalog.newest(self._device) or (None, None)
         self._driver, self._compiler = question.driver or driver, question.compiler or compiler
         self._space: Space | None = None
@@ -66,8 +67,10 @@ class Lookup:
             return {}
         prints = {variant: self._fingerprint(variant) for variant in self._sources}
         history = self._catalog.store.history(self._atlas.name, self._place.values, prints)
-        latest = {Config.of(result.variant, result.config): result for result in history}
-        return {config: result.reason for config, result in latest.items() if result.status != "ok"}
+        checks = self._atlas.code.checks if self._atlas.code else None
+        return {
+            Config.of(r.variant, r.config): r.reason for r in standing(history, checks) if r.status != "ok"
+        }
 
     def answer(self) -> Answer:
         """The first lead that still compiles; failing that, the occupancy model's default."""
@@ -98,19 +101,21 @@ class Lookup:
         archs = {device.id: device.arch for device in self._catalog.devices()}
         ranked: list[tuple[Any, _Lead]] = []
         for winner in self._catalog.winners(self._atlas.name):
-            wanted = (
-                winner.winner == "overall"
-                if self._question.variant is None
-                else winner.variant == self._question.variant
-            )
-            if not wanted or winner.variant not in self._sources:
+            if winner.variant not in self._sources or self._question.variant not in (None, winner.variant):
                 continue
             place = self._atlas.stored_place(winner.problem)
             if place is None or place.options != self._place.options:
                 continue
             lead = self._lead(winner, place.values)
+            tier: float = MATCHES.index(lead.match)
+            if winner.winner != "overall" and self._question.variant is None:
+                if lead.match != "exact":
+                    continue
+                tier = MATCHES.index("stale") + 0.5  # for when the overall winner is no longer legal
             other_arch = archs.get(winner.fingerprint.device) != self._device.arch
-            rank = (MATCHES.index(lead.match), other_arch, self._place.distance(place), len(lead.differs))
+            # Two branches of one kernel can each have an overall winner. Ours is the one that beat our code.
+            strangers = len(set(winner.rivals) - set(self._sent or self._sources.values()))
+            rank = (tier, other_arch, self._place.distance(place), len(lead.differs), strangers)
             ranked.append(((*rank, winner.origin == "shipped", -winner.measured_at.timestamp()), lead))
         ranked.sort(key=lambda item: item[0])
         legal = (lead for _, lead in ranked if self._space is None or self._space.allows(lead.config))
@@ -131,9 +136,8 @@ class Lookup:
     def _fingerprint(self, variant: str, seen: str = "") -> Fingerprint:
         """What the caller has. It sends its sources as a set, so a winner's own is looked for among them."""
         source = self._sources[variant]
-        if self._question.source:
-            sent = [item.strip() for item in self._question.source.split(",")]
-            source = next((item for item in (seen, source) if item in sent), ",".join(sent))
+        if self._sent:
+            source = next((item for item in (seen, source) if item in self._sent), ",".join(self._sent))
         timing = TIMING[self._device.backend]
         return Fingerprint(self._device.id, self._driver or "", self._compiler or "", source, timing)
 
@@ -160,6 +164,19 @@ class Lookup:
 
 class NoConfigError(WarptuneError):
     """Every config that was considered fails."""
+
+
+def standing(history: list[Result], checks: str | None, timeout_s: float = 0.0) -> list[Result]:
+    """Each config's last trial, unless it would be judged differently now: by other checks, with more
+    time to run, or with the device's memory free."""
+    latest = {Config.of(result.variant, result.config): result for result in history}
+    return [
+        result
+        for result in latest.values()
+        if checks in (None, result.checks)
+        and not (result.status == "timed_out" and timeout_s > (result.timeout_s or 0))
+        and not result.reason.startswith(torch.OutOfMemoryError.__name__)
+    ]
 
 
 def check_fits(kernel: Kernel, problem: Any, device: Device) -> None:

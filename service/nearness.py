@@ -6,12 +6,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from warptune.kernels.declare import Kernel, as_tuple
+from warptune.kernels.dtypes import ITEMSIZE
 from warptune.kernels.errors import InputError
 from warptune.kernels.fields import Field, Values, parse_values
 
 # In doublings of size: a result with the same layout is preferred until it is four times further off.
 LAYOUT_PENALTY = 2.0
-DIVISIBILITY_PENALTY = 2.0
+# For an innermost size that is, or is not, whole 16-byte vectors; and a multiple of 16 elements.
+DIVISIBILITY_PENALTIES = (2.0, 0.5)
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,11 @@ class Place:
     options: tuple[Hashable, ...]
     sizes: tuple[int, ...]
     layout: tuple[Hashable, ...]
+    divisibility: tuple[bool, bool]
 
     @property
     def values(self) -> Values:
         return dict(self.items)
-
-    @property
-    def divisibility(self) -> int:
-        """The power of two, up to 2^4, that divides the innermost size."""
-        return math.gcd(self.sizes[-1] if self.sizes else 0, 16).bit_length() - 1
 
     @property
     def bucket(self) -> Hashable:
@@ -42,7 +40,8 @@ class Place:
             return 0.0
         apart = math.dist([math.log2(n) for n in self.sizes], [math.log2(n) for n in other.sizes])
         apart += LAYOUT_PENALTY * sum(a != b for a, b in zip(self.layout, other.layout, strict=True))
-        return 1e-9 + apart + DIVISIBILITY_PENALTY * abs(self.divisibility - other.divisibility) / 4
+        differences = zip(DIVISIBILITY_PENALTIES, self.divisibility, other.divisibility, strict=True)
+        return 1e-9 + apart + sum(penalty for penalty, a, b in differences if a != b)
 
 
 @dataclass(frozen=True)
@@ -90,4 +89,7 @@ def _place(atlas: Atlas, items: tuple[tuple[str, Hashable], ...]) -> Place:
         tuple(sorted(range(len(value)), key=value.__getitem__)) if isinstance(value, tuple) else value
         for value in having("layout")
     )
-    return Place(tuple(values.items()), (*having("option"), *axis, len(sizes)), sizes, layout)
+    dtype = next((values[field.name] for field in atlas.fields if field.type == "dtype"), None)
+    innermost = sizes[-1] if sizes else 0
+    divisibility = (innermost * ITEMSIZE.get(str(dtype), 1) % 16 == 0, innermost % 16 == 0)
+    return Place(tuple(values.items()), (*having("option"), *axis, len(sizes)), sizes, layout, divisibility)

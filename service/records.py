@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
+from pydantic import ConfigDict
+
 from warptune.kernels.declare import Knob
+from warptune.kernels.errors import InputError
 from warptune.kernels.fields import Field, Values
 from warptune.tuner.records import Fingerprint, Launch, Status
 
@@ -14,10 +17,10 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Page(Generic[Item]):
-    """`next_offset` is null on the last page."""
+    """Send `next_cursor` as `cursor` for the next page. It is null on the last."""
 
     items: list[Item]
-    next_offset: int | None = None
+    next_cursor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,11 @@ class KernelDescription:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One trial of one problem. `winner` says whether it is the best of all variants or of its own."""
+    """One trial of one problem. `winner` says whether it is the best of all variants or of its own.
+
+    `checks` is a hash of the inputs, reference and tolerance that it was judged by, and `rivals` has the
+    source hashes of the variants in its final race.
+    """
 
     id: str
     kernel: str
@@ -58,6 +65,9 @@ class Result:
     launches: tuple[Launch, ...]
     clocks_mhz: dict[str, int]
     measured_at: datetime
+    checks: str = ""
+    timeout_s: float | None = None
+    rivals: tuple[str, ...] = ()
     winner: Literal["overall", "variant"] | None = None
     origin: Literal["store", "shipped"] = "store"
     samples_us: tuple[float, ...] = ()
@@ -74,6 +84,13 @@ class Question:
     driver: str | None = None
     compiler: str | None = None
     source: str | None = None
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, str) and not value.isprintable():
+                raise InputError(f"{name} must be printable text.")
 
 
 @dataclass(frozen=True)

@@ -42,12 +42,13 @@ class Store:
             ]
 
     def save_device(self, device: Device, driver: str, compiler: str) -> None:
+        """A known device keeps its driver and compiler until a winner is seated under others."""
         row = {"id": device.id, "description": asdict(device), "driver": driver, "compiler": compiler}
         with self.database.writing() as connection:
-            self._upsert(connection, devices, row)
+            self._upsert(connection, devices, row, changing=["description"])
 
     def devices(self) -> list[tuple[Device, str, str]]:
-        """Each device with the driver and compiler of its latest tuning."""
+        """Each device with the driver and compiler of its latest winner."""
         with self.database.reading() as connection:
             rows = connection.execute(sa.select(devices)).all()
         return [(Device(**row.description), row.driver, row.compiler) for row in rows]
@@ -86,6 +87,9 @@ class Store:
                     "overall": result.winner == "overall",
                 }
                 self._upsert(connection, winners, row)
+                used = result.fingerprint
+                newest = sa.update(devices).values(driver=used.driver, compiler=used.compiler)
+                connection.execute(newest.where(devices.c.id == used.device))
 
     def winners(self, kernel: str) -> list[Result]:
         """Without raw samples."""
@@ -118,9 +122,14 @@ class Store:
     def _insert(self, table: sa.Table) -> Any:
         return (sqlite if self.database.dialect == "sqlite" else postgresql).insert(table)
 
-    def _upsert(self, connection: sa.Connection, table: sa.Table, row: dict[str, Any]) -> None:
+    def _upsert(
+        self, connection: sa.Connection, table: sa.Table, row: dict[str, Any], changing: Sequence[str] = ()
+    ) -> None:
+        changes = {name: row[name] for name in changing or row}
         statement = self._insert(table).values(row)
-        connection.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=row))
+        connection.execute(
+            statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+        )
 
 
 def _joined(winning: bool) -> sa.Join:
@@ -148,12 +157,17 @@ def _launches(rows: Iterable[Mapping[str, Any]]) -> tuple[Launch, ...]:
 def _result(row: Any) -> Result:
     at = row["measured_at"]
     return Result(
-        **{name: row[name] for name in ("id", "kernel", "variant", "config", "status", "reason", "stage")},
+        **{
+            name: row[name]
+            for name in ("id", "kernel", "variant", "config", "status", "reason", "stage", "checks")
+        },
         problem=tupled(row["fields"]),
         fingerprint=Fingerprint(row["device"], row["driver"], row["compiler"], row["source"], row["timing"]),
         time_us=row["time_us"],
-        share_of_roof=row["roof_us"] and round(row["roof_us"] / row["time_us"], 4),
+        share_of_roof=row["roof_us"] and round(row["roof_us"] / row["time_us"], 9),
         launches=_launches(row["launches"]),
+        timeout_s=row["timeout_s"],
+        rivals=tuple(row["rivals"]),
         clocks_mhz=row["clocks_mhz"],
         measured_at=at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC),  # SQLite keeps no zone
         winner=None if row["overall"] is None else "overall" if row["overall"] else "variant",

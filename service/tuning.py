@@ -14,7 +14,7 @@ from warptune.kernels.fields import format_values
 from warptune.kernels.source import digest
 from warptune.kernels.space import Config, Space
 from warptune.service.catalog import Catalog, describe
-from warptune.service.lookup import Lookup, NoConfigError, check_fits
+from warptune.service.lookup import Lookup, NoConfigError, check_fits, standing
 from warptune.service.records import Question, Result, Tuned
 from warptune.tuner.devices import Attached
 from warptune.tuner.records import Trial
@@ -23,6 +23,7 @@ from warptune.tuner.session import Session
 
 DEFAULT_TRIALS = 60
 HINTS = 3
+_SHARED = ("id", "status", "reason", "stage", "launches", "clocks_mhz", "measured_at", "samples_us")
 
 Progress = Callable[[Result, int, int], None]
 
@@ -70,30 +71,23 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
     kernel, problem = order.space.kernel, order.space.problem
     values = kernel.values(problem)
     prints = {name: local.fingerprint(variant.source) for name, variant in order.space.variants.items()}
+    sources = tuple(fingerprint.source for fingerprint in prints.values())
     roof_us = kernel.bytes(problem) / (session.device.copy_gbps or math.inf) / 1e3
     store.save_kernel(describe(kernel))
     store.save_device(session.device, local.driver, local.compiler)
 
     def result_of(trial: Trial) -> Result:
-        shared = (
-            "id",
-            "status",
-            "reason",
-            "stage",
-            "time_us",
-            "launches",
-            "clocks_mhz",
-            "measured_at",
-            "samples_us",
-        )
         return Result(
-            **{name: getattr(trial, name) for name in shared},
+            **{name: getattr(trial, name) for name in (*_SHARED, "time_us")},
             kernel=kernel.name,
             problem=values,
             fingerprint=prints[trial.config.variant],
             variant=trial.config.variant,
             config=trial.config.knobs,
-            share_of_roof=round(roof_us / trial.time_us, 4) if trial.time_us else None,
+            share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,
+            checks=kernel.checks,
+            timeout_s=session.runner.deadline_s,
+            rivals=sources if trial.stage == "final" else (),
         )
 
     def record(trial: Trial, done: int, planned: int) -> None:
@@ -104,10 +98,13 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
     question = question_for(kernel, values, local)
     stored = store.history(kernel.name, values, prints)
     seated = sorted(
-        (r for r in stored if r.winner), key=lambda r: (r.winner != "overall", -r.measured_at.timestamp())
+        (r for r in stored if r.winner),
+        key=lambda r: (r.winner != "overall", r.rivals != sources, -r.measured_at.timestamp()),
     )
     history = History(
-        trials=[] if order.fresh else [trial_of(result) for result in stored],
+        trials=[]
+        if order.fresh
+        else [trial_of(r) for r in standing(stored, kernel.checks, session.runner.deadline_s)],
         holders=[Config.of(result.variant, result.config) for result in seated],
         hints=[
             Config.of(item.variant, item.config) for item in Lookup(catalog, question).candidates()[:HINTS]
@@ -122,6 +119,7 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
         raise NoConfigError(
             f"No config of {kernel.name} {format_values(values)} passed ({counts}); "
             f"{failures[0].variant} {format_values(failures[0].config)}: {failures[0].reason}."
+            + (" Some were stored earlier; --fresh runs them again." if verdict.resumed else "")
         )
     winners = [
         replace(result_of(trial), winner="overall" if trial is verdict.winner else "variant")
@@ -143,5 +141,5 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
 
 
 def trial_of(result: Result) -> Trial:
-    shared = ("id", "status", "reason", "stage", "launches", "clocks_mhz", "measured_at", "samples_us")
-    return Trial(Config.of(result.variant, result.config), **{name: getattr(result, name) for name in shared})
+    shared = {name: getattr(result, name) for name in _SHARED}
+    return Trial(Config.of(result.variant, result.config), **shared)

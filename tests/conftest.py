@@ -23,7 +23,9 @@ def device():
 
 @pytest.fixture(autouse=True)
 def database(tmp_path, monkeypatch):
-    """Every test has an empty database of its own, and none of the user's settings."""
+    """Every test has an empty database and a device lock of its own, and none of the user's settings."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     for name in [name for name in os.environ if name.startswith("WARPTUNE_")]:
         monkeypatch.delenv(name)
     url = f"sqlite:///{tmp_path / 'warptune.db'}"

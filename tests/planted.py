@@ -50,8 +50,8 @@ def faulty(problem, x, out, *, fault):
         out.copy_(x.mul_(2))
     elif fault == "overruns":
         out.as_strided((len(out) + 1,), (1,)).zero_()[:-1].add_(x, alpha=2)
-    while fault == "hangs":
-        time.sleep(0.01)
+    elif fault == "hangs":
+        sum(range(10**15))  # holds the GIL, as compiled code may
 
 
 def variant(launch, **knobs):
@@ -66,4 +66,5 @@ FAULTS = ["even_positions", "last_term", "segfault", "raises", "changes_input", 
 warptune.register(declare("double"), variant(paced, pause_ms=[12, 8, 4, 0], chunk=[64, 1024]))
 warptune.register(declare("slow_double"), variant(paced, pause_ms=list(range(40, 52))))
 warptune.register(declare("minefield"), variant(faulty, fault=FAULTS), variant(paced, pause_ms=[6, 1]))
+warptune.register(declare("spinning"), variant(faulty, fault=["hangs"]))
 warptune.register(declare("hopeless"), variant(faulty, fault=FAULTS[:2]))

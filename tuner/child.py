@@ -1,19 +1,26 @@
 """A worker process's entry point."""
 
+import fcntl
 import os
+import select
+import signal
 import sys
-import threading
 from multiprocessing.connection import Connection
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
+def _die_with_parent() -> None:
+    """Has the system kill our process group when stdin closes. A thread would wait on a hung kernel's GIL."""
+    fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([0], [], [], 0)[0]:
+        sys.exit(1)
 
 
 if __name__ == "__main__":
-    # Before the slow imports, so that a parent killed during them leaves no orphan.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _die_with_parent()
     from warptune.tuner.requests import serve
 
-    serve(Connection(int(sys.argv[1])))
+    connection = Connection(int(sys.argv[1]))
+    sys.argv = sys.argv[2:]  # the parent's, for a script that reads them before it registers
+    serve(connection)

@@ -44,8 +44,8 @@ class Worker:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "warptune.tuner.child", str(theirs.fileno())],
-                stdin=subprocess.PIPE,  # the child exits when this closes, even after our kill -9
+                [sys.executable, "-P", "-m", "warptune.tuner.child", str(theirs.fileno()), *sys.argv],
+                stdin=subprocess.PIPE,  # the child dies when this closes, even after our kill -9
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],

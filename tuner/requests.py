@@ -28,12 +28,18 @@ class Requests:
         self._timed: dict[Config, timing.Timed] = {}
 
     def load(self, name: str, origins: tuple[registry.Origin, ...], sources: dict[str, str]) -> None:
+        def stop_when_complete(kernel: Kernel) -> None:
+            if kernel.name == name and registry.code_hashes(kernel) == sources:
+                raise processes.DoneLoading
+
         processes.inside_worker = True
         for origin in origins:
+            # The rest of a script is its own work, not to be done again in every worker.
+            registry.on_register[:] = [stop_when_complete] if origin.module == "__main__" else []
             with suppress(processes.DoneLoading):
                 registry.load_origin(origin)
         kernel = registry.kernels().get(name)
-        found = {key: item.source for key, item in registry.variants(kernel).items()} if kernel else {}
+        found = registry.code_hashes(kernel) if kernel else {}
         if kernel is None or not sources.keys() <= found.keys():
             raise InputError(
                 f"A worker process cannot find {name} and all its variants; "

@@ -6,7 +6,6 @@ import random
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Protocol
@@ -145,16 +144,24 @@ class Search:
             samples = self.runner.sample(built.config, 1)
             while not statistics.timed_enough(samples, best_us):
                 samples += self.runner.sample(built.config, 2)
+            if leader and best_us and median(samples) < CONTENDER_RATIO * best_us:
+                self._rank_beside(leader, built.config, repeats=1 if best_us > 1000 else 5)
         except Failure as failure:
             return Trial(built.config, failure.status, failure.reason, launches=built.launches)
-        if leader and best_us and median(samples) < CONTENDER_RATIO * best_us:
-            # Clocks drift during a search, so a contender is ranked by a turn between two of the leader's.
-            repeats = 1 if best_us > 1000 else 5
-            with suppress(Failure):
-                turns = (leader.config, built.config, leader.config)
-                before, own, after = (median(self.runner.sample(config, repeats)) for config in turns)
-                self._scores[built.config] = self._score(leader) * 2 * own / (before + after)
         return Trial(built.config, "ok", "", tuple(samples), built.launches, self.runner.clocks_mhz())
+
+    def _rank_beside(self, leader: Trial, contender: Config, repeats: int) -> None:
+        """Clocks drift during a search, so a contender is ranked by a turn between two of the leader's."""
+        times = []
+        for config in (leader.config, contender, leader.config):
+            try:
+                times.append(median(self.runner.sample(config, repeats)))
+            except Failure as failure:
+                if config == contender:
+                    raise
+                self._keep(Trial(config, failure.status, failure.reason, launches=leader.launches))
+                return
+        self._scores[contender] = self._score(leader) * 2 * times[1] / (times[0] + times[2])
 
     def _final(
         self, default: Config, holders: list[Config]

@@ -1,5 +1,6 @@
 """Sole use of one device, and the processes that tune on it."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -8,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import triton
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from warptune.kernels.errors import InputError
 from warptune.tuner.devices import Attached
@@ -16,6 +17,7 @@ from warptune.tuner.records import Device
 from warptune.tuner.workers import CompilePool, Runner
 
 DEADLINE_S = 20.0
+PATIENCE_S = 1.0
 
 
 @dataclass
@@ -37,7 +39,13 @@ def exclusive(local: Attached) -> Iterator[None]:
         raise InputError(
             "TRITON_INTERPRET is set, and the interpreter's times mean nothing; unset it to measure."
         )
-    with FileLock(Path(tempfile.gettempdir()) / f"warptune-{local.uuid}.lock", mode=0o666):
+    lock = FileLock(Path(tempfile.gettempdir()) / f"warptune-{local.uuid}.lock", mode=0o666)
+    try:
+        held = lock.acquire(timeout=PATIENCE_S)
+    except Timeout:
+        logging.getLogger("warptune").warning("Waiting for another tune or benchmark on %s.", local.address)
+        held = lock.acquire()
+    with held:
         yield
 
 

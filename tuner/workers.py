@@ -39,7 +39,9 @@ class _Slot:
             return True
 
     def load(self, kernel: Kernel) -> None:
-        sources = {name: variant.source for name, variant in registry.variants(kernel).items()}
+        sources = {"": kernel.checks} | {
+            name: item.source for name, item in registry.variants(kernel).items()
+        }
         code = (kernel.name, registry.origins(kernel), sources)
         if code != self._loaded:
             self.set_up(START_DEADLINE_S, "load", *code)
@@ -103,7 +105,7 @@ class Runner:
     """Checks and times one config at a time. `check` and `sample` raise `Failure`."""
 
     def __init__(self, local: devices.Attached, deadline_s: float) -> None:
-        self._local, self._deadline_s = local, deadline_s
+        self._local, self.deadline_s = local, deadline_s
         self._slot = _Slot()
         self._attached = self._prepared = False
 
@@ -117,10 +119,10 @@ class Runner:
 
     def check(self, built: Trial) -> None:
         uncompiled = self._local.device.backend == "cuda" and not built.launches
-        self._call(self._deadline_s + COMPILE_DEADLINE_S * uncompiled, "check", built.config)
+        self._call(self.deadline_s + COMPILE_DEADLINE_S * uncompiled, "check", built.config)
 
     def sample(self, config: Config, count: int) -> list[float]:
-        return list(self._call(self._deadline_s * (count + 2), "sample", config, count))
+        return list(self._call(self.deadline_s * (count + 2), "sample", config, count))
 
     def clocks_mhz(self) -> dict[str, int]:
         return devices.clocks_mhz(self._local)

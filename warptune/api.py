@@ -1,6 +1,7 @@
 """`tune` and `best`, against the store or the server that the settings name."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,8 +13,8 @@ from warptune.kernels.errors import InputError, NotFoundError, quoted
 from warptune.kernels.space import Config, Space
 from warptune.service import tuning
 from warptune.service.catalog import Catalog
-from warptune.service.lookup import Lookup
-from warptune.service.records import Answer, Question, Tuned
+from warptune.service.lookup import Lookup, check_fits
+from warptune.service.records import Answer, Candidate, Question, Tuned
 from warptune.service.shipped import shipments
 from warptune.service.store import Store
 from warptune.settings import settings
@@ -56,11 +57,13 @@ def tune_with_progress(
     stop_if_worker()
     kernel = registry.get(kernel)
     kernel.parse(problem)
-    if not 0 < timeout <= 86400:
+    if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):
         raise InputError(f"timeout={quoted(timeout)} must be above 0 and at most 86400 seconds.")
     local = _suitable(kernel) if device is None else devices.find_attached(str(device))
     order = tuning.Order.of(kernel, problem, local, **budget)
     known = catalog()
+    if server() is not None:
+        warnings.warn("The results go to WARPTUNE_DB, not to the server at WARPTUNE_URL.", stacklevel=3)
     try:
         with open_session(local, timeout) as session:
             return tuning.tune(known, session, order, progress)
@@ -77,15 +80,20 @@ def best(
     code = registry.kernels().get(name)
     if code is not None:
         problem = code.values(code.parse(problem))
-    question = Question(name, problem, device and str(device), variant)
+    question = Question(name, problem, None if device is None else str(device), variant)
     # A device of this machine is asked about under its own driver and compiler.
     local = _attached(code, question.device)
     if code is not None and local is not None:
         question = replace(tuning.question_for(code, problem, local), variant=variant)
     if (client := server()) is None:
         return Lookup(catalog(), question).answer()
-    answer = ask(client, question, local)
-    return answer if answer.checked or code is None else _checked(code, answer, question, local)
+    if code is None:
+        return ask(client, question, local)
+    try:
+        answer = _checked(code, ask(client, question, local), question, local)
+    except NotFoundError:  # the server has never seen this kernel
+        answer = None
+    return answer or Lookup(Catalog(None, shipments()), question).answer()
 
 
 def ask(client: Client, question: Question, local: devices.Attached | None) -> Answer:
@@ -130,20 +138,28 @@ def _attached(code: Kernel | None, name: str | None) -> devices.Attached | None:
     return local
 
 
-def _checked(kernel: Kernel, answer: Answer, question: Question, local: devices.Attached | None) -> Answer:
-    """Applies the constraints that a server without the kernel's code could not."""
-    backend = (
-        registry.variants(kernel)[answer.variant].backend
-        if answer.variant in registry.variants(kernel)
-        else "cuda"
-    )
-    space = Space(
-        kernel, kernel.parse(answer.problem), local.device.backend if local else backend, question.variant
-    )
-    legal = [item for item in answer.candidates if space.allows(Config.of(item.variant, item.config))]
-    if not legal:
-        return Lookup(Catalog(None, shipments()), question).answer()
-    if (first := legal[0]) is not answer.candidates[0]:
-        differs = [name for name, value in answer.problem.items() if first.problem.get(name) != value]
-        answer = replace(answer, match=first.match, differs=differs, launches=(), measured=None)
-    return replace(answer, variant=first.variant, config=first.config, checked=True, candidates=legal)
+def _checked(
+    kernel: Kernel, answer: Answer, question: Question, local: devices.Attached | None
+) -> Answer | None:
+    """Applies this process's constraints, which a server may lack or have in another version."""
+    problem, variants = kernel.parse(answer.problem), registry.variants(kernel)
+    if local is not None:
+        check_fits(kernel, problem, local.device)
+
+    def legal(item: Answer | Candidate) -> bool:
+        if item.variant not in variants:
+            return False
+        space = Space(kernel, problem, variants[item.variant].backend, question.variant)
+        return space.allows(Config.of(item.variant, item.config))
+
+    candidates = list(filter(legal, answer.candidates))
+    if legal(answer):
+        return replace(answer, checked=True, candidates=candidates)
+    if not candidates:
+        return None
+    first = candidates[0]
+    differs = [name for name, value in answer.problem.items() if first.problem.get(name) != value]
+    return replace(
+        answer, variant=first.variant, config=first.config, match=first.match, differs=differs, checked=True,
+        candidates=candidates, launches=(), measured=None, time_us=None, share_of_roof=None,
+    )  # fmt: skip

@@ -98,7 +98,7 @@ def _known(
     if key in _buckets:
         return _buckets[key]
     known, reachable = _look_up(kernel, place, local)
-    missed = not any(candidate.match == "exact" for candidate in known[0])
+    missed = not known[0] or known[0][0].match != "exact"
     if missed and reachable and chosen.on_miss == "error":
         raise NotFoundError(
             f"WARPTUNE_ON_MISS=error, and this is not tuned on {local.device.id}: "

@@ -8,7 +8,7 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from warptune.kernels.errors import InputError, NotFoundError, WarptuneError
-from warptune.kernels.fields import format_value, tupled
+from warptune.kernels.fields import format_value, format_values, tupled
 from warptune.service.records import Answer, KernelDescription, Page, Result
 from warptune.tuner.records import Device
 
@@ -24,7 +24,9 @@ class Client:
     """Refusals are raised as `WarptuneError`, with the server's sentence."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
-        self._url = url.rstrip("/")
+        self._url = url.rstrip("/").removesuffix("/api/v1")
+        if token and not (token.isascii() and token.isprintable()):
+            raise InputError("A token is printable ASCII, and this one is not.")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def kernels(self) -> list[KernelDescription]:
@@ -51,7 +53,7 @@ class Client:
             "status": status,
             "winners": winners,
         }
-        return self._pages("results", Page[Result], {**(problem or {}), **filters})
+        return self._pages("results", Page[Result], filters | {"problem": format_values(problem or {})})
 
     def best(
         self,
@@ -70,11 +72,11 @@ class Client:
         return replace(answer, problem=tupled(answer.problem), candidates=candidates)
 
     def _pages(self, route: str, shape: Any, parameters: dict[str, Any]) -> Iterator[Any]:
-        offset = 0
-        while offset is not None:
-            page = self._get(route, shape, parameters | {"offset": offset})
+        cursor = "0"
+        while cursor is not None:
+            page = self._get(route, shape, parameters | {"cursor": cursor})
             yield from page.items
-            offset = page.next_offset
+            cursor = page.next_cursor
 
     def _get(self, route: str, shape: Any, parameters: Mapping[str, Any]) -> Any:
         query = {name: format_value(value) for name, value in parameters.items() if value is not None}

@@ -126,7 +126,7 @@ def _first_call(
         reach,
         via_spare,
     )
-    if _is_trivial(kernel, problem):
+    if _is_trivial(kernel, problem, inputs):
         call = bind(*[partial(_run_reference, kernel, problem, len(inputs))] * 2)
         return call, call(inputs, out)
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
@@ -203,11 +203,12 @@ def _check_outs(kernel: Kernel, problem: Any, outs: tuple[Any, ...]) -> None:
             covered += (n - 1) * step
 
 
-def _is_trivial(kernel: Kernel, problem: Any) -> bool:
+def _is_trivial(kernel: Kernel, problem: Any, inputs: tuple[Any, ...]) -> bool:
     """Empty and zero-dimensional inputs, which no variant has to handle."""
     values = kernel.values(problem)
     sizes = [as_tuple(values[field.name]) for field in kernel.fields if field.role == "size"]
-    return any(not size or 0 in size for size in sizes)
+    hollow = any(isinstance(x, torch.Tensor) and not (x.numel() and x.dim()) for x in inputs)
+    return hollow and any(not size or 0 in size for size in sizes)
 
 
 def _run_reference(kernel: Kernel, problem: Any, count: int, *arguments: Any) -> None:

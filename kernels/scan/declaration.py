@@ -50,7 +50,10 @@ def _start_serial(problem: Any) -> dict[str, int]:
 
 
 def _start_lookback(problem: Any) -> dict[str, int]:
-    start = rules.starting_tile(problem, 2**15 // problem.register_bytes, 4)
+    # Logarithms, not memory, bound that scan, and a large tile of them takes seconds to compile.
+    start = rules.starting_tile(
+        problem, (2**13 if problem.op == "logsumexp" else 2**15) // problem.register_bytes, 4
+    )
     full = start["tile"] * problem.register_bytes == 2**15
     radix = 8 if problem.lines.cols > 1 else 256 if full and problem.register_bytes == 4 else 32
     if problem.lines.cols == 1 and problem.itemsize == 2 and problem.register_bytes == 4 and full:

@@ -80,6 +80,15 @@ def test_bad_declarations_are_refused():
 
     with pytest.raises(ValueError, match="may not be named 'device'"):
         replace(SCAN, problem=Clashing)
+
+    @dataclass(frozen=True)
+    class ZeroSize:
+        dim: int = 0
+
+    with pytest.raises(ValueError, match="counts as a size"):
+        replace(SCAN, problem=ZeroSize)
+    with pytest.raises(ValueError, match=r"<lambda> \(.*line \d+\) raised AttributeError"):
+        replace(SCAN, bytes=lambda problem: problem.size).parse({"shape": 8})
     with pytest.raises(ValueError, match="already registered"):
         warptune.register(planted.declare("scan"))
     with pytest.raises(ValueError, match="already has a variant 'serial'"):

@@ -78,7 +78,8 @@ def test_best_gives_all_five_kinds_of_match(url, change, match):
         ("best", {}, 422, "kernel"),
         ("results", {"limit": 100000}, 422, "limit"),
         ("results", {"status": "fine"}, 422, "'ok', 'wrong'"),
-        ("results", {"shape": "4"}, 422, "name the kernel"),
+        ("results", {"problem": "shape=4"}, 422, "name the kernel"),
+        ("results", {"shape": "4"}, 422, "the filters are kernel"),
     ],
 )
 def test_bad_input_is_a_4xx_with_one_sentence(url, route, parameters, status, words):
@@ -94,14 +95,29 @@ def test_a_batch_answers_each_question_by_itself(url):
     ]
     good, bad = httpx.post(f"{url}/api/v1/best", json=questions).json()
     assert (good["match"], "no kernel 'x'" in bad["detail"]) == ("exact", True)
+    for extra in ('"varient": "serial"', '"driver": "\\ud800"', '"\\ud800": 1'):
+        body = f'[{{"kernel": "scan", "problem": {{"shape": 8}}, "device": "test-card", {extra}}}]'
+        assert (
+            httpx.post(
+                f"{url}/api/v1/best", content=body, headers={"content-type": "application/json"}
+            ).status_code
+            == 422
+        )
     assert httpx.post(f"{url}/api/v1/best", json=questions * 51).status_code == 422
 
 
 def test_results_are_paged_and_filtered(url):
-    first = get(url, "results", **ASK, limit=3).json()
-    second = get(url, "results", **ASK, limit=3, offset=first["next_offset"]).json()
+    first = get(url, "results", kernel="scan", problem="shape=4096x1000 op=prod offset=0", limit=3).json()
+    second = get(
+        url,
+        "results",
+        kernel="scan",
+        problem="shape=4096x1000 op=prod offset=0",
+        limit=3,
+        cursor=first["next_cursor"],
+    ).json()
     assert [item["config"]["tile"] for item in first["items"] + second["items"]] == [2048, 512, 256, 1024]
-    assert second["next_offset"] is None
+    assert second["next_cursor"] is None
     client = warptune.Client(url)
     assert [found.config["tile"] for found in client.results(status="wrong")] == [256]
     assert [found.samples_us for found in client.results("scan", PROBLEM, winners=True)] == [(9, 10, 11)]

@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 import warptune
-from tests.service.seeding import H100, H200, seat, serial
+from tests.service.seeding import H100, H200, result, seat, serial
 from warptune.kernels import registry
 from warptune.service import shipped
 from warptune.service.catalog import Catalog
-from warptune.service.lookup import Lookup
+from warptune.service.lookup import Lookup, standing
 from warptune.service.records import Question
 
 PROBLEM = {"shape": "4096x1024"}
@@ -98,6 +98,26 @@ def test_each_variant_has_a_winner_of_its_own(store):
     seat(store, PROBLEM, serial(1024))
     seat(store, PROBLEM, knobs, variant="lookback", winner="variant", time_us=5.0)
     assert (ask(store).variant, ask(store, variant="lookback").config) == ("serial", knobs)
+
+
+def test_of_two_overall_winners_the_one_that_beat_todays_code_is_served(store):
+    today = tuple(variant.source for variant in registry.variants(registry.get("scan")).values())
+    knobs = {"tile": 256, "cols": 1, "num_warps": 1, "radix": 8, "registers": 255}
+    seat(store, PROBLEM, serial(1024), rivals=today)
+    seat(store, PROBLEM, knobs, variant="lookback", rivals=("an edited serial", *today[1:]))
+    assert ask(store).variant == "serial"
+
+
+def test_a_failure_stands_until_it_would_be_judged_differently():
+    failed = {"time_us": None, "checks": "old", "timeout_s": 5}
+    history = [
+        result(PROBLEM, serial(256), status="wrong", **failed),
+        result(PROBLEM, serial(512), status="timed_out", **failed),
+        result(PROBLEM, serial(1024), status="out_of_resources", reason="OutOfMemoryError: busy", **failed),
+    ]
+    assert standing(history, "old", 5) == history[:2]
+    assert standing(history, "old", 20) == history[:1]
+    assert standing(history, "new", 5) == []
 
 
 def test_a_kernel_without_code_is_served_unchecked(store, monkeypatch):

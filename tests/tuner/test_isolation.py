@@ -88,6 +88,16 @@ def test_the_same_command_resumes_after_a_kill(how):
     assert sorted(result.config["pause_ms"] for result in searched("slow_double")) == list(range(40, 52))
 
 
+def test_a_hung_candidate_dies_with_its_tuner():
+    with start("tune", "spinning", "n=100", "--module", PLANTED, stderr=subprocess.DEVNULL) as tuner:
+        wait_for(lambda: any(kernel.name == "spinning" for kernel in api.catalog().store.kernels()))
+        time.sleep(2)
+        workers = children_of(tuner)
+        tuner.kill()
+    assert workers
+    wait_for(lambda: not any(worker.exists() and worker.read_bytes() for worker in workers))
+
+
 def test_two_threads_tuning_one_kernel_measure_each_config_once():
     with ThreadPoolExecutor(2) as pool:
         answers = list(pool.map(lambda _: warptune.tune("double", {"n": 100}), range(2)))
@@ -98,12 +108,18 @@ def test_two_threads_tuning_one_kernel_measure_each_config_once():
 def test_a_script_without_a_main_guard_can_declare_and_tune(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        (ROOT / "tests/planted.py").read_text() + '\nprint(warptune.tune("double", {"n": 100}).match)\n'
+        (ROOT / "tests/planted.py").read_text()
+        + '\nopen("ran", "a").write("once")\nprint(warptune.tune("double", {"n": 100}).match)\n'
     )
     run = subprocess.run(
-        [sys.executable, script], env=environment(PYTHONPATH=str(ROOT)), capture_output=True, text=True
+        [sys.executable, script],
+        cwd=tmp_path,
+        env=environment(PYTHONPATH=str(ROOT)),
+        capture_output=True,
+        text=True,
     )
     assert (run.stdout, run.stderr) == ("exact\n", "")
+    assert (tmp_path / "ran").read_text() == "once"
 
 
 def test_a_kernel_that_workers_cannot_import_is_refused():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from warptune.kernels.errors import NotFoundError, listing, quoted
+from warptune.kernels.fields import read_words
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Case:
 
     @property
     def fields(self) -> dict[str, str]:
-        return dict(word.split("=") for word in self.problem.split())
+        return read_words(self.problem.split())
 
 
 # The 512^3 interior of a 518^3 array, which starts 3 planes, 3 rows and 3 elements in.

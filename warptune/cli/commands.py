@@ -9,8 +9,8 @@ import typer
 
 from warptune.cli import output
 from warptune.kernels import registry
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import unique_pairs
+from warptune.kernels.errors import InputError
+from warptune.kernels.fields import read_words
 
 Kernel = Annotated[str, typer.Argument(metavar="KERNEL", help="A name from `warptune kernels`.")]
 Problem = Annotated[
@@ -70,7 +70,14 @@ def tune(
     try:
         with output.progress() as advance:
             tuned = api.tune_with_progress(
-                kernel, _pairs(problem), device, timeout, advance, trials=trials, seconds=seconds, fresh=fresh
+                kernel,
+                read_words(problem or ()),
+                device,
+                timeout,
+                advance,
+                trials=trials,
+                seconds=seconds,
+                fresh=fresh,
             )
     except KeyboardInterrupt:
         print(
@@ -93,7 +100,9 @@ def best(
     from warptune import api
 
     _load(module)
-    output.show(api.best(kernel, _pairs(problem), device=device, variant=variant), json, output.answer)
+    output.show(
+        api.best(kernel, read_words(problem or ()), device=device, variant=variant), json, output.answer
+    )
 
 
 def occupancy(
@@ -158,14 +167,3 @@ def bench(
 def _load(modules: list[Path] | None) -> None:
     for module in modules or ():
         registry.load_file(module)
-
-
-def _pairs(words: list[str] | None) -> dict[str, str]:
-    for word in words or ():
-        if "=" not in word.strip("="):
-            raise InputError(
-                f"{quoted(word)} is not KEY=VALUE; write it as in shape=4096x1000, without spaces."
-            )
-    return unique_pairs(
-        (name.strip(), value) for name, _, value in (word.partition("=") for word in words or ())
-    )
