@@ -4,6 +4,7 @@ Usage: python -m benchmarks.sanitize [TOOL ...]     (memcheck and racecheck by d
 """
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -51,7 +52,11 @@ def main(tools: list[str]) -> int:
         for tool, futures in jobs.items():
             runs = [future.result() for future in futures]
             ran = [line for run in runs for line in run.stdout.splitlines() if line.startswith("ran ")]
-            bad = [run for run in runs if run.returncode]
+            bad = [
+                run
+                for run in runs
+                if run.returncode or not re.search(r"SUMMARY: 0 (errors|hazards)", run.stdout)
+            ]
             print(f"{tool}: {len(ran)} configs of {len(set(ran))} variants; {len(bad)} processes failed")
             for run in bad:
                 print(

@@ -58,7 +58,7 @@ def compare(session: Session, kernel: str, fields: dict[str, Any]) -> dict[str, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/transfer.json"))
     arguments = parser.parse_args()
     local, cases = devices.find_attached("cuda:0"), []

@@ -11,9 +11,12 @@ ROOT = Path(__file__).parents[1]
 PLANTED = str(ROOT / "tests/planted.py")
 
 
-def environment(**extra):
+def environment(first_on_path=ROOT):
     """A user's: Triton compiles rather than interprets."""
-    return {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"} | extra
+    path = os.pathsep.join(filter(None, [str(first_on_path), os.environ.get("PYTHONPATH")]))
+    return {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"} | {
+        "PYTHONPATH": path
+    }
 
 
 def start(*words, **options):
@@ -22,11 +25,9 @@ def start(*words, **options):
     )
 
 
-def cli(*words, **extra):
+def cli(*words):
     command = [sys.executable, "-m", "warptune", *words]
-    return subprocess.run(
-        command, env=environment(**extra), capture_output=True, text=True, cwd=ROOT, timeout=300
-    )
+    return subprocess.run(command, env=environment(), capture_output=True, text=True, cwd=ROOT, timeout=300)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from warptune.kernels.declare import Kernel, as_tuple
@@ -78,9 +79,7 @@ def mismatch(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: fl
         bad = (actual != expected) & ~(actual.isnan() & expected.isnan())
     if not bad.any():
         return None
-    first = (
-        tuple(map(int, torch.unravel_index(bad.flatten().byte().argmax(), bad.shape))) if bad.dim() else ()
-    )
+    first = tuple(map(int, np.unravel_index(int(bad.flatten().byte().argmax()), tuple(bad.shape))))
     return (
         f"{int(bad.sum()):,} of {bad.numel():,} elements differ; "
         f"at {list(first)} it gave {actual[first].item():.9g} for {expected[first].item():.9g}"

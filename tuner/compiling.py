@@ -128,6 +128,8 @@ def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
             if compile_for is None:
                 raise
             raise _CompileError(explain(error)) from error
+        if warmup:
+            return compiled
         bound = {param.name: kwargs.get(param.name, param.default) for param in function.params}
         bound |= zip(function.arg_names, args, strict=False)
         sizes = tuple(map(int, grid(bound) if callable(grid) else grid))

@@ -36,7 +36,7 @@ def test_a_wheel_installs_one_name_and_works_outside_the_checkout(tmp_path):
 
     def python(*words):
         return subprocess.check_output(
-            [sys.executable, *words], env=environment(PYTHONPATH=str(site)), cwd=tmp_path, text=True
+            [sys.executable, *words], env=environment(site), cwd=tmp_path, text=True
         )
 
     assert python("-c", "import warptune; print(warptune.__file__)").startswith(str(site))

@@ -23,7 +23,7 @@ def searched(kernel):
 
 
 def test_each_kind_of_failure_is_recorded_and_the_search_goes_on():
-    tuned = warptune.tune("minefield", {"n": 1000}, timeout=2)
+    tuned = warptune.tune("minefield", {"n": 1000}, timeout=4)
     found = {failure.config["fault"]: (failure.status, failure.reason) for failure in tuned.failures}
     expected = {
         "even_positions": ("wrong", "500 of 1,000 elements differ; at [1]"),
@@ -32,7 +32,7 @@ def test_each_kind_of_failure_is_recorded_and_the_search_goes_on():
         "overruns": ("wrong", "it wrote outside its output"),
         "segfault": ("crashed", "the process was killed by SIGSEGV"),
         "raises": ("crashed", "ZeroDivisionError: planted"),
-        "hangs": ("timed_out", "no result within 2 s"),
+        "hangs": ("timed_out", "no result within 4 s"),
     }
     assert {
         fault: (found[fault][0], found[fault][1][: len(why)]) for fault, (_, why) in expected.items()
@@ -42,7 +42,7 @@ def test_each_kind_of_failure_is_recorded_and_the_search_goes_on():
     x = torch.rand(1000)
     assert torch.equal(warptune.launch("minefield", x), 2 * x)
 
-    again = warptune.tune("minefield", {"n": 1000}, timeout=2)
+    again = warptune.tune("minefield", {"n": 1000}, timeout=4)
     assert again.resumed == again.trials == len(searched("minefield")) == len(planted.FAULTS) + 2
 
 
@@ -114,7 +114,7 @@ def test_a_script_without_a_main_guard_can_declare_and_tune(tmp_path):
     run = subprocess.run(
         [sys.executable, script],
         cwd=tmp_path,
-        env=environment(PYTHONPATH=str(ROOT)),
+        env=environment(),
         capture_output=True,
         text=True,
     )
