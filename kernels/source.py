@@ -16,7 +16,7 @@ from typing import Any
 from warptune.kernels.errors import InputError
 
 # Their versions are part of the fingerprint, or have no say in device time.
-_LIBRARIES = frozenset({"torch", "triton", "numpy", "numba"}) | sys.stdlib_module_names
+_LIBRARIES = frozenset({"torch", "triton", "numpy", "numba", "llvmlite"}) | sys.stdlib_module_names
 _MISSING = object()
 
 

@@ -16,9 +16,23 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
-def device():
+def gpu_device():
     """Where GPU variants run: the GPU, or else the CPU under Triton's interpreter."""
     return "cuda" if HAS_GPU else "cpu"
+
+
+@pytest.fixture(params=["triton", "numba"])
+def device(request, gpu_device):
+    """Runs a test of the public functions on the GPU variants, and then on the CPU ones."""
+    import triton
+
+    from warptune import api
+
+    for forget in api.on_tuned:
+        forget()
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.interpret = request.param == "triton" and not HAS_GPU
+        yield gpu_device if request.param == "triton" else "cpu"
 
 
 @pytest.fixture(autouse=True)

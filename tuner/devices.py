@@ -63,7 +63,7 @@ def cpu() -> Attached:
     name = f"{model[1] if model else platform.machine()}, {cores} cores"
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     device = Device(f"cpu-{device_id(name)}", name, "cpu", 1, cores, memory_bytes=memory)
-    return Attached(device, "cpu", "cpu", platform.system().lower(), f"torch {version('torch')}")
+    return Attached(device, "cpu", "cpu", platform.system().lower(), f"numba {version('numba')}")
 
 
 def device_id(name: str) -> str:

@@ -34,9 +34,7 @@ api.on_tuned.append(_buckets.clear)
 def configs(kernel: Kernel, problem: Any, device: torch.device) -> Iterator[Config]:
     """Each is legal and compiles. The stored winners come first, and the untuned defaults last."""
     local = devices.gpu(device.index) if device.type == "cuda" else devices.cpu()
-    if triton.knobs.runtime.interpret and not any(
-        v.backend == "cpu" for v in registry.variants(kernel).values()
-    ):
+    if triton.knobs.runtime.interpret and registry.variants(kernel, "cuda"):
         # Triton's interpreter runs the GPU variants anywhere, and has no results of its own.
         space = Space(kernel, problem, "cuda")
         yield next(space.ranked(space.order()[0]))

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.product_tensor.cpu import gram_threaded
 from warptune.kernels.product_tensor.multiply import direct, gram
 from warptune.kernels.product_tensor.problem import GalerkinProblem, describe
 from warptune.kernels.registry import register
@@ -71,4 +73,5 @@ register(
         constraints=(block_fits_basis, gram_fits_registers),
         start=_start_gram,
     ),
+    threaded(gram_threaded, "applies the tensor once for every 32 entries of a row", unroll=(2, 4, 8)),
 )

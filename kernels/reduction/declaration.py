@@ -5,9 +5,11 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import rules
+from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.errors import InputError
 from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.reduction.cpu import dots_threaded, reduce_threaded
 from warptune.kernels.reduction.passes import one_pass, two_pass
 from warptune.kernels.reduction.problem import DotProblem, DotsProblem, ReduceProblem
 from warptune.kernels.registry import register
@@ -102,8 +104,12 @@ def _kernel(name: str, summary: str, problem: Any, describe: Any) -> Kernel:
     )
 
 
+_REDUCE = threaded(reduce_threaded, "a row of accumulators for each thread", lanes=(32, 128, 512, 2048, 8192))
+_DOTS = threaded(dots_threaded, "every product of a tile while it is in the cache", tile=(256, 1024, 4096))
 register(
-    _kernel("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce), *VARIANTS
+    _kernel("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce),
+    *VARIANTS,
+    _REDUCE,
 )
-register(_kernel("dot", "inner product", DotProblem, _describe_dot), *VARIANTS)
-register(_kernel("dots", "several inner products in one pass", DotsProblem, _describe_dots), *VARIANTS)
+register(_kernel("dot", "inner product", DotProblem, _describe_dot), *VARIANTS, _DOTS)
+register(_kernel("dots", "several inner products in one pass", DotsProblem, _describe_dots), *VARIANTS, _DOTS)

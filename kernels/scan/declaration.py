@@ -6,9 +6,11 @@ import torch
 
 from warptune.kernels.axis import rules
 from warptune.kernels.axis.lines import tile_shape
+from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.registry import register
+from warptune.kernels.scan.cpu import recurrence_threaded, scan_threaded
 from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
 from warptune.kernels.scan.problem import RecurrenceProblem, ScanProblem
 from warptune.kernels.scan.walk import reduce_then_scan, serial
@@ -119,8 +121,16 @@ def _kernel(name: str, summary: str, problem: Any, describe: Any) -> Kernel:
     )
 
 
-register(_kernel("scan", "prefix scan along one axis", ScanProblem, _describe_scan), *VARIANTS)
+_COLUMNS = (64, 1024, 16384)
+register(
+    _kernel("scan", "prefix scan along one axis", ScanProblem, _describe_scan),
+    *VARIANTS,
+    threaded(
+        scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(8, 16, 32), tile=_COLUMNS
+    ),
+)
 register(
     _kernel("linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem, _describe_recurrence),
     *VARIANTS,
+    threaded(recurrence_threaded, "the serial loop, with columns in lanes", tile=_COLUMNS),
 )

@@ -5,9 +5,11 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import rules
+from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.registry import register
+from warptune.kernels.stencil.cpu import window_threaded
 from warptune.kernels.stencil.problem import WindowProblem
 from warptune.kernels.stencil.window import overlap, segments, shifts
 from warptune.kernels.tensors import layout_of
@@ -75,4 +77,5 @@ register(
         constraints=(rules.tile_fits_registers, radius_is_positive),
         start=lambda problem: {"tile": 1024, "num_warps": 4},
     ),
+    threaded(window_threaded, "sums of doubling runs, a tile at a time", tile=(512, 2048, 8192, 32768)),
 )

@@ -64,7 +64,7 @@ def test_tune_then_best_from_a_process_without_the_code():
         ("tune scna shape=8", "the kernels are"),
         ("tune scan shape = 8", "not KEY=VALUE"),
         ("tune scan shape=8 shape=9", "given twice"),
-        ("tune scan shape=8 --device cpu", "no variant for the CPU; it runs on NVIDIA GPUs"),
+        ("best double n=64 --device H100", "no variant for NVIDIA GPUs; it runs on the CPU"),
         ("tune scan shape=8 --device A4", "this machine has"),
         ("tune double n=2^39", "GiB, and cpu-"),
         ("tune double n=64 --trials 0", "trials=0"),

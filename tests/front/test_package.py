@@ -5,6 +5,7 @@ import sys
 import zipfile
 
 import pytest
+import torch
 
 import warptune
 from tests.processes import ROOT, environment
@@ -54,10 +55,8 @@ def test_every_public_name_setting_and_command_is_documented():
     assert [name for name in names if name not in manual] == []
 
 
-def test_the_example_kernel_launches(device):
-    import torch
-
+def test_the_example_kernel_launches(gpu_device):
     import examples.axpy  # noqa: F401 (registers axpy)
 
-    x, y = torch.randn(2, 700, device=device)
+    x, y = torch.randn(2, 700, device=gpu_device)
     torch.testing.assert_close(warptune.launch("axpy", x, y), 2 * x + y)

@@ -79,7 +79,8 @@ AWKWARD = {
         "rows=3 entries=7 basis=custom size=5 nonzeros=11",
     ],
 }
-ON_GPU = {
+# Too slow for Triton's interpreter.
+LARGER = {
     "scan": [
         "shape=1000x700",
         "shape=100000x3",
@@ -108,14 +109,14 @@ BUILT_IN = {
 }
 
 
-def space_of(name, text):
+def space_of(name, text, backend="cuda"):
     kernel = BUILT_IN[name]
-    return Space(kernel, kernel.parse(dict(word.split("=") for word in text.split())), "cuda")
+    return Space(kernel, kernel.parse(dict(word.split("=") for word in text.split())), backend)
 
 
 def cases():
     for name, texts in AWKWARD.items():
-        for text in texts + (ON_GPU[name] if HAS_GPU else []):
+        for text in texts + (LARGER[name] if HAS_GPU else []):
             for variant in space_of(name, text).order():
                 yield pytest.param(name, text, variant, id=f"{name}-{variant}-{text.replace(' ', '-')}")
 
@@ -155,9 +156,9 @@ class GuardedScratch:
 
 
 @pytest.mark.parametrize(("name", "text", "variant"), list(cases()))
-def test_variant_matches_the_reference(name, text, variant, device):
+def test_variant_matches_the_reference(name, text, variant, gpu_device):
     space = space_of(name, text)
-    fixture = Fixture(space.kernel, space.problem, device, seed=1)
+    fixture = Fixture(space.kernel, space.problem, gpu_device, seed=1)
     for config in configs_to_try(space, variant):
         run, scratch = fixture.bind(space.variants[variant].launch, config.knobs), GuardedScratch()
         assert fixture.fault(scratch.around(run)) is None, config
@@ -171,11 +172,33 @@ def test_variant_matches_the_reference(name, text, variant, device):
         assert [fixture.fault(graph.replay) for _ in range(2)] == [None, None]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [(name, text) for name in AWKWARD for text in AWKWARD[name] + LARGER[name]]
+)
+def test_cpu_variant_matches_the_reference(name, text, monkeypatch):
+    """On more threads than cores, and an odd number, so that every way of sharing out the work is met."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    space = space_of(name, text, "cpu")
+    fixture = Fixture(space.kernel, space.problem, "cpu", seed=1)
+    for variant in space.variants.values():
+        start = next(space.ranked(variant.name)).knobs
+        finest = {knob: values[0] for knob, values in variant.knobs.items() if knob != "threads"}
+        if name == "scan" and "shape=1283" not in text:
+            del finest["lanes"]  # each width is another compilation
+        for knobs in (start, start | finest):
+            assert fixture.fault(fixture.bind(variant.launch, knobs)) is None, knobs
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_variant_has_cases(name):
-    covered = {variant for text in AWKWARD[name] for variant in space_of(name, text).order()}
+    covered = {
+        variant
+        for text in AWKWARD[name]
+        for backend in ("cuda", "cpu")
+        for variant in space_of(name, text, backend).order()
+    }
     assert covered == set(registry.variants(BUILT_IN[name]))
-    assert len(covered) >= 2
+    assert len(covered) >= 3
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,9 @@ def serial_recurrence(a, b):
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("variant", ["serial", "lookback", "reduce_then_scan"])
-def test_an_operator_that_does_not_commute_equals_a_serial_loop(device, variant, reverse):
+def test_an_operator_that_does_not_commute_equals_a_serial_loop(gpu_device, variant, reverse):
     """Five tiles and three elements, in small whole numbers, so any change of order changes the bits."""
+    device = gpu_device
     a = torch.randint(0, 2, (5 * 256 + 3,), device=device) * 2.0 - 1
     b = torch.randint(-9, 9, a.shape, device=device).float()
     kernel = registry.get("linear_recurrence")

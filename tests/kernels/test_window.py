@@ -28,13 +28,14 @@ def test_matches_the_definition(device, radius, dim):
     )
 
 
-@pytest.mark.parametrize("variant", ["shifts", "overlap", "segments"])
+@pytest.mark.parametrize("variant", ["shifts", "overlap", "segments", "threaded"])
 @pytest.mark.parametrize("outlier", [math.nan, 1e30])
-def test_an_outlier_reaches_only_the_windows_that_hold_it(device, variant, outlier):
-    x = torch.ones(300, device=device)
+def test_an_outlier_reaches_only_the_windows_that_hold_it(gpu_device, variant, outlier):
+    backend = "cpu" if variant == "threaded" else "cuda"
+    x = torch.ones(300, device=gpu_device if backend == "cuda" else "cpu")
     x[100] = outlier
     kernel = registry.get("window_sum")
-    space = Space(kernel, kernel.describe(x, radius=5), "cuda")
+    space = Space(kernel, kernel.describe(x, radius=5), backend)
     space.variants[variant].launch(
         space.problem, x, out := torch.empty_like(x), **next(space.ranked(variant)).knobs
     )

@@ -1,0 +1,1 @@
+"""What the CPU variants share: threads, dense arrays and SIMD operators for Numba."""

@@ -1,0 +1,58 @@
+"""Runs GIL-free Numba functions side by side.
+
+Numba's own parallel loops take several times as long to compile, and cannot be entered from two threads.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+# `threads` is a share of torch's thread count, so a config means the same on any machine. `grain` is the
+# least work, in elements, that is worth a thread.
+KNOBS = {"threads": (0.25, 0.5, 1.0), "grain": (2**8, 2**15, 2**18)}
+START = {"threads": 1.0, "grain": 2**18}
+DETERMINISTIC_PARTS = 8
+
+
+def parts(problem: Any, work: int, threads: float, grain: int) -> int:
+    """Where the bits must repeat, the split cannot follow the number of threads."""
+    available = DETERMINISTIC_PARTS if problem.deterministic else round(threads * torch.get_num_threads())
+    return max(1, min(available, work // grain))
+
+
+def spans(length: int, count: int) -> list[tuple[int, int]]:
+    """At most `count` even, non-empty pieces of a range."""
+    return list(pairwise(sorted({length * piece // count for piece in range(count + 1)})))
+
+
+def boxes(outer: int, inner: int, count: int) -> list[tuple[int, int, int, int]]:
+    """Shares out [outer, inner] lines: by rows where there are enough, and otherwise by columns."""
+    if outer >= 4 * count or outer % count == 0 or inner == 1:
+        return [(*rows, 0, inner) for rows in spans(outer, count)]
+    return [(0, outer, *cols) for cols in spans(inner, count)]
+
+
+def too_few_lines(outer: int, inner: int, count: int) -> bool:
+    """Whether threads must share lines: a thread's columns should be at least a kilobyte wide."""
+    return count > 1 and outer < 4 * count and outer % count != 0 and inner < 256 * count
+
+
+def run_all(jobs: Iterable[Callable[[], object]]) -> None:
+    first, *others = jobs
+    futures = [_pool(os.getpid()).submit(job) for job in others]
+    try:
+        first()
+    finally:
+        for future in futures:
+            future.result()
+
+
+@functools.cache
+def _pool(pid: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork inherits the pool but not its threads."""
+    return ThreadPoolExecutor(os.cpu_count(), "warptune")
