@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from tests.kernels.test_contract import AWKWARD, space_of
+from tests.kernels.test_contract import AWKWARD, ON_GPU, space_of
 
 # Long enough for several full tiles of the starting configs, and for two levels of the look-back tree.
 LONGER = {
@@ -19,7 +19,7 @@ LONGER = {
     "linear_recurrence": ["shape=70001"],
     "reduce": ["shape=300007 op=argmax", "shape=9001x35 dim=0"],
 }
-PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name, texts in table.items() for text in texts]
+PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name in ON_GPU for text in table.get(name, ())]
 
 
 def run_share(index: int, shares: int) -> None:

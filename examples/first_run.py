@@ -1,22 +1,26 @@
-"""What `make run` does before it serves: tunes one problem of each family, if there is a GPU."""
-
-import subprocess
-import sys
+"""What `make run` does before it serves: tunes one problem of each family on the GPU, or else on the CPU."""
 
 import torch
 
-PROBLEMS = [
+from warptune.cli import app
+
+ON_GPU = [
     "scan shape=2^26",
     "reduce shape=8192x8192 dim=0",
     "window_sum shape=2^26 radius=16",
     "galerkin_matvec rows=24^3 variables=3 degree=3",
 ]
+ON_CPU = [
+    "scan shape=2^22",
+    "reduce shape=2048x2048 dim=0",
+    "stencil shape=128x128x256 footprint=3x3x3",
+    "galerkin_matvec rows=12^3 variables=3 degree=3",
+]
 
-if not torch.cuda.is_available() or torch.version.hip:
-    print("There is no NVIDIA GPU here, and the built-in kernels need one, so nothing is tuned.")
-    print("The server still answers from the shipped H100 results and from your database.")
-else:
-    for problem in PROBLEMS:
-        subprocess.run(
-            [sys.executable, "-m", "warptune", "tune", *problem.split(), "--trials", "24"], check=True
-        )
+has_gpu = torch.cuda.is_available() and not torch.version.hip
+if not has_gpu:
+    print(
+        "There is no NVIDIA GPU here, so the CPU is tuned. The shipped H100 results are served beside it.\n"
+    )
+for problem in ON_GPU if has_gpu else ON_CPU:
+    app(["tune", *problem.split(), "--trials", "24" if has_gpu else "10"], standalone_mode=False)

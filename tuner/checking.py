@@ -48,7 +48,8 @@ class Fixture:
                 output.copy_(~expected)
         run()
         for actual, expected in zip(self._written, self._expected, strict=True):
-            if (difference := mismatch(actual, expected, *self._tolerance(expected))) is not None:
+            allowed = tolerance(self._kernel, self._problem, expected)
+            if (difference := mismatch(actual, expected, *allowed)) is not None:
                 return difference
         for output in self._outputs:
             raw = _bytes_of(output)
@@ -60,14 +61,15 @@ class Fixture:
                 return "it changed an input"
         return None
 
-    def _tolerance(self, expected: torch.Tensor) -> tuple[float, float]:
-        """By default a few roundings, of an element or of the output's typical size."""
-        if self._kernel.tolerance is not None:
-            return self._kernel.tolerance(self._problem)
-        if not expected.is_floating_point():
-            return 0.0, 0.0
-        rtol = EPSILON.get(dtype_name(expected.dtype), 0.125) * (2 if expected.itemsize < 4 else 128)
-        return rtol, rtol * float(expected.nan_to_num(0, 0, 0).double().square().mean().sqrt())
+
+def tolerance(kernel: Kernel, problem: Any, expected: torch.Tensor) -> tuple[float, float]:
+    """By default a few roundings, of an element or of the output's typical size."""
+    if kernel.tolerance is not None:
+        return kernel.tolerance(problem)
+    if not expected.is_floating_point():
+        return 0.0, 0.0
+    rtol = EPSILON.get(dtype_name(expected.dtype), 0.125) * (2 if expected.itemsize < 4 else 128)
+    return rtol, rtol * float(expected.nan_to_num(0, 0, 0).double().square().mean().sqrt())
 
 
 def mismatch(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> str | None:

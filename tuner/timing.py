@@ -7,6 +7,8 @@ from typing import Protocol
 
 import torch
 
+from warptune.kernels.cpu.copying import cpu_copies
+
 Timed = Callable[[], float]
 
 
@@ -87,10 +89,12 @@ def stopwatch(address: str) -> Stopwatch:
 
 
 def copiers(moved_bytes: int, address: str) -> list[Callable[[], object]]:
-    """Two copies that read and write `moved_bytes` in all. The faster is the roof.
+    """Copies that read and write `moved_bytes` in all. The fastest is the roof.
 
     In a graph the driver's own is the quicker when small, and a fifth slower than a kernel's when large.
     """
+    if address == "cpu":
+        return cpu_copies(max(moved_bytes // 8, 1))
     source = torch.rand(max(moved_bytes // 8, 1), device=address)
     target = torch.mul(source, 1)
     return [lambda: target.copy_(source), lambda: torch.mul(source, 1, out=target)]

@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from warptune.api import best, tune
     from warptune.client import Client
     from warptune.dispatch import launch
-    from warptune.functions import dot, dots, galerkin_matvec, linear_recurrence, reduce, scan, window_sum
+    from warptune.functions import (
+        dot,
+        dots,
+        galerkin_matvec,
+        linear_recurrence,
+        reduce,
+        scan,
+        stencil,
+        stencil_dots,
+        window_sum,
+    )
     from warptune.kernels.declare import Kernel, Variant
     from warptune.kernels.errors import WarptuneError
     from warptune.kernels.product_tensor.tensor import ProductTensor
@@ -32,6 +42,8 @@ __all__ = [
     "reduce",
     "register",
     "scan",
+    "stencil",
+    "stencil_dots",
     "tune",
     "window_sum",
 ]

@@ -5,6 +5,7 @@ setting, and makes the result's bits the same across runs and retunes.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from warptune.dispatch import launch
 from warptune.kernels.errors import InputError
 from warptune.kernels.product_tensor.tensor import ProductTensor
 from warptune.kernels.reduction.problem import MAX_PAIRS
+from warptune.kernels.stencil.problem import Weights
 
 
 def scan(
@@ -96,6 +98,35 @@ def window_sum(
 ) -> Tensor:
     """The sum of each element and `radius` neighbours on both sides along `dim`, with zeros outside."""
     return launch("window_sum", x, out=out, radius=radius, dim=dim, deterministic=deterministic)
+
+
+def stencil(
+    x: Tensor,
+    weights: Any,
+    *,
+    boundary: str = "zero",
+    deterministic: bool | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The correlation of `x` with centred, odd-sized weights of as many axes.
+
+    Outside `x` lies "zero", or `x` again if "periodic". With "valid" the result is just the interior.
+    """
+    return launch("stencil", x, Weights.of(weights), out=out, boundary=boundary, deterministic=deterministic)
+
+
+def stencil_dots(
+    r: Tensor,
+    weights: Any,
+    *,
+    boundary: str = "zero",
+    deterministic: bool | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """r.r, r.Lr and Lr.Lr, where L is the stencil, without storing Lr."""
+    return launch(
+        "stencil_dots", r, Weights.of(weights), out=out, boundary=boundary, deterministic=deterministic
+    )
 
 
 def galerkin_matvec(

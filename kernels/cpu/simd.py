@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from warptune.kernels.axis.operators import identity_of
+from warptune.kernels.cpu.memory import AHEAD_BYTES, emit_prefetch, emit_store, vector_at
 from warptune.kernels.dtypes import FLOATS
 from warptune.kernels.source import source_hash
 
@@ -23,14 +24,18 @@ _INSTRUCTIONS = {
 }
 
 
-def compiled(function: Callable[..., Any] | None = None, *, reorder: bool = False) -> Any:
+def compiled(
+    function: Callable[..., Any] | None = None, *, reorder: bool = False, inline: bool = False
+) -> Any:
     """Numba's jit, cached on disk. `reorder` lets a sum be split over lanes; NaN and infinity are kept."""
     if function is None:
-        return lambda later: compiled(later, reorder=reorder)
+        return lambda later: compiled(later, reorder=reorder, inline=inline)
     # Numba's cache notices neither a closure's name nor a change to a helper in another file.
     function.__qualname__ = f"{function.__name__}_{source_hash(function)}"
     flags = {"reassoc", "contract"} if reorder else False
-    return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=flags)(function)
+    return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=flags, forceinline=inline)(
+        function
+    )
 
 
 def start_of(op: str, dtype: str) -> Any:
@@ -48,6 +53,21 @@ def _emit(builder: Any, op: str, kind: Any, a: Any, b: Any) -> Any:
     else:
         keep = (builder.icmp_signed if kind.signed else builder.icmp_unsigned)(sign, a, b)
     return builder.select(keep, a, b)
+
+
+def emit_add_scaled(builder: Any, total: Any, weight: Any, x: Any) -> None:
+    """*total += weight * x, for a scalar weight and a vector x."""
+    first = builder.insert_element(x, weight, ir.IntType(32)(0))
+    spread = builder.shuffle_vector(
+        first, first, ir.Constant(ir.VectorType(ir.IntType(32), x.type.count), None)
+    )
+    product = builder.fmul(spread, x, flags=["contract"])
+    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+
+
+def _widen(builder: Any, x: Any, given: Any, kind: Any, vector: Any) -> Any:
+    """Only integers differ from the type they are combined in."""
+    return x if given == kind else (builder.sext if given.signed else builder.zext)(x, vector)
 
 
 def _logsumexp(a: float, b: float) -> float:
@@ -69,7 +89,7 @@ def combine(_: Any, op: Any, a: Any, b: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def scan_lanes(
-    _: Any, op: Any, lanes: Any, reverse: Any, source: Any, target: Any, at: Any, carry: Any
+    _: Any, op: Any, lanes: Any, reverse: Any, source: Any, target: Any, at: Any, carry: Any, streaming: Any
 ) -> Any:
     """Scans source[at : at + lanes] in one register, stores it after `carry`, and returns the lanes' total.
 
@@ -80,17 +100,14 @@ def scan_lanes(
         count, backwards, kind = lanes.literal_value, reverse.literal_value, target.dtype
         vector = ir.VectorType(context.get_data_type(kind), count)
 
-        def address(array: Any, value: Any) -> Any:
-            data = cgutils.create_struct_proxy(array)(context, builder, value).data
-            lanes_type = ir.VectorType(context.get_data_type(array.dtype), count)
-            return builder.bitcast(builder.gep(data, [values[5]]), lanes_type.as_pointer())
-
         def shuffle(a: Any, b: Any, picks: list[int]) -> Any:
             return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(ir.IntType(32), count), picks))
 
-        x = builder.load(address(source, values[3]), align=1)
-        if source.dtype != kind:
-            x = (builder.sext if source.dtype.signed else builder.zext)(x, vector)
+        address = vector_at(context, builder, source, values[3], values[5], count)
+        emit_prefetch(
+            builder, address, count * source.dtype.bitwidth // 8, -AHEAD_BYTES if backwards else AHEAD_BYTES
+        )
+        x = _widen(builder, builder.load(address, align=1), source.dtype, kind, vector)
         for level in range(count.bit_length() - 1):
             others = [lane + (1 << level) * (1 if backwards else -1) for lane in range(count)]
             earlier = shuffle(x, x, [other % count for other in others])
@@ -100,7 +117,94 @@ def scan_lanes(
             )
         first = builder.insert_element(x, context.cast(builder, values[6], carry, kind), ir.IntType(32)(0))
         result = _emit(builder, op.literal_value, kind, shuffle(first, first, [0] * count), x)
-        builder.store(result, address(target, values[4]), align=1)
+        address = vector_at(context, builder, target, values[4], values[5], count)
+        emit_store(builder, result, address, count * kind.bitwidth // 8, values[7])
         return builder.extract_element(x, ir.IntType(32)(0 if backwards else count - 1))
 
-    return target.dtype(op, lanes, reverse, source, target, at, carry), generate
+    return target.dtype(op, lanes, reverse, source, target, at, carry, numba.boolean), generate
+
+
+@intrinsic(prefer_literal=True)
+def weigh_lanes(
+    _: Any,
+    lanes: Any,
+    source: Any,
+    starts: Any,
+    weights: Any,
+    taps: Any,
+    at: Any,
+    target: Any,
+    to: Any,
+    streaming: Any,
+) -> Any:
+    """target[to:][:lanes] = the sum, for t < taps, of weights[t] * source[starts[t] + at:][:lanes].
+
+    The sum stays in registers however many taps there are, which a loop over a run-time count would not.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        count, length = lanes.literal_value, lanes.literal_value * source.dtype.bitwidth // 8
+        vector = ir.VectorType(context.get_data_type(source.dtype), count)
+        total = cgutils.alloca_once_value(builder, ir.Constant(vector, None))
+        last = cgutils.alloca_once_value(
+            builder, vector_at(context, builder, source, values[1], values[5], count)
+        )
+        with cgutils.for_range(builder, values[4]) as loop:
+            start, weight = (
+                builder.load(
+                    builder.gep(cgutils.create_struct_proxy(kind)(context, builder, value).data, [loop.index])
+                )
+                for kind, value in ((starts, values[2]), (weights, values[3]))
+            )
+            builder.store(
+                vector_at(context, builder, source, values[1], builder.add(start, values[5]), count), last
+            )
+            emit_add_scaled(builder, total, weight, builder.load(builder.load(last), align=1))
+        emit_prefetch(
+            builder, builder.load(last), length
+        )  # the last tap lies furthest on, where nothing has been read
+        address = vector_at(context, builder, target, values[6], values[7], count)
+        emit_store(builder, builder.load(total), address, length, values[8])
+
+    index = numba.int64
+    return numba.void(lanes, source, starts, weights, index, index, target, index, numba.boolean), generate
+
+
+@intrinsic(prefer_literal=True)
+def add_products(
+    _: Any, inputs: Any, totals: Any, at: Any, apart: Any, steps: Any, names: Any, width: Any
+) -> Any:
+    """Adds to totals[p] the products of pair p, over `steps` vectors at `at` and at `at + apart`.
+
+    `names` spells the pairs, as in "aa,ab". Each input is loaded once, and each sum has its own register.
+    """
+    if not isinstance(names, numba.types.Literal):
+        return None
+    pairs = [[ord(letter) - ord("a") for letter in pair] for pair in names.literal_value.split(",")]
+    lanes = width.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        given = inputs.dtype.dtype
+        kind = given if isinstance(given, numba.types.Float) else totals.dtype
+        vector = ir.VectorType(context.get_data_type(kind), lanes)
+        sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in pairs]
+        with cgutils.for_range(builder, values[4]) as loop:
+            near = builder.add(values[2], builder.mul(loop.index, cgutils.intp_t(lanes)))
+            for index in (near, builder.add(near, values[3])):
+                loaded = []
+                for array in cgutils.unpack_tuple(builder, values[0]):
+                    address = vector_at(context, builder, inputs.dtype, array, index, lanes)
+                    loaded.append(_widen(builder, builder.load(address, align=1), given, kind, vector))
+                for total, (i, j) in zip(sums, pairs, strict=True):
+                    product = _emit(builder, "prod", kind, loaded[i], loaded[j])
+                    builder.store(_emit(builder, "sum", kind, builder.load(total), product), total)
+        data = cgutils.create_struct_proxy(totals)(context, builder, values[1]).data
+        for position, total in enumerate(sums):
+            slot, parts = builder.gep(data, [cgutils.intp_t(position)]), builder.load(total)
+            for lane in range(lanes):
+                part = context.cast(
+                    builder, builder.extract_element(parts, ir.IntType(32)(lane)), kind, totals.dtype
+                )
+                builder.store(_emit(builder, "sum", totals.dtype, builder.load(slot), part), slot)
+
+    return numba.void(inputs, totals, numba.int64, numba.int64, numba.int64, names, width), generate

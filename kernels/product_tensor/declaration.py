@@ -73,5 +73,5 @@ register(
         constraints=(block_fits_basis, gram_fits_registers),
         start=_start_gram,
     ),
-    threaded(gram_threaded, "applies the tensor once for every 32 entries of a row", unroll=(2, 4, 8)),
+    threaded(gram_threaded, "applies the tensor once for every 32 entries of a row", lanes=(8, 16, 32)),
 )

@@ -11,24 +11,36 @@ import numpy as np
 import torch
 
 from warptune.kernels.cpu import arrays, threads
-from warptune.kernels.cpu.simd import combine, compiled, start_of
+from warptune.kernels.cpu.memory import borrowed
+from warptune.kernels.cpu.simd import combine, compiled, add_products, start_of
+
+# One core reads faster from several places at once than from one.
+STREAMS = 4
+PRODUCT_STEPS = 256
 
 
 @functools.cache
 def reducer(op: str) -> Any:
     @compiled
     def reduce_box(x: Any, out: Any, start: Any, lanes: int, t0: int, t1: int, box: Any) -> None:
-        state = np.empty(lanes, type(start))
+        x, state = borrowed(x), np.empty(lanes, type(start))
         for o in range(box[0], box[1]):
             if x.shape[2] == 1:
                 line, total = x[o].reshape(-1)[t0:t1], start
-                whole = len(line) // lanes * lanes if len(line) >= 4 * lanes else 0
+                part = len(line) // (STREAMS * lanes) * lanes
+                whole = STREAMS * part
                 if whole:
                     state[:] = start
-                    for at in range(0, whole, lanes):
-                        row = line[at : at + lanes]
+                    for at in range(0, part, lanes):
+                        p, q, r, s = (
+                            line[at:],
+                            line[part + at :],
+                            line[2 * part + at :],
+                            line[3 * part + at :],
+                        )
                         for lane in range(lanes):
-                            state[lane] = combine(op, state[lane], row[lane])
+                            some = combine(op, combine(op, state[lane], p[lane]), q[lane])
+                            state[lane] = combine(op, combine(op, some, r[lane]), s[lane])
                     for value in state:
                         total = combine(op, total, value)
                 for element in line[whole:]:
@@ -52,7 +64,7 @@ def reducer(op: str) -> Any:
 def _finder(largest: bool) -> Any:
     @compiled
     def find_box(x: Any, out: Any, start: Any, lanes: int, t0: int, t1: int, box: Any) -> None:
-        best, where = np.empty(lanes, x.dtype), np.empty(lanes, np.int64)
+        x, best, where = borrowed(x), np.empty(lanes, x.dtype), np.empty(lanes, np.int64)
 
         def beats(a: Any, b: Any) -> Any:
             return (a > b if largest else a < b) | ((a != a) & (b == b))
@@ -126,31 +138,31 @@ def reduce_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, lanes: 
             target[:] = np.take_along_axis(partials, target[:, None], 1)[:, 0]
 
 
-@compiled(reorder=True)
-def _dots_span(inputs: Any, pairs: Any, totals: Any, zero: Any, tile: int, first: int, end: int) -> None:
-    """Memory is read by the first pair that names a tensor; the others find its tile in the cache."""
-    for at in range(first, end, tile):
-        for pair in range(len(pairs)):
-            a, b = (
-                inputs[pairs[pair, 0]][at : min(at + tile, end)],
-                inputs[pairs[pair, 1]][at : min(at + tile, end)],
+@functools.cache
+def _multiplier(pairs: tuple[tuple[int, int], ...], lanes: int) -> Any:
+    names, table = ",".join(chr(ord("a") + i) + chr(ord("a") + j) for i, j in pairs), np.array(pairs)
+
+    @compiled
+    def dots_span(inputs: Any, totals: Any, first: int, end: int) -> None:
+        half = (end - first) // (2 * lanes) * lanes
+        for at in range(0, half, PRODUCT_STEPS * lanes):
+            add_products(
+                inputs, totals, first + at, half, min(PRODUCT_STEPS, (half - at) // lanes), names, lanes
             )
-            total = zero
-            for i in range(len(a)):
-                total += type(zero)(a[i]) * type(zero)(b[i])
-            totals[pair] += total
+        for at in range(first + 2 * half, end):
+            for pair in range(len(table)):
+                a, b = inputs[table[pair, 0]][at], inputs[table[pair, 1]][at]
+                totals[pair] += totals.dtype.type(a) * totals.dtype.type(b)
+
+    return dots_span
 
 
-def dots_threaded(problem: Any, *tensors: torch.Tensor, tile: int, **split: Any) -> None:
-    order = arrays.memory_order(tensors[0])
+def dots_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, **split: Any) -> None:
+    order, pairs = arrays.memory_order(tensors[0]), problem.index_pairs
     inputs = tuple(arrays.readable(x, order, (-1,)) for x in tensors[:-1])
-    start, pairs = start_of("sum", problem.dtype), np.array(problem.index_pairs)
-    zero = inputs[0].dtype.type(0) if tensors[0].is_floating_point() else start
     chunks = threads.spans(problem.numel, threads.parts(problem, problem.numel, **split))
     # Rows are a cache line apart, or the threads would fight over one.
-    totals = np.zeros((len(chunks), len(pairs) + 16), type(start))
-    threads.run_all(
-        partial(_dots_span, inputs, pairs, row, zero, tile, *chunk)
-        for row, chunk in zip(totals, chunks, strict=True)
-    )
+    totals = np.zeros((len(chunks), len(pairs) + 16), type(start_of("sum", problem.dtype)))
+    loop = _multiplier(pairs, lanes)
+    threads.run_all(partial(loop, inputs, row, *chunk) for row, chunk in zip(totals, chunks, strict=True))
     tensors[-1].copy_(torch.from_numpy(totals.sum(0)[: len(pairs)]).view(tensors[-1].shape))

@@ -104,8 +104,8 @@ def _kernel(name: str, summary: str, problem: Any, describe: Any) -> Kernel:
     )
 
 
-_REDUCE = threaded(reduce_threaded, "a row of accumulators for each thread", lanes=(32, 128, 512, 2048, 8192))
-_DOTS = threaded(dots_threaded, "every product of a tile while it is in the cache", tile=(256, 1024, 4096))
+_REDUCE = threaded(reduce_threaded, "a row of accumulators for each thread", lanes=(32, 64, 128, 1024, 8192))
+_DOTS = threaded(dots_threaded, "every product in one pass, each summed in a register", lanes=(8, 16, 32))
 register(
     _kernel("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce),
     *VARIANTS,

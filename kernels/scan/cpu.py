@@ -11,10 +11,12 @@ import numpy as np
 import torch
 
 from warptune.kernels.cpu import arrays, threads
+from warptune.kernels.cpu.memory import STREAMING_BYTES, borrowed
 from warptune.kernels.cpu.simd import combine, compiled, scan_lanes, start_of
+from warptune.kernels.integers import cdiv
 from warptune.kernels.reduction.cpu import reducer
 
-REDUCE_LANES = 256
+REDUCE_LANES = 128
 
 
 @functools.cache
@@ -24,9 +26,11 @@ def _scanner(op: str, lanes: int, reverse: bool) -> Any:
 
     @compiled
     def scan_box(
-        x: Any, out: Any, carries: Any, exclusive: bool, tile: int, t0: int, t1: int, box: Any
+        x: Any, out: Any, carries: Any, ends: Any, exclusive: bool, tile: int, t0: int, t1: int, box: Any
     ) -> None:
-        state = np.empty(tile, carries.dtype)
+        """Starts each line from `carries`, and leaves its total in `ends` unless that is empty."""
+        x, out, state = borrowed(x), borrowed(out), np.empty(tile, carries.dtype)
+        streaming = out.size * out.itemsize >= STREAMING_BYTES
         for o in range(box[0], box[1]):
             if x.shape[2] == 1:
                 source, target, carry = x[o].reshape(-1)[t0:t1], out[o].reshape(-1)[t0:t1], carries[o, 0]
@@ -38,11 +42,15 @@ def _scanner(op: str, lanes: int, reverse: bool) -> Any:
                 for step in range(0, whole, lanes):
                     at = n - lanes - step if reverse else step
                     carry = combine(
-                        op, carry, scan_lanes(vector_op, lanes, reverse, source, target, at, carry)
+                        op, carry, scan_lanes(vector_op, lanes, reverse, source, target, at, carry, streaming)
                     )
                 for step in range(whole, n):
                     at = n - 1 - step if reverse else step
                     target[at] = carry = combine(op, carry, source[at])
+                if len(ends):
+                    ends[o, 0] = (
+                        combine(op, carry, x[o, t0 if reverse else t1 - 1, 0]) if exclusive else carry
+                    )
                 continue
             for c in range(box[2], box[3], tile):
                 width = min(tile, box[3] - c)
@@ -54,6 +62,8 @@ def _scanner(op: str, lanes: int, reverse: bool) -> Any:
                     for lane in range(width):
                         after = combine(op, state[lane], source[lane])
                         target[lane], state[lane] = state[lane] if exclusive else after, after
+                for lane in range(width if len(ends) else 0):
+                    ends[o, c + lane] = state[lane]
 
     return scan_box
 
@@ -65,36 +75,32 @@ def scan_threaded(
     outer, n, inner = shape = arrays.folded(problem.shape, order, problem.dim)
     source, start = arrays.readable(x, order, shape), start_of(problem.op, problem.dtype)
     count, everything = threads.parts(problem, problem.numel, **split), (0, outer, 0, inner)
-    fresh = _everywhere(start, outer, inner)
+    fresh, no_ends = _everywhere(start, outer, inner), np.empty((0, 0), type(start))
+    loop = _scanner(problem.op, lanes, problem.reverse)
     with arrays.writable(out, order, shape) as target:
 
-        def scan(carries: np.ndarray, *extent: Any) -> Any:
-            loop = _scanner(problem.op, lanes, problem.reverse)
-            return partial(loop, source, target, carries, problem.exclusive, tile, *extent)
+        def scan(carries: np.ndarray, ends: np.ndarray, *extent: Any) -> Any:
+            return partial(loop, source, target, carries, ends, problem.exclusive, tile, *extent)
 
-        if not threads.too_few_lines(outer, inner, count) or n < 4 * count:
-            threads.run_all(scan(fresh, 0, n, box) for box in threads.boxes(outer, inner, count))
+        if not threads.too_few_lines(outer, inner, count) or n < 64 * (count + 1):
+            threads.run_all(scan(fresh, no_ends, 0, n, box) for box in threads.boxes(outer, inner, count))
             return
-        # While the others total their chunks, one thread scans a short first one, and nobody totals the last.
-        head = n // (3 * count)
-        chunks = [(0, head), *[(head + a, head + b) for a, b in threads.spans(n - head, count)]]
-        chunks = [(n - b, n - a) for a, b in chunks] if problem.reverse else chunks
-        totals = np.empty((count, outer, inner), type(start))
-
-        def total(index: int) -> None:
-            reducer(problem.op)(source, totals[index], start, REDUCE_LANES, *chunks[index], everything)
-
-        def lead() -> None:
-            scan(fresh, *chunks[0], everything)()
-            total(0)
-
-        threads.run_all([lead, *[partial(total, index) for index in range(1, count)]])
-        rows = totals.reshape(1, count, -1)
-        _scanner(problem.op, lanes, False)(
-            rows, rows, _everywhere(start, 1, outer * inner), False, tile, 0, count, (0, 1, 0, outer * inner)
-        )
+        # One more chunk than threads: the first is scanned while the others total theirs, and the last needs
+        # no total. Chunks start on cache lines.
+        chunks = [(64 * a, min(64 * b, n)) for a, b in threads.spans(cdiv(n, 64), count + 1)]
+        chunks = chunks[::-1] if problem.reverse else chunks
+        totals, total = np.empty((count, outer, inner), type(start)), reducer(problem.op)
+        others = [
+            partial(total, source, totals[i], start, REDUCE_LANES, *chunks[i], everything)
+            for i in range(1, count)
+        ]
+        threads.run_all([scan(fresh, totals[0], *chunks[0], everything), *others])
+        rows, lines = totals.reshape(1, count, -1), outer * inner
+        accumulate = _scanner(problem.op, lanes, False)
+        accumulate(rows, rows, _everywhere(start, 1, lines), no_ends, False, tile, 0, count, (0, 1, 0, lines))
         threads.run_all(
-            scan(_everywhere(totals[i], outer, inner), *chunks[i + 1], everything) for i in range(count)
+            scan(_everywhere(totals[i], outer, inner), no_ends, *chunks[i + 1], everything)
+            for i in range(count)
         )
 
 
@@ -106,7 +112,7 @@ def _everywhere(carries: Any, outer: int, inner: int) -> np.ndarray:
 
 @compiled
 def _recur_box(a: Any, b: Any, out: Any, reverse: bool, tile: int, box: Any) -> None:
-    n, state = a.shape[1], np.empty(tile)
+    a, b, out, n, state = borrowed(a), borrowed(b), borrowed(out), a.shape[1], np.empty(tile)
     for o in range(box[0], box[1]):
         if a.shape[2] == 1:
             h = 0.0

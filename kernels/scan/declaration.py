@@ -126,7 +126,7 @@ register(
     _kernel("scan", "prefix scan along one axis", ScanProblem, _describe_scan),
     *VARIANTS,
     threaded(
-        scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(8, 16, 32), tile=_COLUMNS
+        scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(16, 32, 64), tile=_COLUMNS
     ),
 )
 register(

@@ -1,1 +1,1 @@
-"""Window sums."""
+"""Window sums and weighted stencils."""

@@ -1,4 +1,4 @@
-"""Registers `window_sum`."""
+"""Registers `window_sum`, `stencil` and `stencil_dots`."""
 
 from typing import Any
 
@@ -9,9 +9,11 @@ from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.registry import register
-from warptune.kernels.stencil.cpu import window_threaded
-from warptune.kernels.stencil.problem import WindowProblem
+from warptune.kernels.stencil.cpu import stencil_dots_threaded, stencil_threaded
+from warptune.kernels.stencil.problem import StencilDotsProblem, StencilProblem
 from warptune.kernels.stencil.window import overlap, segments, shifts
+from warptune.kernels.stencil.window_cpu import window_threaded
+from warptune.kernels.stencil.window_problem import WindowProblem
 from warptune.kernels.tensors import layout_of
 
 
@@ -78,4 +80,29 @@ register(
         start=lambda problem: {"tile": 1024, "num_warps": 4},
     ),
     threaded(window_threaded, "sums of doubling runs, a tile at a time", tile=(512, 2048, 8192, 32768)),
+)
+
+
+def _register_stencil(name: str, summary: str, problem: type[StencilProblem], launch: Any) -> None:
+    kernel = Kernel(
+        name=name,
+        summary=summary,
+        problem=problem,
+        describe=problem.describe,
+        inputs=problem.inputs,
+        output=problem.output,
+        reference=problem.reference,
+        bytes=problem.bytes,
+        flops=problem.flops,
+        pinned=lambda problem: problem.deterministic,
+    )
+    register(
+        kernel,
+        threaded(launch, "shifted loads summed in registers", lanes=(16, 32, 64), rows=(16, 128, 1024)),
+    )
+
+
+_register_stencil("stencil", "any weights in 1 to 3 axes", StencilProblem, stencil_threaded)
+_register_stencil(
+    "stencil_dots", "r.r, r.Lr and Lr.Lr without storing Lr", StencilDotsProblem, stencil_dots_threaded
 )

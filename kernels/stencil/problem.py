@@ -1,79 +1,170 @@
-"""out[t] = x[t - r] + ... + x[t + r] along one axis, with zeros outside. Each element is read once."""
+"""(Lx)[p] = sum over offsets d of w[centre + d] x[p + d], in 1 to 3 axes, and (x.x, x.Lx, Lx.Lx).
 
+The field is read once. A problem holds the pattern of the non-zero weights, and not their values.
+"""
+
+import itertools
+import math
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 
-from warptune.kernels.axis.lines import Lines, fold
-from warptune.kernels.axis.samples import tolerance_for
 from warptune.kernels.dtypes import FLOATS
 from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import about
-from warptune.kernels.tensors import Shape, TensorProblem, dense_like, require_dtype, resolve_dim
+from warptune.kernels.fields import about, format_value
+from warptune.kernels.tensors import (
+    Shape,
+    TensorProblem,
+    dense_like,
+    layout_of,
+    require_choice,
+    require_dtype,
+)
+
+BOUNDARIES = ("zero", "periodic", "valid")
+MAX_WEIGHTS = 4096
+
+
+@dataclass(frozen=True)
+class Weights:
+    """On the host and in float64. `values` are the non-zero ones, and `mask` has a bit for each position."""
+
+    footprint: Shape
+    mask: int
+    values: tuple[float, ...]
+
+    @classmethod
+    def of(cls, weights: Any) -> "Weights":
+        if isinstance(weights, torch.Tensor):
+            if weights.requires_grad and torch.is_grad_enabled():
+                raise InputError(
+                    "A stencil has no backward pass; detach its weights, or use torch.no_grad()."
+                )
+            weights = (weights.double() if weights.is_floating_point() else weights).numpy(force=True)
+        try:
+            array = np.asarray(weights).astype(np.float64, casting="same_kind")
+        except (TypeError, ValueError):
+            raise InputError(f"weights must be an array of real numbers, not {quoted(weights)}.") from None
+        _check_footprint(array.shape)
+        taps = np.flatnonzero(array)
+        return cls(array.shape, sum(1 << tap for tap in taps.tolist()), tuple(array.ravel()[taps].tolist()))
+
+
+def _check_footprint(footprint: Shape) -> None:
+    if (
+        not 1 <= len(footprint) <= 3
+        or any(n % 2 == 0 for n in footprint)
+        or math.prod(footprint) > MAX_WEIGHTS
+    ):
+        raise InputError(
+            f"Weights have 1 to 3 axes of odd sizes and at most {MAX_WEIGHTS} elements, unlike {footprint}."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class WindowProblem(TensorProblem):
-    radius: int = field(metadata=about("elements on each side", role="axis"))
-    dim: int = field(default=-1, metadata=about("the axis to sum along", role="axis"))
+class StencilProblem(TensorProblem):
+    footprint: tuple[int, ...] = field(metadata=about("the weights' shape, such as 3x3x3", role="option"))
+    taps: str = field(default="star", metadata=about("non-zero weights: star, box, or a hex mask from bit 0"))
+    boundary: str = field(default="zero", metadata=about("what lies outside", choices=BOUNDARIES))
     deterministic: bool = field(default=False, metadata=about("the same bits across runs and retunes"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_dtype(self.dtype, FLOATS, "window_sum")
-        self._set("dim", resolve_dim(self.dim, self.shape))
-        if isinstance(self.radius, bool) or not isinstance(self.radius, Integral) or self.radius < 0:
-            raise InputError(f"radius={quoted(self.radius)} must be a whole number, 0 or more.")
-        self._set("radius", min(int(self.radius), max(self.lines.n - 1, 0)))
+        require_dtype(self.dtype, FLOATS, "A stencil")
+        require_choice("boundary", self.boundary, BOUNDARIES)
+        if min(self.footprint, default=0) < 1 or len(self.footprint) != len(self.shape):
+            raise InputError(
+                f"Weights of shape {self.footprint} need one axis for each of the field's {self.shape}."
+            )
+        _check_footprint(self.footprint)
+        if self.numel and min(self.interior) < 1:
+            raise InputError(f"boundary='valid' needs a shape of at least {format_value(self.footprint)}.")
+        named = {
+            "box": (1 << len(self._positions)) - 1,
+            "star": sum(
+                1 << bit for bit, offset in enumerate(self._positions) if np.count_nonzero(offset) <= 1
+            ),
+        }
+        text = self.taps.lower()
+        if text not in named and not (
+            re.fullmatch(r"(0x)?[0-9a-f]+", text) and int(text, 16) <= named["box"]
+        ):
+            raise InputError(
+                f"taps={quoted(self.taps)} must be star, box, or a hex mask of {len(self._positions)} bits."
+            )
+        self._set("mask", mask := named[text] if text in named else int(text, 16))
+        self._set("taps", next((name for name in ("star", "box") if named[name] == mask), hex(mask)))
 
     @cached_property
-    def _out_strides(self) -> Shape:
-        return dense_like(self.shape, self.steps)
+    def _positions(self) -> list[Shape]:
+        return list(itertools.product(*[range(-(n // 2), n // 2 + 1) for n in self.footprint]))
 
     @cached_property
-    def lines(self) -> Lines:
-        return fold(self.shape, self.dim, (self._out_strides, self.steps))
+    def offsets(self) -> list[Shape]:
+        """Of the non-zero weights from the centre, in the order of `Weights.values`."""
+        return [offset for bit, offset in enumerate(self._positions) if vars(self)["mask"] >> bit & 1]
 
-    @property
-    def width(self) -> int:
-        return 2 * self.radius + 1
+    @cached_property
+    def halo(self) -> Shape:
+        """The points at each end of an axis that are read but not written."""
+        return tuple(n // 2 * (self.boundary == "valid") for n in self.footprint)
 
-    @property
-    def register_bytes(self) -> int:
-        return 2 * max(self.itemsize, 4)
+    @cached_property
+    def interior(self) -> Shape:
+        return tuple(max(n - 2 * halo, 0) for n, halo in zip(self.shape, self.halo, strict=True))
 
-    def inputs(self, device: Any) -> tuple[torch.Tensor]:
-        return (self.tensor(device),)
+    @classmethod
+    def describe(cls, x: torch.Tensor, weights: Weights, **options: Any) -> "StencilProblem":
+        return cls(**layout_of(x), footprint=weights.footprint, taps=hex(weights.mask), **options)
+
+    def inputs(self, device: Any) -> tuple[torch.Tensor, Weights]:
+        values = torch.rand(len(self.offsets), dtype=torch.float64) + 0.5
+        values[::2] *= -1
+        return self.tensor(device), Weights(self.footprint, vars(self)["mask"], tuple(values.tolist()))
 
     def output(self, device: Any) -> torch.Tensor:
-        return torch.empty_strided(
-            self.shape, self._out_strides, dtype=getattr(torch, self.dtype), device=device
-        )
+        strides = dense_like(self.interior, self.steps)
+        return torch.empty_strided(self.interior, strides, dtype=getattr(torch, self.dtype), device=device)
 
-    def reference(self, x: torch.Tensor) -> torch.Tensor:
-        """Sums of 1, 2, 4, ... neighbours, added as the bits of the width say. Nothing is subtracted."""
-        wide = torch.atleast_1d(x.double()).movedim(self.dim, -1)
-        runs = torch.nn.functional.pad(wide, (self.radius, self.radius))
-        total, covered = torch.zeros_like(wide), 0
-        for level in range(self.width.bit_length()):
-            length = 1 << level
-            if self.width & length:
-                total += runs[..., covered : covered + wide.shape[-1]]
-                covered += length
-            runs = runs[..., :-length] + runs[..., length:]
-        return total.movedim(-1, self.dim).reshape(self.shape)
+    def reference(self, x: torch.Tensor, weights: Weights) -> torch.Tensor:
+        radii, wide = [n // 2 for n in self.footprint], x.double()
+        if self.boundary == "zero":
+            wide = torch.nn.functional.pad(wide, [radius for radius in reversed(radii) for _ in range(2)])
+        total = wide.new_zeros(self.interior)
+        for offset, weight in zip(self.offsets, weights.values, strict=True):
+            if self.boundary == "periodic":
+                total += weight * wide.roll([-d for d in offset], list(range(len(offset))))
+            else:
+                total += weight * self._window(wide, [r + d for r, d in zip(radii, offset, strict=True)])
+        return total
+
+    def _window(self, x: torch.Tensor, corner: Any) -> torch.Tensor:
+        return x[tuple(slice(at, at + n) for at, n in zip(corner, self.interior, strict=True))]
 
     def bytes(self) -> int:
-        return 2 * self.numel * self.itemsize
+        return (self.numel + math.prod(self.interior)) * self.itemsize
 
     def flops(self) -> int:
-        return 2 * self.radius * self.numel
+        return 2 * len(self.offsets) * math.prod(self.interior)
 
-    def tolerance(self) -> tuple[float, float]:
-        return tolerance_for("sum", self.width, self.dtype)
 
-    def axes(self) -> Shape:
-        return (self.width, *self.lines.axes)
+@dataclass(frozen=True, kw_only=True)
+class StencilDotsProblem(StencilProblem):
+    """With boundary="valid" all three products are over the interior."""
+
+    def output(self, device: Any) -> torch.Tensor:
+        return torch.empty(3, dtype=getattr(torch, self.dtype), device=device)
+
+    def reference(self, x: torch.Tensor, weights: Weights) -> torch.Tensor:
+        r, s = self._window(x, self.halo).double(), super().reference(x, weights)
+        return torch.stack([(r * r).sum(), (r * s).sum(), (s * s).sum()])
+
+    def bytes(self) -> int:
+        return (self.numel + 3) * self.itemsize
+
+    def flops(self) -> int:
+        return super().flops() + 6 * math.prod(self.interior)

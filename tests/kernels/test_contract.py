@@ -12,6 +12,16 @@ from warptune.kernels import registry
 from warptune.kernels.space import Space
 from warptune.tuner.checking import GUARD_BYTES, Fixture
 
+STENCILS = [
+    "shape=1 footprint=3",
+    "shape=9001 footprint=9 boundary=periodic offset=1",
+    "shape=2x3 footprint=7x9 taps=box boundary=periodic",
+    "shape=37x101 footprint=3x5 taps=0x4a13 boundary=valid dtype=f64",
+    "shape=13x17x70 footprint=9x9x9",
+    "shape=5x70x6 footprint=3x1x3 taps=box strides=1x30x5 dtype=f16",
+    "shape=20x9x40 footprint=3x3x3 strides=500x50x1 boundary=valid",
+    "shape=4x50 footprint=3x3 taps=0",
+]
 AWKWARD = {
     "scan": [
         "shape=1",
@@ -72,6 +82,8 @@ AWKWARD = {
         "shape=40 radius=12",
         "shape=2x67x3 dim=1 radius=3",
     ],
+    "stencil": STENCILS,
+    "stencil_dots": STENCILS,
     "galerkin_matvec": [
         "rows=8 variables=1 degree=3",
         "rows=5 columns=9 entries=3 variables=2 degree=2 basis=hermite dtype=f32",
@@ -108,6 +120,8 @@ BUILT_IN = {
     if kernel.problem.__module__.startswith("warptune.")
 }
 
+ON_GPU = [name for name, kernel in BUILT_IN.items() if registry.variants(kernel, "cuda")]
+
 
 def space_of(name, text, backend="cuda"):
     kernel = BUILT_IN[name]
@@ -115,8 +129,8 @@ def space_of(name, text, backend="cuda"):
 
 
 def cases():
-    for name, texts in AWKWARD.items():
-        for text in texts + (LARGER[name] if HAS_GPU else []):
+    for name in ON_GPU:
+        for text in AWKWARD[name] + (LARGER[name] if HAS_GPU else []):
             for variant in space_of(name, text).order():
                 yield pytest.param(name, text, variant, id=f"{name}-{variant}-{text.replace(' ', '-')}")
 
@@ -173,7 +187,7 @@ def test_variant_matches_the_reference(name, text, variant, gpu_device):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [(name, text) for name in AWKWARD for text in AWKWARD[name] + LARGER[name]]
+    ("name", "text"), [(name, text) for name in AWKWARD for text in AWKWARD[name] + LARGER.get(name, [])]
 )
 def test_cpu_variant_matches_the_reference(name, text, monkeypatch):
     """On more threads than cores, and an odd number, so that every way of sharing out the work is met."""
@@ -191,23 +205,21 @@ def test_cpu_variant_matches_the_reference(name, text, monkeypatch):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_variant_has_cases(name):
-    covered = {
-        variant
-        for text in AWKWARD[name]
-        for backend in ("cuda", "cpu")
-        for variant in space_of(name, text, backend).order()
-    }
-    assert covered == set(registry.variants(BUILT_IN[name]))
-    assert len(covered) >= 3
+    backends = {variant.backend for variant in registry.variants(BUILT_IN[name]).values()}
+    spaces = [space_of(name, text, backend) for text in AWKWARD[name] for backend in backends]
+    assert {variant for space in spaces for variant in space.order()} == set(
+        registry.variants(BUILT_IN[name])
+    )
+    assert "cpu" in backends
 
 
 @pytest.mark.parametrize(
     ("name", "text"), [(name, text) for name, texts in AWKWARD.items() for text in texts]
 )
 def test_a_call_on_a_problems_inputs_is_that_problem(name, text):
-    space = space_of(name, text)
+    space = space_of(name, text, "cpu")
     kernel, problem = space.kernel, space.problem
-    names = ("dim", "op", "reverse", "exclusive", "radius", "pairs")
+    names = ("dim", "op", "reverse", "exclusive", "radius", "pairs", "boundary")
     options = {key: value for key, value in kernel.values(problem).items() if key in names}
     assert kernel.describe(*kernel.inputs(problem, "cpu"), **options) == problem
     assert kernel.parse(kernel.values(problem)) == problem

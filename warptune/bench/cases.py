@@ -9,7 +9,7 @@ from warptune.kernels.fields import read_words
 
 @dataclass(frozen=True)
 class Case:
-    """`target` is the share of the roof to reach. Small cases have none: they are held to CUB's time."""
+    """`target` is the share of the roof to reach. A case without one is held to its peers' times."""
 
     id: str
     kernel: str
@@ -56,12 +56,24 @@ CASES = (
 )
 
 
-def select(patterns: list[str]) -> list[Case]:
+CPU_CASES = (
+    Case("scan-flat", "scan", "shape=2^25", 0.7),
+    Case("sum-flat", "reduce", "shape=2^25", 0.7),
+    Case("dot", "dot", "shape=2^25", 0.7),
+    Case("dots-3", "dots", "shape=2^25 pairs=rr,rs,ss"),
+    Case("stencil-7", "stencil", "shape=256x256x512 footprint=3x3x3", 0.7),
+    Case("window-64", "window_sum", "shape=2^25 radius=64"),
+    Case("galerkin-5-3", "galerkin_matvec", "rows=16^3 variables=5 degree=3"),
+    Case("galerkin-3-5", "galerkin_matvec", "rows=16^3 variables=3 degree=5"),
+)
+
+
+def select(patterns: list[str], cases: tuple[Case, ...]) -> list[Case]:
     """By shell-style patterns, which may also be joined with commas."""
     patterns = [part.strip() for pattern in patterns for part in pattern.split(",")]
     for pattern in patterns:
-        if not any(fnmatchcase(case.id, pattern) for case in CASES):
+        if not any(fnmatchcase(case.id, pattern) for case in cases):
             raise NotFoundError(
-                f"No case matches {quoted(pattern)}; the cases are {listing(c.id for c in CASES)}."
+                f"No case matches {quoted(pattern)}; the cases are {listing(c.id for c in cases)}."
             )
-    return [case for case in CASES if any(fnmatchcase(case.id, pattern) for pattern in patterns)]
+    return [case for case in cases if any(fnmatchcase(case.id, pattern) for pattern in patterns)]

@@ -5,27 +5,41 @@ import platform
 import re
 import subprocess
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 
 from warptune import api, functions
-from warptune.bench import peers
-from warptune.bench.cases import CASES, Case, select
+from warptune.bench import cpu_peers, peers
+from warptune.bench.cases import CASES, CPU_CASES, Case, select
 from warptune.kernels import registry
 from warptune.kernels.errors import InputError, WarptuneError
 from warptune.tuner import devices, timing
-from warptune.tuner.checking import mismatch
+from warptune.tuner.checking import mismatch, tolerance
 from warptune.tuner.compiling import explain
 from warptune.tuner.records import Device
 from warptune.tuner.session import exclusive
 
 ROUNDS = 101
-# A contender drops out of the rounds once it has used this much, so torch's slowest scans stay affordable.
-ALLOWANCE_US = 150_000
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A contender drops out of the rounds once it has used its allowance, so slow peers stay affordable."""
+
+    cases: tuple[Case, ...]
+    peers: Mapping[str, Callable[..., Any]]
+    allowance_us: float
+
+
+SUITES = {"cuda": Suite(CASES, peers.PEERS, 1.5e5), "cpu": Suite(CPU_CASES, cpu_peers.PEERS, 2e6)}
 
 
 def run(
@@ -36,50 +50,60 @@ def run(
     on_case: Callable[[Any], None],
 ) -> dict[str, Any]:
     """Replaces the chosen cases in `file` as each finishes, and returns just those."""
-    cases, local = select(patterns), devices.find_attached(device)
-    if local.device.backend != "cuda":
-        raise InputError(f"The benchmark needs an NVIDIA GPU, and {local.device.id} is not one.")
+    local = devices.find_attached(device)
+    if local.device.backend not in SUITES:
+        raise InputError(f"The benchmark needs an NVIDIA GPU or the CPU, and {local.device.id} is neither.")
+    suite = SUITES[local.device.backend]
+    cases = select(patterns, suite.cases)
     file = file or Path("benchmarks/results") / f"{model_name(local.device)}.json"
     known, commit = _read(file, local), commit or current_commit()
-    header = {"device": local.device.name, "versions": versions(local), "timing": devices.TIMING["cuda"]}
-    with exclusive(local), torch.cuda.device(local.address):
-        watch = timing.GraphStopwatch(local.address)
+    header = {
+        "device": local.device.name,
+        "versions": versions(local),
+        "timing": local.fingerprint("").timing,
+    }
+    with exclusive(local), nullcontext() if local.address == "cpu" else torch.cuda.device(local.address):
+        watch = timing.stopwatch(local.address)
         for case in cases:
-            known[case.id] = {"id": case.id, "commit": commit, **measure(case, local, watch)}
+            known[case.id] = {"id": case.id, "commit": commit, **measure(case, suite, local, watch)}
             on_case(known[case.id])
-            report = header | {"cases": [known[item.id] for item in CASES if item.id in known]}
+            report = header | {"cases": [known[item.id] for item in suite.cases if item.id in known]}
             (draft := file.with_suffix(".tmp")).write_text(json.dumps(report, indent=1) + "\n")
             draft.replace(file)
             torch.cuda.empty_cache()
     return header | {"cases": [known[case.id] for case in cases]}
 
 
-def measure(case: Case, local: devices.Attached, watch: timing.Stopwatch) -> dict[str, Any]:
+def measure(case: Case, suite: Suite, local: devices.Attached, watch: timing.Stopwatch) -> dict[str, Any]:
     kernel = registry.get(case.kernel)
     problem = kernel.parse(case.fields)
     torch.manual_seed(0)
     inputs = kernel.inputs(problem, local.address)
-    ours = public_call(case.kernel, problem, inputs)
+    # A new CPU output costs more in page faults than any contender's work, so there all are given one.
+    out = kernel.outputs(problem, "cpu")[0] if local.address == "cpu" else None
+    ours = public_call(case.kernel, problem, inputs, out)
     expected = kernel.reference(problem, *inputs).to(kernel.outputs(problem, "meta")[0].dtype)
-    if (difference := mismatch(ours(), expected, *problem.tolerance())) is not None:
+    if (difference := mismatch(ours(), expected, *tolerance(kernel, problem, expected))) is not None:
         raise WarptuneError(f"{case.id} is wrong: {difference}.")
     contenders = {"ours": watch.wrap(ours)}
     copies = [watch.wrap(copy) for copy in timing.copiers(kernel.bytes(problem), local.address)]
     contenders["roof"] = min(copies, key=lambda timed: median(timed() for _ in range(9)))
     missing = {}
     # The size sweep is there for the plot, and torch.compile would take longer than all the rest of it.
-    for name in [name for name in peers.PEERS if name != "inductor" or "-size-" not in case.id]:
+    for name in [name for name in suite.peers if name != "inductor" or "-size-" not in case.id]:
         try:
-            if (peer := peers.PEERS[name](case.kernel, problem, inputs)) is None:
+            if (peer := suite.peers[name](case.kernel, problem, inputs)) is None:
                 continue
             result = peer()
-            # This wrapper is our own, so it could be quick by being wrong.
-            if name == "cub" and not (result.double() - expected).norm() <= 0.01 * expected.double().norm():
-                raise WarptuneError("its result is wrong")
+            # These we put together ourselves, so they could be quick by being wrong.
+            if name == "cub" or (local.address == "cpu" and name != "scipy"):
+                wrong_by = (torch.as_tensor(result).double() - expected).norm() / expected.double().norm()
+                if not wrong_by <= 0.01:
+                    raise WarptuneError("its result is wrong")
             contenders[name] = watch.wrap(peer)
         except Exception as error:
             missing[name] = explain(error)
-    times = race(contenders)
+    times = race(contenders, suite.allowance_us)
     answer = api.best(kernel, problem, device=local.address)
     return {
         "kernel": case.kernel,
@@ -96,30 +120,40 @@ def measure(case: Case, local: devices.Attached, watch: timing.Stopwatch) -> dic
     }
 
 
-def public_call(kernel: str, problem: Any, inputs: tuple[torch.Tensor, ...]) -> Callable[[], torch.Tensor]:
-    """The problem as a user would call it, the output's allocation included."""
-    names = ("dim", "op", "reverse", "exclusive", "radius", "deterministic")
+def public_call(
+    kernel: str, problem: Any, inputs: tuple[Any, ...], out: Any = None
+) -> Callable[[], torch.Tensor]:
+    """The problem as a user would call it."""
+    names = ("dim", "op", "reverse", "exclusive", "radius", "boundary", "deterministic")
     options = {name: value for name, value in registry.get(kernel).values(problem).items() if name in names}
-    arguments = ([(inputs[i], inputs[j]) for i, j in problem.index_pairs],) if kernel == "dots" else inputs
-    return lambda: getattr(functions, kernel)(*arguments, **options)
+    if kernel == "dots":
+        inputs = ([(inputs[i], inputs[j]) for i, j in problem.index_pairs],)
+    elif kernel.startswith("stencil"):
+        weights = np.zeros(problem.footprint)
+        weights[tuple((np.array(problem.offsets) + np.array(problem.footprint) // 2).T)] = inputs[1].values
+        inputs = (inputs[0], weights)
+    return lambda: getattr(functions, kernel)(*inputs, out=out, **options)
 
 
-def race(contenders: Mapping[str, timing.Timed]) -> dict[str, float]:
+def race(contenders: Mapping[str, timing.Timed], allowance_us: float) -> dict[str, float]:
     """Median microseconds over rounds that alternate their order."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(ROUNDS):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            if number < 3 or sum(samples[name]) < ALLOWANCE_US:
+            if number < 3 or sum(samples[name]) < allowance_us:
                 samples[name].append(contenders[name]())
     return {name: round(median(times), 2) for name, times in samples.items()}
 
 
 def model_name(device: Device) -> str:
-    """The id up to its first number: h100, geforce-rtx-4090."""
-    return re.sub(r"(\d[^-]*)-.*", r"\1", device.id)
+    """The id up to its first number: h100, geforce-rtx-4090. Any CPU is cpu."""
+    return "cpu" if device.backend == "cpu" else re.sub(r"(\d[^-]*)-.*", r"\1", device.id)
 
 
 def versions(local: devices.Attached) -> dict[str, str]:
+    if local.address == "cpu":
+        packages = {name: version(name) for name in ("numba", "torch", "numpy")}
+        return packages | {"python": platform.python_version(), "threads": str(torch.get_num_threads())}
     return {
         "driver": local.driver,
         "cuda": str(torch.version.cuda),

@@ -158,7 +158,7 @@ def bench(
     commit: Annotated[str | None, typer.Option(help="The commit to record, where git cannot tell.")] = None,
     json: Json = False,
 ) -> None:
-    """Time the built-in kernels beside a device copy, torch, torch.compile and CUB."""
+    """Time the built-in kernels beside a copy and their peers: torch, torch.compile, CUB, NumPy."""
     from warptune.bench.run import run
 
     output.show(run(only or ["*"], device, file, commit, output.bench_progress), json, output.bench)

@@ -1,0 +1,107 @@
+"""What a user would run instead on the CPU. Like ours, each writes into an output that already exists."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from warptune.kernels.errors import WarptuneError
+
+Run = Callable[[], Any]
+
+
+def with_torch(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+    out = problem.output("cpu")
+    if kernel == "stencil":
+        return _shifted_sum(problem, inputs[0], inputs[1].values, out)
+    if kernel == "galerkin_matvec":
+        return _bmm_then_matmul(inputs, out)
+    return {
+        "scan": lambda: torch.cumsum(inputs[0], problem.dim, out=out),
+        "reduce": lambda: inputs[0].sum(),
+        "dot": lambda: torch.dot(*inputs),
+        "dots": lambda: torch.stack([torch.dot(inputs[i], inputs[j]) for i, j in problem.index_pairs]),
+    }.get(kernel)
+
+
+def with_numpy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+    xs = [x.numpy() for x in inputs if isinstance(x, torch.Tensor)]
+    out = np.empty_like(xs[0])
+    return {
+        "scan": lambda: np.cumsum(xs[0], problem.dim, out=out),
+        "reduce": lambda: xs[0].sum(),
+        "dot": lambda: np.dot(*xs),
+        "dots": lambda: np.array([np.dot(xs[i], xs[j]) for i, j in problem.index_pairs]),
+    }.get(kernel) or (_numpy_stencil(problem, xs[0], inputs[1].values, out) if kernel == "stencil" else None)
+
+
+def with_scipy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+    """It gives the window's mean, and is not charged for scaling that to the sum."""
+    if kernel != "window_sum":
+        return None
+    from scipy.ndimage import uniform_filter1d
+
+    x = inputs[0].numpy()
+    out = np.empty_like(x)
+    return lambda: uniform_filter1d(x, problem.width, problem.dim, out, mode="constant")
+
+
+def _overlaps(problem: Any, values: tuple[float, ...]) -> list[tuple[Any, Any, float]]:
+    """For each tap, the slices of the output and of the field that it joins. The centre comes first."""
+    taps = sorted(zip(problem.offsets, values, strict=True), key=lambda tap: any(tap[0]))
+
+    def part(offset: Any, sign: int) -> tuple[slice, ...]:
+        return tuple(
+            slice(max(sign * d, 0), n + min(sign * d, 0)) for d, n in zip(offset, problem.shape, strict=True)
+        )
+
+    return [(part(offset, -1), part(offset, 1), weight) for offset, weight in taps]
+
+
+def _shifted_sum(problem: Any, x: torch.Tensor, values: tuple[float, ...], out: torch.Tensor) -> Run:
+    (_, _, centre), *others = _overlaps(problem, values)
+
+    def run() -> torch.Tensor:
+        torch.mul(x, centre, out=out)
+        for target, source, weight in others:
+            out[target].add_(x[source], alpha=weight)
+        return out
+
+    return run
+
+
+def _numpy_stencil(problem: Any, x: np.ndarray, values: tuple[float, ...], out: np.ndarray) -> Run:
+    (_, _, centre), *others = _overlaps(problem, values)
+    spare = np.empty_like(x)
+
+    def run() -> np.ndarray:
+        np.multiply(x, centre, out=out)
+        for target, source, weight in others:
+            out[target] += np.multiply(x[source], weight, out=spare[target])
+        return out
+
+    return run
+
+
+def _bmm_then_matmul(inputs: tuple[Any, ...], out: torch.Tensor) -> Run:
+    """Rows are padded to one length beforehand, and taken in slices whose Gram matrices stay in the cache."""
+    tensor, row_ptr, cols, values, x = inputs
+    size, longest = tensor.size, int(row_ptr.diff().max())
+    if size > 128:
+        raise WarptuneError("the dense tensor would be too large")
+    entry = row_ptr[:-1, None] + torch.arange(longest)
+    live, entry = entry < row_ptr[1:, None], entry.clamp(max=len(cols) - 1)
+    padded, columns = (values[entry] * live[..., None]).mT, cols[entry].long()
+    i, j, k, c = tensor.entries()
+    dense = x.new_zeros(size * size, size).index_put_((j * size + k, i), c.to(x.dtype))
+
+    def run() -> torch.Tensor:
+        for a, at, y in zip(padded.split(256), columns.split(256), out.split(256), strict=True):
+            torch.mm(torch.bmm(a, x[at]).flatten(1), dense, out=y)
+        return out
+
+    return run
+
+
+PEERS = {"torch": with_torch, "numpy": with_numpy, "scipy": with_scipy}
