@@ -12,7 +12,7 @@ import torch
 
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.memory import borrowed
-from warptune.kernels.cpu.simd import combine, compiled, add_products, start_of
+from warptune.kernels.cpu.simd import add_products, combine, compiled, start_of
 
 # One core reads faster from several places at once than from one.
 STREAMS = 4

@@ -27,19 +27,25 @@ from warptune.tuner.compiling import explain
 from warptune.tuner.records import Device
 from warptune.tuner.session import exclusive
 
-ROUNDS = 101
-
 
 @dataclass(frozen=True)
 class Suite:
-    """A contender drops out of the rounds once it has used its allowance, so slow peers stay affordable."""
+    """A contender drops out of the rounds once it has used its allowance, so slow peers stay affordable.
+
+    On the CPU it first runs untimed for a while, until the last one's threads have stopped spinning.
+    """
 
     cases: tuple[Case, ...]
     peers: Mapping[str, Callable[..., Any]]
+    rounds: int
     allowance_us: float
+    lead_in_us: float
 
 
-SUITES = {"cuda": Suite(CASES, peers.PEERS, 1.5e5), "cpu": Suite(CPU_CASES, cpu_peers.PEERS, 2e6)}
+SUITES = {
+    "cuda": Suite(CASES, peers.PEERS, 101, 1.5e5, 0),
+    "cpu": Suite(CPU_CASES, cpu_peers.PEERS, 15, 1e6, 1.5e5),
+}
 
 
 def run(
@@ -103,7 +109,7 @@ def measure(case: Case, suite: Suite, local: devices.Attached, watch: timing.Sto
             contenders[name] = watch.wrap(peer)
         except Exception as error:
             missing[name] = explain(error)
-    times = race(contenders, suite.allowance_us)
+    times = race(contenders, suite)
     answer = api.best(kernel, problem, device=local.address)
     return {
         "kernel": case.kernel,
@@ -135,12 +141,15 @@ def public_call(
     return lambda: getattr(functions, kernel)(*inputs, out=out, **options)
 
 
-def race(contenders: Mapping[str, timing.Timed], allowance_us: float) -> dict[str, float]:
+def race(contenders: Mapping[str, timing.Timed], suite: Suite) -> dict[str, float]:
     """Median microseconds over rounds that alternate their order."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for number in range(ROUNDS):
+    for number in range(suite.rounds):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            if number < 3 or sum(samples[name]) < allowance_us:
+            if number < 3 or sum(samples[name]) < suite.allowance_us:
+                spent_us = 0.0
+                while spent_us < suite.lead_in_us:
+                    spent_us += contenders[name]()
                 samples[name].append(contenders[name]())
     return {name: round(median(times), 2) for name, times in samples.items()}
 
