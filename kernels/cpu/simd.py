@@ -15,6 +15,7 @@ from warptune.kernels.cpu.memory import AHEAD_BYTES, emit_prefetch, emit_store, 
 from warptune.kernels.dtypes import FLOATS
 from warptune.kernels.source import source_hash
 
+PRODUCT_STREAMS = 6
 _INSTRUCTIONS = {
     "sum": ("add", "fadd"),
     "prod": ("mul", "fmul"),
@@ -174,7 +175,7 @@ def weigh_lanes(
 def add_products(
     _: Any, inputs: Any, totals: Any, at: Any, apart: Any, steps: Any, names: Any, width: Any
 ) -> Any:
-    """Adds to totals[p] the products of pair p, over `steps` vectors at `at` and at `at + apart`.
+    """Adds to totals[p] the products of pair p, over `steps` vectors from `at` of streams `apart`.
 
     `names` spells the pairs, as in "aa,ab". Each input is loaded once, and each sum has its own register.
     """
@@ -190,7 +191,8 @@ def add_products(
         sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in pairs]
         with cgutils.for_range(builder, values[4]) as loop:
             near = builder.add(values[2], builder.mul(loop.index, cgutils.intp_t(lanes)))
-            for index in (near, builder.add(near, values[3])):
+            for stream in range(PRODUCT_STREAMS):
+                index = builder.add(near, builder.mul(values[3], cgutils.intp_t(stream)))
                 loaded = []
                 for array in cgutils.unpack_tuple(builder, values[0]):
                     address = vector_at(context, builder, inputs.dtype, array, index, lanes)

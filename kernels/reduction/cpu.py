@@ -12,11 +12,18 @@ import torch
 
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.memory import borrowed
-from warptune.kernels.cpu.simd import add_products, combine, compiled, start_of
+from warptune.kernels.cpu.simd import PRODUCT_STREAMS, add_products, combine, compiled, start_of
 
 # One core reads faster from several places at once than from one.
-STREAMS = 4
-PRODUCT_STEPS = 256
+STREAMS = 8
+PRODUCT_STEPS = 64
+
+
+@compiled(inline=True)
+def _stream_length(length: int, streams: int, lanes: int) -> int:
+    """An odd number of rows, so that the streams do not all fall on the same cache sets."""
+    rows = length // (streams * lanes)
+    return max(rows - 1 + rows % 2, 0) * lanes
 
 
 @functools.cache
@@ -27,20 +34,17 @@ def reducer(op: str) -> Any:
         for o in range(box[0], box[1]):
             if x.shape[2] == 1:
                 line, total = x[o].reshape(-1)[t0:t1], start
-                part = len(line) // (STREAMS * lanes) * lanes
+                part = _stream_length(len(line), STREAMS, lanes)
                 whole = STREAMS * part
                 if whole:
                     state[:] = start
                     for at in range(0, part, lanes):
-                        p, q, r, s = (
-                            line[at:],
-                            line[part + at :],
-                            line[2 * part + at :],
-                            line[3 * part + at :],
-                        )
-                        for lane in range(lanes):
-                            some = combine(op, combine(op, state[lane], p[lane]), q[lane])
-                            state[lane] = combine(op, combine(op, some, r[lane]), s[lane])
+                        for four in range(at, whole, 4 * part):
+                            p, q = line[four:], line[four + part :]
+                            r, s = line[four + 2 * part :], line[four + 3 * part :]
+                            for lane in range(lanes):
+                                some = combine(op, combine(op, state[lane], p[lane]), q[lane])
+                                state[lane] = combine(op, combine(op, some, r[lane]), s[lane])
                     for value in state:
                         total = combine(op, total, value)
                 for element in line[whole:]:
@@ -144,12 +148,12 @@ def _multiplier(pairs: tuple[tuple[int, int], ...], lanes: int) -> Any:
 
     @compiled
     def dots_span(inputs: Any, totals: Any, first: int, end: int) -> None:
-        half = (end - first) // (2 * lanes) * lanes
-        for at in range(0, half, PRODUCT_STEPS * lanes):
+        part = _stream_length(end - first, PRODUCT_STREAMS, lanes)
+        for at in range(0, part, PRODUCT_STEPS * lanes):
             add_products(
-                inputs, totals, first + at, half, min(PRODUCT_STEPS, (half - at) // lanes), names, lanes
+                inputs, totals, first + at, part, min(PRODUCT_STEPS, (part - at) // lanes), names, lanes
             )
-        for at in range(first + 2 * half, end):
+        for at in range(first + PRODUCT_STREAMS * part, end):
             for pair in range(len(table)):
                 a, b = inputs[table[pair, 0]][at], inputs[table[pair, 1]][at]
                 totals[pair] += totals.dtype.type(a) * totals.dtype.type(b)
