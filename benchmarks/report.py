@@ -1,4 +1,4 @@
-"""Rewrites the H100 table in docs/benchmarks.md, and its plot, from benchmarks/results/h100.json.
+"""Rewrites the tables in docs/benchmarks.md, and its plot, from h100.json and cpu.json in benchmarks/results.
 
 Usage: python -m benchmarks.report
 """
@@ -11,28 +11,21 @@ from typing import Any
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parents[1]
-PEERS = {"cub": "CUB", "torch": "torch", "inductor": "torch.compile"}
+PEERS = {"cub": "CUB", "torch": "torch", "inductor": "torch.compile", "numpy": "NumPy", "scipy": "SciPy"}
 
 
 def table(report: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
-    lines = [f"{report['device']}; {versions}. The last columns are the peers' shares of the roof.", ""]
-    lines += [
-        f"| Case | Time (us) | Share of roof | Target | {' | '.join(PEERS.values())} |",
-        "|---" * 7 + "|",
-    ]
+    peers = [peer for peer in PEERS if any(peer in case["peers_us"] for case in report["cases"])]
+    rows = [["Case", "Time (us)", "Share of roof", "Target", *[PEERS[peer] for peer in peers]]]
+    rows.append(["---"] * len(rows[0]))
     for case in report["cases"]:
         if "-size-" not in case["id"]:
-            peers = [
-                f"{case['roof_us'] / case['peers_us'][p]:.3f}" if p in case["peers_us"] else "" for p in PEERS
-            ]
-            ours = [
-                f"{case['ours_us']:.1f}",
-                f"{case['roof_us'] / case['ours_us']:.3f}",
-                str(case["target"] or ""),
-            ]
-            lines.append(f"| {' | '.join([case['id'], *ours, *peers])} |")
-    return "\n".join(lines)
+            ours, theirs = case["ours_us"], case["peers_us"]
+            row = [case["id"], f"{ours:,.1f}", f"{case['roof_us'] / ours:.3f}", str(case["target"] or "")]
+            rows.append(row + [f"{theirs[peer] / ours:.2f}x" if peer in theirs else "" for peer in peers])
+    heading = f"{report['device']}; {versions}. A peer's column is its time over ours."
+    return "\n".join([heading, "", *[f"| {' | '.join(row)} |" for row in rows]])
 
 
 def plot(report: dict[str, Any], file: Path) -> None:
@@ -55,9 +48,12 @@ def plot(report: dict[str, Any], file: Path) -> None:
 
 
 if __name__ == "__main__":
-    results = json.loads((ROOT / "benchmarks/results/h100.json").read_bytes())
-    plot(results, ROOT / "docs/share-of-roof.png")
     page = ROOT / "docs/benchmarks.md"
-    before, _, after = page.read_text().split("<!-- h100 -->")
-    figures = f"{table(results)}\n\n![Share of roof by size](share-of-roof.png)"
-    page.write_text(f"{before}<!-- h100 -->\n{figures}\n<!-- h100 -->{after}")
+    for name in ("h100", "cpu"):
+        if (file := ROOT / f"benchmarks/results/{name}.json").exists():
+            figures = table(results := json.loads(file.read_bytes()))
+            if name == "h100":
+                plot(results, ROOT / "docs/share-of-roof.png")
+                figures += "\n\n![Share of roof by size](share-of-roof.png)"
+            before, _, after = page.read_text().split(marker := f"<!-- {name} -->")
+            page.write_text(f"{before}{marker}\n{figures}\n{marker}{after}")

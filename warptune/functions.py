@@ -1,4 +1,4 @@
-"""The compute functions. Each launches the best known config and returns without synchronising.
+"""The compute functions. Each launches the best known config and, on a GPU, does not synchronise.
 
 `out` may be any view of the right shape and dtype. `deterministic` defaults to torch's global
 setting, and makes the result's bits the same across runs and retunes.
