@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from warptune.kernels.built_in import kernel_of
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.declare import Variant
 from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.product_tensor.cpu import gram_threaded
 from warptune.kernels.product_tensor.multiply import direct, gram
@@ -25,26 +26,18 @@ def gram_fits_registers(problem: Any, knobs: Any) -> bool:
     return 2 <= largest // (32 * knobs["num_warps"]) <= 64 and problem.size <= 512
 
 
+def _prefer(problem: Any) -> str:
+    return "gram" if problem.size > 4 else "direct"
+
+
 def _start_gram(problem: Any) -> dict[str, int]:
     block = min(max(next_power_of_2(problem.size), 16), 32)
     return {"block": block, "entries": 32, "num_warps": block // 8, "num_stages": 1}
 
 
 register(
-    Kernel(
-        name="galerkin_matvec",
-        summary="stochastic Galerkin CRS matrix times vector",
-        problem=GalerkinProblem,
-        describe=describe,
-        inputs=GalerkinProblem.inputs,
-        output=GalerkinProblem.output,
-        reference=GalerkinProblem.reference,
-        bytes=GalerkinProblem.bytes,
-        flops=GalerkinProblem.flops,
-        axes=GalerkinProblem.axes,
-        prefer=lambda problem: "gram" if problem.size > 4 else "direct",
-        pinned=lambda problem: problem.deterministic,
-        guard=GalerkinProblem.guard,
+    kernel_of(
+        "galerkin_matvec", "stochastic Galerkin CRS matrix times vector", GalerkinProblem, describe, _prefer
     ),
     Variant(
         name="direct",

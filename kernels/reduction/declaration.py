@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import rules
+from warptune.kernels.built_in import kernel_of
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.declare import Variant
 from warptune.kernels.errors import InputError
 from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.reduction.cpu import dots_threaded, reduce_threaded
@@ -86,30 +87,16 @@ def _describe_dots(first: torch.Tensor, *others: torch.Tensor, **options: Any) -
     return problem
 
 
-def _kernel(name: str, summary: str, problem: Any, describe: Any) -> Kernel:
-    return Kernel(
-        name=name,
-        summary=summary,
-        problem=problem,
-        describe=describe,
-        inputs=problem.inputs,
-        output=problem.output,
-        reference=problem.reference,
-        bytes=problem.bytes,
-        flops=problem.flops,
-        tolerance=problem.tolerance,
-        axes=problem.axes,
-        prefer=_prefer,
-        pinned=lambda problem: problem.deterministic,
-    )
-
-
 _REDUCE = threaded(reduce_threaded, "a row of accumulators for each thread", lanes=(32, 64, 128, 1024, 8192))
 _DOTS = threaded(dots_threaded, "every product in one pass, each summed in a register", lanes=(8, 16, 32))
 register(
-    _kernel("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce),
+    kernel_of("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, _prefer),
     *VARIANTS,
     _REDUCE,
 )
-register(_kernel("dot", "inner product", DotProblem, _describe_dot), *VARIANTS, _DOTS)
-register(_kernel("dots", "several inner products in one pass", DotsProblem, _describe_dots), *VARIANTS, _DOTS)
+register(kernel_of("dot", "inner product", DotProblem, _describe_dot, _prefer), *VARIANTS, _DOTS)
+register(
+    kernel_of("dots", "several inner products in one pass", DotsProblem, _describe_dots, _prefer),
+    *VARIANTS,
+    _DOTS,
+)

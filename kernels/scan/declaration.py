@@ -6,8 +6,9 @@ import torch
 
 from warptune.kernels.axis import rules
 from warptune.kernels.axis.lines import tile_shape
+from warptune.kernels.built_in import kernel_of
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.declare import Variant
 from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.registry import register
 from warptune.kernels.scan.cpu import recurrence_threaded, scan_threaded
@@ -103,34 +104,18 @@ def _describe_recurrence(a: torch.Tensor, b: torch.Tensor, **options: Any) -> Re
     return RecurrenceProblem(**shared_layout("linear_recurrence", (a, b)), **options)
 
 
-def _kernel(name: str, summary: str, problem: Any, describe: Any) -> Kernel:
-    return Kernel(
-        name=name,
-        summary=summary,
-        problem=problem,
-        describe=describe,
-        inputs=problem.inputs,
-        output=problem.output,
-        reference=problem.reference,
-        bytes=problem.bytes,
-        flops=problem.flops,
-        tolerance=problem.tolerance,
-        axes=lambda problem: problem.lines.axes,
-        prefer=_prefer,
-        pinned=lambda problem: problem.deterministic,
-    )
-
-
 _COLUMNS = (64, 1024, 16384)
 register(
-    _kernel("scan", "prefix scan along one axis", ScanProblem, _describe_scan),
+    kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer),
     *VARIANTS,
     threaded(
         scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(16, 32, 64), tile=_COLUMNS
     ),
 )
 register(
-    _kernel("linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem, _describe_recurrence),
+    kernel_of(
+        "linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem, _describe_recurrence, _prefer
+    ),
     *VARIANTS,
     threaded(recurrence_threaded, "the serial loop, with columns in lanes", tile=_COLUMNS),
 )

@@ -72,6 +72,9 @@ class _AlongAxis(TensorProblem):
     def flops(self) -> int:
         return self.operands * self.numel
 
+    def axes(self) -> Shape:
+        return self.lines.axes
+
     def tolerance(self) -> tuple[float, float]:
         return tolerance_for(self.op, self.lines.n, self.dtype)
 

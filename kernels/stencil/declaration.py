@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import rules
+from warptune.kernels.built_in import kernel_of
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Kernel, Variant
+from warptune.kernels.declare import Variant
 from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.registry import register
 from warptune.kernels.stencil.cpu import stencil_dots_threaded, stencil_threaded
@@ -37,21 +38,7 @@ def _describe(x: torch.Tensor, **options: Any) -> WindowProblem:
 _LINE_KNOBS = {name: rules.TILE_KNOBS[name] for name in ("tile", "num_warps")}
 
 register(
-    Kernel(
-        name="window_sum",
-        summary="sum of a sliding window along one axis",
-        problem=WindowProblem,
-        describe=_describe,
-        inputs=WindowProblem.inputs,
-        output=WindowProblem.output,
-        reference=WindowProblem.reference,
-        bytes=WindowProblem.bytes,
-        flops=WindowProblem.flops,
-        tolerance=WindowProblem.tolerance,
-        axes=WindowProblem.axes,
-        prefer=_prefer,
-        pinned=lambda problem: problem.deterministic,
-    ),
+    kernel_of("window_sum", "sum of a sliding window along one axis", WindowProblem, _describe, _prefer),
     Variant(
         name="shifts",
         summary="a load for each shift: for small radii, along any axis",
@@ -82,27 +69,11 @@ register(
     threaded(window_threaded, "sums of doubling runs, a tile at a time", tile=(512, 2048, 8192, 32768)),
 )
 
-
-def _register_stencil(name: str, summary: str, problem: type[StencilProblem], launch: Any) -> None:
-    kernel = Kernel(
-        name=name,
-        summary=summary,
-        problem=problem,
-        describe=problem.describe,
-        inputs=problem.inputs,
-        output=problem.output,
-        reference=problem.reference,
-        bytes=problem.bytes,
-        flops=problem.flops,
-        pinned=lambda problem: problem.deterministic,
-    )
+for name, summary, problem, launch in (
+    ("stencil", "any weights in 1 to 3 axes", StencilProblem, stencil_threaded),
+    ("stencil_dots", "r.r, r.Lr and Lr.Lr without storing Lr", StencilDotsProblem, stencil_dots_threaded),
+):
     register(
-        kernel,
+        kernel_of(name, summary, problem, problem.describe),
         threaded(launch, "shifted loads summed in registers", lanes=(16, 32, 64), rows=(16, 128, 1024)),
     )
-
-
-_register_stencil("stencil", "any weights in 1 to 3 axes", StencilProblem, stencil_threaded)
-_register_stencil(
-    "stencil_dots", "r.r, r.Lr and Lr.Lr without storing Lr", StencilDotsProblem, stencil_dots_threaded
-)
