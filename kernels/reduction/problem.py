@@ -100,7 +100,10 @@ class _Reduction(TensorProblem):
         return self.numel * (2 * len(self.index_pairs) or 1)
 
     def tolerance(self) -> tuple[float, float]:
-        return tolerance_for(self.op, self.length, self.dtype)
+        """A broadcast repeats terms, whose roundings then add up rather than cancel."""
+        rtol, atol = tolerance_for(self.op, self.length, self.dtype)
+        axes = range(len(self.shape)) if self.dim is None else [self.dim]
+        return rtol, atol * math.sqrt(math.prod(self.shape[axis] for axis in axes if self.steps[axis] == 0))
 
     def axes(self) -> Shape:
         """A dense whole tensor is one size whatever its shape."""
