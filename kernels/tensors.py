@@ -105,11 +105,15 @@ def row_major(shape: Sequence[int]) -> Shape:
     return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def axis_order(strides: Sequence[int]) -> list[int]:
+    """The axes from the outermost in memory. A broadcast has no such order, and counts as row-major."""
+    axes = range(len(strides))
+    return list(axes) if 0 in strides else sorted(axes, key=lambda axis: -strides[axis])
+
+
 def dense_like(shape: Sequence[int], strides: Sequence[int]) -> Shape:
     """Gapless strides that keep the axes' order in memory, so that a transposed input stays coalesced."""
-    if 0 in strides:
-        return row_major(shape)
-    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    order = axis_order(strides)
     packed = dict(zip(order, row_major([shape[axis] for axis in order]), strict=True))
     return tuple(packed[axis] for axis in range(len(shape)))
 

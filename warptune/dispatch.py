@@ -33,8 +33,8 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
         key: Hashable = (
             kernel,
             modes,
-            *map(_signature, inputs),
-            _signature(out),
+            *map(signature, inputs),
+            signature(out),
             *options.items(),
             *map(type, options.values()),
         )
@@ -51,10 +51,11 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
     return result
 
 
-def _signature(x: Any) -> Hashable:
+def signature(x: Any) -> Hashable:
+    """All that a launch may depend on, short of a tensor's address and contents."""
     if isinstance(x, torch.Tensor):
         return x.shape, x.stride(), x.dtype, x.device, x.data_ptr() & 15, x.requires_grad, x.is_neg()
-    return x if x is None or not isinstance(x, tuple | list) else tuple(map(_signature, x))
+    return x if x is None or not isinstance(x, tuple | list) else tuple(map(signature, x))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warptune.dispatch import launch
+from warptune.dispatch import launch, signature
 from warptune.kernels.errors import InputError
 from warptune.kernels.product_tensor.tensor import ProductTensor
 from warptune.kernels.reduction.problem import MAX_PAIRS
@@ -83,14 +83,10 @@ def _letter(x: Tensor, distinct: list[Tensor]) -> str:
     if not isinstance(x, torch.Tensor):
         raise TypeError
     for position, seen in enumerate(distinct):
-        if x is seen or (x.data_ptr() == seen.data_ptr() and _view(x) == _view(seen)):
+        if x is seen or (x.data_ptr() == seen.data_ptr() and signature(x) == signature(seen)):
             return chr(ord("a") + position)
     distinct.append(x)
     return chr(ord("a") + len(distinct) - 1)
-
-
-def _view(x: Tensor) -> tuple[object, ...]:
-    return x.shape, x.stride(), x.dtype, x.device, x.requires_grad, x.is_neg()
 
 
 def window_sum(

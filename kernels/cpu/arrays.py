@@ -9,13 +9,14 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from warptune.kernels.tensors import axis_order
+
 HUGE_PAGE = 2**21
 
 
 def memory_order(x: torch.Tensor) -> list[int]:
     """In this order of axes a transposed tensor is dense, and needs no copy."""
-    strides = x.stride()
-    return list(range(x.dim())) if 0 in strides else sorted(range(x.dim()), key=lambda axis: -strides[axis])
+    return axis_order(x.stride())
 
 
 def folded(shape: Sequence[int], order: list[int], dim: int | None) -> tuple[int, int, int]:

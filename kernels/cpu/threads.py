@@ -1,6 +1,6 @@
 """Runs GIL-free Numba functions side by side.
 
-Numba's own parallel loops take several times as long to compile, and cannot be entered from two threads.
+A pool of our own is safe to enter from several threads, whichever threading layer Numba would have picked.
 """
 
 import functools
@@ -32,14 +32,18 @@ def spans(length: int, count: int) -> list[tuple[int, int]]:
 
 def boxes(outer: int, inner: int, count: int) -> list[tuple[int, int, int, int]]:
     """Shares out [outer, inner] lines: by rows where there are enough, and otherwise by columns."""
-    if outer >= 4 * count or outer % count == 0 or inner == 1:
+    if _rows_share_evenly(outer, count) or inner == 1:
         return [(*rows, 0, inner) for rows in spans(outer, count)]
     return [(0, outer, *cols) for cols in spans(inner, count)]
 
 
 def too_few_lines(outer: int, inner: int, count: int) -> bool:
     """Whether threads must share lines: a thread's columns should be at least a kilobyte wide."""
-    return count > 1 and outer < 4 * count and outer % count != 0 and inner < 256 * count
+    return not _rows_share_evenly(outer, count) and inner < 256 * count
+
+
+def _rows_share_evenly(outer: int, count: int) -> bool:
+    return outer >= 4 * count or outer % count == 0
 
 
 def run_all(jobs: Iterable[Callable[[], object]]) -> None:

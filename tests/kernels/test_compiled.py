@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from warptune.kernels import registry
+from warptune.kernels.fields import read_words
 from warptune.kernels.space import Space
 from warptune.tuner import compiling, defaults
 from warptune.tuner.records import Device
@@ -34,7 +35,7 @@ LARGE = [
 def space_of(text):
     name, *words = text.split()
     kernel = registry.get(name)
-    return Space(kernel, kernel.parse(dict(word.split("=") for word in words)), "cuda")
+    return Space(kernel, kernel.parse(read_words(words)), "cuda")
 
 
 def build_picks(text):

@@ -9,6 +9,7 @@ import torch
 
 from tests.conftest import HAS_GPU
 from warptune.kernels import registry
+from warptune.kernels.fields import read_words
 from warptune.kernels.space import Space
 from warptune.tuner.checking import GUARD_BYTES, Fixture
 
@@ -125,7 +126,7 @@ ON_GPU = [name for name, kernel in BUILT_IN.items() if registry.variants(kernel,
 
 def space_of(name, text, backend="cuda"):
     kernel = BUILT_IN[name]
-    return Space(kernel, kernel.parse(dict(word.split("=") for word in text.split())), backend)
+    return Space(kernel, kernel.parse(read_words(text.split())), backend)
 
 
 def cases():
