@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from warptune.cli import commands
+from warptune.cli import commands, team
 from warptune.kernels.errors import WarptuneError
 
 app = typer.Typer(
@@ -13,16 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    commands.kernels,
-    commands.devices,
-    commands.tune,
-    commands.best,
-    commands.occupancy,
-    commands.serve,
-    commands.bench,
-):
-    app.command()(command)
+app.add_typer(commands.app)
+app.add_typer(team.app)
 
 
 def main() -> None:

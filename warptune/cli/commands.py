@@ -1,6 +1,5 @@
 """Each command parses, calls one function, and prints."""
 
-import socket
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,22 +7,13 @@ from typing import Annotated
 import typer
 
 from warptune.cli import output
-from warptune.kernels import registry
-from warptune.kernels.errors import InputError
+from warptune.cli.options import Device, Json, Kernel, Modules, Problem, load
 from warptune.kernels.fields import read_words
 
-Kernel = Annotated[str, typer.Argument(metavar="KERNEL", help="A name from `warptune kernels`.")]
-Problem = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="The problem, such as shape=4096x1000 dim=1."),
-]
-Device = Annotated[str | None, typer.Option(help="An id, a part of one such as H100, cuda:N or cpu.")]
-Modules = Annotated[
-    list[Path] | None, typer.Option("--module", help="A Python file that registers kernels or variants.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+app = typer.Typer()
 
 
+@app.command()
 def kernels(
     name: Annotated[str | None, typer.Argument(help="Show this kernel's parameters and knobs.")] = None,
     module: Modules = None,
@@ -33,7 +23,7 @@ def kernels(
     from warptune import api
     from warptune.service.catalog import named
 
-    _load(module)
+    load(module)
     known = (api.server() or api.catalog()).kernels()
     if name is None:
         output.show(known, json, output.kernels)
@@ -41,6 +31,7 @@ def kernels(
         output.show(named(known, name), json, output.kernel)
 
 
+@app.command()
 def devices(json: Json = False) -> None:
     """List the attached devices and those with results."""
     from warptune import api
@@ -50,6 +41,7 @@ def devices(json: Json = False) -> None:
     output.show((api.server() or api.catalog()).devices(), json, lambda known: output.devices(known, here))
 
 
+@app.command()
 def tune(
     kernel: Kernel,
     problem: Problem = None,
@@ -66,7 +58,7 @@ def tune(
     """Search for the fastest correct config of a problem, and store it."""
     from warptune import api
 
-    _load(module)
+    load(module)
     try:
         with output.progress() as advance:
             tuned = api.tune_with_progress(
@@ -88,6 +80,7 @@ def tune(
     output.show(tuned, json, output.tuned)
 
 
+@app.command()
 def best(
     kernel: Kernel,
     problem: Problem = None,
@@ -99,12 +92,13 @@ def best(
     """Show the best known config of a problem, and how well it matches."""
     from warptune import api
 
-    _load(module)
+    load(module)
     output.show(
         api.best(kernel, read_words(problem or ()), device=device, variant=variant), json, output.answer
     )
 
 
+@app.command()
 def occupancy(
     arch: Annotated[str, typer.Option(help="Such as sm_90.")],
     threads: Annotated[int, typer.Option(help="Threads in a block.")],
@@ -118,34 +112,7 @@ def occupancy(
     output.show(model.occupancy(arch, threads, registers, shared), json, output.occupancy)
 
 
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    module: Modules = None,
-) -> None:
-    """Serve the stored results over HTTP."""
-    import uvicorn
-
-    from warptune import api
-    from warptune.service.http import create_app
-
-    _load(module)
-    catalog = api.catalog()
-    catalog.kernels()
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise InputError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
-    listener.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-    )  # or kept-alive replies wait 40 ms for an ACK
-    address = f"[{host}]" if ":" in host else host
-    print(f"Serving on http://{address}:{listener.getsockname()[1]} (API reference at /docs)", flush=True)
-    uvicorn.Server(uvicorn.Config(create_app(catalog))).run([listener])
-
-
+@app.command()
 def bench(
     only: Annotated[
         list[str] | None, typer.Option(help="Case ids to run and replace, such as 'scan-*'.")
@@ -162,8 +129,3 @@ def bench(
     from warptune.bench.run import run
 
     output.show(run(only or ["*"], device, file, commit, output.bench_progress), json, output.bench)
-
-
-def _load(modules: list[Path] | None) -> None:
-    for module in modules or ():
-        registry.load_file(module)
