@@ -48,7 +48,8 @@ class Result:
     """One trial of one problem. `winner` says whether it is the best of all variants or of its own.
 
     `checks` is a hash of the inputs, reference and tolerance that it was judged by, and `rivals` has the
-    source hashes of the variants in its final race.
+    source hashes of the variants in its final race. `verified` is false where warptune did not itself check
+    the config's output and time it: an uploaded or imported timing.
     """
 
     id: str
@@ -59,7 +60,7 @@ class Result:
     config: dict[str, Knob]
     status: Status
     reason: str = ""
-    stage: Literal["search", "final"]
+    stage: Literal["search", "final", "imported"]
     time_us: float | None
     share_of_roof: float | None
     launches: tuple[Launch, ...]
@@ -68,6 +69,7 @@ class Result:
     checks: str = ""
     timeout_s: float | None = None
     rivals: tuple[str, ...] = ()
+    verified: bool = True
     winner: Literal["overall", "variant"] | None = None
     origin: Literal["store", "shipped"] = "store"
     samples_us: tuple[float, ...] = ()

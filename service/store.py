@@ -54,27 +54,27 @@ class Store:
         return [(Device(**row.description), row.driver, row.compiler) for row in rows]
 
     def add(self, result: Result) -> None:
-        """A failure also unseats the config, wherever it was the winner under the same fingerprint."""
-        problem_id, fingerprint_id = _problem_id(result.kernel, result.problem), _fingerprint_id(result)
-        share = result.share_of_roof
-        rows: dict[sa.Table, dict[str, Any]] = {
-            problems: {"id": problem_id, "kernel": result.kernel, "fields": result.problem},
-            fingerprints: {"id": fingerprint_id, "variant": result.variant, **asdict(result.fingerprint)},
-            trials: {
-                **{name: getattr(result, name) for name in trials.c.keys() if hasattr(result, name)},  # noqa: SIM118
-                "problem_id": problem_id,
-                "fingerprint_id": fingerprint_id,
-                "roof_us": share * result.time_us if share and result.time_us else None,
-                "launches": [asdict(launch) for launch in result.launches],
-            },
-        }
+        self.add_many([result])
+
+    def add_many(self, results: Iterable[Result]) -> int:
+        """Stores all or none, and returns how many were new. Their kernels and devices are saved first.
+
+        A new failure unseats its config wherever that is the winner under the same fingerprint, though an
+        unverified failure never unseats a verified winner.
+        """
+        unique = {result.id: result for result in results}
+        rows = [_rows(result) for result in unique.values()]
+        if not rows:
+            return 0
         with self.database.writing() as connection:
-            for table, row in rows.items():
-                connection.execute(self._insert(table).values(row).on_conflict_do_nothing())
-            if result.status != "ok":
-                seat = (winners.c.problem_id == problem_id, winners.c.fingerprint_id == fingerprint_id)
-                if connection.scalar(sa.select(trials.c.config).join(winners).where(*seat)) == result.config:
-                    connection.execute(sa.delete(winners).where(*seat))
+            for table in (problems, fingerprints, trials):
+                # In key order, so that two batches cannot deadlock on Postgres.
+                by_id = sorted({row[table]["id"]: row[table] for row in rows}.items())
+                insert = self._insert(table).on_conflict_do_nothing().returning(table.c.id)
+                new = connection.scalars(insert, [row for _, row in by_id]).all()
+            for failure in (unique[key] for key in new if unique[key].status != "ok"):
+                _unseat(connection, failure)
+        return len(new)
 
     def crown(self, results: Sequence[Result]) -> None:
         """Seats stored trials from one race. An overall winner deposes its rivals in that race."""
@@ -132,6 +132,34 @@ class Store:
         )
 
 
+def _rows(result: Result) -> dict[sa.Table, dict[str, Any]]:
+    problem_id, fingerprint_id = _problem_id(result.kernel, result.problem), _fingerprint_id(result)
+    share = result.share_of_roof
+    return {
+        problems: {"id": problem_id, "kernel": result.kernel, "fields": result.problem},
+        fingerprints: {"id": fingerprint_id, "variant": result.variant, **asdict(result.fingerprint)},
+        trials: {
+            **{name: getattr(result, name) for name in trials.c.keys() if hasattr(result, name)},  # noqa: SIM118
+            "problem_id": problem_id,
+            "fingerprint_id": fingerprint_id,
+            "roof_us": share * result.time_us if share and result.time_us else None,
+            "launches": [asdict(launch) for launch in result.launches],
+        },
+    }
+
+
+def _unseat(connection: sa.Connection, failure: Result) -> None:
+    seat = (
+        winners.c.problem_id == _problem_id(failure.kernel, failure.problem),
+        winners.c.fingerprint_id == _fingerprint_id(failure),
+    )
+    holder = connection.execute(
+        sa.select(trials.c.config, trials.c.verified).join(winners).where(*seat)
+    ).first()
+    if holder and holder.config == failure.config and (failure.verified or not holder.verified):
+        connection.execute(sa.delete(winners).where(*seat))
+
+
 def _joined(winning: bool) -> sa.Join:
     return (
         trials.join(problems).join(fingerprints).join(winners, winners.c.trial_id == trials.c.id, not winning)
@@ -168,6 +196,7 @@ def _result(row: Any) -> Result:
         launches=_launches(row["launches"]),
         timeout_s=row["timeout_s"],
         rivals=tuple(row["rivals"]),
+        verified=row["verified"],
         clocks_mhz=row["clocks_mhz"],
         measured_at=at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC),  # SQLite keeps no zone
         winner=None if row["overall"] is None else "overall" if row["overall"] else "variant",

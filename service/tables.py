@@ -73,6 +73,7 @@ trials = Table(
     Column("checks", String(32), nullable=False),
     Column("timeout_s", Float),
     Column("rivals", JSON, nullable=False),
+    Column("verified", Boolean, nullable=False),
     Column("measured_at", DateTime(timezone=True), nullable=False),
     Index("ix_trials_problem", "problem_id", "fingerprint_id"),
     Index("ix_trials_measured_at", "measured_at"),

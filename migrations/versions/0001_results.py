@@ -70,6 +70,7 @@ def upgrade() -> None:
         _required("checks", sa.String(32)),
         sa.Column("timeout_s", sa.Float),
         _required("rivals", sa.JSON),
+        _required("verified", sa.Boolean),
         _required("measured_at", sa.DateTime(timezone=True)),
         sa.PrimaryKeyConstraint("id", name="pk_trials"),
         sa.Index("ix_trials_problem", "problem_id", "fingerprint_id"),

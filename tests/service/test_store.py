@@ -53,6 +53,19 @@ def test_a_faster_trial_does_not_move_the_winner_but_a_failure_unseats_it(store)
     assert store.winners("scan") == []
 
 
+def test_a_batch_is_stored_whole_or_not_at_all_and_only_once(store):
+    winner = seat(store, PROBLEM, serial(1024))
+    imported = {"stage": "imported", "verified": False}
+    batch = [result({"shape": n + 1}, serial(512), **imported) for n in range(3000)]
+    batch.append(result(PROBLEM, serial(1024), status="wrong", time_us=None, share_of_roof=None, **imported))
+    with pytest.raises(warptune.WarptuneError):
+        store.add_many([*batch, replace(batch[0], id="orphan", kernel="never_saved")])
+    assert everything(store) == [winner]
+    assert [store.add_many(batch * 2), store.add_many(batch), store.add_many([])] == [3001, 0, 0]
+    assert everything(store)[0] == batch[-1]
+    assert [found.id for found in store.winners("scan")] == [winner.id]
+
+
 def test_eight_writers_wait_out_a_held_lock(store, database):
     seat(store, PROBLEM, serial(1024))
     results = [result({"shape": n + 1}, serial(512)) for n in range(80)]
