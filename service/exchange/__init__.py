@@ -1,0 +1,1 @@
+"""Results as files: our own lossless archive, and the formats of other tools."""

@@ -1,0 +1,111 @@
+"""What a Kernel Tuner cache and a T4 file both hold: the timings of one problem on one device."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from warptune.kernels.declare import Knob
+from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.space import Config
+from warptune.tuner.records import Status, Trial
+
+# The variant of a file that names none.
+UNNAMED = "imported"
+# The parameter that holds the variant's name, in a file with several.
+VARIANT = "variant"
+
+Duration = Annotated[float, Field(ge=0, lt=1e15, strict=True)]
+Timestamp = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`time_us` is the file's own figure, which need not be the median of the samples."""
+
+    config: Config
+    status: Status
+    reason: str = ""
+    time_us: float | None = None
+    samples_us: tuple[float, ...] = ()
+    measured_at: datetime | None = None
+
+    def trial(self) -> Trial:
+        return Trial(self.config, self.status, self.reason, (self.time_us,) if self.time_us else ())
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What these formats have no place for. We write it under the key "warptune", which others ignore."""
+
+    kernel: str = ""
+    device: str = ""
+    problem: dict[str, Any] | None = None
+    # Each variant's knobs, in their declared order.
+    variants: dict[str, list[str]] = field(default_factory=dict)
+
+    def parameters(self) -> list[str]:
+        """The columns of a flat table of all the variants."""
+        knobs = list(dict.fromkeys(name for names in self.variants.values() for name in names))
+        if len(self.variants) > 1 and VARIANT in knobs:
+            raise InputError(f"A knob is named {VARIANT!r}, so choose one variant with --variant.")
+        return [VARIANT, *knobs] if len(self.variants) > 1 else knobs
+
+    def flatten(self, config: Config) -> dict[str, Any]:
+        """A knob that the config's variant lacks is null."""
+        values = {VARIANT: config.variant, **config.knobs}
+        return {name: values.get(name) for name in self.parameters()}
+
+    def config(self, row: Mapping[str, Any], where: str) -> Config:
+        variant = str(row.get(VARIANT)) if len(self.variants) > 1 else next(iter(self.variants))
+        if variant not in self.variants:
+            raise InputError(f"{where} has the unknown variant {quoted(variant)}")
+        for name in self.variants[variant]:
+            if name not in row:
+                raise InputError(f"{where} lacks the parameter {quoted(name)}")
+            value = row[name]
+            if not isinstance(value, Knob | None) or (isinstance(value, float) and not math.isfinite(value)):
+                raise InputError(
+                    f"{where} has {quoted(value)} for {quoted(name)}, where a number, text or boolean belongs"
+                )
+        return Config.of(variant, {name: row[name] for name in self.variants[variant]})
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`size` is Kernel Tuner's problem_size. An `interrupted` file lacked its closing braces."""
+
+    labels: Labels
+    entries: list[Entry]
+    size: tuple[int, ...] = ()
+    interrupted: bool = False
+
+
+def values_of(rows: Iterable[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list[Any]]:
+    """Each column's distinct values: numbers in order, then the others as they came."""
+    rows = list(rows)
+    return {
+        name: sorted(
+            dict.fromkeys(row[name] for row in rows),
+            key=lambda value: value if isinstance(value, int | float) else math.inf,
+        )
+        for name in names
+    }
+
+
+def positive_us(time: float | None, samples: list[float], scale: float, where: str) -> float:
+    """A passed config's time: the stated one, or else the mean of its samples."""
+    if time is None and not samples:
+        raise InputError(f"{where} has neither a time nor a failure")
+    time_us = scale * (math.fsum(samples) / len(samples) if time is None else time)
+    if not 1e-6 <= time_us < 1e18:
+        raise InputError(f"{where} has a time of {time_us:g} us, which no run can have taken")
+    return time_us
+
+
+def to_ms(time_us: float) -> float:
+    """Without the last digit, which is only the division's rounding."""
+    return float(f"{time_us / 1e3:.15g}")
