@@ -3,26 +3,30 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
 from warptune.kernels import registry
 from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import InputError, listing, quoted
-from warptune.kernels.fields import format_values
+from warptune.kernels.fields import Values, format_values
 from warptune.kernels.source import digest
 from warptune.kernels.space import Config, Space
 from warptune.service.catalog import Catalog, describe
 from warptune.service.lookup import Lookup, NoConfigError, check_fits, standing
-from warptune.service.records import Question, Result, Tuned
+from warptune.service.records import Candidate, Question, Result, Tuned
+from warptune.service.store import Store
 from warptune.tuner.devices import Attached
-from warptune.tuner.records import Trial
+from warptune.tuner.proposals import DEFAULT_SAMPLER, check_sampler
+from warptune.tuner.records import Fingerprint, Trial
 from warptune.tuner.search import Budget, History, Search
 from warptune.tuner.session import Session
 
 DEFAULT_TRIALS = 60
 HINTS = 3
+RELATED_RUNS = 3
+RELATED_TRIALS = 2000
 _SHARED = ("id", "status", "reason", "stage", "launches", "clocks_mhz", "measured_at", "samples_us")
 
 Progress = Callable[[Result, int, int], None]
@@ -35,6 +39,7 @@ class Order:
     space: Space
     budget: Budget
     fresh: bool = False
+    sampler: str = DEFAULT_SAMPLER
 
     @classmethod
     def of(
@@ -45,6 +50,7 @@ class Order:
         trials: int | None = None,
         seconds: float | None = None,
         fresh: bool = False,
+        sampler: str = DEFAULT_SAMPLER,
     ) -> "Order":
         kernel = registry.get(kernel)
         space = Space(kernel, kernel.parse(problem), local.device.backend)
@@ -54,9 +60,9 @@ class Order:
             raise InputError(f"trials={quoted(trials)} must be a whole number, 1 or more.")
         if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
             raise InputError(f"seconds={quoted(seconds)} must be a positive number.")
-        return cls(
-            space, Budget(trials or (math.inf if seconds else DEFAULT_TRIALS), seconds or math.inf), fresh
-        )
+        check_sampler(sampler)
+        otherwise = math.inf if seconds or sampler == "exhaustive" else DEFAULT_TRIALS
+        return cls(space, Budget(trials or otherwise, seconds or math.inf), fresh, sampler)
 
 
 def question_for(kernel: Kernel, values: Mapping[str, object], local: Attached) -> Question:
@@ -101,18 +107,20 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
         (r for r in stored if r.winner),
         key=lambda r: (r.winner != "overall", r.rivals != sources, -r.measured_at.timestamp()),
     )
+    nearest = Lookup(catalog, question).candidates()
     history = History(
         trials=[]
         if order.fresh
         else [trial_of(r) for r in standing(stored, kernel.checks, session.runner.deadline_s)],
         holders=[Config.of(result.variant, result.config) for result in seated],
-        hints=[
-            Config.of(item.variant, item.config) for item in Lookup(catalog, question).candidates()[:HINTS]
-        ],
+        hints=list(dict.fromkeys(Config.of(item.variant, item.config) for item in nearest))[:HINTS],
+        related=related_runs(store, kernel.name, values, prints, nearest),
     )
     # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
     seed = int(digest([kernel.name, values, len(stored)])[:7], 16)
-    verdict = Search(order.space, session.compiler, session.runner, record, order.budget, history, seed).run()
+    verdict = Search(
+        order.space, session.compiler, session.runner, record, order.budget, history, seed, order.sampler
+    ).run()
     failures = [result_of(trial) for trial in verdict.trials if trial.status != "ok"]
     if verdict.winner is None:
         counts = listing(f"{count} {status}" for status, count in Counter(f.status for f in failures).items())
@@ -138,6 +146,29 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
         legal_configs=verdict.space_size,
         seconds=round(time.monotonic() - began, 1),
     )
+
+
+def related_runs(
+    store: Store, kernel: str, values: Values, prints: Mapping[str, Fingerprint], nearest: Sequence[Candidate]
+) -> list[list[Trial]]:
+    """What was measured most like this, each run with times that can be compared with one another.
+
+    First comes this problem under other fingerprints or on other devices, then the nearest tuned problems.
+    """
+    here, runs = {fingerprint.device for fingerprint in prints.values()}, []
+    problems = {digest(problem): problem for problem in (values, *(item.problem for item in nearest))}
+    for problem in problems.values():
+        wanted = {"kernel": kernel, "problem": problem}
+        found: dict[Fingerprint, dict[Config, Trial]] = {}
+        for result in store.results(wanted, winning=False, offset=0, limit=RELATED_TRIALS):
+            own = problem == values and prints.get(result.variant) == result.fingerprint
+            if result.variant in prints and not own:
+                trial = trial_of(result)
+                found.setdefault(replace(result.fingerprint, source=""), {}).setdefault(trial.config, trial)
+        runs += [list(found[key].values()) for key in sorted(found, key=lambda key: key.device not in here)]
+        if len(runs) >= RELATED_RUNS:
+            break
+    return runs[:RELATED_RUNS]
 
 
 def trial_of(result: Result) -> Trial:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from warptune.kernels.space import Config, Space
+from warptune.tuner.listed import ListedSpace
 from warptune.tuner.records import Trial
 
 Build = Callable[[Config], Trial]
@@ -11,16 +12,20 @@ Build = Callable[[Config], Trial]
 SHORTLIST = 6
 
 
-def shortlist(space: Space, variant: str) -> list[Config]:
+def shortlist(space: Space | ListedSpace, variant: str) -> list[Config]:
     return list(islice(space.ranked(variant), SHORTLIST))
 
 
-def pick(space: Space, variant: str, build: Build) -> Trial:
+def has_start(space: Space | ListedSpace, variant: str) -> bool:
+    return isinstance(space, Space) and space.variants[variant].start is not None
+
+
+def pick(space: Space | ListedSpace, variant: str, build: Build) -> Trial:
     """The best build: one that launches, then without spills, then with the most resident warps.
 
     A declared starting point is believed as soon as it spills nothing and shares its SM.
     """
-    trusted = space.variants[variant].start is not None
+    trusted = has_start(space, variant)
     builds = []
     for config in shortlist(space, variant):
         builds.append(built := build(config))
@@ -30,7 +35,7 @@ def pick(space: Space, variant: str, build: Build) -> Trial:
     return max(builds, key=_merit)
 
 
-def default(space: Space, build: Build) -> Trial:
+def default(space: Space | ListedSpace, build: Build) -> Trial:
     """The pick of the first variant, in the kernel's order of preference, that builds."""
     for variant in space.order():
         if (built := pick(space, variant, build)).status == "ok":

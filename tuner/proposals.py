@@ -1,86 +1,184 @@
-"""Chooses the next config to measure. It is always legal, and never one that was chosen before."""
+"""Chooses the next config to measure. It is always on the list, and never one that was chosen before."""
 
 import math
+import random
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.trial import TrialState, create_trial
 
-from warptune.kernels.space import Config, Space
-from warptune.tuner.records import Trial
+from warptune.kernels.errors import InputError, listing, quoted
+from warptune.kernels.space import Config
+from warptune.tuner.listed import levels
+from warptune.tuner.sampler import PARAMETER, ConfigSampler, Prior
+
+SAMPLERS = ("gp", "tpe", "random", "exhaustive")
+DEFAULT_SAMPLER = "gp"
+
+
+def check_sampler(name: str) -> None:
+    if name not in SAMPLERS:
+        raise InputError(f"There is no sampler {quoted(name)}; the samplers are {listing(SAMPLERS)}.")
+
+
+class _Strategy(Protocol):
+    """Works on row numbers. A row may be taken without having been chosen."""
+
+    def choose(self) -> int: ...
+    def take(self, row: int) -> None: ...
+    def tell(self, row: int, time_us: float | None) -> None: ...
 
 
 class Proposer:
-    """Seeds first. Then Optuna's TPE takes turns with a step to the best config's nearest neighbour.
+    """Proposes from any list of distinct configs. Several proposals may be out before any is told.
 
-    TPE knows nothing of constraints or repeats, so its point is moved to the nearest open config,
-    and the study is told about that one. A space within the budget is simply listed.
+    `budget` is how many will be measured in all, for the sampler to share out among the variants.
     """
 
-    def __init__(self, space: Space, known: Iterable[Trial], budget: float, seed: int) -> None:
-        self._space = space
-        self._open = {name: {c: space.position(c) for c in space.ranked(name)} for name in space.order()}
-        self.size = sum(map(len, self._open.values()))
-        self._exhaustive = self.size <= budget < math.inf
-        self._names = CategoricalDistribution(list(self._open))
+    def __init__(
+        self,
+        configs: Sequence[Config],
+        sampler: str = DEFAULT_SAMPLER,
+        *,
+        budget: float = math.inf,
+        prior: Prior | None = None,
+        seed: int = 0,
+    ) -> None:
+        check_sampler(sampler)
+        self._configs, self._rows = configs, {config: row for row, config in enumerate(configs)}
+        self._taken: set[int] = set()
         self._seeds: deque[Config] = deque()
-        self._best: Trial | None = None
-        self._turn = 0
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=seed))
-        for trial in known:
-            self._open[trial.config.variant].pop(trial.config, None)
-            self.tell(trial)
+        self._strategy: _Strategy
+        if sampler == "gp":
+            self._strategy = _Model(ConfigSampler(configs, budget=budget, prior=prior, seed=seed))
+        elif sampler == "tpe":
+            self._strategy = _Tpe(configs, seed)
+        else:
+            rows = range(len(configs))
+            self._strategy = _Queue(
+                random.Random(seed).sample(rows, len(rows)) if sampler == "random" else rows
+            )
+        # Whether a result can change what is proposed next.
+        self.learns = not isinstance(self._strategy, _Queue)
 
     def seed(self, configs: Iterable[Config]) -> None:
-        self._seeds.extend(configs)
+        """These come first, unless they are off the list or already taken."""
+        self._seeds.extend(config for config in configs if config in self._rows)
 
     def propose(self) -> Config | None:
-        config = self._choose()
-        if config is not None:
-            del self._open[config.variant][config]
-        return config
-
-    def tell(self, trial: Trial) -> None:
-        time_us = trial.time_us or math.inf
-        if trial.time_us and (self._best is None or time_us < (self._best.time_us or math.inf)):
-            self._best = trial
-        knobs = self._distributions(trial.config.variant)
-        params = dict(zip(knobs, self._space.position(trial.config), strict=True))
-        self._study.add_trial(
-            optuna.trial.create_trial(
-                params={"variant": trial.config.variant, **params},
-                distributions={"variant": self._names, **knobs},
-                value=time_us,
-            )
-        )
-
-    def _choose(self) -> Config | None:
         while self._seeds:
-            if (config := self._seeds.popleft()) in self._open.get(config.variant, ()):
-                return config
-        remaining = [name for name, configs in self._open.items() if configs]
-        if not remaining:
+            if self._take(row := self._rows[self._seeds.popleft()]):
+                return self._configs[row]
+        if len(self._taken) == len(self._configs):
             return None
-        if self._exhaustive:
-            return next(iter(self._open[remaining[0]]))
-        self._turn += 1
-        if self._turn % 2 and self._best is not None and self._best.config.variant in remaining:
-            return self._nearest(self._best.config.variant, self._space.position(self._best.config))
-        asked = self._study.ask({"variant": self._names})
-        name = asked.params["variant"] if asked.params["variant"] in remaining else remaining[0]
-        knobs = self._space.variants[name].knobs
-        point = tuple(
-            asked.suggest_int(f"{name}/{knob}", 0, len(values) - 1) for knob, values in knobs.items()
-        )
-        self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
-        return self._nearest(name, point)
+        self._take(row := self._strategy.choose())
+        return self._configs[row]
 
-    def _nearest(self, variant: str, point: tuple[int, ...]) -> Config:
-        configs = self._open[variant]
-        return min(configs, key=lambda config: math.dist(configs[config], point))
+    def tell(self, config: Config, time_us: float | None) -> None:
+        """Once for a config, proposed or not. None is a failure."""
+        self._take(row := self._rows[config])
+        self._strategy.tell(row, time_us)
 
-    def _distributions(self, variant: str) -> dict[str, BaseDistribution]:
-        knobs = self._space.variants[variant].knobs
-        return {f"{variant}/{knob}": IntDistribution(0, len(values) - 1) for knob, values in knobs.items()}
+    def _take(self, row: int) -> bool:
+        if row in self._taken:
+            return False
+        self._taken.add(row)
+        self._strategy.take(row)
+        return True
+
+
+class _Queue:
+    def __init__(self, rows: Iterable[int]) -> None:
+        self._rows, self._taken = iter(rows), set[int]()
+
+    def choose(self) -> int:
+        return next(row for row in self._rows if row not in self._taken)
+
+    def take(self, row: int) -> None:
+        self._taken.add(row)
+
+    def tell(self, row: int, time_us: float | None) -> None:
+        pass
+
+
+class _Model:
+    """A study under our own sampler. A proposal is a running trial until it is told."""
+
+    def __init__(self, sampler: ConfigSampler) -> None:
+        self._study, self._space = _study(sampler), sampler.search_space
+        self._running: dict[int, optuna.Trial] = {}
+
+    def choose(self) -> int:
+        trial = self._study.ask(self._space)
+        self._running[row := trial.params[PARAMETER]] = trial
+        return int(row)
+
+    def take(self, row: int) -> None:
+        if row not in self._running:
+            self._study.enqueue_trial({PARAMETER: row})
+            self.choose()
+
+    def tell(self, row: int, time_us: float | None) -> None:
+        state = TrialState.FAIL if time_us is None else TrialState.COMPLETE
+        self._study.tell(self._running.pop(row), time_us, state)
+
+
+class _Tpe:
+    """Optuna's TPE knows nothing of constraints or repeats, so its point is moved to the nearest open
+    config, and the study is told about that one."""
+
+    def __init__(self, configs: Sequence[Config], seed: int) -> None:
+        self._configs, self._open = configs, np.ones(len(configs), bool)
+        self._study = _study(optuna.samplers.TPESampler(seed=seed))
+        self._rows: dict[str, list[int]] = {}
+        for row, config in enumerate(configs):
+            self._rows.setdefault(config.variant, []).append(row)
+        self._variant: dict[str, BaseDistribution] = {"variant": CategoricalDistribution(list(self._rows))}
+        self._levels = {name: levels(configs[row] for row in rows) for name, rows in self._rows.items()}
+        self._points = {
+            name: np.array([list(self._point(configs[row]).values()) for row in rows])
+            for name, rows in self._rows.items()
+        }
+
+    def choose(self) -> int:
+        asked = self._study.ask(self._variant)
+        name = next(x for x in (asked.params["variant"], *self._rows) if self._open[self._rows[x]].any())
+        point = [asked.suggest_int(knob, 0, axis.high) for knob, axis in self._axes(name).items()]
+        self._study.tell(asked, state=TrialState.FAIL)
+        distances = ((self._points[name] - point) ** 2).sum(axis=1)
+        return self._rows[name][np.where(self._open[self._rows[name]], distances, np.inf).argmin()]
+
+    def take(self, row: int) -> None:
+        self._open[row] = False
+
+    def tell(self, row: int, time_us: float | None) -> None:
+        config = self._configs[row]
+        params = {"variant": config.variant, **self._point(config)}
+        axes = {**self._variant, **self._axes(config.variant)}
+        self._study.add_trial(create_trial(params=params, distributions=axes, value=time_us or math.inf))
+
+    def _axes(self, variant: str) -> Mapping[str, IntDistribution]:
+        knobs = self._levels[variant]
+        return {f"{variant}/{name}": IntDistribution(0, len(values) - 1) for name, values in knobs.items()}
+
+    def _point(self, config: Config) -> dict[str, int]:
+        """Each knob's place among its values. One that the config lacks counts as the first."""
+        knobs = config.knobs
+        return {
+            f"{config.variant}/{name}": values.index(knobs[name]) if name in knobs else 0
+            for name, values in self._levels[config.variant].items()
+        }
+
+
+def _study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    """Without Optuna's announcement of it, and without changing what the caller's own studies log."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        return optuna.create_study(sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -7,14 +7,19 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 from statistics import median
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from warptune.kernels.space import Config, Space
 from warptune.tuner import defaults, statistics
+from warptune.tuner.listed import ListedSpace
 from warptune.tuner.processes import Failure
-from warptune.tuner.proposals import Proposer
+from warptune.tuner.proposals import DEFAULT_SAMPLER, Proposer
 from warptune.tuner.records import Trial
+from warptune.tuner.sampler import Prior
+
+AnySpace = TypeVar("AnySpace", bound=Space | ListedSpace, contravariant=True)
 
 FINALISTS = 4
 CONTENDER_RATIO = 1.3
@@ -22,14 +27,14 @@ CONTENDER_RATIO = 1.3
 MIN_ROUNDS, MAX_ROUNDS, RACE_S = 11, 25, 2.0
 
 
-class Compiler(Protocol):
+class Compiler(Protocol[AnySpace]):
     width: int
 
-    def submit(self, space: Space, config: Config) -> Future[Trial]: ...
+    def submit(self, space: AnySpace, config: Config) -> Future[Trial]: ...
 
 
-class Measurer(Protocol):
-    def prepare(self, space: Space, seed: int) -> None: ...
+class Measurer(Protocol[AnySpace]):
+    def prepare(self, space: AnySpace, seed: int) -> None: ...
     def check(self, built: Trial) -> None: ...
     def sample(self, config: Config, count: int) -> list[float]: ...
     def clocks_mhz(self) -> dict[str, int]: ...
@@ -45,11 +50,15 @@ class Budget:
 
 @dataclass(frozen=True)
 class History:
-    """Trials to resume from, oldest first; standing winners, the overall one first; configs to try early."""
+    """Trials to resume from, oldest first; standing winners, the overall one first; configs to try early.
+
+    Each of `related` has the trials of another size, device or fingerprint. They only steer the sampler.
+    """
 
     trials: Sequence[Trial] = ()
     holders: Sequence[Config] = ()
     hints: Sequence[Config] = ()
+    related: Sequence[Sequence[Trial]] = ()
 
 
 @dataclass(frozen=True)
@@ -65,16 +74,17 @@ class Verdict:
 
 
 @dataclass
-class Search:
+class Search(Generic[AnySpace]):
     """`record` gets each trial as it lands, with the number of configs done and planned."""
 
-    space: Space
-    compiler: Compiler
-    runner: Measurer
+    space: AnySpace
+    compiler: Compiler[AnySpace]
+    runner: Measurer[AnySpace]
     record: Callable[[Trial, int, int], None]
     budget: Budget
     history: History = field(default_factory=History)
     seed: int = 0
+    sampler: str = DEFAULT_SAMPLER
 
     def run(self) -> Verdict:
         self._deadline = time.monotonic() + self.budget.seconds
@@ -83,9 +93,13 @@ class Search:
         }
         self._submit = functools.cache(functools.partial(self.compiler.submit, self.space))
         self._scores: dict[Config, float] = {}
+        self._leader = next(iter(self._passed()), None)
         resumed = len(self._latest)
-        proposer = Proposer(self.space, self._latest.values(), self.budget.trials, self.seed)
-        self._planned = int(max(min(self.budget.trials, proposer.size), resumed))
+        self._variants = self.space.order()
+        self._compile_seeds()
+        configs = [config for name in self._variants for config in self.space.ranked(name)]
+        self._planned = int(max(min(self.budget.trials, len(configs)), resumed))
+        proposer = self._proposer(configs)
         default = self._seed(proposer)
         self._explore(proposer)
         holders = [config for config in self.history.holders if self.space.allows(config)]
@@ -101,35 +115,60 @@ class Search:
             winner = raced[statistics.decide(rounds, holders[0] if holders else None)]
             by_variant[winner.config.variant] = winner
         return Verdict(
-            winner, by_variant, raced.get(default), list(self._latest.values()), resumed, proposer.size
+            winner, by_variant, raced.get(default), list(self._latest.values()), resumed, len(configs)
         )
+
+    def _compile_seeds(self) -> None:
+        """The picks are made one build at a time, so idle compilers start on those that may be needed."""
+        shortlists = [defaults.shortlist(self.space, name) for name in self._variants]
+        known = [
+            config for config in (*self.history.holders, *self.history.hints) if self.space.allows(config)
+        ]
+        likeliest_first = dict.fromkeys(filter(None, chain(*zip_longest(*shortlists, known))))
+        for config in list(likeliest_first)[: max(self.compiler.width, len(shortlists))]:
+            self._submit(config)
+
+    def _proposer(self, configs: list[Config]) -> Proposer:
+        # With all of the space to be measured, or none of it, there is nothing to choose.
+        settled = self._planned in (len(configs), len(self._latest)) and self.budget.seconds == math.inf
+        prior = Prior(
+            starts=[
+                next(self.space.ranked(name))
+                for name in self._variants
+                if defaults.has_start(self.space, name)
+            ],
+            related=[{trial.config: trial.time_us for trial in run} for run in self.history.related],
+        )
+        sampler = "exhaustive" if settled else self.sampler
+        proposer = Proposer(configs, sampler, budget=self._planned, prior=prior, seed=self.seed)
+        for trial in self._latest.values():
+            proposer.tell(trial.config, trial.time_us)
+        return proposer
 
     def _seed(self, proposer: Proposer) -> Config:
         """Starts from the occupancy model's pick for every variant, and returns the untuned default."""
-        order = self.space.order()
-        shortlists = [defaults.shortlist(self.space, name) for name in order]
-        for configs in shortlists:
-            self._submit(configs[0])
         default = defaults.default(self.space, self._build).config
-        picks = [defaults.pick(self.space, name, self._build).config for name in order]
-        proposer.seed([default, *self.history.holders, *self.history.hints, *picks, *shortlists[0]])
+        picks = [defaults.pick(self.space, name, self._build).config for name in self._variants]
+        hints = self.history.hints
+        proposer.seed([default, *self.history.holders, *hints[:1], *picks, *hints])
         return default
 
     def _explore(self, proposer: Proposer) -> None:
         self.runner.prepare(self.space, self.seed)
         pending: list[Future[Trial]] = []
-        while len(self._latest) < self._planned and not (
-            self._passed() and time.monotonic() > self._deadline
-        ):
-            # Looking far ahead would spend a small budget before any result could steer it.
-            ahead = min(self.compiler.width, max(self._planned // 4, 2), self._planned - len(self._latest))
+        # Looking far ahead would spend a small budget before any result could steer it. With nothing to
+        # steer, a second batch waits, so that no compiler is idle while a config is timed.
+        width = self.compiler.width
+        most = min(width, max(self._planned // 4, 2)) if proposer.learns else 2 * width
+        while len(self._latest) < self._planned and not (self._leader and time.monotonic() > self._deadline):
+            ahead = min(most, self._planned - len(self._latest))
             while len(pending) < ahead and (config := proposer.propose()) is not None:
                 pending.append(self._submit(config))
             wait(pending, return_when=FIRST_COMPLETED)
             ready = next(future for future in pending if future.done())
             pending.remove(ready)
             trial = self._measure(ready.result())
-            proposer.tell(trial)
+            proposer.tell(trial.config, self._score(trial) if trial.status == "ok" else None)
             self._keep(trial)
         for future in pending:
             future.cancel()
@@ -137,7 +176,7 @@ class Search:
     def _measure(self, built: Trial) -> Trial:
         if built.status != "ok":
             return built
-        leader = next(iter(self._passed()), None)
+        leader = self._leader
         best_us = leader.time_us if leader else None
         try:
             self.runner.check(built)
@@ -222,4 +261,8 @@ class Search:
 
     def _keep(self, trial: Trial) -> None:
         self._latest[trial.config] = trial
+        if self._leader is not None and self._leader.config == trial.config:
+            self._leader = next(iter(self._passed()), None)
+        elif trial.status == "ok":
+            self._leader = min(self._leader or trial, trial, key=self._score)
         self.record(trial, min(len(self._latest), self._planned), self._planned)

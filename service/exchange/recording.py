@@ -76,12 +76,11 @@ class Labels:
 
 @dataclass(frozen=True)
 class Recording:
-    """`size` is Kernel Tuner's problem_size. An `interrupted` file lacked its closing braces."""
+    """`size` is Kernel Tuner's problem_size."""
 
     labels: Labels
     entries: list[Entry]
     size: tuple[int, ...] = ()
-    interrupted: bool = False
 
 
 def values_of(rows: Iterable[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list[Any]]:

@@ -58,6 +58,16 @@ def test_tune_then_best_from_a_process_without_the_code():
     assert "out = 2 x <b>[red]" in invoke("kernels")
 
 
+def test_replay(tmp_path):
+    cache = {f"{x},{y}": {"x": x, "y": y, "time": 2 + abs(x - 7) + y} for x in range(9) for y in range(9)}
+    (file := tmp_path / "space.json").write_text(json.dumps({"tune_params_keys": ["x", "y"], "cache": cache}))
+    found = json.loads(invoke(f"replay {file} --trials 1 --seeds 3 --json"))
+    assert (found["optimum_us"], found["ratios"]) == (2000, [4.5] * 3)
+    assert found["ratio_to_optimum"] == pytest.approx(4.5)
+    assert "found the optimum: 2 of 2 seeds" in invoke(f"replay {file} --trials 25 --seeds 2")
+    assert "with the tpe sampler" in invoke(f"replay {file} --trials 12 --seeds 1 --sampler tpe")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -69,6 +79,8 @@ def test_tune_then_best_from_a_process_without_the_code():
         ("tune double n=2^39", "GiB, and cpu-"),
         ("tune double n=64 --trials 0", "trials=0"),
         ("tune double n=64 --seconds nan", "seconds=nan"),
+        ("tune double n=64 --sampler bayes", "the samplers are gp, tpe, random, exhaustive"),
+        ("replay missing.json", "Cannot read missing.json: no such file"),
         ("best scan shape=8 --module missing.py", "not a Python file"),
         ("occupancy --arch sm_90 --threads 0 --registers 8", "threads start at 1"),
         ("bench --only nothing", "the cases are scan-flat"),

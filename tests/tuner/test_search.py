@@ -11,6 +11,7 @@ from tests.planted import Double, declare
 from warptune.kernels.space import Config, Space
 from warptune.tuner import defaults, statistics
 from warptune.tuner.processes import Failure
+from warptune.tuner.proposals import SAMPLERS
 from warptune.tuner.records import Launch, Trial
 from warptune.tuner.search import Budget, History, Search
 
@@ -69,13 +70,14 @@ class Simulator:
     def clocks_mhz(self):
         return {}
 
-    def search(self, kernel, budget=None, history=None, seed=0):
+    def search(self, kernel, budget=None, history=None, seed=0, sampler="gp"):
         space = Space(kernel, Double(8), "cuda")
 
         def record(trial, done, planned):
             self.recorded.append(trial)
 
-        return Search(space, self, self, record, budget or Budget(100), history or History(), seed).run()
+        budget, history = budget or Budget(100), history or History()
+        return Search(space, self, self, record, budget, history, seed, sampler).run()
 
     @property
     def searched(self):
@@ -104,6 +106,52 @@ def test_a_large_space_gets_distinct_legal_configs_and_a_good_winner(seed):
     assert verdict.space_size == 420
     assert verdict.winner.time_us <= 105
     assert set(verdict.by_variant) == {"slow", "fast"}
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_every_sampler_spends_the_budget_on_new_legal_configs_and_resumes(sampler):
+    first, second = (Simulator(bowl, lambda config, seed: config.knobs["a"] == 8 and "crashed") for _ in "12")
+    first.search(GRID, Budget(15), sampler=sampler)
+    verdict = second.search(GRID, Budget(40), History(first.recorded), sampler=sampler)
+    searched = first.searched + second.searched
+    assert len(searched) == len(set(searched)) == 40
+    assert all(Space(GRID, Double(8), "cuda").allows(config) for config in searched)
+    assert verdict.winner.time_us == min(bowl(config) for config in searched if config.knobs["a"] != 8)
+
+
+@pytest.mark.parametrize(("sampler", "in_flight"), [("gp", 8), ("tpe", 8), ("random", 16)])
+def test_the_compile_pool_is_kept_full(sampler, in_flight):
+    class Pool(Simulator):
+        width = 8
+
+        def submit(self, space, config):
+            submitted.add(config)
+            return super().submit(space, config)
+
+        def check(self, built):
+            waiting.append(len(submitted - set(self.searched)))
+
+    submitted, waiting = set(), []
+    Pool(bowl).search(GRID, Budget(40), sampler=sampler)
+    assert min(waiting[: 40 - in_flight]) >= in_flight
+    assert len(submitted) <= 40 + Pool.width
+
+
+def test_a_small_budget_covers_each_variant_before_a_second_hint():
+    hints = [Config.of("slow", {"a": a, "b": 0}) for a in (30, 1, 2, 3)]
+    device = Simulator(bowl)
+    device.search(GRID, Budget(3), History(hints=hints))
+    assert [config.variant for config in device.searched] == ["slow", "fast", "slow"]
+    assert device.searched[2] == hints[1]
+
+
+def test_a_related_run_steers_the_search_but_none_of_its_times_is_kept():
+    elsewhere = Simulator(lambda config: bowl(config) / 50)
+    elsewhere.search(GRID, Budget(40))
+    for seed in range(3):
+        verdict = Simulator(bowl).search(GRID, Budget(6), History(related=[elsewhere.recorded]), seed)
+        assert 100 <= verdict.winner.time_us <= 102
+        assert (verdict.resumed, len(verdict.trials)) == (0, 6)
 
 
 def test_a_spent_time_budget_still_gives_a_winner():

@@ -12,6 +12,8 @@ from warptune.kernels.fields import read_words
 
 app = typer.Typer()
 
+Sampler = Annotated[str, typer.Option(help="What proposes configs: gp, tpe, random or exhaustive.")]
+
 
 @app.command()
 def kernels(
@@ -51,6 +53,7 @@ def tune(
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="Stop searching after this long.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure again instead of resuming.")] = False,
+    sampler: Sampler = "gp",
     timeout: Annotated[float, typer.Option(help="Seconds after which a running config has hung.")] = 20.0,
     module: Modules = None,
     json: Json = False,
@@ -70,6 +73,7 @@ def tune(
                 trials=trials,
                 seconds=seconds,
                 fresh=fresh,
+                sampler=sampler,
             )
     except KeyboardInterrupt:
         print(
@@ -78,6 +82,22 @@ def tune(
         )
         raise typer.Exit(130) from None
     output.show(tuned, json, output.tuned)
+
+
+@app.command()
+def replay(
+    file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache or a T4 file, plain or gzipped.")],
+    trials: Annotated[int, typer.Option(min=1, help="Configs that each search may measure.")] = 100,
+    seeds: Annotated[int, typer.Option(min=1, help="Searches to run.")] = 10,
+    sampler: Sampler = "gp",
+    json: Json = False,
+) -> None:
+    """Run the search over a recorded space, with no GPU, and see how near the optimum it gets."""
+    from warptune.service.exchange.reading import read_recording
+    from warptune.tuner import replay as player
+
+    recorded = [entry.trial() for entry in read_recording(file).entries]
+    output.show(player.replay(recorded, trials, seeds, sampler), json, output.replay)
 
 
 @app.command()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from warptune.service.records import Answer, KernelDescription, Result, Tuned
     from warptune.tuner.occupancy import Occupancy
     from warptune.tuner.records import Device, Launch
+    from warptune.tuner.replay import Replay
 
 SHOWN_FAILURES = 8
 
@@ -158,6 +159,16 @@ def tuned(result: "Tuned") -> None:
             "status|variant|config|reason",
             [(f.status, f.variant, format_values(f.config), f.reason) for f in examples],
         )
+
+
+def replay(found: "Replay") -> None:
+    print(
+        f"Replayed {found.trials:,} of {found.configs:,} recorded configs with the {found.sampler} sampler."
+    )
+    print(f"optimum:           {_time(found.optimum_us)}, as recorded")
+    print(f"ratio to optimum:  {found.ratio_to_optimum:.3f} (geometric mean; worst {max(found.ratios):.3f})")
+    print(f"found the optimum: {found.ratios.count(1)} of {found.seeds} seeds")
+    print(f"search time:       {found.cpu_ms_per_trial:.1f} ms of CPU a trial")
 
 
 def occupancy(fit: "Occupancy") -> None:
