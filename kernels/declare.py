@@ -28,7 +28,7 @@ class Variant:
     constraints: functions `(problem, knobs) -> bool`; a config is legal when all hold.
     start:       `start(problem)` gives the knob values to try first. Others start in mid-range.
     replayable:  a promise that `launch` only makes scratch with torch.empty or torch.zeros and launches
-                 Triton kernels, the same way for the same layouts. Warm calls then skip its Python.
+                 Triton or CUDA C++ kernels, the same way for the same layouts. Warm calls skip its Python.
     """
 
     name: str

@@ -20,6 +20,14 @@ _LIBRARIES = frozenset({"torch", "triton", "numpy", "numba", "llvmlite"}) | sys.
 _MISSING = object()
 
 
+class Text:
+    """Code in another language."""
+
+    def hashed(self) -> list[str]:
+        """Its tokens, without comments."""
+        raise NotImplementedError
+
+
 def digest(value: object) -> str:
     """A short hash of canonical JSON."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:20]
@@ -43,6 +51,8 @@ def _content(value: Any, seen: list[Any]) -> Any:
         return [[_content(key, seen), _content(item, seen)] for key, item in value.items()]
     if isinstance(value, functools.partial):
         return _content([value.func, value.args, value.keywords], seen)
+    if isinstance(value, Text):
+        return value.hashed()
     kind = type(value)
     if kind.__module__.startswith("triton."):
         return _triton_content(value, seen)

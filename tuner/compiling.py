@@ -14,6 +14,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from warptune.kernels import registry
+from warptune.kernels.cuda import nvrtc
+from warptune.kernels.cuda.kernel import Compiled, CudaKernel
 from warptune.kernels.declare import Kernel
 from warptune.kernels.space import Config, Space
 from warptune.kernels.target import traced_processors
@@ -33,11 +35,11 @@ class Traced(NamedTuple):
 
 
 class _CompileError(Exception):
-    """Triton's failure, as opposed to one of the launch function around it."""
+    """A compiler's failure, as opposed to one of the launch function around it."""
 
 
 def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial:
-    """An untimed trial: the config's launches, or why it has none. Fills Triton's disk cache.
+    """An untimed trial: the config's launches, or why it has none. Fills the compilers' disk caches.
 
     A launch function that needs real data cannot be traced. It passes with no launches,
     and compiles when it first runs.
@@ -50,7 +52,7 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
         return Trial(config, "compile_error", str(error))
     except Exception:
         return Trial(config)
-    launches = tuple(_describe(compiled, grid, device) for compiled, grid, _ in traced)
+    launches = tuple(describe(compiled, grid, device) for compiled, grid, _ in traced)
     for launch in launches:
         if launch.blocks_per_sm == 0:
             reason = (
@@ -72,7 +74,7 @@ def build_unless_failed(failed: Mapping[Config, str], space: Space, device: Devi
 
 
 def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[Traced]:
-    """Each compiled Triton kernel that the config launches, with its grid."""
+    """Each compiled kernel that the config launches, with its grid."""
     arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
     token = traced_processors.set(device.processors)
     try:
@@ -112,9 +114,9 @@ class _OfflineDriver:
 
 @contextmanager
 def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
-    """Lists this thread's Triton launches.
+    """Lists this thread's launches of Triton and CUDA C++ kernels.
 
-    With a device they become Triton's own warm-ups for it, so their cache keys are the real ones.
+    With a device they are only compiled, for it. Triton's own warm-up does that, so the cache keys are real.
     """
     traced: list[Traced] = []
     thread = threading.get_ident()
@@ -136,8 +138,21 @@ def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
         traced.append(Traced(compiled, sizes, tuple(bound.values())))
         return compiled
 
+    def run_cuda(kernel: CudaKernel, *args: Any, grid: tuple[int, ...], **options: Any) -> Compiled:
+        if threading.get_ident() != thread or compile_for is None:
+            compiled = real_run_cuda(kernel, *args, grid=grid, **options)
+        else:
+            try:
+                compiled = kernel.compile(str(compile_for.arch), **options)
+            except nvrtc.CompileError as error:
+                raise _CompileError(explain(error)) from error
+        if threading.get_ident() == thread:
+            traced.append(Traced(compiled, grid, args))
+        return compiled
+
     with _lock, ExitStack() as patches:
-        real_run = triton.JITFunction.run
+        real_run, real_run_cuda = triton.JITFunction.run, CudaKernel.run
+        patches.enter_context(patch.object(CudaKernel, "run", run_cuda))
         patches.enter_context(patch.object(triton.JITFunction, "run", run))
         if compile_for is not None:
             patches.enter_context(
@@ -146,14 +161,22 @@ def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
         yield traced
 
 
-def _describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:
-    if compiled.hash not in _resources:
-        _resources[compiled.hash] = _registers_and_spills(compiled.kernel)
-    registers, spill_bytes = _resources[compiled.hash]
-    threads, shared = compiled.metadata.num_warps * device.warp_size, compiled.metadata.shared
+def describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:
+    if isinstance(compiled, Compiled):
+        name, registers, spill_bytes = (
+            compiled.binary.name,
+            compiled.binary.registers,
+            compiled.binary.spill_bytes,
+        )
+        threads, shared = compiled.threads, compiled.shared_bytes
+    else:
+        if compiled.hash not in _resources:
+            _resources[compiled.hash] = _registers_and_spills(compiled.kernel)
+        name, (registers, spill_bytes) = compiled.name, _resources[compiled.hash]
+        threads, shared = compiled.metadata.num_warps * device.warp_size, compiled.metadata.shared
     fit = occupancy(str(device.arch), threads, registers, shared)
     return Launch(
-        compiled.name, grid, threads, shared, registers, spill_bytes,
+        name, grid, threads, shared, registers, spill_bytes,
         fit.blocks_per_sm, fit.occupancy, fit.limited_by,
     )  # fmt: skip
 

@@ -9,6 +9,7 @@ import torch
 import triton
 
 from warptune.kernels import registry
+from warptune.kernels.cuda import nvrtc
 from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import InputError, WarptuneError
 from warptune.kernels.fields import Values, format_values
@@ -99,7 +100,7 @@ def _answer(request: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return error
     except (triton.OutOfResources, torch.OutOfMemoryError) as error:
         return processes.Failure("out_of_resources", compiling.explain(error))
-    except triton.TritonError as error:
+    except (triton.TritonError, nvrtc.CompileError) as error:
         return processes.Failure("compile_error", compiling.explain(error))
     except Exception as error:
         return processes.Failure("crashed", compiling.explain(error))

@@ -14,7 +14,7 @@ from warptune.dispatch import launch, signature
 from warptune.kernels.errors import InputError
 from warptune.kernels.product_tensor.tensor import ProductTensor
 from warptune.kernels.reduction.problem import MAX_PAIRS
-from warptune.kernels.stencil.problem import Weights
+from warptune.kernels.stencil.weights import Weights
 
 
 def scan(

@@ -12,9 +12,10 @@ import torch
 import triton
 from torch.overrides import TorchFunctionMode
 
+from warptune.kernels.cuda.kernel import Floats
 from warptune.tuner.compiling import intercept
 
-Filler = Callable[[list[int]], Any]
+Filler = Callable[[list[Any]], Any]
 
 
 class Replay:
@@ -32,6 +33,8 @@ class Replay:
         for allocate in self._allocators:
             tensors.append(allocate())
         pointers = [tensor.data_ptr() for tensor in tensors]
+        for position in self._by_value:
+            pointers.append(arguments[position])
         stream = self._current_stream(self._device_index)
         for launch, fill in self._launches:
             launch(*fill(pointers), stream=stream)
@@ -45,7 +48,8 @@ class Replay:
         self._allocators = scratch.allocators
         self._current_stream = triton.runtime.driver.active.get_current_stream
         tensors = [aliases[position] for position in self._positions] + scratch.tensors
-        slots = {id(tensor): slot for slot, tensor in enumerate(tensors)}
+        self._by_value = [position for position, x in enumerate(aliases) if isinstance(x, Floats)]
+        slots = {id(x): slot for slot, x in enumerate(tensors + [aliases[i] for i in self._by_value])}
         self._launches = [
             (compiled[(*grid, 1, 1)[:3]], filler(values, slots) or partial(_constant, values))
             for compiled, grid, values in traced

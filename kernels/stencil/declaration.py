@@ -8,27 +8,15 @@ from warptune.kernels.axis import rules
 from warptune.kernels.built_in import kernel_of
 from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.declare import Variant
-from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.registry import register
+from warptune.kernels.stencil import sweep, sweep_rules, window_rules
 from warptune.kernels.stencil.cpu import stencil_dots_threaded, stencil_threaded
 from warptune.kernels.stencil.problem import StencilDotsProblem, StencilProblem
 from warptune.kernels.stencil.window import overlap, segments, shifts
 from warptune.kernels.stencil.window_cpu import window_threaded
 from warptune.kernels.stencil.window_problem import WindowProblem
+from warptune.kernels.stencil.window_runs import levels, ring
 from warptune.kernels.tensors import layout_of
-
-
-def tile_holds_windows(problem: WindowProblem, knobs: Any) -> bool:
-    return knobs["tile"] >= 16 * next_power_of_2(problem.width)
-
-
-def radius_is_positive(problem: WindowProblem, knobs: Any) -> bool:
-    return problem.radius > 0
-
-
-def _prefer(problem: WindowProblem) -> str:
-    lines_suit_segments = problem.lines.cols == 1 and problem.lines.n >= 256
-    return "segments" if problem.radius > (3 if lines_suit_segments else 128) else "shifts"
 
 
 def _describe(x: torch.Tensor, **options: Any) -> WindowProblem:
@@ -38,14 +26,21 @@ def _describe(x: torch.Tensor, **options: Any) -> WindowProblem:
 _LINE_KNOBS = {name: rules.TILE_KNOBS[name] for name in ("tile", "num_warps")}
 
 register(
-    kernel_of("window_sum", "sum of a sliding window along one axis", WindowProblem, _describe, _prefer),
+    kernel_of(
+        "window_sum", "sum of a sliding window along one axis", WindowProblem, _describe, window_rules.prefer
+    ),
     Variant(
         name="shifts",
         summary="a load for each shift: for small radii, along any axis",
         launch=shifts,
         replayable=True,
         knobs={**rules.TILE_KNOBS, "num_stages": (1, 3)},
-        constraints=(rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used),
+        constraints=(
+            rules.cols_match_layout,
+            rules.tile_fits_registers,
+            rules.tile_is_used,
+            window_rules.shifts_are_few,
+        ),
         start=lambda problem: rules.starting_tile(problem, 1024, 4),
     ),
     Variant(
@@ -54,7 +49,7 @@ register(
         launch=overlap,
         replayable=True,
         knobs=_LINE_KNOBS,
-        constraints=(rules.tile_fits_registers, tile_holds_windows),
+        constraints=(rules.tile_fits_registers, window_rules.tile_holds_windows),
         start=lambda problem: {"tile": 4096, "num_warps": 4},
     ),
     Variant(
@@ -63,17 +58,76 @@ register(
         launch=segments,
         replayable=True,
         knobs=_LINE_KNOBS,
-        constraints=(rules.tile_fits_registers, radius_is_positive),
+        constraints=(rules.tile_fits_registers, window_rules.radius_is_positive),
         start=lambda problem: {"tile": 1024, "num_warps": 4},
+    ),
+    Variant(
+        name="ring",
+        summary="streams lines through a ring in shared memory, at one cost for every radius that fits",
+        launch=ring,
+        replayable=True,
+        knobs=window_rules.RING_KNOBS,
+        constraints=(
+            window_rules.run_fits_window,
+            window_rules.block_fits_lines,
+            window_rules.ring_fits_shared_memory,
+        ),
+        start=window_rules.start_ring,
+    ),
+    Variant(
+        name="levels",
+        summary="window sums of block totals, then the two ends of each window: for any larger radius",
+        launch=levels,
+        replayable=True,
+        knobs=window_rules.LEVEL_KNOBS,
+        constraints=(
+            window_rules.run_fits_window,
+            window_rules.lines_match_layout,
+            window_rules.step_fits_radius,
+        ),
+        start=window_rules.start_levels,
     ),
     threaded(window_threaded, "sums of doubling runs, a tile at a time", tile=(512, 2048, 8192, 32768)),
 )
 
-for name, summary, problem, launch in (
+_MARCH_RULES = (
+    sweep_rules.tile_fits_field,
+    sweep_rules.vectors_are_whole,
+    sweep_rules.march_outlasts_halo,
+    sweep_rules.patch_fits_registers,
+)
+
+for name, summary, problem, on_cpu in (
     ("stencil", "any weights in 1 to 3 axes", StencilProblem, stencil_threaded),
     ("stencil_dots", "r.r, r.Lr and Lr.Lr without storing Lr", StencilDotsProblem, stencil_dots_threaded),
 ):
     register(
-        kernel_of(name, summary, problem, problem.describe),
-        threaded(launch, "shifted loads summed in registers", lanes=(16, 32, 64), rows=(16, 128, 1024)),
+        kernel_of(name, summary, problem, problem.describe, sweep_rules.prefer),
+        Variant(
+            name="march",
+            summary="carries planes in registers; neighbours come through the cache or by shuffles",
+            launch=sweep.march,
+            replayable=True,
+            knobs={**sweep_rules.KNOBS, "batch": (1, 2, 4)},
+            constraints=(*_MARCH_RULES, sweep_rules.batch_fits_march),
+            start=sweep_rules.start,
+        ),
+        Variant(
+            name="staged",
+            summary="the same march, over a ring of tiles that is copied ahead into shared memory",
+            launch=sweep.march,
+            replayable=True,
+            knobs={**sweep_rules.KNOBS, "stages": (2, 3, 4)},
+            constraints=(*_MARCH_RULES, sweep_rules.ring_fits_shared_memory),
+            start=sweep_rules.start,
+        ),
+        Variant(
+            name="loads",
+            summary="a load for each weight: for patterns too large for registers",
+            launch=sweep.loads,
+            replayable=True,
+            knobs={"each": (4, 8), "num_warps": (4, 8)},
+            start=lambda problem: {"each": 4, "num_warps": 8},
+        ),
+        threaded(on_cpu, "shifted loads summed in registers", lanes=(16, 32, 64), rows=(16, 128, 1024)),
     )

@@ -3,22 +3,24 @@
 The field is read once. A problem holds the pattern of the non-zero weights, and not their values.
 """
 
-import itertools
 import math
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from warptune.kernels.dtypes import FLOATS
+from warptune.kernels.axis.samples import tolerance_for
+from warptune.kernels.dtypes import EPSILON, FLOATS, working_dtype
 from warptune.kernels.errors import InputError, quoted
 from warptune.kernels.fields import about, format_value
+from warptune.kernels.stencil.weights import MAX_TAPS, Weights, check_footprint, mask_of
 from warptune.kernels.tensors import (
     Shape,
     TensorProblem,
+    axis_order,
     dense_like,
     layout_of,
     require_choice,
@@ -26,43 +28,6 @@ from warptune.kernels.tensors import (
 )
 
 BOUNDARIES = ("zero", "periodic", "valid")
-MAX_WEIGHTS = 4096
-
-
-@dataclass(frozen=True)
-class Weights:
-    """On the host and in float64. `values` are the non-zero ones, and `mask` has a bit for each position."""
-
-    footprint: Shape
-    mask: int
-    values: tuple[float, ...]
-
-    @classmethod
-    def of(cls, weights: Any) -> "Weights":
-        if isinstance(weights, torch.Tensor):
-            if weights.requires_grad and torch.is_grad_enabled():
-                raise InputError(
-                    "A stencil has no backward pass; detach its weights, or use torch.no_grad()."
-                )
-            weights = (weights.double() if weights.is_floating_point() else weights).numpy(force=True)
-        try:
-            array = np.asarray(weights).astype(np.float64, casting="same_kind")
-        except (TypeError, ValueError):
-            raise InputError(f"weights must be an array of real numbers, not {quoted(weights)}.") from None
-        _check_footprint(array.shape)
-        taps = np.flatnonzero(array)
-        return cls(array.shape, sum(1 << tap for tap in taps.tolist()), tuple(array.ravel()[taps].tolist()))
-
-
-def _check_footprint(footprint: Shape) -> None:
-    if (
-        not 1 <= len(footprint) <= 3
-        or any(n % 2 == 0 for n in footprint)
-        or math.prod(footprint) > MAX_WEIGHTS
-    ):
-        raise InputError(
-            f"Weights have 1 to 3 axes of odd sizes and at most {MAX_WEIGHTS} elements, unlike {footprint}."
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +36,7 @@ class StencilProblem(TensorProblem):
     taps: str = field(default="star", metadata=about("non-zero weights: star, box, or a hex mask from bit 0"))
     boundary: str = field(default="zero", metadata=about("what lies outside", choices=BOUNDARIES))
     deterministic: bool = field(default=False, metadata=about("the same bits across runs and retunes"))
+    fused: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,15 +46,10 @@ class StencilProblem(TensorProblem):
             raise InputError(
                 f"Weights of shape {self.footprint} need one axis for each of the field's {self.shape}."
             )
-        _check_footprint(self.footprint)
+        check_footprint(self.footprint)
         if self.numel and min(self.interior) < 1:
             raise InputError(f"boundary='valid' needs a shape of at least {format_value(self.footprint)}.")
-        named = {
-            "box": (1 << len(self._positions)) - 1,
-            "star": sum(
-                1 << bit for bit, offset in enumerate(self._positions) if np.count_nonzero(offset) <= 1
-            ),
-        }
+        named = {"box": (1 << len(self._positions)) - 1, "star": mask_of((self._positions != 0).sum(1) <= 1)}
         text = self.taps.lower()
         if text not in named and not (
             re.fullmatch(r"(0x)?[0-9a-f]+", text) and int(text, 16) <= named["box"]
@@ -98,15 +59,20 @@ class StencilProblem(TensorProblem):
             )
         self._set("mask", mask := named[text] if text in named else int(text, 16))
         self._set("taps", next((name for name in ("star", "box") if named[name] == mask), hex(mask)))
+        if mask.bit_count() > MAX_TAPS:
+            raise InputError(
+                f"A stencil has at most {MAX_TAPS:,} non-zero weights, not {mask.bit_count():,}."
+            )
 
     @cached_property
-    def _positions(self) -> list[Shape]:
-        return list(itertools.product(*[range(-(n // 2), n // 2 + 1) for n in self.footprint]))
+    def _positions(self) -> np.ndarray:
+        return np.argwhere(np.ones(self.footprint)) - np.array(self.footprint) // 2
 
     @cached_property
     def offsets(self) -> list[Shape]:
         """Of the non-zero weights from the centre, in the order of `Weights.values`."""
-        return [offset for bit, offset in enumerate(self._positions) if vars(self)["mask"] >> bit & 1]
+        present = [bit for bit, digit in enumerate(reversed(bin(vars(self)["mask"]))) if digit == "1"]
+        return list(map(tuple, self._positions[present].tolist()))
 
     @cached_property
     def halo(self) -> Shape:
@@ -124,7 +90,7 @@ class StencilProblem(TensorProblem):
     def inputs(self, device: Any) -> tuple[torch.Tensor, Weights]:
         values = torch.rand(len(self.offsets), dtype=torch.float64) + 0.5
         values[::2] *= -1
-        return self.tensor(device), Weights(self.footprint, vars(self)["mask"], tuple(values.tolist()))
+        return self.tensor(device), Weights(self.footprint, vars(self)["mask"], values.numpy())
 
     def output(self, device: Any) -> torch.Tensor:
         strides = dense_like(self.interior, self.steps)
@@ -135,7 +101,7 @@ class StencilProblem(TensorProblem):
         if self.boundary == "zero":
             wide = torch.nn.functional.pad(wide, [radius for radius in reversed(radii) for _ in range(2)])
         total = wide.new_zeros(self.interior)
-        for offset, weight in zip(self.offsets, weights.values, strict=True):
+        for offset, weight in zip(self.offsets, weights.values.tolist(), strict=True):
             if self.boundary == "periodic":
                 total += weight * wide.roll([-d for d in offset], list(range(len(offset))))
             else:
@@ -151,10 +117,19 @@ class StencilProblem(TensorProblem):
     def flops(self) -> int:
         return 2 * len(self.offsets) * math.prod(self.interior)
 
+    def tolerance(self) -> tuple[float, float]:
+        return tolerance_for("sum", max(len(self.offsets), 1), self.dtype)
+
+    def axes(self) -> Shape:
+        """The sizes from the outermost in memory."""
+        return tuple(self.shape[axis] for axis in axis_order(self.steps))
+
 
 @dataclass(frozen=True, kw_only=True)
 class StencilDotsProblem(StencilProblem):
     """With boundary="valid" all three products are over the interior."""
+
+    fused: ClassVar[bool] = True
 
     def output(self, device: Any) -> torch.Tensor:
         return torch.empty(3, dtype=getattr(torch, self.dtype), device=device)
@@ -168,3 +143,10 @@ class StencilDotsProblem(StencilProblem):
 
     def flops(self) -> int:
         return super().flops() + 6 * math.prod(self.interior)
+
+    def tolerance(self) -> tuple[float, float]:
+        """Each term is about as large as there are weights, and r.Lr may cancel."""
+        epsilon = 32 * EPSILON[working_dtype(self.dtype)]
+        return EPSILON[self.dtype] + epsilon, epsilon * len(self.offsets) * math.sqrt(
+            math.prod(self.interior)
+        )

@@ -1,6 +1,7 @@
 """One contract for every variant in the registry: it matches the reference, writes nothing else,
 leaves its inputs alone and, on a GPU, can be captured in a graph."""
 
+import math
 import random
 from unittest.mock import patch
 
@@ -9,6 +10,7 @@ import torch
 
 from tests.conftest import HAS_GPU
 from warptune.kernels import registry
+from warptune.kernels.declare import as_tuple
 from warptune.kernels.fields import read_words
 from warptune.kernels.space import Space
 from warptune.tuner.checking import GUARD_BYTES, Fixture
@@ -22,6 +24,11 @@ STENCILS = [
     "shape=5x70x6 footprint=3x1x3 taps=box strides=1x30x5 dtype=f16",
     "shape=20x9x40 footprint=3x3x3 strides=500x50x1 boundary=valid",
     "shape=4x50 footprint=3x3 taps=0",
+    "shape=11x13x72 footprint=3x3x3 taps=box boundary=periodic",
+    "shape=7x1x136 footprint=5x3x5 taps=0x40000100000400801 dtype=bf16",
+    "shape=9x20x24 footprint=5x5x9 boundary=valid",
+    "shape=21x33 footprint=3x3 strides=2x50",
+    "shape=6x40 footprint=3x1 strides=0x1",
 ]
 AWKWARD = {
     "scan": [
@@ -82,6 +89,10 @@ AWKWARD = {
         "shape=3x11 radius=2",
         "shape=40 radius=12",
         "shape=2x67x3 dim=1 radius=3",
+        "shape=2x1700 radius=530",
+        "shape=2900 radius=1301 strides=2",
+        "shape=1300x3 dim=0 radius=1030",
+        "shape=3x5x201x2 strides=4000x700x3x1 dim=2 radius=40 dtype=f16",
     ],
     "stencil": STENCILS,
     "stencil_dots": STENCILS,
@@ -92,7 +103,12 @@ AWKWARD = {
         "rows=3 entries=7 basis=custom size=5 nonzeros=11",
     ],
 }
-# Too slow for Triton's interpreter.
+# Too slow without a GPU.
+LARGER_STENCILS = [
+    "shape=1000x700 footprint=3x3 dtype=bf16",
+    "shape=70x101x132 footprint=9x9x9 boundary=periodic",
+    "shape=90x100 footprint=63x63 taps=box dtype=f64",
+]
 LARGER = {
     "scan": [
         "shape=1000x700",
@@ -112,7 +128,14 @@ LARGER = {
     ],
     "dot": ["shape=3000017 dtype=bf16"],
     "dots": ["shape=3000017"],
-    "window_sum": ["shape=1000x700 radius=5 dtype=bf16", "shape=1000003 radius=1000"],
+    "window_sum": [
+        "shape=1000x700 radius=5 dtype=bf16",
+        "shape=1000003 radius=1000",
+        "shape=3000017 radius=700001",
+        "shape=9001x100 dim=0 radius=1000 dtype=f64",
+    ],
+    "stencil": LARGER_STENCILS,
+    "stencil_dots": LARGER_STENCILS,
     "galerkin_matvec": ["rows=5^3 variables=3 degree=5", "rows=4^3 variables=10 degree=3 dtype=f32"],
 }
 BUILT_IN = {
@@ -152,12 +175,11 @@ class GuardedScratch:
         self.zones = []
         self._empty = torch.empty
 
-    def empty(self, count, *, dtype, device):
-        raw = self._empty(count * dtype.itemsize + 2 * GUARD_BYTES, dtype=torch.uint8, device=device).fill_(
-            0xFF
-        )
+    def empty(self, shape, *, dtype, device):
+        size = math.prod(as_tuple(shape)) * dtype.itemsize + 2 * GUARD_BYTES
+        raw = self._empty(size, dtype=torch.uint8, device=device).fill_(0xFF)
         self.zones += [raw[:GUARD_BYTES], raw[-GUARD_BYTES:]]
-        return raw[GUARD_BYTES:-GUARD_BYTES].view(dtype)
+        return raw[GUARD_BYTES:-GUARD_BYTES].view(dtype).view(shape)
 
     def around(self, run):
         def guarded():

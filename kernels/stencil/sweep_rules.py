@@ -1,0 +1,109 @@
+"""The knobs, constraints and starting points of the GPU stencil variants."""
+
+import functools
+from typing import Any
+
+from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.stencil.sweep import Grid, Tile, grid_of
+
+KNOBS = {
+    "width": (1, 2, 4, 8),
+    "rows": (1, 2, 4, 8),
+    "lanes": (8, 16, 32, 64, 128, 256),
+    "num_warps": (2, 4, 8),
+    "planes": (2, 4, 8, 16, 32, 64, 128),
+    "shuffle": (False, True),
+}
+
+
+@functools.lru_cache(maxsize=256)
+def _grid(problem: Any) -> Grid:
+    return grid_of(problem, None if problem.fused else problem.output("meta").stride())
+
+
+def _tile(problem: Any, knobs: Any) -> Tile:
+    return Tile.of(_grid(problem), knobs["width"], knobs["rows"], knobs["lanes"], knobs["num_warps"])
+
+
+def tile_fits_field(problem: Any, knobs: Any) -> bool:
+    """On each axis no larger than the field, unless no tile is."""
+    nz, ny, nx = map(next_power_of_2, _grid(problem).out_sizes)
+    threads, lanes = 32 * knobs["num_warps"], knobs["lanes"]
+    if lanes > threads or knobs["planes"] > max(nz, 2) or lanes * knobs["width"] > max(nx, 8):
+        return False
+    return threads // lanes * knobs["rows"] <= ny or (threads, knobs["rows"], lanes) == (
+        64,
+        1,
+        min(max(nx, 8), 64),
+    )
+
+
+def vectors_are_whole(problem: Any, knobs: Any) -> bool:
+    """Where the field allows vectors, half of one is the least worth trying. Only vectors are shuffled."""
+    grid = _grid(problem)
+    if knobs["shuffle"] and (grid.extent[2] == 1 or min(grid.vector, knobs["width"]) == 1):
+        return False
+    return 2 * knobs["width"] >= grid.vector or grid.out_sizes[2] <= 64
+
+
+def march_outlasts_halo(problem: Any, knobs: Any) -> bool:
+    """A block must also have outputs enough that its three partial products are under 2% of them."""
+    grid = _grid(problem)
+    if problem.fused and problem.numel >= 2**24:
+        most = 2048 * problem.numel // 4096
+        if _tile(problem, knobs).blocks(grid, knobs["planes"]) * 12 * 32 > most * problem.itemsize:
+            return False
+    return knobs["planes"] >= min(grid.extent[0] - 1, grid.out_sizes[0], 128)
+
+
+def patch_fits_registers(problem: Any, knobs: Any) -> bool:
+    """The carried planes and the neighbours of each plane in flight. It also bounds the unrolled code."""
+    grid, tile = _grid(problem), _tile(problem, knobs)
+    outputs = knobs["width"] * knobs["rows"]
+    carried = outputs * (grid.extent[0] - 1 + problem.fused * (grid.extent[0] // 2))
+    neighbours = tile.cols * _neighbours(grid, tile.rows, tile.vector)
+    # Shared memory is quick enough that the compiler may read it as it goes.
+    held = min(neighbours, outputs + 48) if "stages" in knobs else neighbours * knobs["batch"]
+    unrolled = outputs * len(grid.taps) * knobs.get("batch", 1)
+    return (
+        (carried + held) * max(problem.itemsize // 4, 1) <= 176 and unrolled <= 2048 and len(grid.taps) <= 729
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _neighbours(grid: Grid, rows: int, vector: int) -> int:
+    return len({(y + row, x + e) for _, y, x in grid.taps for row in range(rows) for e in range(vector)})
+
+
+def batch_fits_march(problem: Any, knobs: Any) -> bool:
+    grid = _grid(problem)
+    return knobs["batch"] <= min(knobs["planes"], grid.out_sizes[0]) + grid.extent[0] - 1
+
+
+def ring_fits_shared_memory(problem: Any, knobs: Any) -> bool:
+    tile = _tile(problem, knobs)
+    vectors = tile.staged_vectors(_grid(problem))
+    return (
+        vectors <= 24 * tile.threads and knobs["stages"] * vectors * tile.vector * problem.itemsize <= 2**16
+    )
+
+
+def prefer(problem: Any) -> str:
+    return "march" if len(problem.offsets) <= 9 else "staged"
+
+
+def start(problem: Any) -> dict[str, Any]:
+    grid = _grid(problem)
+    (nz, ny, nx), width = grid.out_sizes, 4 if problem.itemsize < 8 else 2
+    lanes = min(32 if ny > 1 else 128, max(next_power_of_2(nx) // width, 8))
+    planes = next_power_of_2(min(8 * grid.extent[0], nz, max(problem.numel // 2**19, 2 * grid.extent[0])))
+    return {
+        "width": width,
+        "rows": 2 if ny > 1 else 1,
+        "lanes": lanes,
+        "num_warps": 4,
+        "planes": min(max(planes, 2), 128),
+        "shuffle": False,
+        "batch": 1 if ny > 1 or nz == 1 else 2,
+        "stages": 3,
+    }

@@ -1,0 +1,97 @@
+"""The constraints and starting points of the GPU variants of `window_sum`."""
+
+from typing import Any
+
+from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.stencil.window_runs import Ring
+
+RING_KNOBS = {
+    "run": (3, 5, 7, 11, 15, 23),
+    "lines": (1, 2, 4, 8, 16, 32, 64),
+    "steps": (2, 4, 8, 16, 32, 64),
+    "num_warps": (2, 4, 8, 16, 32),
+}
+LEVEL_KNOBS = {"run": (15, 23), "lines": (1, 2, 4, 8, 16, 32), "num_warps": (1, 2, 4, 8, 16, 32)}
+MOST_SHARED_BYTES = 227 * 1024
+# Four numbers for each step stay under 2% of it.
+LEAST_STEP = 480
+
+
+def shifts_are_few(problem: Any, knobs: Any) -> bool:
+    return problem.radius <= 1024
+
+
+def tile_holds_windows(problem: Any, knobs: Any) -> bool:
+    return knobs["tile"] >= 16 * next_power_of_2(problem.width)
+
+
+def radius_is_positive(problem: Any, knobs: Any) -> bool:
+    return problem.radius > 0
+
+
+def run_fits_window(problem: Any, knobs: Any) -> bool:
+    """And a thread's two runs fit its registers."""
+    words = 2 * knobs["run"] * max(problem.itemsize // 4, 1)
+    return knobs["run"] <= 2 * problem.radius and (words + 32) * knobs["num_warps"] <= 2048
+
+
+def block_fits_lines(problem: Any, knobs: Any) -> bool:
+    """Columns go at least a sector at a time. Rows share a block only if one step covers them."""
+    lines, together, step = problem.lines, knobs["lines"], _ring(problem, knobs).step
+    if together > next_power_of_2(lines.count) or (step > 2 * lines.n and knobs["num_warps"] > 2):
+        return False
+    if knobs["steps"] > 2 and knobs["steps"] // 2 * cdiv(2 * problem.radius, step) * step >= lines.n:
+        return False
+    if lines.cols > 1:
+        return together * problem.itemsize >= min(32, lines.cols * problem.itemsize)
+    return together == 1 or 4 * step >= lines.n
+
+
+def ring_fits_shared_memory(problem: Any, knobs: Any) -> bool:
+    return _shared_bytes(problem, knobs) <= MOST_SHARED_BYTES
+
+
+def step_fits_radius(problem: Any, knobs: Any) -> bool:
+    """A thread adds a total for each other group of its step, so there are few of them."""
+    groups = 32 * knobs["num_warps"] // knobs["lines"]
+    return groups <= 128 and LEAST_STEP <= groups * knobs["run"] <= problem.radius
+
+
+def lines_match_layout(problem: Any, knobs: Any) -> bool:
+    """Columns go at least a sector at a time."""
+    cols = problem.lines.cols
+    return min(cols, 32 // problem.itemsize if cols > 1 else 1) <= knobs["lines"] <= next_power_of_2(cols)
+
+
+def _ring(problem: Any, knobs: Any) -> Ring:
+    return Ring.of(problem.radius, problem.lines.cols > 1, knobs["run"], knobs["lines"], knobs["num_warps"])
+
+
+def _shared_bytes(problem: Any, knobs: Any) -> int:
+    return _ring(problem, knobs).size * max(problem.itemsize, 4)
+
+
+def prefer(problem: Any) -> str:
+    if problem.radius <= 2:
+        return "shifts"
+    return "ring" if _shared_bytes(problem, start_ring(problem)) <= MOST_SHARED_BYTES // 2 else "levels"
+
+
+def start_ring(problem: Any) -> dict[str, int]:
+    lines, radius = problem.lines, problem.radius
+    run = max(n for n in RING_KNOBS["run"] if n == 3 or n <= min(2 * radius, lines.n // 8, 15))
+    if lines.cols > 1:
+        together, warps = (
+            min(next_power_of_2(lines.cols), 32 if radius <= 256 else 8),
+            8 if radius <= 64 else 16,
+        )
+    else:
+        together, warps = min(max(128 // next_power_of_2(cdiv(lines.n, run)), 1), 64), 4
+    return {"run": run, "lines": together, "steps": 8 if problem.numel >= 2**24 else 2, "num_warps": warps}
+
+
+def start_levels(problem: Any) -> dict[str, int]:
+    if problem.lines.cols > 1:
+        together = min(next_power_of_2(problem.lines.cols), 16)
+        return {"run": 15, "lines": together, "num_warps": together}
+    return {"run": 15, "lines": 1, "num_warps": 2}

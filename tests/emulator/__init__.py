@@ -1,0 +1,40 @@
+"""Runs CUDA C++ kernels on CPU tensors, as Triton's interpreter does Triton's. It checks logic alone."""
+
+import ctypes
+import functools
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from warptune.kernels.cuda.kernel import Packer, addresses
+
+# A vector access that would fault on a GPU stops the test process here too.
+FLAGS = (
+    "-std=c++17 -O0 -w -shared -fPIC -fno-gnu-unique -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+)
+
+
+def run(kernel, *arguments, grid, num_warps=4, shared=0, **macros):
+    """Stands in for `CudaKernel.run`."""
+    library, packer = _build(kernel.name, kernel.text(macros))
+    (blocks,) = grid
+    kept_within = library.launch(packer(addresses(arguments)), blocks, 32 * num_warps, shared)
+    assert kept_within, f"{kernel.name} wrote past its {shared} bytes of shared memory"
+
+
+@functools.cache
+def _build(name, text):
+    if shutil.which("g++") is None:
+        pytest.skip("without a GPU, CUDA C++ kernels are run through g++")
+    text = text.replace("extern __shared__", "extern").replace("__shared__", "static")
+    with tempfile.TemporaryDirectory() as folder:
+        header, built = Path(__file__).with_name("cuda.hpp"), f"{folder}/{name}.so"
+        command = ["g++", *FLAGS.split(), "-include", header, "-x", "c++", "-", "-o", built]
+        subprocess.run(command, input=f"{text}\nEXPORT({name})", text=True, check=True)
+        library = ctypes.CDLL(built)
+    sizes = (ctypes.c_int * 256)()
+    count = library.sizes(sizes)
+    return library, Packer(name, sizes[:count])
