@@ -149,10 +149,7 @@ def _load(binary: nvrtc.Binary, device: int) -> tuple[Any, Any, Packer]:
     most = torch.cuda.get_device_properties(device).shared_memory_per_block_optin - binary.shared_bytes
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     _check(driver.cuFuncSetAttribute(function, limit, most))
-    sizes: list[int] = []
-    while not (parameter := driver.cuFuncGetParamInfo(function, len(sizes)))[0]:
-        sizes.append(parameter[2])
-    return context, function, Packer(binary.name, sizes)
+    return context, function, Packer(binary.name, binary.parameter_bytes)
 
 
 def _check(reply: tuple[Any, ...]) -> Any:

@@ -25,6 +25,7 @@ class Binary:
     registers: int
     spill_bytes: int
     shared_bytes: int
+    parameter_bytes: tuple[int, ...]
 
 
 @functools.cache
@@ -37,7 +38,7 @@ def version() -> tuple[int, ...]:
 
 @functools.lru_cache(maxsize=2048)
 def binary(name: str, source: str, arch: str) -> Binary:
-    """A file in the cache holds the compiler's report, a zero byte, and the cubin."""
+    """A file in the cache holds the compiler's report and the parameter lists, a zero byte, and the cubin."""
     file = user_cache_path("warptune") / "cubins" / digest([source, arch, version()])
     try:
         report, _, cubin = file.read_bytes().partition(b"\0")
@@ -50,7 +51,10 @@ def binary(name: str, source: str, arch: str) -> Binary:
     )
     if usage is None:
         raise CompileError(f'The source has no `extern "C" __global__` function named {name}.')
-    return Binary(name, cubin, int(usage[2]), int(usage[1]), int(usage[3] or 0))
+    declared = report.decode().partition(f".entry {name}(")[2].partition(")")[0]
+    parameters = re.findall(r"\.[bsuf](\d+) .*_param_\d+(?:\[(\d+)\])?", declared)
+    sizes = tuple(int(bits) // 8 * int(count or 1) for bits, count in parameters)
+    return Binary(name, cubin, int(usage[2]), int(usage[1]), int(usage[3] or 0), sizes)
 
 
 def _compile(name: str, source: str, arch: str) -> tuple[bytes, bytes]:
@@ -64,6 +68,8 @@ def _compile(name: str, source: str, arch: str) -> tuple[bytes, bytes]:
         if status:
             cause = re.search(".*(error|fatal).*", text := report.decode(errors="replace"))
             raise CompileError(f"{cause[0] if cause else status.name}\n{text}")
+        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        report += b"\n".join(re.findall(rb"\.entry [^)]*\)", ptx))
         return report, _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

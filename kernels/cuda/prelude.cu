@@ -39,7 +39,7 @@ inline void narrow(float16& to, float x) { to = __builtin_bit_cast(float16, _Flo
 #endif
 
 // N elements that move as one vector.
-template <class T, int N> struct alignas(N * sizeof(T)) Pack { T at[N]; };
+template <class V, int N> struct alignas(N * sizeof(V)) Pack { V at[N]; };
 
 // unroll<N>(f) calls f(0) to f(N - 1) with arguments that can be used in constant expressions.
 template <int N> struct Constant {
@@ -54,8 +54,8 @@ template <int N, int FIRST = 0, class F> __device__ __forceinline__ void unroll(
   }
 }
 
-template <class T> __device__ constexpr T least(T a, T b) { return a < b ? a : b; }
-template <class T> __device__ constexpr T most(T a, T b) { return a < b ? b : a; }
+template <class V> __device__ constexpr V least(V a, V b) { return a < b ? a : b; }
+template <class V> __device__ constexpr V most(V a, V b) { return a < b ? b : a; }
 __device__ constexpr int floor_div(int a, int b) { return a >= 0 ? a / b : -((b - 1 - a) / b); }
 
 // Starts to copy *from, or zeros if not `real`, into shared memory. `commit_copies` closes a group of
@@ -87,7 +87,7 @@ template <int N> __device__ __forceinline__ void await_copies() {
 }
 
 // The sum over each run of WIDTH lanes, in all of them.
-template <int WIDTH = 32, class T> __device__ __forceinline__ T lane_sum(T x) {
+template <int WIDTH = 32, class V> __device__ __forceinline__ V lane_sum(V x) {
 #pragma unroll
   for (int apart = WIDTH / 2; apart; apart /= 2) x += __shfl_xor_sync(ALL_LANES, x, apart);
   return x;

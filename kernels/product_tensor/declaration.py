@@ -1,60 +1,53 @@
 """Registers `galerkin_matvec`."""
 
-from typing import Any
-
 from warptune.kernels.built_in import kernel_of
 from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.declare import Variant
-from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.product_tensor import rules
 from warptune.kernels.product_tensor.cpu import gram_threaded
+from warptune.kernels.product_tensor.launches import stokhos, tiles, unrolled
 from warptune.kernels.product_tensor.multiply import direct, gram
 from warptune.kernels.product_tensor.problem import GalerkinProblem, describe
 from warptune.kernels.registry import register
 
-
-def block_fits_basis(problem: Any, knobs: Any) -> bool:
-    return knobs["block"] <= max(next_power_of_2(problem.size), 16)
-
-
-def threads_have_work(problem: Any, knobs: Any) -> bool:
-    return 1 <= knobs["block"] * knobs["entries"] // (32 * knobs["num_warps"]) <= 16
-
-
-def gram_fits_registers(problem: Any, knobs: Any) -> bool:
-    """A tile of G and a slab of terms, each of at most 64 values a thread."""
-    largest = max(knobs["block"] ** 2, 8 * next_power_of_2(problem.size))
-    return 2 <= largest // (32 * knobs["num_warps"]) <= 64 and problem.size <= 512
-
-
-def _prefer(problem: Any) -> str:
-    return "gram" if problem.size > 4 else "direct"
-
-
-def _start_gram(problem: Any) -> dict[str, int]:
-    block = min(max(next_power_of_2(problem.size), 16), 32)
-    return {"block": block, "entries": 32, "num_warps": block // 8, "num_stages": 1}
-
-
 register(
     kernel_of(
-        "galerkin_matvec", "stochastic Galerkin CRS matrix times vector", GalerkinProblem, describe, _prefer
+        "galerkin_matvec",
+        "stochastic Galerkin CRS matrix times vector",
+        GalerkinProblem,
+        describe,
+        rules.prefer,
     ),
     Variant(
-        name="direct",
-        summary="applies the tensor to every matrix entry",
-        launch=direct,
+        name="tiles",
+        summary="forms the needed tiles of a row's product on the tensor cores, then applies the tensor once",
+        launch=tiles,
         replayable=True,
-        knobs={"block": (4, 8, 16, 32, 64), "entries": (4, 8, 16, 32), "num_warps": (1, 2, 4, 8)},
-        constraints=(block_fits_basis, threads_have_work),
-        start=lambda problem: {
-            "block": min(next_power_of_2(problem.size), 16),
-            "entries": 32,
-            "num_warps": 2,
-        },
+        knobs=rules.TILE_KNOBS,
+        constraints=(rules.tiles_fit_shared_memory, rules.warps_have_tiles, rules.entries_suit_rows),
+        start=rules.start_tiles,
+    ),
+    Variant(
+        name="unrolled",
+        summary="straight-line code for a small tensor, with the lanes over matrix entries",
+        launch=unrolled,
+        replayable=True,
+        knobs=rules.UNROLLED_KNOBS,
+        constraints=(rules.vectors_fit_registers, rules.lanes_have_entries),
+        start=rules.start_unrolled,
+    ),
+    Variant(
+        name="stokhos",
+        summary="Stokhos's algorithm: applies the tensor to a few entries staged in shared memory",
+        launch=stokhos,
+        replayable=True,
+        knobs=rules.STOKHOS_KNOBS,
+        constraints=(rules.staged_entries_fit, rules.warps_fill_device),
+        start=rules.start_stokhos,
     ),
     Variant(
         name="gram",
-        summary="sums a row's entries by a small matrix product, then applies the tensor once",
+        summary="sums a row's entries by a dense product in Triton, then applies the tensor once",
         launch=gram,
         replayable=True,
         knobs={
@@ -63,8 +56,17 @@ register(
             "num_warps": (1, 2, 4, 8),
             "num_stages": (1, 2),
         },
-        constraints=(block_fits_basis, gram_fits_registers),
-        start=_start_gram,
+        constraints=(rules.block_fits_basis, rules.gram_fits_registers),
+        start=rules.start_gram,
+    ),
+    Variant(
+        name="direct",
+        summary="applies the tensor to every matrix entry, with no shared memory: for any P",
+        launch=direct,
+        replayable=True,
+        knobs={"block": (4, 8, 16, 32, 64), "entries": (4, 8, 16, 32), "num_warps": (1, 2, 4, 8)},
+        constraints=(rules.basis_is_small_or_huge, rules.block_fits_basis, rules.threads_have_work),
+        start=rules.start_direct,
     ),
     threaded(gram_threaded, "applies the tensor once for every 32 entries of a row", lanes=(8, 16, 32)),
 )

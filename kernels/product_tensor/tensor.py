@@ -21,7 +21,7 @@ class ProductTensor:
         self._entries = (*np.unravel_index(keys, (size,) * 3), np.bincount(position, values, len(keys)))
         self._basis: tuple[str, int, int] | None = None
         self._powers: np.ndarray | None = None
-        self._tables: dict[Any, tuple[torch.Tensor, ...]] = {}
+        self._tables: dict[Any, Any] = {}
 
     @classmethod
     def from_basis(
@@ -99,11 +99,26 @@ class ProductTensor:
         return f"ProductTensor(size={self.size}, nnz={self.nnz})"
 
 
+def derived(tensor: ProductTensor, function: Callable[..., Any]) -> Any:
+    """`function(size, i, j, k, values)`, worked out once."""
+    if function not in tensor._tables:
+        tensor._tables[function] = function(tensor.size, *tensor._entries)
+    return tensor._tables[function]
+
+
 def tables(
-    tensor: ProductTensor, like: torch.Tensor, layout: Callable[..., tuple[np.ndarray, ...]], *options: int
+    tensor: ProductTensor,
+    like: torch.Tensor,
+    layout: Callable[..., tuple[np.ndarray, ...]],
+    *options: int,
+    dtype: torch.dtype | None = None,
 ) -> tuple[torch.Tensor, ...]:
-    """`layout(size, i, j, k, values, *options)` on `like`'s device, made once. Floats take `like`'s dtype."""
-    key = (layout, options, like.dtype, like.device)
+    """`layout(size, i, j, k, values, *options)` on `like`'s device, made once.
+
+    Floats take `dtype`, or else that of `like`.
+    """
+    dtype = dtype or like.dtype
+    key = (layout, options, dtype, like.device)
     if key not in tensor._tables:
         if like.is_cuda and torch.cuda.is_current_stream_capturing():
             raise InputError(
@@ -111,7 +126,7 @@ def tables(
             )
         arrays = layout(tensor.size, *tensor._entries, *options)
         tensor._tables[key] = tuple(
-            torch.tensor(array, dtype=like.dtype if array.dtype.kind == "f" else torch.int32).to(like.device)
+            torch.tensor(array, dtype=dtype if array.dtype.kind == "f" else torch.int32).to(like.device)
             for array in arrays
         )
     return tensor._tables[key]

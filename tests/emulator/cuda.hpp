@@ -1,12 +1,9 @@
 // Enough of CUDA to run the built-in kernels on the CPU. Each thread is a coroutine. A warp runs as far as
 // it can before the next one starts, so a missing barrier shows. Shared memory starts as NaN.
-#include <math.h>
 #include <string.h>
 #include <ucontext.h>
 
-#include <functional>
 #include <utility>
-#include <vector>
 
 #define __device__
 #define __global__
@@ -18,14 +15,16 @@
 
 struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 constexpr int MOST_SHARED = 228 * 1024, STACK = 64 * 1024;
-alignas(16) unsigned char dynamic_shared[MOST_SHARED];
+alignas(16) unsigned char dynamic_shared[MOST_SHARED + 4096];
 
 namespace emulated {
 enum Waiting { WARP, BLOCK, DONE };
 struct Thread { ucontext_t context; Waiting waiting; int turn; long long offered[2]; };
 Thread threads[1024];
 ucontext_t scheduler;
-std::function<void()> body;
+void (*body)();
+void *function, **arguments;
+char stacks[1024 * STACK];
 
 void wait(Waiting on) {
   threads[threadIdx.x].waiting = on;
@@ -41,7 +40,6 @@ template <class T> T exchange(T value, unsigned lane) {
 }
 
 void run_block() {
-  static std::vector<char> stacks(1024 * STACK);
   for (unsigned t = 0; t < blockDim.x; ++t) {
     getcontext(&threads[t].context);
     threads[t].context.uc_stack = {&stacks[t * STACK], 0, STACK};
@@ -61,9 +59,10 @@ void run_block() {
 // Returns whether every block kept within its shared memory.
 template <class... A, size_t... I>
 bool launch(void (*kernel)(A...), std::index_sequence<I...>, void** table, int blocks, int size, int shared) {
-  body = [&] { kernel(*(A*)table[I]...); };
+  function = (void*)kernel, arguments = table;
+  body = [] { ((void (*)(A...))function)(*(A*)arguments[I]...); };
   gridDim.x = blocks, blockDim.x = size;
-  const int watched = std::min(shared + 4096, MOST_SHARED);
+  const int watched = shared + 4096;
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
     memset(dynamic_shared, 0xff, watched);
     run_block();
@@ -87,7 +86,6 @@ inline void __syncthreads() { emulated::wait(emulated::BLOCK); }
 inline void __syncwarp() { emulated::wait(emulated::WARP); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
-template <class T> T __ldg(const T* from) { return *from; }
 template <class T> T __shfl_sync(unsigned, T x, int lane, int width = 32) {
   return emulated::exchange(x, threadIdx.x / width * width + lane % width);
 }

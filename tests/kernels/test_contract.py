@@ -101,6 +101,9 @@ AWKWARD = {
         "rows=5 columns=9 entries=3 variables=2 degree=2 basis=hermite dtype=f32",
         "rows=2 entries=75 variables=3 degree=3 basis=jacobi index_dtype=int64",
         "rows=3 entries=7 basis=custom size=5 nonzeros=11",
+        "rows=2 entries=9 basis=custom size=37 nonzeros=2500",
+        "rows=2 entries=3 basis=custom size=3 nonzeros=1",
+        "rows=2 entries=20 variables=6 degree=3",
     ],
 }
 # Too slow without a GPU.
@@ -163,6 +166,8 @@ def configs_to_try(space, variant):
     """The smallest tiles, which cross the most boundaries; on a GPU also the start and a seeded sample."""
     legal = list(space.ranked(variant))
     chosen = [min(legal, key=space.position)]
+    if variant == "tiles":
+        chosen.append(max(legal, key=space.position))
     if HAS_GPU:
         chosen += [legal[0], *random.Random(0).sample(legal, min(len(legal), 2))]
     return dict.fromkeys(chosen)

@@ -1,0 +1,136 @@
+"""The constraints and starting points of the GPU variants of `galerkin_matvec`."""
+
+from typing import Any
+
+from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.product_tensor.launches import stokhos_bytes, tiles_bytes
+from warptune.kernels.product_tensor.schedule import MAX_SIZE
+
+MOST_SHARED_BYTES = 227 * 1024
+STOKHOS_KNOBS = {
+    "block": (1, 3, 5, 7, 9, 11, 13, 27),
+    "lanes": (16, 32),
+    "stage_a": (True, False),
+    "num_warps": (1, 2, 4, 8, 12, 16, 24, 32),
+}
+UNROLLED_KNOBS = {"lanes": (1, 2, 4, 8, 16, 32), "batch": (1, 2, 4), "num_warps": (1, 2, 4, 8)}
+TILE_KNOBS = {
+    "entries": (8, 16, 28, 32),
+    "held": (2, 4, 6, 8),
+    "fold": (False, True),
+    "num_warps": (1, 2, 3, 4, 6, 8, 12, 16),
+}
+
+
+def _row_length(problem: Any) -> int:
+    return max(cdiv(problem.entries, max(problem.rows, 1)), 1)
+
+
+def _itemsize(problem: Any) -> int:
+    return 8 if problem.dtype == "float64" else 4
+
+
+def block_fits_basis(problem: Any, knobs: Any) -> bool:
+    return knobs["block"] <= max(next_power_of_2(problem.size), 16)
+
+
+def threads_have_work(problem: Any, knobs: Any) -> bool:
+    return 1 <= knobs["block"] * knobs["entries"] // (32 * knobs["num_warps"]) <= 16
+
+
+def basis_is_small_or_huge(problem: Any, knobs: Any) -> bool:
+    """In between, a single trial would take longer than a whole search of the other variants."""
+    return not 64 < problem.size <= MAX_SIZE
+
+
+def gram_fits_registers(problem: Any, knobs: Any) -> bool:
+    """A tile of G and a slab of terms, each of at most 64 values a thread."""
+    largest = max(knobs["block"] ** 2, 8 * next_power_of_2(problem.size))
+    return 2 <= largest // (32 * knobs["num_warps"]) <= 64 and problem.size * _itemsize(problem) <= 1024
+
+
+def staged_entries_fit(problem: Any, knobs: Any) -> bool:
+    shared = stokhos_bytes(problem.size, _itemsize(problem), knobs["block"], knobs["stage_a"])
+    return shared <= MOST_SHARED_BYTES and knobs["block"] <= _row_length(problem) + 4
+
+
+def warps_fill_device(problem: Any, knobs: Any) -> bool:
+    """Each has rows of the tensor, and the blocks that shared memory allows have 16 warps between them."""
+    blocks = MOST_SHARED_BYTES // stokhos_bytes(
+        problem.size, _itemsize(problem), knobs["block"], knobs["stage_a"]
+    )
+    return blocks * knobs["num_warps"] >= 16 and knobs["num_warps"] <= problem.size
+
+
+def vectors_fit_registers(problem: Any, knobs: Any) -> bool:
+    """And the code fits the instruction cache."""
+    words = (2 * knobs["batch"] + 1) * problem.size * _itemsize(problem) // 4
+    return words <= 216 and problem.nonzeros * knobs["batch"] <= 6000
+
+
+def lanes_have_entries(problem: Any, knobs: Any) -> bool:
+    return knobs["lanes"] * knobs["batch"] <= next_power_of_2(_row_length(problem))
+
+
+def tiles_fit_shared_memory(problem: Any, knobs: Any) -> bool:
+    return problem.size <= MAX_SIZE and tiles_bytes(problem.size, **knobs) <= MOST_SHARED_BYTES
+
+
+def warps_have_tiles(problem: Any, knobs: Any) -> bool:
+    tiles = cdiv(cdiv(problem.size, 16) * cdiv(problem.size, 8), 1 + knobs["fold"])
+    return knobs["num_warps"] * (knobs["held"] - 1) <= tiles + 1
+
+
+def entries_suit_rows(problem: Any, knobs: Any) -> bool:
+    """A pass over the tensor for each few entries is only worth it where more do not fit."""
+    whole = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
+    crowded = 8 * (1 + knobs["fold"]) * whole * problem.size > MOST_SHARED_BYTES * 0.7
+    return whole <= knobs["entries"] <= 2 * whole or (crowded and knobs["entries"] < whole)
+
+
+def prefer(problem: Any) -> str:
+    return "unrolled" if problem.size <= 10 else "tiles" if problem.size <= MAX_SIZE else "stokhos"
+
+
+def start_direct(problem: Any) -> dict[str, int]:
+    return {"block": min(next_power_of_2(problem.size), 16), "entries": 32, "num_warps": 2}
+
+
+def start_gram(problem: Any) -> dict[str, int]:
+    block = min(max(next_power_of_2(problem.size), 16), 32)
+    return {"block": block, "entries": 32, "num_warps": block // 8, "num_stages": 1}
+
+
+def start_stokhos(problem: Any) -> dict[str, int]:
+    """The fewest passes over the graph's mean row that leave room for two blocks, and 48 warps an SM.
+
+    Each block also takes 1 KiB that the driver reserves.
+    """
+    resident = {
+        block: min(
+            (MOST_SHARED_BYTES + 1024)
+            // (stokhos_bytes(problem.size, _itemsize(problem), block, True) + 1024),
+            32,
+        )
+        for block in STOKHOS_KNOBS["block"]
+    }
+    block = min(
+        (b for b in resident if resident[b] >= 2), key=lambda b: cdiv(_row_length(problem), b), default=1
+    )
+    warps = max(n for n in STOKHOS_KNOBS["num_warps"] if n * resident[block] <= 48)
+    return {
+        "block": block,
+        "lanes": 32 if problem.nonzeros >= 176 * problem.size else 16,
+        "stage_a": True,
+        "num_warps": warps,
+    }
+
+
+def start_unrolled(problem: Any) -> dict[str, int]:
+    return {"lanes": min(next_power_of_2(_row_length(problem)), 8), "batch": 2, "num_warps": 2}
+
+
+def start_tiles(problem: Any) -> dict[str, int]:
+    entries = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
+    warps = min(max(next_power_of_2(problem.size) // 32, 1), 16)
+    return {"entries": entries, "held": 4, "fold": False, "num_warps": warps}
