@@ -18,14 +18,14 @@ from tests.processes import cli, serving
 from warptune.bench.cases import Case
 from warptune.bench.run import public_call
 from warptune.kernels import registry
-from warptune.tuner import compiling
+from warptune.tuner import compiling, devices
 
 # None of them is a shipped problem.
 PROBLEMS = [
     Case("scan", "scan", "shape=120000000"),
     Case("reduction", "reduce", "shape=10000x12000 dim=0"),
-    Case("stencil", "window_sum", "shape=120000000 radius=32"),
-    Case("product tensor", "galerkin_matvec", "rows=32^3 variables=5 degree=3"),
+    Case("stencil", "stencil", "shape=480x480x480 footprint=3x3x3"),
+    Case("product tensor", "galerkin_matvec", "rows=40^3 variables=5 degree=3"),
 ]
 TRIALS = 30
 
@@ -47,7 +47,12 @@ def confirm(case: Case, tuned: dict[str, Any], url: str) -> dict[str, Any]:
     with compiling.intercept() as launched:
         result = public_call(case.kernel, problem, inputs)()
     expected = kernel.reference(problem, *inputs)
-    shapes = [[list(item.grid), 32 * item.compiled.metadata.num_warps] for item in launched]
+    shapes = [
+        [list(launch.grid), launch.threads]
+        for launch in [
+            compiling.describe(item.compiled, item.grid, devices.gpu(0).device) for item in launched
+        ]
+    ]
     return {
         "family": case.id,
         "command": f"{case.kernel} {case.problem}",
@@ -67,8 +72,10 @@ def main(output: Path) -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WARPTUNE_DB"] = f"sqlite:///{folder}/empty.db"
         with serving() as url:
-            cases = [confirm(case, tune(case), url) for case in PROBLEMS]
-    print(*cases, sep="\n")
+            cases = []
+            for case in PROBLEMS:
+                cases.append(confirm(case, tune(case), url))
+                print(cases[-1], flush=True)
     output.write_text(json.dumps({"device": torch.cuda.get_device_name(), "cases": cases}, indent=1) + "\n")
     return int(
         not all(case["served"] and case["launched"] and case["relative_error"] < 1e-5 for case in cases)

@@ -26,9 +26,15 @@ HOST_CASES = [
     Case("sum", "reduce", "shape=2^20"),
     Case("dot", "dot", "shape=2^20"),
     Case("dots-3", "dots", "shape=2^20"),
+    Case("window", "window_sum", "shape=2^20 radius=64"),
+    Case("stencil", "stencil", "shape=64x128x128 footprint=3x3x3"),
+    Case("stencil-dots", "stencil_dots", "shape=64x128x128 footprint=3x3x3"),
+    Case("galerkin", "galerkin_matvec", "rows=16^3 variables=3 degree=3"),
 ]
 MEMORY_CASES = [
     *[case for case in CASES if case.target and "strides" not in case.problem],
+    Case("window-far-bf16", "window_sum", "shape=4096x4096 dim=0 radius=3000 dtype=bfloat16"),
+    Case("galerkin", "galerkin_matvec", "rows=32^3 variables=6 degree=5"),
     Case("scan-int8", "scan", "shape=2^24 dtype=int8"),
     Case("scan-int8-columns", "scan", "shape=4096x4096 dim=0 dtype=int8"),
     Case("scan-transposed", "scan", "shape=4096x4096 strides=1x4096"),
@@ -75,7 +81,10 @@ def memory(case: Case) -> dict[str, Any]:
     result = public_call(case.kernel, problem, inputs)()
     scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     del result
-    return {"id": case.id, "scratch_share": round(scratch / sum(x.nbytes for x in inputs), 5)}
+    return {
+        "id": case.id,
+        "scratch_share": round(scratch / sum(x.nbytes for x in inputs if torch.is_tensor(x)), 5),
+    }
 
 
 if __name__ == "__main__":

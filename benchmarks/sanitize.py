@@ -18,6 +18,8 @@ LONGER = {
     "scan": ["shape=300007", "shape=3x70001 reverse=1", "shape=9001x35 dim=0"],
     "linear_recurrence": ["shape=70001"],
     "reduce": ["shape=300007 op=argmax", "shape=9001x35 dim=0"],
+    "window_sum": ["shape=30011 radius=1000", "shape=3001x35 dim=0 radius=600"],
+    "stencil": ["shape=21x37x260 footprint=9x9x9"],
 }
 PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name in ON_GPU for text in table.get(name, ())]
 

@@ -1,6 +1,6 @@
 """Tunes the problems whose winners ship with the package, and rewrites this device's shipped file.
 
-Usage: python -m benchmarks.ship [--stale] [--commit HASH]
+Usage: python -m benchmarks.ship [--stale] [--only KERNEL] [--commit HASH]
 """
 
 import argparse
@@ -37,16 +37,26 @@ LARGE = [
     "shape=3001x40009 dim=0",
     "shape=400000x200 dim=1",
 ]
+# Stencils of other ranks, alignments, sizes and dtypes than the benchmark's.
+STENCILS = [
+    ("stencil", "shape=8192x8192 footprint=3x3"),
+    ("stencil", "shape=128x128x128 footprint=3x3x3"),
+    ("stencil", "shape=256x256x256 footprint=3x3x3 dtype=float64"),
+    ("stencil", "shape=301x301x301 footprint=3x3x3"),
+    ("stencil_dots", "shape=8192x8192 footprint=3x3"),
+    ("stencil_dots", "shape=256x256x256 footprint=3x3x3 dtype=float64"),
+]
+TRIALS = {"stencil": 100, "stencil_dots": 60, "window_sum": 24, "galerkin_matvec": 24}
 # Each with its budget of trials.
 PROBLEMS = [
-    *[(case, 32) for case in CASES if "-size-" not in case.id or case.id.endswith(("-22", "-24"))],
+    *[
+        (case, TRIALS.get(case.kernel, 32))
+        for case in CASES
+        if "-size-" not in case.id or case.id.endswith(("-22", "-24"))
+    ],
     *[(Case("", kernel, problem), 24) for kernel in ("scan", "reduce") for problem in SPREAD],
     *[(Case("", kernel, problem), 48) for kernel in ("scan", "reduce") for problem in LARGE],
-    *[(Case("", "window_sum", f"shape=2^27 radius={radius}"), 12) for radius in (1, 8, 64)],
-    *[
-        (Case("", "galerkin_matvec", f"rows=32^3 variables={v} degree={d}"), 12)
-        for v, d in ((1, 3), (3, 3), (3, 5))
-    ],
+    *[(Case("", kernel, problem), 48) for kernel, problem in STENCILS],
 ]
 
 
@@ -54,6 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stale", action="store_true", help="keep the problems whose winners are current")
     parser.add_argument("--commit", default=current_commit(), help="to record, where git cannot tell")
+    parser.add_argument("--only", action="append", metavar="KERNEL", help="keep other kernels' winners")
     arguments = parser.parse_args()
     local = devices.find_attached("cuda:0")
     file = Path(shipped.__file__).with_name(f"{model_name(local.device)}.json")
@@ -67,6 +78,8 @@ def main() -> None:
         catalog = Catalog(Store(f"sqlite:///{folder}/ship.db"), shipped.shipments())
         for case, trials in PROBLEMS:
             if arguments.stale and winners[case] and not shipped.stale(winners[case]):
+                continue
+            if arguments.only and case.kernel not in arguments.only:
                 continue
             tuned = tuning.tune(catalog, session, tuning.Order.of(case.kernel, case.fields, local, trials))
             winners[case] = [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]

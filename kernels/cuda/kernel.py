@@ -146,7 +146,8 @@ def _load(binary: nvrtc.Binary, device: int) -> tuple[Any, Any, Packer]:
     _check(driver.cuCtxSetCurrent(context))
     module = _check(driver.cuModuleLoadData(binary.cubin))
     function = _check(driver.cuModuleGetFunction(module, binary.name.encode()))
-    most = torch.cuda.get_device_properties(device).shared_memory_per_block_optin - binary.shared_bytes
+    per_block = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+    most = _check(driver.cuDeviceGetAttribute(per_block, device)) - binary.shared_bytes
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     _check(driver.cuFuncSetAttribute(function, limit, most))
     return context, function, Packer(binary.name, binary.parameter_bytes)

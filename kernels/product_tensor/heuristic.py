@@ -1,4 +1,4 @@
-"""The launch that Stokhos picks for its kernel, with all of its assumptions. It is the benchmark's baseline."""
+"""The launch that Stokhos picks for its kernel, with all its assumptions: the benchmark's baseline."""
 
 from dataclasses import dataclass
 

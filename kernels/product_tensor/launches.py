@@ -70,7 +70,8 @@ def tiles(
     arguments, macros = _prepare(num_warps, *operands)
     _TILES[(problem.rows,)](
         *arguments, *plan, shared=tiles_bytes(tensor.size, entries, held, fold, num_warps), ENTRIES=entries,
-        TILES=held, PITCH=_pitch(tensor.size), STAGE_A=fold, FOLD=folded, INDEXED=plan[2].dim() == 1, **macros,
+        TILES=held, PITCH=_pitch(tensor.size), STAGE_A=fold, FOLD=folded, INDEXED=plan[2].dim() == 1,
+        **macros,
     )  # fmt: skip
 
 

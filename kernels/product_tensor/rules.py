@@ -18,7 +18,7 @@ TILE_KNOBS = {
     "entries": (8, 16, 28, 32),
     "held": (2, 4, 6, 8),
     "fold": (False, True),
-    "num_warps": (1, 2, 3, 4, 6, 8, 12, 16),
+    "num_warps": (1, 2, 3, 4, 6, 8, 10, 12, 16),
 }
 
 
@@ -89,7 +89,7 @@ def entries_suit_rows(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str:
-    return "unrolled" if problem.size <= 10 else "tiles" if problem.size <= MAX_SIZE else "stokhos"
+    return "unrolled" if problem.size <= 24 else "tiles" if problem.size <= MAX_SIZE else "stokhos"
 
 
 def start_direct(problem: Any) -> dict[str, int]:
@@ -127,10 +127,11 @@ def start_stokhos(problem: Any) -> dict[str, int]:
 
 
 def start_unrolled(problem: Any) -> dict[str, int]:
-    return {"lanes": min(next_power_of_2(_row_length(problem)), 8), "batch": 2, "num_warps": 2}
+    return {"lanes": min(next_power_of_2(_row_length(problem)), 4), "batch": 1, "num_warps": 4}
 
 
 def start_tiles(problem: Any) -> dict[str, int]:
     entries = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
-    warps = min(max(next_power_of_2(problem.size) // 32, 1), 16)
-    return {"entries": entries, "held": 4, "fold": False, "num_warps": warps}
+    warps = max(n for n in TILE_KNOBS["num_warps"] if n == 1 or 20 * n <= problem.size)
+    dense = problem.basis != "custom" and 2 * problem.nonzeros >= problem.size**2 and problem.size <= 320
+    return {"entries": entries, "held": 4 if dense else 6, "fold": dense, "num_warps": warps}

@@ -5,6 +5,7 @@ few. A warp's plan is a list of records of [32 lanes, 4 words].
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numba
 import numpy as np
@@ -12,9 +13,9 @@ import numpy as np
 from warptune.kernels.integers import cdiv
 
 MAX_SIZE = 2046
-MAX_WEIGHTS = 2048
+MAX_WEIGHTS = 2047
 # Shared-memory cycles for one tile and for one term, roughly, to share the work evenly among warps.
-TILE_COST, TERM_COST = 28.0, 0.4
+TILE_COST, TERM_COST = 28.0, 0.3
 _GROUP = np.arange(32) // 4
 
 
@@ -28,7 +29,7 @@ class _Tile:
 def schedule(
     size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray, warps: int, held: int, fold: bool
 ) -> tuple[np.ndarray, ...]:
-    """Each warp's first record, the records, and the weights: the distinct ones, or else one for each word."""
+    """Each warp's first record, the records, and the weights: the distinct ones, or one for each word."""
     needed = np.zeros((size, size), bool)
     needed[j, k] = True
     tiles, cell_of = _cover(needed, fold)
@@ -37,14 +38,14 @@ def schedule(
         i, j, k, c = i[kept], j[kept], k[kept], np.where(j == k, c / 2, c)[kept]
     order = np.argsort(cell_of[j, k], kind="stable")
     i, cell, c = i[order], cell_of[j, k][order], c[order]
-    distinct, number = np.unique(np.append(c, 0.0), return_inverse=True)
+    distinct, number = np.unique(c, return_inverse=True)
     first_term = np.searchsorted(cell, 128 * np.arange(len(tiles) + 1))
     cost = TILE_COST * (1 + fold) * np.arange(len(tiles) + 1) + TERM_COST * first_term
     shares = np.abs(cost[:, None] - np.linspace(0, cost[-1], warps + 1)).argmin(0)
     records: list[np.ndarray] = []
     terms: list[np.ndarray] = []
     starts = [0]
-    for first, end in zip(shares, shares[1:], strict=False):
+    for first, end in pairwise(shares):
         for top in range(first, end, held):
             low, high = first_term[top], first_term[min(top + held, end)]
             dealt, last = _deal(i[low:high], cell[low:high] - 128 * top)
@@ -53,14 +54,15 @@ def schedule(
             heads = _heads(tiles[top : min(top + held, end)], tiles[top - 1].strip if top > first else -1)
             heads[-1][:, 1] |= len(words) // 4 << 8
             records += [*heads, *words.reshape(-1, 4, 32).transpose(0, 2, 1)]
-            terms += [*np.full((len(heads), 32, 4), -2), *term.reshape(-1, 4, 32).transpose(0, 2, 1)]
+            terms += [*np.full((len(heads), 32, 4), -1), *term.reshape(-1, 4, 32).transpose(0, 2, 1)]
         starts.append(len(records))
     # The kernel reads one record ahead.
-    words, term = np.stack([*records, np.zeros((32, 4), int)]), np.stack([*terms, np.full((32, 4), -2)])
+    words, term = np.stack([*records, np.zeros((32, 4), int)]), np.stack([*terms, np.full((32, 4), -1)])
     if len(distinct) > MAX_WEIGHTS:
-        weights = np.append(c, 0.0)[np.maximum(term, -1)]
+        weights, number = c[np.maximum(term, 0)], np.zeros_like(number)
     else:
-        weights, words = distinct, np.where(term < 0, words, words | number[np.maximum(term, -1)] << 21)
+        weights = distinct
+    words[term >= 0] |= number[term[term >= 0]] + 1 << 21
     return np.array(starts), words.astype(np.uint32).view(np.int32), weights
 
 
@@ -72,7 +74,7 @@ def _cover(needed: np.ndarray, fold: bool) -> tuple[list[_Tile], np.ndarray]:
     place = row // 8 * 64 + row % 8 * 8 + col
     while needed.any():
         # Rows that are read from device memory must be neighbours.
-        rows = np.resize(_alike_rows(needed) if fold else np.flatnonzero(needed.any(1))[:16], 16)
+        rows = np.resize(_in_fours(_alike_rows(needed)) if fold else np.flatnonzero(needed.any(1))[:16], 16)
         strip = len(tiles)
         for cols in _in_fours(np.flatnonzero(needed[rows].any(0))).reshape(-1, 8):
             cell_of[rows[:, None], cols] = 128 * len(tiles) + place
@@ -88,8 +90,9 @@ def _cover(needed: np.ndarray, fold: bool) -> tuple[list[_Tile], np.ndarray]:
 def _alike_rows(needed: np.ndarray) -> np.ndarray:
     """The fullest row, and up to 15 more that add few columns for what they hold."""
     held = needed.sum(1)
-    added, covered, rows = held.astype(float), np.zeros(len(needed), bool), []
-    for _ in range(min(16, np.count_nonzero(held))):
+    added, covered = held.astype(float), np.zeros(len(needed), bool)
+    rows: list[int] = []
+    for _ in range(min(16, int(np.count_nonzero(held)))):
         merit = np.where(held > 0, 0.3 * held - added * bool(rows), -np.inf)
         merit[rows] = -np.inf
         rows.append(row := int(merit.argmax()))

@@ -103,7 +103,7 @@ def march(
     out: torch.Tensor,
     *,
     planes: int,
-    shuffle: bool,
+    shuffle: bool = False,
     batch: int = 1,
     stages: int = 0,
     **shape: int,
@@ -114,7 +114,8 @@ def march(
     _run(
         _MARCH, tile.blocks(grid, planes), problem, grid, (x, weights, out), (planes,), shape["num_warps"],
         shared=stages * tile.staged_vectors(grid) * tile.vector * problem.itemsize,
-        VEC=tile.vector, COLS=tile.cols, ROWS=tile.rows, TX=tile.lanes, SHUFFLE=shuffle, BATCH=batch, STAGES=stages,
+        VEC=tile.vector, COLS=tile.cols, ROWS=tile.rows, TX=tile.lanes,
+        SHUFFLE=shuffle, BATCH=batch, STAGES=stages,
     )  # fmt: skip
 
 

@@ -12,7 +12,6 @@ KNOBS = {
     "lanes": (8, 16, 32, 64, 128, 256),
     "num_warps": (2, 4, 8),
     "planes": (2, 4, 8, 16, 32, 64, 128),
-    "shuffle": (False, True),
 }
 
 
@@ -41,7 +40,7 @@ def tile_fits_field(problem: Any, knobs: Any) -> bool:
 def vectors_are_whole(problem: Any, knobs: Any) -> bool:
     """Where the field allows vectors, half of one is the least worth trying. Only vectors are shuffled."""
     grid = _grid(problem)
-    if knobs["shuffle"] and (grid.extent[2] == 1 or min(grid.vector, knobs["width"]) == 1):
+    if knobs.get("shuffle") and (grid.extent[2] == 1 or min(grid.vector, knobs["width"]) == 1):
         return False
     return 2 * knobs["width"] >= grid.vector or grid.out_sizes[2] <= 64
 
@@ -50,8 +49,8 @@ def march_outlasts_halo(problem: Any, knobs: Any) -> bool:
     """A block must also have outputs enough that its three partial products are under 2% of them."""
     grid = _grid(problem)
     if problem.fused and problem.numel >= 2**24:
-        most = 2048 * problem.numel // 4096
-        if _tile(problem, knobs).blocks(grid, knobs["planes"]) * 12 * 32 > most * problem.itemsize:
+        scratch = _tile(problem, knobs).blocks(grid, knobs["planes"]) * 3 * max(problem.itemsize, 4)
+        if 64 * scratch > problem.numel * problem.itemsize:
             return False
     return knobs["planes"] >= min(grid.extent[0] - 1, grid.out_sizes[0], 128)
 
@@ -89,21 +88,35 @@ def ring_fits_shared_memory(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str:
-    return "march" if len(problem.offsets) <= 9 else "staged"
+    """The cache serves a few whole vectors well. Many or unaligned neighbours are better copied ahead."""
+    return (
+        "march" if len(problem.offsets) <= 9 and _grid(problem).vector * problem.itemsize == 16 else "staged"
+    )
 
 
-def start(problem: Any) -> dict[str, Any]:
+def start_march(problem: Any) -> dict[str, Any]:
+    knobs = _start(problem, 16 // problem.itemsize, rows=2, threads=256)
+    return knobs | {"batch": 1 if problem.fused else 2, "shuffle": False}
+
+
+def start_staged(problem: Any) -> dict[str, Any]:
     grid = _grid(problem)
-    (nz, ny, nx), width = grid.out_sizes, 4 if problem.itemsize < 8 else 2
-    lanes = min(32 if ny > 1 else 128, max(next_power_of_2(nx) // width, 8))
-    planes = next_power_of_2(min(8 * grid.extent[0], nz, max(problem.numel // 2**19, 2 * grid.extent[0])))
+    width = (8 if grid.out_sizes[1] > 1 else 32) // problem.itemsize
+    knobs = _start(problem, min(width, 8), rows=2 if len(grid.taps) > 25 else 4, threads=128)
+    return knobs | {"stages": 3 if grid.extent[0] > 3 else 4}
+
+
+def _start(problem: Any, width: int, rows: int, threads: int) -> dict[str, Any]:
+    """Short marches keep a thin halo in L2. A deep halo, or a sum that writes nothing, wants long ones."""
+    grid = _grid(problem)
+    nz, ny, nx = map(next_power_of_2, grid.out_sizes)
+    lanes = max(min(32 if ny > 1 else threads, nx // width), 8)
+    planes = 128 if problem.fused else 64 if grid.extent[0] > 3 else 4 if len(grid.taps) <= 9 else 8
+    planes = min(planes, nz, next_power_of_2(max(problem.numel // 2**20, grid.extent[0])))
     return {
         "width": width,
-        "rows": 2 if ny > 1 else 1,
+        "rows": min(rows, ny),
         "lanes": lanes,
-        "num_warps": 4,
-        "planes": min(max(planes, 2), 128),
-        "shuffle": False,
-        "batch": 1 if ny > 1 or nz == 1 else 2,
-        "stages": 3,
+        "num_warps": threads // 32,
+        "planes": max(planes, 2),
     }

@@ -61,7 +61,8 @@ def check_footprint(footprint: Shape) -> None:
         or math.prod(footprint) > MAX_POSITIONS
     ):
         raise InputError(
-            f"Weights have 1 to 3 axes of odd sizes and at most {MAX_POSITIONS:,} elements, unlike {footprint}."
+            f"Weights have 1 to 3 axes of odd sizes and at most {MAX_POSITIONS:,} elements, "
+            f"unlike {footprint}."
         )
 
 

@@ -6,9 +6,9 @@ from warptune.kernels.integers import cdiv, next_power_of_2
 from warptune.kernels.stencil.window_runs import Ring
 
 RING_KNOBS = {
-    "run": (3, 5, 7, 11, 15, 23),
+    "run": (3, 5, 7, 11, 15, 23, 31),
     "lines": (1, 2, 4, 8, 16, 32, 64),
-    "steps": (2, 4, 8, 16, 32, 64),
+    "steps": (1, 2, 4, 8, 16, 32, 64),
     "num_warps": (2, 4, 8, 16, 32),
 }
 LEVEL_KNOBS = {"run": (15, 23), "lines": (1, 2, 4, 8, 16, 32), "num_warps": (1, 2, 4, 8, 16, 32)}
@@ -72,26 +72,34 @@ def _shared_bytes(problem: Any, knobs: Any) -> int:
 
 
 def prefer(problem: Any) -> str:
-    if problem.radius <= 2:
+    if problem.radius <= 1:
         return "shifts"
-    return "ring" if _shared_bytes(problem, start_ring(problem)) <= MOST_SHARED_BYTES // 2 else "levels"
+    held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)
+    return "ring" if held <= (2**17 if problem.lines.cols > 1 else 2**15) else "levels"
 
 
 def start_ring(problem: Any) -> dict[str, int]:
+    """Short chunks while their halo stays in L2; otherwise as many columns as fit, and whole lines."""
     lines, radius = problem.lines, problem.radius
     run = max(n for n in RING_KNOBS["run"] if n == 3 or n <= min(2 * radius, lines.n // 8, 15))
-    if lines.cols > 1:
-        together, warps = (
-            min(next_power_of_2(lines.cols), 32 if radius <= 256 else 8),
-            8 if radius <= 64 else 16,
-        )
-    else:
-        together, warps = min(max(128 // next_power_of_2(cdiv(lines.n, run)), 1), 64), 4
-    return {"run": run, "lines": together, "steps": 8 if problem.numel >= 2**24 else 2, "num_warps": warps}
+    if lines.cols == 1:
+        together = min(max(64 // next_power_of_2(cdiv(lines.n, run)), 1), 64)
+        return {
+            "run": run,
+            "lines": together,
+            "steps": 2 if run > 5 else 4,
+            "num_warps": 4 if radius < 512 else 8,
+        }
+    fitting = next_power_of_2(2**17 // (2 * max(radius, 1) * max(problem.itemsize, 4)) + 1) // 2
+    far = radius > 32
+    return {
+        "run": 23 if radius > 512 else run,
+        "lines": min(next_power_of_2(lines.cols), max(fitting, 1), 64),
+        "steps": 32 if far and lines.count >= 4096 else 2,
+        "num_warps": 16 if far else 8,
+    }
 
 
 def start_levels(problem: Any) -> dict[str, int]:
-    if problem.lines.cols > 1:
-        together = min(next_power_of_2(problem.lines.cols), 16)
-        return {"run": 15, "lines": together, "num_warps": together}
-    return {"run": 15, "lines": 1, "num_warps": 2}
+    together = min(next_power_of_2(problem.lines.cols), 32)
+    return {"run": 15, "lines": together, "num_warps": max(together, 2)}

@@ -48,8 +48,9 @@ def ring(
     chunk = min(steps * cdiv(2 * radius, layout.step), cdiv(problem.lines.n, layout.step)) * layout.step
     grid, arguments, macros = _prepare(problem, x, out, chunk, run, lines, num_warps)
     whole = 2 * radius // run - 1
+    radix = math.isqrt(whole) if whole > 11 else 1
     _RING[grid](
-        *arguments, radius, math.isqrt(whole) if whole > 11 else 1, layout.slots, layout.pitch, layout.sum_pitch,
+        *arguments, radius, radix, layout.slots, layout.pitch, layout.sum_pitch,
         shared=layout.size * max(problem.itemsize, 4), **macros,
     )  # fmt: skip
 

@@ -1,10 +1,13 @@
 """What only a real card can show: bfloat16, races, streams, graphs and 64-bit offsets."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
 import warptune
 from warptune.kernels import registry
+from warptune.kernels.cuda import kernel as cuda_kernel
 from warptune.kernels.space import Space
 from warptune.tuner import compiling, devices
 from warptune.tuner.occupancy import occupancy
@@ -38,6 +41,35 @@ def test_more_than_two_to_the_31_elements():
         assert warptune.reduce(warptune.scan(grid, dim, op="max", reverse=True)).item() == grid.shape[dim]
     far_apart = x.as_strided((2, 3), (2**31 + 2, 1))
     assert warptune.scan(far_apart, 0).tolist() == [[0, 0, 0], [0, 0, 1]]
+
+
+def test_stencils_and_windows_beyond_two_to_the_31_elements():
+    x = torch.zeros(2**31 + 8, dtype=torch.bfloat16, device="cuda")
+    x[-2] = 1
+    assert warptune.stencil(x, [1, 2, 4])[-4:].tolist() == [0, 4, 2, 1]
+    assert warptune.stencil_dots(x, [1, 2, 4]).tolist() == [1, 2, 21]
+    for radius in (9, 2**30):
+        assert warptune.window_sum(x, radius)[-radius - 3 :][:3].tolist() == [0, 1, 1]
+    cube = x[8:].view(2**11, 2**10, 2**10)
+    assert warptune.stencil(cube, torch.ones(3, 3, 3))[-3:, -1, -1].tolist() == [0, 1, 1]
+    assert warptune.window_sum(cube, 3, 0)[-5:, -1, -2].tolist() == [0, 1, 1, 1, 1]
+
+
+def test_stencils_are_captured_and_run_from_any_thread():
+    x, graph, weights = integers(50, 1001), torch.cuda.CUDAGraph(), torch.ones(1, 3, device="cuda")
+    with torch.cuda.graph(graph):
+        with pytest.raises(ValueError, match="pass them from the host"):
+            warptune.stencil(x, weights)
+        sums, products = warptune.stencil(x, [[1, 1, 1]]), warptune.stencil_dots(x, [[1, 1, 1]])
+    for _ in range(3):
+        x.copy_(integers(50, 1001))
+        graph.replay()
+        with ThreadPoolExecutor(1) as pool:
+            assert torch.equal(sums, pool.submit(warptune.stencil, x, weights).result())
+        assert torch.equal(sums, warptune.window_sum(x, 1))
+        assert products.tolist() == [(a * b).sum() for a, b in ((x, x), (x, sums), (sums, sums))]
+    weights *= 2
+    assert torch.equal(2 * sums, warptune.stencil(x, weights))
 
 
 def test_a_hundred_thousand_rows():
@@ -86,10 +118,20 @@ def test_two_streams_run_two_hundred_scans_each():
 
 
 def test_calls_do_not_synchronise():
-    x = integers(500_001)
+    x, weights = integers(500_001), torch.ones(3, device="cuda")
+    tensor = warptune.ProductTensor.from_basis("legendre", 3, 4)
+    system = (tensor, *torch.tensor([[0, 2], [0, 1]], device="cuda"), *integers(2, 2, tensor.size))
+    repeated = [lambda: warptune.stencil_dots(x, weights), lambda: warptune.galerkin_matvec(*system)]
+    for first_call in repeated:
+        first_call()
     torch.cuda.set_sync_debug_mode("error")
     try:
         results = [warptune.scan(x), warptune.reduce(x, op="argmax"), warptune.dots([(x, x)])]
+        results += [
+            warptune.window_sum(x, 99),
+            warptune.stencil(x, [1, 2, 1]),
+            *[call() for call in repeated],
+        ]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(result.is_cuda for result in results)
@@ -100,6 +142,7 @@ def test_calls_do_not_synchronise():
     [
         ("scan", {"shape": "64x65536"}),
         ("reduce", {"shape": "4096x512", "dim": 0}),
+        ("stencil_dots", {"shape": "64x64x256", "footprint": "3x3x3"}),
         ("galerkin_matvec", {"rows": 64, "variables": 3, "degree": 5}),
     ],
 )
@@ -114,13 +157,20 @@ def test_the_occupancy_model_agrees_with_the_driver(name, fields):
         for (compiled, _, _), launch in zip(
             compiling.trace(kernel, space.problem, config, device), built.launches, strict=True
         ):
-            compiled._init_handles()
-            assert (launch.registers, launch.spill_bytes // 4) == (compiled.n_regs, compiled.n_spills)
+            if isinstance(compiled, cuda_kernel.Compiled):
+                function, fixed = cuda_kernel._load(compiled.binary, 0)[1], compiled.binary.shared_bytes
+            else:
+                compiled._init_handles()
+                function, fixed = driver.CUfunction(compiled.function), 0
+            facts = driver.CUfunction_attribute
+            assert [launch.registers, launch.spill_bytes] == [
+                driver.cuFuncGetAttribute(fact, function)[1]
+                for fact in (facts.CU_FUNC_ATTRIBUTE_NUM_REGS, facts.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
+            ]
             for threads in (launch.threads, 32):
                 for shared in {launch.shared_bytes, min(launch.shared_bytes + 7000, 48 * 1024)}:
-                    function = driver.CUfunction(compiled.function)
                     error, blocks = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                        function, threads, shared
+                        function, threads, shared - fixed
                     )
                     assert (int(error), blocks) == (
                         0,

@@ -28,7 +28,13 @@ LARGE = [
     "dot shape=2^27",
     "dots shape=2^27",
     "window_sum shape=2^27 radius=8",
+    "window_sum shape=2^20x4096 dim=0 radius=3000 dtype=bf16",
+    "stencil shape=400x400x400 footprint=9x9x9",
+    "stencil shape=60001x60001 footprint=3x3 dtype=f16 boundary=periodic",
+    "stencil shape=900x900 footprint=63x63 taps=box dtype=f64",
+    "stencil_dots shape=512x512x512 footprint=3x3x3",
     "galerkin_matvec rows=32^3 variables=3 degree=3",
+    "galerkin_matvec rows=32^3 variables=20 degree=3",
 ]
 
 
@@ -44,7 +50,8 @@ def build_picks(text):
         defaults.pick(space, name, lambda config: compiling.build(space.kernel, space.problem, config, H100))
         for name in space.order()
     ]
-    return builds, compiling.trace(space.kernel, space.problem, builds[0].config, H100)[0][0].asm["ptx"]
+    first = compiling.trace(space.kernel, space.problem, builds[0].config, H100)[0].compiled
+    return builds, getattr(first, "asm", {}).get("ptx", "")
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +70,6 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
         assert built.launches
         assert all(launch.registers > 0 and launch.blocks_per_sm > 0 for launch in built.launches)
     assert not any(launch.spill_bytes for launch in builds[0].launches)
-    if not text.startswith(("window_sum", "galerkin")):
+    if not text.startswith(("window_sum", "stencil", "galerkin")):
         assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx), "no 16-byte loads"
     assert "tf32" not in ptx

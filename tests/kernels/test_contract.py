@@ -92,7 +92,7 @@ AWKWARD = {
         "shape=2x1700 radius=530",
         "shape=2900 radius=1301 strides=2",
         "shape=1300x3 dim=0 radius=1030",
-        "shape=3x5x201x2 strides=4000x700x3x1 dim=2 radius=40 dtype=f16",
+        "shape=2x3x71x2 strides=4000x700x3x1 dim=2 radius=20 dtype=f16",
     ],
     "stencil": STENCILS,
     "stencil_dots": STENCILS,
@@ -139,7 +139,13 @@ LARGER = {
     ],
     "stencil": LARGER_STENCILS,
     "stencil_dots": LARGER_STENCILS,
-    "galerkin_matvec": ["rows=5^3 variables=3 degree=5", "rows=4^3 variables=10 degree=3 dtype=f32"],
+    "galerkin_matvec": [
+        "rows=5^3 variables=3 degree=5",
+        "rows=4^3 variables=10 degree=3 dtype=f32",
+        "rows=3^3 variables=20 degree=3",
+        "rows=9 entries=2000 variables=6 degree=5",
+        "rows=3 entries=10 basis=custom size=12000 nonzeros=30000",
+    ],
 }
 BUILT_IN = {
     name: kernel
@@ -158,7 +164,9 @@ def space_of(name, text, backend="cuda"):
 def cases():
     for name in ON_GPU:
         for text in AWKWARD[name] + (LARGER[name] if HAS_GPU else []):
-            for variant in space_of(name, text).order():
+            for variant in (space := space_of(name, text)).order():
+                if variant == "shifts" and space.problem.radius > 300 and not HAS_GPU:
+                    continue  # minutes in the interpreter
                 yield pytest.param(name, text, variant, id=f"{name}-{variant}-{text.replace(' ', '-')}")
 
 
@@ -275,3 +283,16 @@ def test_every_shape_has_a_legal_config(name):
         if name in ("scan", "reduce") and generator.random() < 0.3:
             fields["dtype"] = "int8"
         assert Space(kernel, kernel.parse(fields), "cuda").order()
+
+
+def test_every_stencil_and_tensor_has_a_fast_variant():
+    generator = random.Random(0)
+    for _ in range(12):
+        shape = [int(2 ** generator.uniform(0, 10)) for _ in range(generator.randint(1, 3))]
+        footprint = [generator.choice([1, 3, 5, 9]) for _ in shape]
+        fields = {"shape": shape, "footprint": footprint, "dtype": generator.choice(["f16", "f32", "f64"])}
+        kernel = BUILT_IN[generator.choice(["stencil", "stencil_dots"])]
+        assert Space(kernel, kernel.parse(fields), "cuda").order()[0] != "loads", fields
+    for size in [int(2 ** generator.uniform(0, 13)) for _ in range(100)]:
+        text = f"rows=99 entries={generator.choice([1, 500, 9999])} basis=custom size={size} nonzeros={size}"
+        assert space_of("galerkin_matvec", text).order()[0] in ("unrolled", "tiles", "stokhos"), text

@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ from torch.testing import assert_close
 
 import warptune
 from warptune import ProductTensor
+from warptune.kernels.product_tensor import heuristic
 
 FACTS = json.loads((Path(__file__).parents[1] / "data/cijk_facts.json").read_text())
 
@@ -29,6 +31,19 @@ def test_matches_the_reference_facts(case):
     assert [float(v) for v in found] == pytest.approx(
         [case[key] for key in ("sum", "sum_sq", "max_abs", "min_abs")], rel=1e-11
     )
+
+
+def test_the_heuristic_picks_what_stokhos_picks():
+    with (Path(__file__).parents[1] / "data/stokhos_heuristic.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    for row in rows:
+        given = [int(row[key]) for key in ("P", "avg_entries_per_row", "scalar_bytes", "regs")]
+        picked = [int(row[key]) for key in ("block_size", "shmem", "blocks", "warps", "threads_per_row")]
+        assert heuristic.choose(heuristic.DEVICES[row["device"]], *given) == heuristic.Choice(*picked), row
+    assert len(rows) == 352
+    assert heuristic.choose(heuristic.DEVICES["h100_48k"], 877, 40, 8, 40).block == 3
+    with pytest.raises(ValueError, match="no launch for P = 878"):
+        heuristic.choose(heuristic.DEVICES["h100_48k"], 878, 40, 8, 40)
 
 
 def dense(tensor):

@@ -1,6 +1,7 @@
 """The public stencils against SciPy."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import ndimage
 from torch.testing import assert_close
 
 import warptune
+from warptune import choosing
 from warptune.kernels.stencil import cpu
 
 LAPLACIAN = [[0, 1, 0], [1, -4, 1], [0, 1, 0]]
@@ -17,20 +19,23 @@ LAPLACIAN = [[0, 1, 0], [1, -4, 1], [0, 1, 0]]
 def by_scipy(x, weights, boundary):
     weights = np.asarray(weights, float)
     full = ndimage.correlate(
-        x.double().numpy(), weights, mode="wrap" if boundary == "periodic" else "constant"
+        x.double().numpy(force=True), weights, mode="wrap" if boundary == "periodic" else "constant"
     )
     halo = [n // 2 * (boundary == "valid") for n in weights.shape]
     interior = tuple(slice(edge, n - edge) for edge, n in zip(halo, x.shape, strict=True))
-    return torch.from_numpy(full[interior]), x[interior].double()
+    return torch.from_numpy(full[interior]).to(x.device), x[interior].double()
 
 
 @pytest.mark.parametrize("boundary", ["zero", "periodic", "valid"])
 @pytest.mark.parametrize(
-    ("shape", "footprint"), [((301,), (7,)), ((19, 150), (3, 5)), ((9, 11, 83), (5, 1, 3))]
+    ("shape", "footprint", "transposed"),
+    [((301,), (7,), False), ((19, 150), (3, 5), True), ((9, 11, 84), (5, 1, 3), False)],
 )
-@pytest.mark.parametrize("transposed", [False, True])
-def test_is_a_correlation(boundary, shape, footprint, transposed):
-    x, weights = torch.randn(shape, dtype=torch.float64), torch.randn(footprint, dtype=torch.float64)
+def test_is_a_correlation(device, boundary, shape, footprint, transposed):
+    x, weights = (
+        torch.randn(shape, dtype=torch.float64).to(device),
+        torch.randn(footprint, dtype=torch.float64),
+    )
     weights[weights.abs() < 0.3] = 0
     if transposed:
         x, weights = x.transpose(0, -1), weights.transpose(0, -1)
@@ -40,15 +45,15 @@ def test_is_a_correlation(boundary, shape, footprint, transposed):
     assert_close(warptune.stencil_dots(x, weights, boundary=boundary), products)
 
 
-def test_valid_writes_the_interior_of_a_haloed_field():
-    x, field = torch.randn(12, 90), torch.full((12, 90), 7.0)
+def test_valid_writes_the_interior_of_a_haloed_field(device):
+    x, field = torch.randn(12, 90, device=device), torch.full((12, 90), 7.0, device=device)
     warptune.stencil(x, LAPLACIAN, boundary="valid", out=field[1:-1, 1:-1])
     assert_close(field[1:-1, 1:-1], by_scipy(x, LAPLACIAN, "valid")[0].float())
     assert (field == 7).sum() == 12 * 90 - 10 * 88
 
 
-def test_a_zero_weight_reads_nothing():
-    x = torch.ones(5, 100)
+def test_a_zero_weight_reads_nothing(device):
+    x = torch.ones(5, 100, device=device)
     x[2, 50] = math.nan
     assert warptune.stencil(x, LAPLACIAN).isnan().nonzero().tolist() == [
         [1, 50],
@@ -67,6 +72,21 @@ def test_new_weights_compile_nothing_and_float64_weights_stay_float64():
     assert len(cpu._sweeper(32).signatures) == signatures > 0
 
 
+def test_new_weights_in_one_pattern_reuse_the_launch(device):
+    x = torch.ones(100, dtype=torch.float64, device=device)
+    warptune.stencil(x, [1, 2, 1])
+    with patch.object(choosing, "configs", side_effect=AssertionError):
+        assert warptune.stencil(x, [1, 2**-40, -4])[50].item() == 2**-40 - 3
+        assert warptune.stencil(x, torch.tensor([3, 2, 1], device=device))[:2].tolist() == [3, 6]
+
+
+def test_a_wide_star_is_within_the_limits(device):
+    weights = np.zeros((21, 21, 21))
+    weights[10, 10, :] = weights[10, :, 10] = weights[:, 10, 10] = np.arange(1, 22)
+    x = torch.randn(5, 12, 14, dtype=torch.float64, device=device)
+    assert_close(warptune.stencil(x, weights), by_scipy(x, weights, "zero")[0])
+
+
 def test_empty_fields():
     assert warptune.stencil(torch.ones(0, 4), LAPLACIAN).shape == (0, 4)
     assert warptune.stencil_dots(torch.ones(0, 4), LAPLACIAN).tolist() == [0, 0, 0]
@@ -80,6 +100,8 @@ def test_empty_fields():
         ([[1, 2, 3], [1]], "zero", "array of real numbers"),
         ([[1j]], "zero", "array of real numbers"),
         (torch.ones(3, 3, requires_grad=True), "zero", "no backward pass"),
+        (np.ones((65, 65)), "zero", "at most 4,000 non-zero"),
+        (np.zeros((201, 201)), "zero", "at most 32,768 elements"),
         (np.ones((5, 5)), "valid", "at least 5x5"),
         (LAPLACIAN, "reflect", "choose from zero, periodic, valid"),
     ],

@@ -28,15 +28,16 @@ def test_matches_the_definition(device, radius, dim):
     )
 
 
-@pytest.mark.parametrize("variant", ["shifts", "overlap", "segments", "threaded"])
+@pytest.mark.parametrize("variant", ["shifts", "overlap", "segments", "ring", "levels", "threaded"])
 @pytest.mark.parametrize("outlier", [math.nan, 1e30])
 def test_an_outlier_reaches_only_the_windows_that_hold_it(gpu_device, variant, outlier):
     backend = "cpu" if variant == "threaded" else "cuda"
-    x = torch.ones(300, device=gpu_device if backend == "cuda" else "cpu")
-    x[100] = outlier
+    size, radius = (3000, 1001) if variant == "levels" else (300, 5)
+    x = torch.ones(size, device=gpu_device if backend == "cuda" else "cpu")
+    x[size // 3 + 50] = outlier
     kernel = registry.get("window_sum")
-    space = Space(kernel, kernel.describe(x, radius=5), backend)
+    space = Space(kernel, kernel.describe(x, radius=radius), backend)
     space.variants[variant].launch(
         space.problem, x, out := torch.empty_like(x), **next(space.ranked(variant)).knobs
     )
-    assert_close(out, by_definition(x, 5, 0), equal_nan=True)
+    assert_close(out, by_definition(x, radius, 0), equal_nan=True)

@@ -17,6 +17,11 @@ class Case:
     target: float | None = None
 
     @property
+    def by_variant(self) -> bool:
+        """Whether each variant is timed as well."""
+        return self.kernel in ("window_sum", "galerkin_matvec")
+
+    @property
     def fields(self) -> dict[str, str]:
         return read_words(self.problem.split())
 
@@ -24,6 +29,7 @@ class Case:
 # The 512^3 interior of a 518^3 array, which starts 3 planes, 3 rows and 3 elements in.
 _PADDED = f"shape=512x512x512 strides={518 * 518}x518x1 offset={3 * (518 * 518 + 518 + 1)}"
 SIZES = (14, 18, 22, 24, 26)
+RADII = (1, 3, 8, 16, 63, 64, 256, 1000)
 
 CASES = (
     Case("scan-flat", "scan", "shape=2^27", 0.97),
@@ -52,6 +58,30 @@ CASES = (
         for label, powers in (("small", (16, 20)), ("size", SIZES))
         for name, kernel in (("scan", "scan"), ("sum", "reduce"))
         for power in powers
+    ],
+    *[Case(f"window-{radius}", "window_sum", f"shape=2^27 radius={radius}", 0.88) for radius in RADII],
+    *[
+        Case(f"window-far-{power}", "window_sum", f"shape=2^27 radius=2^{power}", 0.25)
+        for power in (12, 16, 20, 28)
+    ],
+    *[
+        Case(f"window-columns-{radius}", "window_sum", f"shape=8192x16384 dim=0 radius={radius}")
+        for radius in (1, 8, 64, 256, 1000, 4096)
+    ],
+    Case("stencil-5", "stencil", "shape=11585x11585 footprint=3x3", 0.90),
+    Case("stencil-7", "stencil", "shape=512x512x512 footprint=3x3x3", 0.97),
+    Case("stencil-7-odd", "stencil", "shape=301x301x301 footprint=3x3x3 dtype=float64", 0.90),
+    Case("stencil-25", "stencil", "shape=400x400x400 footprint=9x9x9", 0.70),
+    Case("stencil-27", "stencil", "shape=512x512x512 footprint=3x3x3 taps=box", 0.75),
+    Case("stencil-dots", "stencil_dots", "shape=512x512x512 footprint=3x3x3", 0.65),
+    *[
+        Case(
+            f"galerkin-{variables}-{degree}",
+            "galerkin_matvec",
+            f"rows=32^3 variables={variables} degree={degree}",
+        )
+        for degree, most in ((3, 12), (5, 6))
+        for variables in range(1, most + 1)
     ],
 )
 

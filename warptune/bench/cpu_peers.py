@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from warptune.kernels.errors import WarptuneError
+from warptune.bench.galerkin_peers import bmm_then_matmul
 
 Run = Callable[[], Any]
 
@@ -14,9 +14,9 @@ Run = Callable[[], Any]
 def with_torch(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
     out = problem.output("cpu")
     if kernel == "stencil":
-        return _shifted_sum(problem, inputs[0], inputs[1].values, out)
+        return _shifted_sum(problem, inputs[0], inputs[1].values.tolist(), out)
     if kernel == "galerkin_matvec":
-        return _bmm_then_matmul(inputs, out)
+        return bmm_then_matmul(inputs, out, 256)  # whose Gram matrices stay in the cache
     return {
         "scan": lambda: torch.cumsum(inputs[0], problem.dim, out=out),
         "reduce": lambda: inputs[0].sum(),
@@ -33,7 +33,9 @@ def with_numpy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None
         "reduce": lambda: xs[0].sum(),
         "dot": lambda: np.dot(*xs),
         "dots": lambda: np.array([np.dot(xs[i], xs[j]) for i, j in problem.index_pairs]),
-    }.get(kernel) or (_numpy_stencil(problem, xs[0], inputs[1].values, out) if kernel == "stencil" else None)
+    }.get(kernel) or (
+        _numpy_stencil(problem, xs[0], inputs[1].values.tolist(), out) if kernel == "stencil" else None
+    )
 
 
 def with_scipy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
@@ -47,7 +49,7 @@ def with_scipy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None
     return lambda: uniform_filter1d(x, problem.width, problem.dim, out, mode="constant")
 
 
-def _overlaps(problem: Any, values: tuple[float, ...]) -> list[tuple[Any, Any, float]]:
+def _overlaps(problem: Any, values: list[float]) -> list[tuple[Any, Any, float]]:
     """For each tap, the slices of the output and of the field that it joins. The centre comes first."""
     taps = sorted(zip(problem.offsets, values, strict=True), key=lambda tap: any(tap[0]))
 
@@ -59,7 +61,7 @@ def _overlaps(problem: Any, values: tuple[float, ...]) -> list[tuple[Any, Any, f
     return [(part(offset, -1), part(offset, 1), weight) for offset, weight in taps]
 
 
-def _shifted_sum(problem: Any, x: torch.Tensor, values: tuple[float, ...], out: torch.Tensor) -> Run:
+def _shifted_sum(problem: Any, x: torch.Tensor, values: list[float], out: torch.Tensor) -> Run:
     (_, _, centre), *others = _overlaps(problem, values)
 
     def run() -> torch.Tensor:
@@ -71,7 +73,7 @@ def _shifted_sum(problem: Any, x: torch.Tensor, values: tuple[float, ...], out: 
     return run
 
 
-def _numpy_stencil(problem: Any, x: np.ndarray, values: tuple[float, ...], out: np.ndarray) -> Run:
+def _numpy_stencil(problem: Any, x: np.ndarray, values: list[float], out: np.ndarray) -> Run:
     (_, _, centre), *others = _overlaps(problem, values)
     spare = np.empty_like(x)
 
@@ -79,26 +81,6 @@ def _numpy_stencil(problem: Any, x: np.ndarray, values: tuple[float, ...], out: 
         np.multiply(x, centre, out=out)
         for target, source, weight in others:
             out[target] += np.multiply(x[source], weight, out=spare[target])
-        return out
-
-    return run
-
-
-def _bmm_then_matmul(inputs: tuple[Any, ...], out: torch.Tensor) -> Run:
-    """Rows are padded to one length beforehand, and taken in slices whose Gram matrices stay in the cache."""
-    tensor, row_ptr, cols, values, x = inputs
-    size, longest = tensor.size, int(row_ptr.diff().max())
-    if size > 128:
-        raise WarptuneError("the dense tensor would be too large")
-    entry = row_ptr[:-1, None] + torch.arange(longest)
-    live, entry = entry < row_ptr[1:, None], entry.clamp(max=len(cols) - 1)
-    padded, columns = (values[entry] * live[..., None]).mT, cols[entry].long()
-    i, j, k, c = tensor.entries()
-    dense = x.new_zeros(size * size, size).index_put_((j * size + k, i), c.to(x.dtype))
-
-    def run() -> torch.Tensor:
-        for a, at, y in zip(padded.split(256), columns.split(256), out.split(256), strict=True):
-            torch.mm(torch.bmm(a, x[at]).flatten(1), dense, out=y)
         return out
 
     return run

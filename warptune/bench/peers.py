@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from platformdirs import user_cache_path
 
+from warptune.bench import galerkin_peers, stencil_peers
 from warptune.kernels.errors import WarptuneError
 from warptune.kernels.source import digest
 
@@ -31,11 +32,34 @@ def torch_function(kernel: str, problem: Any) -> Callable[..., torch.Tensor]:
     return lambda a, b: _associative_recurrence(a, b, problem.dim, "generic")
 
 
-def eager(kernel: str, problem: Any, inputs: tuple[torch.Tensor, ...]) -> Run:
-    return functools.partial(torch_function(kernel, problem), *inputs)
+def eager(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+    if kernel == "galerkin_matvec":
+        rows = 2**29 // problem.size**2  # 4 GiB of Gram matrices at a time
+        return galerkin_peers.bmm_then_matmul(inputs, problem.output(inputs[-1].device), rows)
+    return _bound(kernel, problem, inputs, False)
 
 
-def inductor(kernel: str, problem: Any, inputs: tuple[torch.Tensor, ...]) -> Run:
+def inductor(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+    return None if kernel == "galerkin_matvec" else _bound(kernel, problem, inputs, True)
+
+
+def _bound(kernel: str, problem: Any, inputs: tuple[Any, ...], compiled: bool) -> Run | None:
+    function: Callable[..., torch.Tensor] | None
+    if kernel == "window_sum":
+        function = stencil_peers.window(problem, compiled)
+    elif kernel.startswith("stencil"):
+        function, inputs = stencil_peers.stencil(problem, inputs[1].values.tolist(), compiled), inputs[:1]
+    else:
+        function = (fusable_function if compiled else torch_function)(kernel, problem)
+    if function is None:
+        return None
+    if compiled:
+        torch.compiler.reset()
+        function = torch.compile(function, dynamic=False, fullgraph=True)
+    return functools.partial(function, *inputs)
+
+
+def fusable_function(kernel: str, problem: Any) -> Callable[..., torch.Tensor]:
     """Written so that Inductor can fuse: it leaves torch.dot to cuBLAS, a call for each product."""
 
     def products(*xs: torch.Tensor) -> torch.Tensor:
@@ -49,9 +73,7 @@ def inductor(kernel: str, problem: Any, inputs: tuple[torch.Tensor, ...]) -> Run
         "dots": products,
         "linear_recurrence": recurrence,
     }
-    torch.compiler.reset()
-    function = fusable.get(kernel) or torch_function(kernel, problem)
-    return functools.partial(torch.compile(function, dynamic=False, fullgraph=True), *inputs)
+    return fusable.get(kernel) or torch_function(kernel, problem)
 
 
 def _associative_recurrence(a: torch.Tensor, b: torch.Tensor, dim: int, mode: str) -> torch.Tensor:
@@ -62,6 +84,8 @@ def _associative_recurrence(a: torch.Tensor, b: torch.Tensor, dim: int, mode: st
 
 def cub(kernel: str, problem: Any, inputs: tuple[torch.Tensor, ...]) -> Run | None:
     """None where CUB has no algorithm for the case. Its scratch is allocated outside the timing."""
+    if not hasattr(problem, "op"):
+        return None
     lines, device = problem.lines, inputs[0].device
     if problem.strides is not None or lines.cols > 1:
         return None
@@ -118,4 +142,11 @@ def cub_library(arch: str) -> ctypes.CDLL:
     return ctypes.CDLL(str(library))
 
 
-PEERS = {"torch": eager, "inductor": inductor, "cub": cub}
+PEERS = {
+    "torch": eager,
+    "inductor": inductor,
+    "cub": cub,
+    "cumsum": stencil_peers.differences,
+    "shared": stencil_peers.shared_memory,
+    "stokhos": galerkin_peers.stokhos,
+}

@@ -4,9 +4,10 @@ import json
 import platform
 import re
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -20,7 +21,9 @@ from warptune import api, functions
 from warptune.bench import cpu_peers, peers
 from warptune.bench.cases import CASES, CPU_CASES, Case, select
 from warptune.kernels import registry
+from warptune.kernels.declare import Kernel, as_tuple
 from warptune.kernels.errors import InputError, WarptuneError
+from warptune.kernels.space import Space
 from warptune.tuner import devices, timing
 from warptune.tuner.checking import mismatch, tolerance
 from warptune.tuner.compiling import explain
@@ -89,26 +92,24 @@ def measure(case: Case, suite: Suite, local: devices.Attached, watch: timing.Sto
     out = kernel.outputs(problem, "cpu")[0] if local.address == "cpu" else None
     ours = public_call(case.kernel, problem, inputs, out)
     expected = kernel.reference(problem, *inputs).to(kernel.outputs(problem, "meta")[0].dtype)
-    if (difference := mismatch(ours(), expected, *tolerance(kernel, problem, expected))) is not None:
-        raise WarptuneError(f"{case.id} is wrong: {difference}.")
+    _require_right(case.id, ours(), expected, kernel, problem)
     contenders = {"ours": watch.wrap(ours)}
-    copies = [watch.wrap(copy) for copy in timing.copiers(kernel.bytes(problem), local.address)]
-    contenders["roof"] = min(copies, key=lambda timed: median(timed() for _ in range(9)))
+    contenders["roof"] = _quickest(timing.copiers(kernel.bytes(problem), local.address), watch)
     missing = {}
     # The size sweep is there for the plot, and torch.compile would take longer than all the rest of it.
     for name in [name for name in suite.peers if name != "inductor" or "-size-" not in case.id]:
         try:
             if (peer := suite.peers[name](case.kernel, problem, inputs)) is None:
                 continue
-            result = peer()
-            # These we put together ourselves, so they could be quick by being wrong.
-            if name == "cub" or (local.address == "cpu" and name != "scipy"):
-                wrong_by = (torch.as_tensor(result).double() - expected).norm() / expected.double().norm()
-                if not wrong_by <= 0.01:
+            for form in as_tuple(peer):
+                result = form()
+                if _could_be_wrong(name, case, local) and not _is_near(result, expected):
                     raise WarptuneError("its result is wrong")
-            contenders[name] = watch.wrap(peer)
+            contenders[name] = _quickest(as_tuple(peer), watch)
         except Exception as error:
             missing[name] = explain(error)
+    variants = _each_variant(kernel, problem, inputs, expected, local) if case.by_variant else {}
+    contenders |= {name: watch.wrap(run) for name, run in variants.items()}
     times = race(contenders, suite)
     answer = api.best(kernel, problem, device=local.address)
     return {
@@ -118,12 +119,51 @@ def measure(case: Case, suite: Suite, local: devices.Attached, watch: timing.Sto
         "target": case.target,
         "ours_us": times.pop("ours"),
         "roof_us": times.pop("roof"),
+        **({"variants_us": {name[1:]: times.pop(name) for name in variants}} if variants else {}),
         "peers_us": times,
         "peers_missing": missing,
         "variant": answer.variant,
         "config": answer.config,
         "match": answer.match,
     }
+
+
+def _require_right(
+    what: str, result: torch.Tensor, expected: torch.Tensor, kernel: Kernel, problem: Any
+) -> None:
+    if (difference := mismatch(result, expected, *tolerance(kernel, problem, expected))) is not None:
+        raise WarptuneError(f"{what} is wrong: {difference}.")
+
+
+def _could_be_wrong(peer: str, case: Case, local: devices.Attached) -> bool:
+    """Peers that we put together ourselves could be quick by being wrong. SciPy's gives means."""
+    if local.address == "cpu":
+        return peer != "scipy"
+    return peer == "cub" or case.kernel not in ("scan", "reduce")
+
+
+def _is_near(result: Any, expected: torch.Tensor) -> bool:
+    return bool((torch.as_tensor(result).double() - expected).norm() <= 0.01 * expected.double().norm())
+
+
+def _quickest(forms: Sequence[Callable[[], object]], watch: timing.Stopwatch) -> timing.Timed:
+    timed = [watch.wrap(form) for form in forms]
+    return min(timed, key=lambda run: median(run() for _ in range(5))) if len(timed) > 1 else timed[0]
+
+
+def _each_variant(
+    kernel: Kernel, problem: Any, inputs: tuple[Any, ...], expected: torch.Tensor, local: devices.Attached
+) -> dict[str, Callable[[], object]]:
+    """The served config of every variant that can take the problem. A dot keeps the names from peers'."""
+    space, runs = Space(kernel, problem, local.device.backend), {}
+    (out,) = kernel.outputs(problem, local.address)
+    for name in space.order():
+        knobs = api.best(kernel, problem, device=local.address, variant=name).config
+        runs[f".{name}"] = run = partial(space.variants[name].launch, problem, *inputs, out, **knobs)
+        out.fill_(torch.nan)
+        run()
+        _require_right(f"{kernel.name}'s {name}", out, expected, kernel, problem)
+    return dict(runs)
 
 
 def public_call(

@@ -1,0 +1,22 @@
+"""Each example checks its own answer, and exits with an error if it is off."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.processes import ROOT, environment
+
+
+@pytest.mark.parametrize(
+    ("words", "ending"),
+    [
+        ("examples.poisson 24 30", "The solutions differ by"),
+        ("examples.stochastic_diffusion", "standard errors"),
+    ],
+)
+def test_example_checks_out(words, ending):
+    command = [sys.executable, "-m", *words.split()]
+    run = subprocess.run(command, env=environment(), capture_output=True, text=True, cwd=ROOT)
+    assert run.returncode == 0, run.stderr
+    assert ending in run.stdout.splitlines()[-1]
