@@ -1,17 +1,21 @@
 """Everything known here: the registry, the store, the shipped results and the attached devices."""
 
+import copy
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from warptune.kernels import registry
-from warptune.kernels.declare import Kernel, name_of
+from warptune.kernels.declare import Kernel, Variant, name_of
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
+from warptune.service.mirror import Mirror
 from warptune.service.nearness import Atlas
 from warptune.service.records import KernelDescription, Page, Result, VariantDescription
 from warptune.service.shipped import Shipment
 from warptune.service.store import Store
 from warptune.tuner import devices
+from warptune.tuner.devices import Attached
 from warptune.tuner.occupancy import ARCHITECTURES, arch_name
 from warptune.tuner.records import Device
 
@@ -20,6 +24,11 @@ NOMINAL_PROCESSORS = 128
 
 
 def describe(kernel: Kernel) -> KernelDescription:
+    return _describe(kernel, tuple(registry.variants(kernel).values()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _describe(kernel: Kernel, declared: tuple[Variant, ...]) -> KernelDescription:
     variants = [
         VariantDescription(
             name=variant.name,
@@ -29,44 +38,86 @@ def describe(kernel: Kernel) -> KernelDescription:
             constraints=[name_of(rule) for rule in variant.constraints],
             source=variant.source,
         )
-        for variant in registry.variants(kernel).values()
+        for variant in declared
     ]
     return KernelDescription(kernel.name, kernel.summary, kernel.fields, variants)
 
 
 class Catalog:
-    """Read-only. Without a store it still knows what ships with the package."""
+    """Without a store it still knows what ships with the package.
 
-    def __init__(self, store: Store | None, shipments: tuple[Shipment, ...] = ()) -> None:
-        self.store, self._shipments = store, shipments
+    One that is `serving` answers for other machines, so its own devices mean nothing to it.
+    """
+
+    def __init__(
+        self, store: Store | None, shipments: tuple[Shipment, ...] = (), *, serving: bool = False
+    ) -> None:
+        self.store, self._shipments, self._serving = store, shipments, serving
+        self.mirror = Mirror(store, self._shipped({}))
+        self._current = False
+
+    @property
+    def writable(self) -> Store:
+        assert self.store is not None, "this catalog knows only what is shipped"
+        return self.store
+
+    def adopt(self, description: KernelDescription, device: Device) -> None:
+        """Stores a built-in kernel or a shipped device, so that results can refer to it."""
+        mirror = self.now().mirror
+        if description.name not in mirror.kernels:
+            self.writable.save_kernel(description)
+        if all(known.id != device.id for known, _, _ in mirror.devices):
+            self.writable.save_device(device, *self.newest(device) or ("", ""))
+
+    def now(self) -> "Catalog":
+        """For a burst of reads: it asks the store what has changed once, and not at each."""
+        if self._current:
+            return self
+        self.mirror.refresh()
+        view = copy.copy(self)
+        view._current = True
+        return view
 
     def kernels(self) -> list[KernelDescription]:
-        stored = {item.name: item for item in self.store.kernels()} if self.store else {}
-        known = stored | {name: describe(kernel) for name, kernel in registry.kernels().items()}
+        coded = {name: describe(kernel) for name, kernel in registry.kernels().items()}
+        known = self.now().mirror.kernels | coded
         return [known[name] for name in sorted(known)]
 
     def kernel(self, name: str) -> tuple[KernelDescription, Atlas]:
         code = registry.kernels().get(name)
-        description = describe(code) if code else named(self.kernels(), name)
+        description = describe(code) if code else self.now().mirror.kernels.get(name)
+        description = description or named(self.kernels(), name)
         return description, Atlas(name, description.fields, code)
 
     def devices(self) -> list[Device]:
         """A stored description wins over the others, for its measured bandwidth."""
-        known = {item.device.id: item.device for item in devices.attached()}
+        known = {item.device.id: item.device for item in self._attached()}
         known |= {device.id: device for device, _, _ in self._measured()}
         return list(known.values())
 
     def device(self, name: str) -> Device:
-        if re.fullmatch(r"sm_?\d+[af]?", name.strip().lower()):
+        word = name.strip().lower()
+        if re.fullmatch(r"sm_?\d+[af]?", word):
             name = arch_name(name)
             return Device(
                 name, f"any {name} GPU", "cuda", ARCHITECTURES[name].warp_size, NOMINAL_PROCESSORS, name
             )
+        if self._serving and word == "cpu":
+            return self.only_device({"cpu"})
+        if self._serving and devices.is_address(word):
+            names = listing(sorted(device.id for device in self.devices()))
+            raise InputError(f"A server cannot tell which model {quoted(name)} is; it knows {names}.")
         return devices.find(name, self.devices())
+
+    def model(self, name: str) -> Device:
+        """A device that results can belong to, which a bare architecture is not."""
+        if (device := self.device(name)).id == device.arch:
+            raise InputError(f"{quoted(name)} is an architecture; name a device model.")
+        return device
 
     def only_device(self, backends: set[str]) -> Device:
         """The device meant when none is named: the attached one that suits, or else the only one known."""
-        here = [item.device.id for item in devices.attached() if item.device.backend in backends]
+        here = [item.device.id for item in self._attached() if item.device.backend in backends]
         fitting = [device for device in self.devices() if device.backend in backends]
         if not here and len(fitting) != 1:
             names = listing(sorted(device.id for device in fitting))
@@ -75,7 +126,8 @@ class Catalog:
 
     def newest(self, device: Device) -> tuple[str, str] | None:
         """The driver and compiler that the device was last tuned under."""
-        return {known.id: (driver, compiler) for known, driver, compiler in self._measured()}.get(device.id)
+        tuned = {known.id: (driver, compiler) for known, driver, compiler in self._measured() if driver}
+        return tuned.get(device.id)
 
     def winners(self, kernel: str) -> list[Result]:
         return [*(self.store.winners(kernel) if self.store else []), *self._shipped({"kernel": kernel})]
@@ -90,6 +142,17 @@ class Catalog:
         limit: int,
     ) -> Page[Result]:
         """Trials, newest first; or only the winners, with the shipped ones last."""
+        wanted = self.resolve(filters, problem)
+        skipped = 0 if winning else offset
+        found = (
+            self.store.results(wanted, winning=winning, offset=skipped, limit=offset - skipped + limit + 1)
+            if self.store
+            else []
+        )
+        return page([*found, *self._shipped(wanted)] if winning else found, offset, limit, skipped)
+
+    def resolve(self, filters: Mapping[str, str], problem: Mapping[str, Any]) -> dict[str, Any]:
+        """Filters as they are typed, in the store's terms."""
         wanted: dict[str, Any] = dict(filters)
         if "device" in filters:
             wanted["device"] = self.device(filters["device"]).id
@@ -100,13 +163,10 @@ class Catalog:
                 wanted["problem"] = atlas.place(problem).values
         elif problem:
             raise InputError("A problem is no filter by itself; name the kernel as well.")
-        skipped = 0 if winning else offset
-        found = (
-            self.store.results(wanted, winning=winning, offset=skipped, limit=offset - skipped + limit + 1)
-            if self.store
-            else []
-        )
-        return page([*found, *self._shipped(wanted)] if winning else found, offset, limit, skipped)
+        return wanted
+
+    def _attached(self) -> list[Attached]:
+        return [] if self._serving else devices.attached()
 
     def _shipped(self, wanted: Mapping[str, Any]) -> list[Result]:
         return [
@@ -122,7 +182,7 @@ class Catalog:
     def _measured(self) -> list[tuple[Device, str, str]]:
         prints = [(item.device, item.winners[0].fingerprint) for item in self._shipments]
         shipped = [(device, fingerprint.driver, fingerprint.compiler) for device, fingerprint in prints]
-        return shipped + (self.store.devices() if self.store else [])
+        return shipped + self.now().mirror.devices
 
 
 def named(kernels: list[KernelDescription], name: str) -> KernelDescription:

@@ -1,9 +1,11 @@
 """Answers "what should I launch?" from winners alone, and says how well the answer matches."""
 
+import math
 import typing
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -14,13 +16,16 @@ from warptune.kernels.errors import InputError, NotFoundError, WarptuneError
 from warptune.kernels.fields import format_values
 from warptune.kernels.space import Config, Space
 from warptune.service.catalog import Catalog, check_variant
-from warptune.service.records import Answer, Candidate, Match, Question, Result
+from warptune.service.records import Answer, Candidate, Match, Pin, Question, Result
+from warptune.service.shelves import Seat
 from warptune.tuner import compiling, defaults
 from warptune.tuner.devices import TIMING
 from warptune.tuner.records import Device, Fingerprint, Launch
 
 MATCHES: tuple[Match, ...] = typing.get_args(Match)
 MAX_CANDIDATES = 16
+# In a seat's score, its kind of match outweighs its architecture, and that outweighs any distance.
+_PER_MATCH, _OTHER_ARCH = 1e5, 1e4
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class _Lead:
     winner: Result
     match: Match
     differs: list[str]
+    pin: Pin | None
 
     @property
     def config(self) -> Config:
@@ -38,8 +44,10 @@ class Lookup:
     """One question, resolved against a catalog."""
 
     def __init__(self, catalog: Catalog, question: Question) -> None:
-        self._catalog, self._question = catalog, question
+        catalog = catalog.now()
+        self._catalog, self._question, self._edition = catalog, question, catalog.mirror.edition
         description, self._atlas = catalog.kernel(question.kernel)
+        self._external = description.external
         check_variant(description, question.variant)
         self._place = self._atlas.place(question.problem)
         backends = {variant.backend for variant in description.variants}
@@ -56,14 +64,27 @@ class Lookup:
             if code.bytes(problem) > (self._device.memory_bytes or 0):
                 check_fits(code, problem, self._device)
             self._space = Space(code, problem, self._device.backend, question.variant)
-        self._leads = self._rank()
+        self._shelves = catalog.mirror.shelves(self._atlas)
+        self._stamp = self._shelves.stamp(self._place)
+        self._leads = list(islice(self._rank(), MAX_CANDIDATES))
+
+    def watch(self) -> Callable[[], bool]:
+        """Says whether the answer still holds as of the catalog's last refresh. It keeps little alive."""
+        mirror, shelves, place = self._catalog.mirror, self._shelves, self._place
+        edition, stamp = self._edition, self._stamp
+        return lambda: mirror.edition == edition and shelves.stamp(place) == stamp
 
     def candidates(self) -> list[Candidate]:
-        return [Candidate(x.winner.variant, x.winner.config, x.match, x.winner.problem) for x in self._leads]
+        return [
+            Candidate(x.winner.variant, x.winner.config, x.match, x.winner.problem, x.pin is not None)
+            for x in self._leads
+        ]
 
     def failures(self) -> dict[Config, str]:
         """Configs whose last trial of this very problem failed. They are never borrowed or guessed."""
         if self._catalog.store is None or (self._leads and self._leads[0].match == "exact"):
+            return {}
+        if self._place.items not in self._shelves.revisions:
             return {}
         prints = {variant: self._fingerprint(variant) for variant in self._sources}
         history = self._catalog.store.history(self._atlas.name, self._place.values, prints)
@@ -97,53 +118,71 @@ class Lookup:
             )
         return self._answer(built.config, built.launches, None)
 
-    def _rank(self) -> list[_Lead]:
+    def _rank(self) -> Iterator[_Lead]:
         archs = {device.id: device.arch for device in self._catalog.devices()}
-        ranked: list[tuple[Any, _Lead]] = []
-        for winner in self._catalog.winners(self._atlas.name):
-            if winner.variant not in self._sources or self._question.variant not in (None, winner.variant):
-                continue
-            place = self._atlas.stored_place(winner.problem)
-            if place is None or place.options != self._place.options:
-                continue
-            lead = self._lead(winner, place.values)
-            tier: float = MATCHES.index(lead.match)
-            if winner.winner != "overall" and self._question.variant is None:
-                if lead.match != "exact":
-                    continue
-                tier = MATCHES.index("stale") + 0.5  # for when the overall winner is no longer legal
-            other_arch = archs.get(winner.fingerprint.device) != self._device.arch
-            # Two branches of one kernel can each have an overall winner. Ours is the one that beat our code.
-            strangers = len(set(winner.rivals) - set(self._sent or self._sources.values()))
-            rank = (tier, other_arch, self._place.distance(place), len(lead.differs), strangers)
-            ranked.append(((*rank, winner.origin == "shipped", -winner.measured_at.timestamp()), lead))
-        ranked.sort(key=lambda item: item[0])
-        legal = (lead for _, lead in ranked if self._space is None or self._space.allows(lead.config))
-        return list(islice(legal, MAX_CANDIDATES))
+        asked, here = self._question.variant, self._device
+        ours = set(self._sent or self._sources.values())
+        allows = cache(self._space.allows) if self._space else lambda _: True
 
-    def _lead(self, winner: Result, values: dict[str, Any]) -> _Lead:
-        problem = [name for name, value in self._place.items if values[name] != value]
-        ours, theirs = self._fingerprint(winner.variant, winner.fingerprint.source), winner.fingerprint
+        def cost(kind: tuple[str, str, bool]) -> float:
+            device, variant, overall = kind
+            if variant not in self._sources or not (variant == asked if asked else overall):
+                return math.inf
+            tier = MATCHES.index("nearest" if device == here.id else "other_device")
+            return tier * _PER_MATCH + (archs.get(device) != here.arch) * _OTHER_ARCH
+
+        def own(seat: Seat) -> float:
+            device, variant, overall = seat.kind
+            if device != here.id or variant not in self._sources or asked not in (None, variant):
+                return cost(seat.kind)
+            match = self._lead(seat).match
+            if asked or overall:
+                return (-1 if seat.pin else MATCHES.index(match)) * _PER_MATCH
+            # A variant's own winner, for when the overall one is no longer legal.
+            return (MATCHES.index("stale") + 0.5) * _PER_MATCH if match == "exact" else math.inf
+
+        def tie_break(lead: _Lead) -> tuple[Any, ...]:
+            winner = lead.winner
+            # Two branches of one kernel can each have an overall winner. Ours is the one that beat our code.
+            strangers = len(set(winner.rivals) - ours)
+            trust = (lead.pin is None, not winner.verified, len(lead.differs), strangers)
+            return *trust, winner.origin == "shipped", -winner.measured_at.timestamp()
+
+        for ties in self._shelves.shelf(self._place).ordered(self._place, cost, own):
+            leads = sorted(map(self._lead, ties), key=tie_break)
+            yield from (lead for lead in leads if allows(lead.config))
+
+    def _lead(self, seat: Seat) -> _Lead:
+        winner, theirs = seat.result, seat.result.fingerprint
+        pairs = zip(self._place.items, seat.place.items, strict=True)
+        problem = [name for (name, value), (_, other) in pairs if other != value]
+        ours = self._fingerprint(winner.variant, theirs)
         stale = [
             name
             for name in ("driver", "compiler", "source", "timing")
             if getattr(ours, name) not in ("", getattr(theirs, name))
         ]
         if ours.device != theirs.device:
-            return _Lead(winner, "other_device", [*problem, "device", *stale])
-        return _Lead(winner, "nearest" if problem else "stale" if stale else "exact", problem + stale)
+            return _Lead(winner, "other_device", [*problem, "device", *stale], seat.pin)
+        match: Match = "nearest" if problem else "stale" if stale else "exact"
+        return _Lead(winner, match, problem + stale, seat.pin)
 
-    def _fingerprint(self, variant: str, seen: str = "") -> Fingerprint:
+    def _fingerprint(self, variant: str, seen: Fingerprint | None = None) -> Fingerprint:
         """What the caller has. It sends its sources as a set, so a winner's own is looked for among them."""
         source = self._sources[variant]
         if self._sent:
-            source = next((item for item in (seen, source) if item in self._sent), ",".join(self._sent))
-        timing = TIMING[self._device.backend]
+            known = (seen.source if seen else "", source)
+            source = next((item for item in known if item in self._sent), ",".join(self._sent))
+        if self._external and seen:
+            # Another language's program has a toolchain of its own, which counts only if the caller names it.
+            driver, compiler = self._question.driver or seen.driver, self._question.compiler or seen.compiler
+            return Fingerprint(self._device.id, driver, compiler, source, seen.timing)
+        timing = TIMING.get(self._device.backend, "")
         return Fingerprint(self._device.id, self._driver or "", self._compiler or "", source, timing)
 
     def _answer(self, config: Config, launches: tuple[Launch, ...], lead: _Lead | None) -> Answer:
         own = lead.winner if lead and lead.match == "exact" else None
-        fingerprint = self._fingerprint(config.variant, lead.winner.fingerprint.source if lead else "")
+        fingerprint = self._fingerprint(config.variant, lead.winner.fingerprint if lead else None)
         return Answer(
             kernel=self._atlas.name,
             problem=self._place.values,
@@ -155,9 +194,11 @@ class Lookup:
             launches=launches,
             time_us=own.time_us if own else None,
             share_of_roof=own.share_of_roof if own else None,
-            fingerprint=fingerprint if self._driver else None,
+            fingerprint=fingerprint if self._driver or self._external else None,
             measured=lead.winner if lead else None,
             checked=self._space is not None or own is not None,
+            verified=lead is not None and lead.winner.verified,
+            pin=lead.pin if lead and lead.match in ("exact", "stale") else None,
             candidates=self.candidates(),
         )
 

@@ -2,8 +2,10 @@
 
 import functools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from warptune.kernels.declare import Kernel, as_tuple
 from warptune.kernels.dtypes import ITEMSIZE
@@ -39,9 +41,31 @@ class Place:
         if self.items == other.items:
             return 0.0
         apart = math.dist([math.log2(n) for n in self.sizes], [math.log2(n) for n in other.sizes])
-        apart += LAYOUT_PENALTY * sum(a != b for a, b in zip(self.layout, other.layout, strict=True))
+        return apart + self.penalty(other)
+
+    def penalty(self, other: "Place") -> float:
+        """The part of the distance that is not size. It is above zero, to put the very same problem first."""
+        apart = LAYOUT_PENALTY * sum(a != b for a, b in zip(self.layout, other.layout, strict=True))
         differences = zip(DIVISIBILITY_PENALTIES, self.divisibility, other.divisibility, strict=True)
-        return 1e-9 + apart + sum(penalty for penalty, a, b in differences if a != b)
+        return 1e-6 + apart + sum(penalty for penalty, a, b in differences if a != b)
+
+
+class Places:
+    """Places with the same options, for `Place.distance` to all of them at once."""
+
+    def __init__(self, places: Sequence[Place]) -> None:
+        self._logs = np.log2(np.array([place.sizes for place in places], dtype=float).T.copy())
+        kinds: dict[Hashable, tuple[int, Place]] = {}
+        for place in places:
+            kinds.setdefault((place.layout, place.divisibility), (len(kinds), place))
+        self._examples = [place for _, place in kinds.values()]
+        self._kinds = np.array([kinds[place.layout, place.divisibility][0] for place in places])
+
+    def distances(self, origin: Place) -> np.ndarray:
+        squares = np.zeros(len(self._kinds))
+        for logs, size in zip(self._logs, origin.sizes, strict=True):
+            squares += (logs - math.log2(size)) ** 2
+        return np.sqrt(squares) + np.array([origin.penalty(place) for place in self._examples])[self._kinds]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from warptune.kernels.fields import Field, Values
 from warptune.tuner.records import Fingerprint, Launch, Status
 
 Match = Literal["exact", "stale", "nearest", "other_device", "heuristic"]
+Scope = Literal["read", "ci", "write"]
+JobKind = Literal["tune", "bench"]
+JobState = Literal["waiting", "running", "done", "failed", "cancelled"]
 Item = TypeVar("Item")
 
 
@@ -35,12 +38,13 @@ class VariantDescription:
 
 @dataclass(frozen=True)
 class KernelDescription:
-    """All that a server needs of a kernel whose code it lacks."""
+    """All that a server needs of a kernel whose code it lacks. An `external` one has no Python code."""
 
     name: str
     summary: str
     fields: tuple[Field, ...]
     variants: list[VariantDescription]
+    external: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +64,7 @@ class Result:
     config: dict[str, Knob]
     status: Status
     reason: str = ""
-    stage: Literal["search", "final", "imported"]
+    stage: Literal["search", "final", "bench", "imported"]
     time_us: float | None
     share_of_roof: float | None
     launches: tuple[Launch, ...]
@@ -73,6 +77,19 @@ class Result:
     winner: Literal["overall", "variant"] | None = None
     origin: Literal["store", "shipped"] = "store"
     samples_us: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pin:
+    """A config that is served for one problem and device, whatever wins, until it is unpinned."""
+
+    id: str
+    result: Result
+    note: str
+    pinned_by: str
+    pinned_at: datetime
+    unpinned_by: str | None = None
+    unpinned_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +120,7 @@ class Candidate:
     config: dict[str, Knob]
     match: Match
     problem: Values
+    pinned: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +130,7 @@ class Answer:
     `time_us` and `share_of_roof` are set for an exact match alone; any other match names the result
     it borrows from in `measured`. `fingerprint` is the one that was looked for. When `checked` is
     false the server lacks the kernel's code: apply its constraints to `candidates`, in order.
+    `verified` says whether warptune itself checked and timed `measured`.
     """
 
     kernel: str
@@ -127,6 +146,8 @@ class Answer:
     fingerprint: Fingerprint | None
     measured: Result | None
     checked: bool
+    verified: bool = False
+    pin: Pin | None = None
     candidates: list[Candidate] = field(default_factory=list)
 
 
@@ -141,3 +162,72 @@ class Tuned(Answer):
     resumed: int
     legal_configs: int
     seconds: float
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Of an upload: the device's id, how many results were new, and the ids of those that now win."""
+
+    device: str
+    added: int
+    winners: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One problem of a job. `done` and `planned` count configs; `result` is the winner or the timing."""
+
+    problem: Values
+    state: JobState
+    reason: str
+    warning: str
+    worker: str | None
+    attempts: int
+    done: int
+    planned: int | None
+    result: Result | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """`progress` runs from 0 to 1. `reason` says why it failed, or why no worker takes it."""
+
+    id: str
+    kind: JobKind
+    kernel: str
+    device: str
+    trials: int | None
+    seconds: float | None
+    fresh: bool
+    state: JobState
+    reason: str
+    progress: float
+    submitted_by: str
+    submitted_at: datetime
+    finished_at: datetime | None
+    tasks: list[Task]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Worker:
+    """A process that runs jobs on one device. `kernels` are those whose code it has for that device."""
+
+    id: str
+    host: str
+    address: str
+    device: str
+    driver: str
+    compiler: str
+    kernels: list[str]
+    state: Literal["idle", "busy", "draining", "lost"]
+    job: str | None
+    warning: str
+    seen_at: datetime
+
+
+@dataclass(frozen=True)
+class Token:
+    name: str
+    scope: Scope
+    created_at: datetime
+    revoked_at: datetime | None = None

@@ -1,20 +1,31 @@
-"""Reads and writes kernels, devices, trials and winners. Every write can be repeated safely."""
+"""Reads and writes kernels, devices, trials, winners and pins. Every write can be repeated safely."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
-from datetime import UTC
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from typing import Any
+from uuid import uuid4
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
-from sqlalchemy.dialects import postgresql, sqlite
 
+from warptune.kernels.errors import NotFoundError, quoted
 from warptune.kernels.fields import Values, tupled
 from warptune.kernels.source import digest
 from warptune.service.database import Database
-from warptune.service.records import KernelDescription, Result
-from warptune.service.tables import devices, fingerprints, kernels, problems, trials, winners
-from warptune.tuner.records import Device, Fingerprint, Launch
+from warptune.service.records import KernelDescription, Pin, Result
+from warptune.service.tables import (
+    devices,
+    fingerprints,
+    kernels,
+    pins,
+    problems,
+    revision,
+    storable,
+    trials,
+    winners,
+)
+from warptune.tuner.records import Device, Fingerprint, Launch, now
 
 _DESCRIPTION = TypeAdapter(KernelDescription)
 _WITHOUT_SAMPLES = (
@@ -24,33 +35,55 @@ _WITHOUT_SAMPLES = (
     problems.c.fields,
     winners.c.overall,
 )
+_PIN = ("note", "pinned_by", "pinned_at", "unpinned_by", "unpinned_at")
+_REVISION = sa.select(revision.c.number)
 
 
 class Store:
     def __init__(self, url: str) -> None:
         self.database = Database(url)
 
-    def save_kernel(self, description: KernelDescription) -> None:
+    @contextmanager
+    def changing(self) -> Iterator[sa.Connection]:
+        """A write that servers must notice. Such writes take turns, so their revisions commit in order."""
         with self.database.writing() as connection:
-            self._upsert(connection, kernels, {"name": description.name, "description": asdict(description)})
+            connection.execute(sa.update(revision).values(number=revision.c.number + 1))
+            yield connection
+
+    def revision(self) -> int:
+        with self.database.reading() as connection:
+            return connection.execute(_REVISION).scalar_one()
+
+    def changed(self, kernel: str, since: int) -> list[tuple[Values, int]]:
+        """Problems whose winners, pins or failures changed after a revision, each with its own."""
+        query = sa.select(problems.c.fields, problems.c.revision).where(*_changed(kernel, since))
+        with self.database.reading() as connection:
+            return [(tupled(values), number) for values, number in connection.execute(query)]
+
+    def save_kernel(self, description: KernelDescription) -> None:
+        row = {"name": description.name, "description": asdict(description)}
+        with self.changing() as connection:
+            self.database.upsert(connection, kernels, row)
 
     def kernels(self) -> list[KernelDescription]:
         with self.database.reading() as connection:
-            return [
-                _DESCRIPTION.validate_python(row)
-                for row in connection.scalars(sa.select(kernels.c.description))
-            ]
+            rows = connection.scalars(sa.select(kernels.c.description)).all()
+        return [_DESCRIPTION.validate_python(row | {"fields": map(tupled, row["fields"])}) for row in rows]
 
     def save_device(self, device: Device, driver: str, compiler: str) -> None:
-        """A known device keeps its driver and compiler until a winner is seated under others."""
-        row = {"id": device.id, "description": asdict(device), "driver": driver, "compiler": compiler}
-        with self.database.writing() as connection:
-            self._upsert(connection, devices, row, changing=["description"])
+        """A known device keeps its driver and compiler until a winner is seated under others, and its
+        bandwidth until another is measured."""
+        with self.changing() as connection:
+            if known := connection.execute(sa.select(devices).where(devices.c.id == device.id)).first():
+                device = replace(device, copy_gbps=device.copy_gbps or known.description["copy_gbps"])
+                driver, compiler = known.driver or driver, known.compiler or compiler
+            row = {"id": device.id, "description": asdict(device), "driver": driver, "compiler": compiler}
+            self.database.upsert(connection, devices, row)
 
     def devices(self) -> list[tuple[Device, str, str]]:
-        """Each device with the driver and compiler of its latest winner."""
+        """Each device with the driver and compiler of its latest verified winner."""
         with self.database.reading() as connection:
-            rows = connection.execute(sa.select(devices)).all()
+            rows = connection.execute(sa.select(devices).order_by(devices.c.id)).all()
         return [(Device(**row.description), row.driver, row.compiler) for row in rows]
 
     def add(self, result: Result) -> None:
@@ -59,44 +92,70 @@ class Store:
     def add_many(self, results: Iterable[Result]) -> int:
         """Stores all or none, and returns how many were new. Their kernels and devices are saved first.
 
-        A new failure unseats its config wherever that is the winner under the same fingerprint, though an
+        A new failure unseats its config wherever that won earlier under the same fingerprint, though an
         unverified failure never unseats a verified winner.
         """
-        unique = {result.id: result for result in results}
-        rows = [_rows(result) for result in unique.values()]
-        if not rows:
-            return 0
-        with self.database.writing() as connection:
-            for table in (problems, fingerprints, trials):
-                # In key order, so that two batches cannot deadlock on Postgres.
-                by_id = sorted({row[table]["id"]: row[table] for row in rows}.items())
-                insert = self._insert(table).on_conflict_do_nothing().returning(table.c.id)
-                new = connection.scalars(insert, [row for _, row in by_id]).all()
-            for failure in (unique[key] for key in new if unique[key].status != "ok"):
-                _unseat(connection, failure)
-        return len(new)
+        batch = list(results)
+        failed = any(result.status != "ok" for result in batch)
+        with self.changing() if failed else self.database.writing() as connection:
+            return len(self.insert(connection, batch))
 
     def crown(self, results: Sequence[Result]) -> None:
         """Seats stored trials from one race. An overall winner deposes its rivals in that race."""
-        with self.database.writing() as connection:
-            for result in results:
-                row = {
-                    "problem_id": _problem_id(result.kernel, result.problem),
-                    "fingerprint_id": _fingerprint_id(result),
-                    "trial_id": result.id,
-                    "overall": result.winner == "overall",
-                }
-                self._upsert(connection, winners, row)
+        with self.changing() as connection:
+            self.seat(connection, results)
+
+    def insert(self, connection: sa.Connection, results: Sequence[Result]) -> list[Result]:
+        """`add_many` within a transaction, which must be `changing` if there are failures. The new ones."""
+        unique = {result.id: result for result in results}
+        rows = [_rows(result) for result in unique.values()]
+        if not rows:
+            return []
+        for table in (problems, fingerprints, trials):
+            # In key order, so that two batches cannot deadlock on Postgres.
+            by_id = sorted({row[table]["id"]: row[table] for row in rows}.items())
+            insert = self.database.insert(table).on_conflict_do_nothing().returning(table.c.id)
+            keys = connection.scalars(insert, [row for _, row in by_id]).all()
+        new = [unique[key] for key in keys]
+        _unseat(connection, [result for result in new if result.status != "ok"])
+        return new
+
+    def seat(self, connection: sa.Connection, results: Sequence[Result]) -> None:
+        """`crown` within a `changing` transaction. A verified winner yields only to a verified one."""
+        for result in results:
+            if not result.verified and connection.scalar(_holder(result).where(trials.c.verified)):
+                continue
+            row = {
+                "problem_id": _problem_id(result.kernel, result.problem),
+                "fingerprint_id": _fingerprint_id(result),
+                "trial_id": result.id,
+                "overall": result.winner == "overall",
+            }
+            self.database.upsert(connection, winners, row)
+            if row["overall"]:
+                connection.execute(sa.update(trials).where(trials.c.id == result.id).values(has_won=True))
+            _touch(connection, [row["problem_id"]])
+            if result.verified:
                 used = result.fingerprint
                 newest = sa.update(devices).values(driver=used.driver, compiler=used.compiler)
                 connection.execute(newest.where(devices.c.id == used.device))
 
-    def winners(self, kernel: str) -> list[Result]:
+    def comparable(self, connection: sa.Connection, like: Result, *, winning: bool) -> list[Result]:
+        """Every variant's trials of a result's problem, under its device, driver, compiler and timing."""
+        used = {name: value for name, value in asdict(like.fingerprint).items() if name != "source"}
+        query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning)).order_by(trials.c.measured_at)
+        query = query.where(*_filtered(used | {"kernel": like.kernel, "problem": like.problem}))
+        return [_result(row) for row in connection.execute(query).mappings()]
+
+    def winners(self, kernel: str, since: int = 0) -> list[Result]:
+        """Without raw samples. `since` leaves out problems that have not changed after that revision."""
+        query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning=True))
+        return self._results(query.where(*_changed(kernel, since)))
+
+    def by_id(self, ids: Collection[str]) -> dict[str, Result]:
         """Without raw samples."""
-        query = (
-            sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning=True)).where(problems.c.kernel == kernel)
-        )
-        return self._results(query)
+        query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning=False)).where(trials.c.id.in_(ids))
+        return {result.id: result for result in self._results(query)} if ids else {}
 
     def history(self, kernel: str, problem: Values, prints: Mapping[str, Fingerprint]) -> list[Result]:
         """One problem's trials under each variant's fingerprint, oldest first."""
@@ -105,31 +164,50 @@ class Store:
         return self._results(_all_results(winning=False).where(*wanted).order_by(trials.c.measured_at))
 
     def results(self, filters: Mapping[str, Any], *, winning: bool, offset: int, limit: int) -> list[Result]:
-        """Newest first. Filters are kernel, device, variant, status and, with a kernel, problem."""
-        columns = {"kernel": problems.c.kernel, "status": trials.c.status, **dict(fingerprints.c.items())}
-        query = _all_results(winning).order_by(trials.c.measured_at.desc(), trials.c.id)
-        for name, value in filters.items():
-            if name == "problem":
-                query = query.where(trials.c.problem_id == _problem_id(filters["kernel"], value))
-            else:
-                query = query.where(columns[name] == value)
-        return self._results(query.offset(offset).limit(limit))
+        """Newest first. Filters are kernel, device, variant, status, has_won and, with a kernel, problem."""
+        query = _all_results(winning).where(*_filtered(filters))
+        return self._results(
+            query.order_by(trials.c.measured_at.desc(), trials.c.id).offset(offset).limit(limit)
+        )
+
+    def pin(self, result: Result, by: str, note: str) -> Pin:
+        """Ends any earlier pin of the stored trial's problem and device."""
+        problem_id, device = _problem_id(result.kernel, result.problem), result.fingerprint.device
+        pin = Pin(id=uuid4().hex, result=result, note=note, pinned_by=by, pinned_at=now())
+        with self.changing() as connection:
+            _end_pins(connection, by, pins.c.problem_id == problem_id, pins.c.device == device)
+            row = {name: getattr(pin, name) for name in ("id", *_PIN)}
+            connection.execute(
+                sa.insert(pins).values(**row, problem_id=problem_id, device=device, trial_id=result.id)
+            )
+            _touch(connection, [problem_id])
+        return pin
+
+    def unpin(self, pin_id: str, by: str) -> Pin:
+        with self.changing() as connection:
+            _end_pins(connection, by, pins.c.id == pin_id)
+        for pin in self._pins(_all_pins().where(pins.c.id == pin_id)):
+            return pin
+        raise NotFoundError(f"There is no pin {quoted(pin_id)}.")
+
+    def pins(
+        self, filters: Mapping[str, Any], *, active: bool, offset: int = 0, limit: int | None = None
+    ) -> list[Pin]:
+        """Newest first, with the filters of `results`."""
+        query = _all_pins().where(*_filtered(filters), *[pins.c.unpinned_at.is_(None)] * active)
+        return self._pins(query.order_by(pins.c.pinned_at.desc()).offset(offset).limit(limit))
+
+    def _pins(self, query: sa.Select[Any]) -> list[Pin]:
+        with self.database.reading() as connection:
+            return [
+                Pin(id=row["pin_id"], result=_result(row), **{name: row[name] for name in _PIN})
+                for row in connection.execute(query).mappings()
+            ]
 
     def _results(self, query: sa.Select[Any]) -> list[Result]:
         with self.database.reading() as connection:
-            return [_result(row) for row in connection.execute(query).mappings()]
-
-    def _insert(self, table: sa.Table) -> Any:
-        return (sqlite if self.database.dialect == "sqlite" else postgresql).insert(table)
-
-    def _upsert(
-        self, connection: sa.Connection, table: sa.Table, row: dict[str, Any], changing: Sequence[str] = ()
-    ) -> None:
-        changes = {name: row[name] for name in changing or row}
-        statement = self._insert(table).values(row)
-        connection.execute(
-            statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
-        )
+            rows = connection.execute(query).mappings().all()
+        return [_result(row) for row in rows]
 
 
 def _rows(result: Result) -> dict[sa.Table, dict[str, Any]]:
@@ -142,22 +220,73 @@ def _rows(result: Result) -> dict[sa.Table, dict[str, Any]]:
             **{name: getattr(result, name) for name in trials.c.keys() if hasattr(result, name)},  # noqa: SIM118
             "problem_id": problem_id,
             "fingerprint_id": fingerprint_id,
+            "reason": storable(result.reason),
             "roof_us": share * result.time_us if share and result.time_us else None,
             "launches": [asdict(launch) for launch in result.launches],
         },
     }
 
 
-def _unseat(connection: sa.Connection, failure: Result) -> None:
-    seat = (
-        winners.c.problem_id == _problem_id(failure.kernel, failure.problem),
-        winners.c.fingerprint_id == _fingerprint_id(failure),
+def _holder(rival: Result) -> sa.Select[Any]:
+    return (
+        sa.select(trials.c.id, trials.c.config, trials.c.verified, trials.c.measured_at)
+        .join(winners)
+        .where(
+            winners.c.problem_id == _problem_id(rival.kernel, rival.problem),
+            winners.c.fingerprint_id == _fingerprint_id(rival),
+        )
     )
-    holder = connection.execute(
-        sa.select(trials.c.config, trials.c.verified).join(winners).where(*seat)
-    ).first()
-    if holder and holder.config == failure.config and (failure.verified or not holder.verified):
-        connection.execute(sa.delete(winners).where(*seat))
+
+
+def _unseat(connection: sa.Connection, failures: Sequence[Result]) -> None:
+    """A pin outlasts a failure that may pass, such as a lack of memory, but not a wrong result or a crash."""
+    for failure in failures:
+        holder = connection.execute(_holder(failure)).first()
+        if holder and _refutes(failure, holder):
+            connection.execute(sa.delete(winners).where(winners.c.trial_id == holder.id))
+        if failure.verified and failure.status in ("wrong", "crashed"):
+            same = {name: getattr(failure, name) for name in ("kernel", "problem", "variant")}
+            query = _all_pins().where(*_filtered(same), pins.c.device == failure.fingerprint.device)
+            ended = [row.pin_id for row in connection.execute(query) if _refutes(failure, row)]
+            if ended:
+                _end_pins(connection, f"trial {failure.id} ({failure.status})", pins.c.id.in_(ended))
+    _touch(connection, {_problem_id(failure.kernel, failure.problem) for failure in failures})
+
+
+def _refutes(failure: Result, passed: Any) -> bool:
+    trusted = failure.verified or not passed.verified
+    return trusted and passed.config == failure.config and passed.measured_at <= failure.measured_at
+
+
+def _end_pins(connection: sa.Connection, by: str, *which: sa.ColumnElement[bool]) -> None:
+    ending = sa.update(pins).where(pins.c.unpinned_at.is_(None), *which)
+    ended = connection.scalars(ending.values(unpinned_by=by, unpinned_at=now()).returning(pins.c.problem_id))
+    _touch(connection, ended.all())
+
+
+def _touch(connection: sa.Connection, problem_ids: Iterable[Any]) -> None:
+    touch = sa.update(problems).values(revision=_REVISION.scalar_subquery())
+    for problem_id in problem_ids:
+        connection.execute(touch.where(problems.c.id == problem_id))
+
+
+def _changed(kernel: str, since: int) -> list[sa.ColumnElement[bool]]:
+    return [problems.c.kernel == kernel, problems.c.revision > since]
+
+
+def _filtered(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
+    columns = {"kernel": problems.c.kernel, **dict(fingerprints.c.items()), **dict(trials.c.items())}
+    return [
+        trials.c.problem_id == _problem_id(filters["kernel"], value)
+        if name == "problem"
+        else columns[name] == value
+        for name, value in filters.items()
+    ]
+
+
+def _all_pins() -> sa.Select[Any]:
+    columns = (*_WITHOUT_SAMPLES, pins.c.id.label("pin_id"), *[pins.c[name] for name in _PIN])
+    return sa.select(*columns).select_from(_joined(winning=False).join(pins, pins.c.trial_id == trials.c.id))
 
 
 def _joined(winning: bool) -> sa.Join:
@@ -183,7 +312,6 @@ def _launches(rows: Iterable[Mapping[str, Any]]) -> tuple[Launch, ...]:
 
 
 def _result(row: Any) -> Result:
-    at = row["measured_at"]
     return Result(
         **{
             name: row[name]
@@ -198,7 +326,7 @@ def _result(row: Any) -> Result:
         rivals=tuple(row["rivals"]),
         verified=row["verified"],
         clocks_mhz=row["clocks_mhz"],
-        measured_at=at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC),  # SQLite keeps no zone
+        measured_at=row["measured_at"],
         winner=None if row["overall"] is None else "overall" if row["overall"] else "variant",
         samples_us=tuple(row.get("samples_us", ())),
     )

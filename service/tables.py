@@ -1,22 +1,50 @@
 """The schema. Problems and fingerprints are keyed by a hash of their content, so writes can be repeated."""
 
+from datetime import UTC, datetime
+from typing import Any
+
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     DateTime,
     Float,
     ForeignKey,
     Index,
+    Integer,
     MetaData,
     String,
     Table,
     Text,
+    TypeDecorator,
+    false,
 )
+
+
+class Time(TypeDecorator[datetime]):
+    """In UTC both ways, since SQLite keeps no zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+    process_result_value = process_bind_param
+
+
+def storable(text: str) -> str:
+    """Postgres refuses a NUL, and both databases half a surrogate pair."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
 
 metadata = MetaData(
     naming_convention={"pk": "pk_%(table_name)s", "fk": "fk_%(table_name)s_%(column_0_name)s"},
 )
+
+# One row, counted up by each write that could change an answer or who may ask. Its lock puts those in order.
+revision = Table("revision", metadata, Column("number", BigInteger, primary_key=True, autoincrement=False))
 
 kernels = Table(
     "kernels",
@@ -40,7 +68,10 @@ problems = Table(
     Column("id", String(32), primary_key=True),
     Column("kernel", String(64), ForeignKey("kernels.name"), nullable=False),
     Column("fields", JSON, nullable=False),
+    # When a winner, pin or failure of the problem last changed.
+    Column("revision", BigInteger, nullable=False, server_default="0"),
     Index("ix_problems_kernel", "kernel"),
+    Index("ix_problems_revision", "revision"),
 )
 
 fingerprints = Table(
@@ -74,7 +105,9 @@ trials = Table(
     Column("timeout_s", Float),
     Column("rivals", JSON, nullable=False),
     Column("verified", Boolean, nullable=False),
-    Column("measured_at", DateTime(timezone=True), nullable=False),
+    Column("measured_at", Time, nullable=False),
+    # It is or once was the overall winner, so a pin can roll back to it.
+    Column("has_won", Boolean, nullable=False, server_default=false()),
     Index("ix_trials_problem", "problem_id", "fingerprint_id"),
     Index("ix_trials_measured_at", "measured_at"),
 )
@@ -88,4 +121,81 @@ winners = Table(
     Column("trial_id", String(32), ForeignKey("trials.id"), nullable=False),
     Column("overall", Boolean, nullable=False),
     Index("ix_winners_trial", "trial_id"),
+)
+
+pins = Table(
+    "pins",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("problem_id", String(32), ForeignKey("problems.id"), nullable=False),
+    Column("device", String(200), ForeignKey("devices.id"), nullable=False),
+    Column("trial_id", String(32), ForeignKey("trials.id"), nullable=False),
+    Column("note", Text, nullable=False),
+    Column("pinned_by", Text, nullable=False),
+    Column("pinned_at", Time, nullable=False),
+    Column("unpinned_by", Text),
+    Column("unpinned_at", Time),
+    Index("ix_pins_problem", "problem_id", "device"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("hash", String(64), primary_key=True),
+    Column("name", String(64), nullable=False),
+    Column("scope", String(16), nullable=False),
+    Column("created_at", Time, nullable=False),
+    Column("revoked_at", Time),
+)
+
+# `key` is a hash of what was asked for, by which identical waiting jobs merge.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("key", String(32), nullable=False),
+    Column("kind", String(16), nullable=False),
+    Column("kernel", String(64), nullable=False),
+    Column("device", String(200), nullable=False),
+    Column("budget", JSON, nullable=False),
+    Column("state", String(16), nullable=False),
+    Column("submitted_by", Text, nullable=False),
+    Column("submitted_at", Time, nullable=False),
+    Column("finished_at", Time),
+    Index("ix_jobs_state", "state"),
+    Index("ix_jobs_submitted_at", "submitted_at"),
+)
+
+# One problem of a job. Each `offer` is a DBOS workflow, and only the latest of the `attempts` may write.
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("job_id", String(32), ForeignKey("jobs.id"), nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("problem", JSON, nullable=False),
+    Column("state", String(16), nullable=False),
+    Column("reason", Text, nullable=False, default=""),
+    Column("warning", Text, nullable=False, default=""),
+    Column("offer", Integer, nullable=False, default=0),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("done", Integer, nullable=False, default=0),
+    Column("planned", Integer),
+    Column("worker", Text),
+    Column("started_at", Time),
+    Column("trial_id", String(32), ForeignKey("trials.id")),
+    Index("ix_tasks_job", "job_id"),
+    Index("ix_tasks_state", "state"),
+)
+
+# Times are seconds by the database's clock.
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("description", JSON, nullable=False),
+    Column("draining", Boolean, nullable=False),
+    Column("warning", Text, nullable=False),
+    Column("seen_at", Float, nullable=False),
+    Column("expires_at", Float, nullable=False),
 )

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,9 +31,20 @@ def cli(*words):
     return subprocess.run(command, env=environment(), capture_output=True, text=True, cwd=ROOT, timeout=300)
 
 
+def wait_for(condition, explain=str):
+    """The condition's first true value."""
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.1)
+    return value
+
+
 @contextmanager
 def serving(*words):
-    with start("serve", "--port", "0", *words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+    with start(
+        "serve", "--port", "0", "--no-worker", *words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             yield re.search(r"http://\S+", server.stdout.readline())[0]
         finally:

@@ -34,9 +34,13 @@ class Attached:
         return Fingerprint(self.device.id, self.driver, self.compiler, source, TIMING[self.device.backend])
 
 
+# Stand-ins for a fleet, which tests add. Each runs on the CPU under a model and a uuid of its own.
+fakes: list[Attached] = []
+
+
 def attached() -> list[Attached]:
     """The GPUs in order, then the CPU."""
-    return [*map(gpu, range(torch.cuda.device_count() if torch.cuda.is_available() else 0)), cpu()]
+    return [*map(gpu, range(torch.cuda.device_count() if torch.cuda.is_available() else 0)), cpu(), *fakes]
 
 
 @functools.cache
@@ -93,11 +97,11 @@ def find(name: str, known: Iterable[Device]) -> Device:
 
 
 def find_attached(name: str | None) -> Attached:
-    """The named device of this machine; by default the first GPU, or else the CPU."""
+    """The named device of this machine, which a uuid names too; by default the first GPU, or else the CPU."""
     here = attached()
     if name is None:
         return here[0]
-    if (local := _by_address(name)) is not None:
+    if (local := _by_address(name) or next((item for item in here if item.uuid == name), None)) is not None:
         return local
     try:
         wanted = find(name, [item.device for item in here])
@@ -120,11 +124,24 @@ def clocks_mhz(local: Attached) -> dict[str, int]:
         return {}
 
 
+def processes_on(local: Attached) -> int:
+    """How many processes compute on a GPU. Ids would not help, since a container sees the host's."""
+    if local.device.backend != "cuda":
+        return 0
+    try:
+        return len(pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByUUID(local.uuid)))
+    except pynvml.NVMLError:
+        return 0
+
+
+def is_address(name: str) -> bool:
+    return re.fullmatch(r"cpu|cuda(:\d+)?", name.strip().lower()) is not None
+
+
 def _by_address(name: str) -> Attached | None:
-    address = name.strip().lower()
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", address):
+    if not is_address(name):
         return None
-    here = {item.address: item for item in attached()}
+    address, here = name.strip().lower(), {item.address: item for item in attached() if item not in fakes}
     address = "cuda:0" if address == "cuda" else address
     if address not in here:
         raise NotFoundError(f"There is no {quoted(address)} on this machine; it has {listing(here)}.")

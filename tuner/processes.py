@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -36,6 +37,32 @@ def stop_if_worker() -> None:
         raise DoneLoading
 
 
+def start(module: str, *words: str, **options: Any) -> subprocess.Popen[bytes]:
+    """A new interpreter with our import path. It is to end when its stdin closes, even after our kill -9."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *words],
+        stdin=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        start_new_session=True,  # Ctrl-C is ours to handle, or it would be blamed on a config
+        **options,
+    )
+
+
+def exit_with_parent() -> None:
+    """For a process from `start` that runs no candidate itself, so that a thread can watch for it."""
+
+    def watch() -> None:
+        while os.read(0, 4096):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def fate(code: int) -> str:
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+
+
 class Worker:
     """Runs `warptune.tuner.child`. It is a new interpreter, since CUDA does not survive a fork."""
 
@@ -43,14 +70,13 @@ class Worker:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "warptune.tuner.child", str(theirs.fileno()), *sys.argv],
-                stdin=subprocess.PIPE,  # the child dies when this closes, even after our kill -9
+            self._process = start(
+                "warptune.tuner.child",
+                str(theirs.fileno()),
+                *sys.argv,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                start_new_session=True,  # Ctrl-C is ours to handle, or it would be blamed on a config
             )
         self._connection = Connection(ours.detach())
 
@@ -90,8 +116,6 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.kill()
-        code = self._process.returncode
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 300, 0))
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        return f"the process {cause}" + (f": {last_words}" if last_words else "")
+        return f"the process {fate(self._process.returncode)}" + (f": {last_words}" if last_words else "")

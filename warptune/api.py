@@ -1,7 +1,6 @@
 """`tune` and `best`, against the store or the server that the settings name."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +17,7 @@ from warptune.service.records import Answer, Candidate, Question, Tuned
 from warptune.service.shipped import shipments
 from warptune.service.store import Store
 from warptune.settings import settings
+from warptune.sharing import Sharing
 from warptune.tuner import devices
 from warptune.tuner.processes import stop_if_worker
 from warptune.tuner.session import DEADLINE_S, open_session
@@ -61,12 +61,16 @@ def tune_with_progress(
         raise InputError(f"timeout={quoted(timeout)} must be above 0 and at most 86400 seconds.")
     local = _suitable(kernel) if device is None else devices.find_attached(str(device))
     order = tuning.Order.of(kernel, problem, local, **budget)
-    known = catalog()
-    if server() is not None:
-        warnings.warn("The results go to WARPTUNE_DB, not to the server at WARPTUNE_URL.", stacklevel=3)
+    known, client = catalog(), server()
+    sharing = Sharing(client, known.writable, order.space, local) if client else None
     try:
         with open_session(local, timeout) as session:
-            return tuning.tune(known, session, order, progress)
+            if sharing:  # only now, since the wait for the device can be long
+                sharing.fetch()
+            tuned = tuning.tune(known, session, order, progress)
+        if sharing:
+            sharing.send(tuned.variants)
+        return tuned
     finally:
         for forget in on_tuned:
             forget()
@@ -76,24 +80,33 @@ def best(
     kernel: Kernel | str, problem: Any, *, device: str | None = None, variant: str | None = None
 ) -> Answer:
     """The best known config of `problem`, and how well it matches. It never searches."""
+    asked, local = question(kernel, problem, device, variant)
+    if (client := server()) is None:
+        return Lookup(catalog(), asked).answer()
+    if (code := registry.kernels().get(asked.kernel)) is None:
+        return ask(client, asked, local)
+    try:
+        answer = _checked(code, ask(client, asked, local), asked, local)
+    except NotFoundError:  # the server has never seen this kernel
+        answer = None
+    return answer or Lookup(Catalog(None, shipments()), asked).answer()
+
+
+def question(
+    kernel: Kernel | str, problem: Any, device: str | None, variant: str | None = None
+) -> tuple[Question, devices.Attached | None]:
+    """In words that mean the same on a server, with the device if it is one of this machine's."""
     name = kernel.name if isinstance(kernel, Kernel) else kernel
     code = registry.kernels().get(name)
     if code is not None:
         problem = code.values(code.parse(problem))
-    question = Question(name, problem, None if device is None else str(device), variant)
-    # A device of this machine is asked about under its own driver and compiler.
-    local = _attached(code, question.device)
-    if code is not None and local is not None:
-        question = replace(tuning.question_for(code, problem, local), variant=variant)
-    if (client := server()) is None:
-        return Lookup(catalog(), question).answer()
+    asked = Question(name, problem, None if device is None else str(device), variant)
+    if (local := _attached(code, asked.device)) is None:
+        return asked, None
     if code is None:
-        return ask(client, question, local)
-    try:
-        answer = _checked(code, ask(client, question, local), question, local)
-    except NotFoundError:  # the server has never seen this kernel
-        answer = None
-    return answer or Lookup(Catalog(None, shipments()), question).answer()
+        return replace(asked, device=local.device.id), local
+    # A device of this machine is asked about under its own driver and compiler.
+    return replace(tuning.question_for(code, problem, local), variant=variant), local
 
 
 def ask(client: Client, question: Question, local: devices.Attached | None) -> Answer:
@@ -106,18 +119,18 @@ def ask(client: Client, question: Question, local: devices.Attached | None) -> A
         return client.best(**vars(replace(question, device=local.device.arch)))
 
 
-def server() -> Client | None:
+def server(retries: int = 2) -> Client | None:
     chosen = settings()
-    return Client(chosen.url, chosen.token) if chosen.url else None
+    return Client(chosen.url, chosen.token, retries=retries) if chosen.url else None
 
 
 def catalog() -> Catalog:
-    return Catalog(_store(settings().db), shipments())
+    return _catalog(settings().db)
 
 
 @functools.lru_cache(maxsize=4)
-def _store(url: str) -> Store:
-    return Store(url)
+def _catalog(url: str) -> Catalog:
+    return Catalog(Store(url), shipments())
 
 
 def _suitable(kernel: Kernel) -> devices.Attached:
@@ -161,5 +174,6 @@ def _checked(
     differs = [name for name, value in answer.problem.items() if first.problem.get(name) != value]
     return replace(
         answer, variant=first.variant, config=first.config, match=first.match, differs=differs, checked=True,
-        candidates=candidates, launches=(), measured=None, time_us=None, share_of_roof=None,
+        candidates=candidates, launches=(), measured=None, verified=False, pin=None,
+        time_us=None, share_of_roof=None,
     )  # fmt: skip

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import triton
 
-from warptune import api
+from warptune import api, control
+from warptune.client import ServerError
 from warptune.kernels import registry
 from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import NotFoundError, WarptuneError
@@ -96,7 +97,7 @@ def _known(
     if key in _buckets:
         return _buckets[key]
     known, reachable = _look_up(kernel, place, local)
-    missed = not known[0] or known[0][0].match != "exact"
+    missed = not any(c.match == "exact" or (c.pinned and c.match == "stale") for c in known[0][:1])
     if missed and reachable and chosen.on_miss == "error":
         raise NotFoundError(
             f"WARPTUNE_ON_MISS=error, and this is not tuned on {local.device.id}: "
@@ -105,11 +106,22 @@ def _known(
     if missed and reachable and chosen.on_miss == "tune":
         if _capturing(local.device.backend):
             return known
-        tuned = api.tune(kernel, place.values, device=local.address)
-        known = tuned.candidates, {}
+        try:
+            known = api.tune(kernel, place.values, device=local.address).candidates, {}
+        except ServerError as error:
+            _go_on_without(error)
+    if missed and reachable and chosen.on_miss == "queue":
+        try:
+            control.queue(kernel.name, place.values, local)
+        except WarptuneError as error:
+            _go_on_without(error)
     if reachable:
         _buckets[key] = known
     return known
+
+
+def _go_on_without(error: WarptuneError) -> None:
+    warnings.warn(f"{error} warptune goes on without it.", RuntimeWarning, stacklevel=2)
 
 
 def _look_up(
@@ -121,7 +133,7 @@ def _look_up(
     reachable = time.monotonic() >= _down_until.get(source, 0.0)
     if reachable:
         try:
-            if (client := api.server()) is not None:
+            if (client := api.server(retries=0)) is not None:
                 return (api.ask(client, question, local).candidates, {}), True
             lookup = Lookup(api.catalog(), question)
             return (lookup.candidates(), lookup.failures()), True
@@ -129,6 +141,6 @@ def _look_up(
             pass  # the server has never seen this kernel
         except WarptuneError as error:
             if source not in _down_until:
-                warnings.warn(f"{error} warptune goes on without it.", RuntimeWarning, stacklevel=2)
+                _go_on_without(error)
             _down_until[source], reachable = time.monotonic() + RETRY_AFTER_S, False
     return (Lookup(Catalog(None, shipments()), question).candidates(), {}), reachable

@@ -1,64 +1,58 @@
 """A client for a warptune server."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import functools
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from warptune.kernels.errors import InputError, NotFoundError, WarptuneError
-from warptune.kernels.fields import format_value, format_values, tupled
-from warptune.service.records import Answer, KernelDescription, Page, Result
+from warptune.kernels.fields import format_value, tupled
+from warptune.service import limits
+from warptune.service.records import Answer, Job, KernelDescription, Page, Pin, Receipt, Result, Worker
 from warptune.tuner.records import Device
 
-# An inexact answer may have to compile on the server.
-TIMEOUT = httpx.Timeout(30.0, connect=3.0)
+CONNECT_S = 3.0
+FIRST_PAUSE_S = 0.25
+_PASSING = (502, 503, 504)
+
+Problem = Mapping[str, Any]
+_adapter = functools.cache(TypeAdapter)
+_tls = functools.cache(httpx.create_ssl_context)
 
 
 class ServerError(WarptuneError):
-    """The server cannot be reached, or did not answer as warptune does."""
+    """The server cannot be reached, will not serve this token or this much, or is not warptune."""
 
 
 class Client:
-    """Refusals are raised as `WarptuneError`, with the server's sentence."""
+    """Refusals are raised as `WarptuneError`, with the server's sentence.
 
-    def __init__(self, url: str, token: str | None = None) -> None:
+    A request that is safe to repeat is sent up to `retries` more times when the server or its database
+    is away. `submit` and `pin` are not, once they may have arrived.
+    """
+
+    def __init__(
+        self, url: str, token: str | None = None, *, timeout: float = 30.0, retries: int = 2
+    ) -> None:
         self._url = url.rstrip("/").removesuffix("/api/v1")
         if token and not (token.isascii() and token.isprintable()):
             raise InputError("A token is printable ASCII, and this one is not.")
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-
-    def kernels(self) -> list[KernelDescription]:
-        return list(self._pages("kernels", Page[KernelDescription], {}))
-
-    def devices(self) -> list[Device]:
-        return list(self._pages("devices", Page[Device], {}))
-
-    def results(
-        self,
-        kernel: str | None = None,
-        problem: Mapping[str, Any] | None = None,
-        *,
-        device: str | None = None,
-        variant: str | None = None,
-        status: str | None = None,
-        winners: bool = False,
-    ) -> Iterator[Result]:
-        """Trials, newest first, fetched a page at a time."""
-        filters = {
-            "kernel": kernel,
-            "device": device,
-            "variant": variant,
-            "status": status,
-            "winners": winners,
-        }
-        return self._pages("results", Page[Result], filters | {"problem": format_values(problem or {})})
+        self._headers = {"Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token.strip()}"
+        self._timeout, self._retries = httpx.Timeout(timeout, connect=min(timeout, CONNECT_S)), retries
 
     def best(
         self,
         kernel: str,
-        problem: Mapping[str, Any],
+        problem: Problem,
         *,
         device: str | None = None,
         variant: str | None = None,
@@ -67,30 +61,207 @@ class Client:
         source: str | None = None,
     ) -> Answer:
         fingerprint = {"device": device, "driver": driver, "compiler": compiler, "source": source}
-        answer = self._get("best", Answer, {**problem, "kernel": kernel, "variant": variant, **fingerprint})
-        candidates = [replace(item, problem=tupled(item.problem)) for item in answer.candidates]
-        return replace(answer, problem=tupled(answer.problem), candidates=candidates)
+        return self._send(
+            "GET", "best", Answer, {**problem, "kernel": kernel, "variant": variant, **fingerprint}
+        )
 
-    def _pages(self, route: str, shape: Any, parameters: dict[str, Any]) -> Iterator[Any]:
+    def best_many(self, questions: Sequence[Mapping[str, Any]]) -> list[Answer | WarptuneError]:
+        """Each question has `best`'s arguments by name, and gets its answer or its error."""
+        replies = []
+        for start in range(0, len(questions), limits.QUESTIONS):
+            batch = questions[start : start + limits.QUESTIONS]
+            replies += self._send("POST", "best", list[Answer | dict[str, str]], body=batch)
+        return [WarptuneError(item["detail"]) if isinstance(item, dict) else item for item in replies]
+
+    def kernels(self) -> list[KernelDescription]:
+        return list(self._pages("kernels", Page[KernelDescription]))
+
+    def devices(self) -> list[Device]:
+        return list(self._pages("devices", Page[Device]))
+
+    def results(
+        self,
+        kernel: str | None = None,
+        problem: Problem | None = None,
+        *,
+        device: str | None = None,
+        variant: str | None = None,
+        status: str | None = None,
+        winners: bool = False,
+    ) -> Iterator[Result]:
+        """Trials, newest first, fetched a page at a time."""
+        filters = {"device": device, "variant": variant, "status": status, "winners": winners}
+        return self._pages("results", Page[Result], kernel=kernel, problem=_words(problem), **filters)
+
+    def register(self, description: Mapping[str, Any]) -> KernelDescription:
+        """Describes a kernel that has no Python code."""
+        return self._send("POST", "kernels", KernelDescription, body=description)
+
+    def upload(
+        self,
+        kernel: str,
+        device: str | Mapping[str, str],
+        results: Sequence[Mapping[str, Any]],
+        *,
+        driver: str = "",
+        compiler: str = "",
+    ) -> Receipt:
+        """Stores timings of your own, as unverified."""
+        body = {
+            "kernel": kernel,
+            "device": device,
+            "driver": driver,
+            "compiler": compiler,
+            "results": results,
+        }
+        return self._send("POST", "results", Receipt, body=body)
+
+    def submit(
+        self,
+        kernel: str,
+        problem: Problem | None = None,
+        *,
+        sweep: Mapping[str, Sequence[Any]] | None = None,
+        device: str | None = None,
+        kind: str = "tune",
+        trials: int | None = None,
+        seconds: float | None = None,
+        fresh: bool = False,
+    ) -> Job:
+        body = {
+            "kernel": kernel,
+            "problem": problem or {},
+            "sweep": sweep or {},
+            "device": device,
+            "kind": kind,
+        }
+        budget = {"trials": trials, "seconds": seconds, "fresh": fresh}
+        return self._send("POST", "jobs", Job, body=body | budget, repeatable=False)
+
+    def job(self, id: str) -> Job:
+        return self._send("GET", f"jobs/{quote(id, safe='')}", Job)
+
+    def jobs(
+        self,
+        kernel: str | None = None,
+        *,
+        device: str | None = None,
+        kind: str | None = None,
+        state: str | None = None,
+    ) -> Iterator[Job]:
+        return self._pages("jobs", Page[Job], kernel=kernel, device=device, kind=kind, state=state)
+
+    def cancel(self, id: str) -> Job:
+        return self._send("DELETE", f"jobs/{quote(id, safe='')}", Job)
+
+    def workers(self, *, device: str | None = None) -> list[Worker]:
+        return list(self._pages("workers", Page[Worker], device=device))
+
+    def pin(
+        self,
+        kernel: str,
+        problem: Problem,
+        *,
+        device: str | None = None,
+        variant: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        previous: bool = False,
+        note: str = "",
+    ) -> Pin:
+        """Fixes `config`, or the `previous` winner, or else what is served now."""
+        body = {"kernel": kernel, "problem": problem, "device": device, "note": note}
+        choice = {"variant": variant, "config": config, "previous": previous}
+        return self._send("POST", "pins", Pin, body=body | choice, repeatable=False)
+
+    def unpin(self, id: str) -> Pin:
+        return self._send("DELETE", f"pins/{quote(id, safe='')}", Pin)
+
+    def pins(
+        self,
+        kernel: str | None = None,
+        problem: Problem | None = None,
+        *,
+        device: str | None = None,
+        active: bool = False,
+    ) -> Iterator[Pin]:
+        return self._pages(
+            "pins", Page[Pin], kernel=kernel, problem=_words(problem), device=device, active=active
+        )
+
+    def _pages(self, route: str, shape: Any, **filters: Any) -> Iterator[Any]:
         cursor = "0"
         while cursor is not None:
-            page = self._get(route, shape, parameters | {"cursor": cursor})
+            page = self._send("GET", route, shape, filters | {"cursor": cursor})
             yield from page.items
             cursor = page.next_cursor
 
-    def _get(self, route: str, shape: Any, parameters: Mapping[str, Any]) -> Any:
-        query = {name: format_value(value) for name, value in parameters.items() if value is not None}
+    def _send(
+        self,
+        method: str,
+        route: str,
+        shape: Any,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        body: Any = None,
+        repeatable: bool = True,
+    ) -> Any:
+        request = functools.partial(
+            httpx.request,
+            method,
+            f"{self._url}/api/v1/{route}",
+            params={name: format_value(x) for name, x in (parameters or {}).items() if x is not None},
+            content=None if body is None else to_json(body, fallback=_plain),
+            headers=self._headers,
+            timeout=self._timeout,
+            verify=_tls(),
+        )
         try:
-            reply = httpx.get(
-                f"{self._url}/api/v1/{route}", params=query, headers=self._headers, timeout=TIMEOUT
-            )
-            if reply.status_code in (404, 422):
-                detail = TypeAdapter(dict[str, str]).validate_json(reply.content).get("detail")
-                raise (NotFoundError if reply.status_code == 404 else InputError)(detail)
-            return TypeAdapter(shape).validate_json(reply.raise_for_status().content)
+            for pause_s in (FIRST_PAUSE_S * 2**number for number in range(self._retries)):
+                try:
+                    reply = request()
+                    if not (repeatable and reply.status_code in _PASSING):
+                        return self._read(reply, shape)
+                except httpx.TransportError as error:
+                    if not (repeatable or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)):
+                        raise
+                time.sleep(pause_s)
+            return self._read(request(), shape)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise ServerError(
-                f"The server at {self._url} failed: {str(error).partition(chr(10))[0]}."
-            ) from error
-        except ValidationError as error:
+            cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+            raise ServerError(f"The server at {self._url} failed: {cause}.") from error
+        except (ValidationError, KeyError) as error:
             raise ServerError(f"{self._url} does not answer like a warptune server.") from error
+
+    def _read(self, reply: httpx.Response, shape: Any) -> Any:
+        status = reply.status_code
+        if status < 400 or "json" not in reply.headers.get("content-type", ""):
+            return _with_tuples(_adapter(shape).validate_json(reply.raise_for_status().content))
+        detail = _adapter(dict[str, str]).validate_json(reply.content)["detail"]
+        if status in (400, 404, 413, 422):
+            raise (NotFoundError if status == 404 else InputError)(detail)
+        raise ServerError(f"The server at {self._url} refused: {detail}")
+
+
+def _words(problem: Problem | None) -> str:
+    return shlex.join(
+        f"{name}={format_value(x)}" for name, x in (problem or {}).items() if x not in (None, "")
+    )
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, ranges, mappings, and dtypes by name."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return (
+        dict(value) if isinstance(value, Mapping) else list(value) if isinstance(value, range) else str(value)
+    )
+
+
+def _with_tuples(value: Any) -> Any:
+    """Every problem within a reply as it is held locally: JSON has only lists."""
+    if isinstance(value, list):
+        return [_with_tuples(item) for item in value]
+    if not is_dataclass(value) or isinstance(value, type):
+        return value
+    parts = {item.name: getattr(value, item.name) for item in fields(value)}
+    return replace(value, **{k: tupled(v) if k == "problem" else _with_tuples(v) for k, v in parts.items()})

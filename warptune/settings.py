@@ -1,4 +1,4 @@
-"""The only place that reads WARPTUNE_* environment variables."""
+"""The WARPTUNE_* environment variables, but for WARPTUNE_LOCKS, which the tuner reads by itself."""
 
 from typing import Literal
 
@@ -17,7 +17,8 @@ class Settings(BaseSettings):
     db: str = Field(default_factory=lambda: f"sqlite:///{user_data_path('warptune') / 'warptune.db'}")
     url: str | None = None
     token: str | None = None
-    on_miss: Literal["borrow", "tune", "error"] = "borrow"
+    on_miss: Literal["queue", "borrow", "tune", "error"] = "borrow"
+    lease: float = Field(default=20, ge=2, le=3600)
 
 
 def settings() -> Settings:

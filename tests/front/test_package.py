@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 import torch
+import typer
 
 import warptune
 from tests.processes import ROOT, environment
@@ -51,7 +52,8 @@ def test_every_public_name_setting_and_command_is_documented():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     names = [getattr(warptune, name).__name__ for name in warptune.__all__]
     names += [f"WARPTUNE_{name.upper()}" for name in Settings.model_fields]
-    names += [f"warptune {command.callback.__name__}" for command in app.registered_commands]
+    for name, command in typer.main.get_command(app).commands.items():
+        names += [f"warptune {name} {verb}".strip() for verb in getattr(command, "commands", [""])]
     assert [name for name in names if name not in manual] == []
 
 

@@ -52,3 +52,19 @@ def seat(store, problem, config, *, device=H100, winner="overall", **fields):
     store.add(found)
     store.crown([found])
     return found
+
+
+CARD = {"name": "NVIDIA A100-SXM4-40GB", "arch": "sm_80"}
+SAXPY = {
+    "name": "saxpy",
+    "fields": [{"name": "n", "type": "int"}, {"name": "tile", "type": "ints", "default": "8x8"}],
+    "variants": [{"name": "blocked", "knobs": {"block": [1, 128, 256, 512]}}, {"name": "library"}],
+}
+
+
+def timing(block, time_us, n=1000, **more):
+    """Of SAXPY, as another language's program uploads it."""
+    choice = (
+        {"variant": "blocked", "config": {"block": block}} if block else {"variant": "library", "config": {}}
+    )
+    return {"problem": {"n": n}, **choice, "time_us": time_us, **more}

@@ -18,9 +18,11 @@ PROBLEM = {"shape": "4096x1000", "op": "prod"}
 ASK = {"kernel": "scan", "device": "test-card", **PROBLEM}
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def url(request, tmp_path_factory):
     database = f"sqlite:///{tmp_path_factory.mktemp('served') / 'served.db'}"
+    if request.param == "postgresql":
+        database = request.getfixturevalue("postgres").new_database()
     store = Store(database)
     seat(store, PROBLEM, serial(1024), device=CARD)
     failure = {"status": "wrong", "time_us": None, "share_of_roof": None}
@@ -130,7 +132,7 @@ def test_the_server_lists_a_kernel_whose_code_it_lacks(url):
     assert CARD in client.devices()
 
 
-def test_the_client_applies_the_constraints_that_the_server_cannot(url, monkeypatch):
+def test_the_client_applies_the_constraints_that_the_server_cannot(url, cold, monkeypatch):
     unchecked = warptune.Client(url).best("double", {"n": 512}, device="cpu")
     assert (unchecked.checked, unchecked.config["chunk"]) == (False, 1024)
     monkeypatch.setenv("WARPTUNE_URL", url)

@@ -11,6 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import warptune
+from tests.conftest import both_databases
 from tests.processes import ROOT
 from tests.service.seeding import result, seat, serial
 from warptune.service import tables
@@ -30,20 +31,24 @@ def connect(database):
     )
 
 
+@both_databases
 def test_the_migrations_build_the_declared_schema(store):
     with store.database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert context.get_current_revision() == HEAD
         assert compare_metadata(context, tables.metadata) == []
-        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+        if store.database.dialect == "sqlite":
+            assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
+@both_databases
 def test_a_result_comes_back_whole_and_is_stored_once(store):
     found = seat(store, PROBLEM, serial(1024))
     store.add(found)
     assert everything(store) == [found]
 
 
+@both_databases
 def test_a_faster_trial_does_not_move_the_winner_but_a_failure_unseats_it(store):
     winner = seat(store, PROBLEM, serial(1024))
     store.add(result(PROBLEM, serial(2048), time_us=1.0))
@@ -53,6 +58,7 @@ def test_a_faster_trial_does_not_move_the_winner_but_a_failure_unseats_it(store)
     assert store.winners("scan") == []
 
 
+@both_databases
 def test_a_batch_is_stored_whole_or_not_at_all_and_only_once(store):
     winner = seat(store, PROBLEM, serial(1024))
     imported = {"stage": "imported", "verified": False}
@@ -77,6 +83,7 @@ def test_eight_writers_wait_out_a_held_lock(store, database):
     assert len(everything(store)) == 81
 
 
+@both_databases
 def test_processes_that_create_one_database_together_all_succeed(database):
     code = (
         "from warptune.service.database import Database; import alembic.command; print(flush=True); "

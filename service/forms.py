@@ -1,0 +1,157 @@
+"""The bodies of requests that write. Whatever passes here can be stored in either database."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+
+from warptune.kernels.declare import Backend, Knob
+from warptune.kernels.fields import Role
+from warptune.service import limits
+from warptune.service.records import JobKind, KernelDescription, Result
+from warptune.service.tables import storable
+from warptune.tuner.records import Device, Status
+
+# Thirty years. A bound keeps every sum and ratio of times finite.
+MIN_US, MAX_US = 1e-6, 1e15
+
+
+def printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it must be printable text")
+    return text
+
+
+Line = Annotated[str, Field(max_length=200), AfterValidator(printable)]
+Source = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,64}$")]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,63}$")]
+Microseconds = Annotated[float, Field(ge=MIN_US, le=MAX_US, strict=True)]
+Problem = Annotated[dict[str, Any], Field(max_length=limits.FIELDS, examples=[{"shape": "4096x1000"}])]
+
+
+class Form(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Body(Form):
+    """A whole request."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_only_what_can_be_stored(cls, body: Any) -> Any:
+        unseen: list[tuple[tuple[Any, ...], Any]] = [((), body)]
+        while unseen:
+            path, value = unseen.pop()
+            if fault := "is nested too deeply" if len(path) > 8 else _fault(value):
+                raise ValueError(f"{'.'.join(map(str, path))[:200] or 'a key'} {fault}")
+            if isinstance(value, dict):
+                unseen += [((*path, key), item) for key, item in value.items()]
+                unseen += [(path, key) for key in value]
+            elif isinstance(value, list):
+                unseen += [((*path, index), item) for index, item in enumerate(value)]
+        return body
+
+
+def _fault(value: object) -> str | None:
+    if isinstance(value, str) and len(value) > limits.TEXT:
+        return f"is longer than {limits.TEXT:,} characters"
+    if isinstance(value, str) and storable(value) != value:
+        return "holds a NUL or half a surrogate pair"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"is {value}, not a finite number"
+    if isinstance(value, int) and value.bit_length() > 63:
+        return "does not fit 64 bits"
+    return None
+
+
+class FieldForm(Form):
+    """Without a default it is required. Integers are sizes unless `role` says otherwise."""
+
+    name: Name
+    type: Literal["int", "ints", "bool", "dtype", "text"]
+    role: Role | None = None
+    default: Any = None
+    choices: Annotated[list[Line], Field(max_length=limits.KNOB_VALUES)] = []
+    help: Line = ""
+
+
+class VariantForm(Form):
+    """`source` is any version of its code, such as a commit. Results under another are stale."""
+
+    name: Name
+    knobs: Annotated[
+        dict[Name, Annotated[list[Knob], Field(min_length=1, max_length=limits.KNOB_VALUES)]],
+        Field(max_length=limits.KNOBS),
+    ] = {}
+    backend: Backend = "cuda"
+    source: Source = "1"
+    summary: Line = ""
+
+
+class KernelForm(Body):
+    name: Name
+    summary: Line = ""
+    fields: Annotated[list[FieldForm], Field(max_length=limits.FIELDS)]
+    variants: Annotated[list[VariantForm], Field(min_length=1, max_length=limits.VARIANTS)]
+
+
+class ModelForm(Form):
+    """A device model by its full name, as the driver gives it. It is added if it is new."""
+
+    name: Line
+    arch: Annotated[str, Field(pattern=r"^sm_[0-9]{2,3}$")] | None = None
+
+
+class TimingForm(Form):
+    """A config that ran gives `time_us`, or `samples_us` for their median. One that failed gives neither."""
+
+    problem: Problem
+    variant: Name
+    config: dict[str, Knob]
+    status: Status = "ok"
+    reason: str = ""
+    time_us: Microseconds | None = None
+    samples_us: Annotated[list[Microseconds], Field(max_length=limits.SAMPLES)] = []
+    measured_at: AwareDatetime | None = None
+
+
+class UploadForm(Body):
+    kernel: Name
+    device: Line | ModelForm
+    driver: Line = ""
+    compiler: Line = ""
+    results: Annotated[list[TimingForm], Field(min_length=1, max_length=limits.RESULTS)]
+
+
+class TuningForm(Body):
+    """What `warptune tune` sends. Results marked `winner` won a race against those in `rivals`, by id."""
+
+    kernel: KernelDescription
+    device: Device
+    results: Annotated[list[Result], Field(max_length=limits.RESULTS)]
+    rivals: Annotated[list[str], Field(max_length=limits.RESULTS)] = []
+
+
+class JobForm(Body):
+    """`sweep` lists values for some fields, and each combination is a problem. The budget is per problem."""
+
+    kernel: Name
+    problem: Problem = {}
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    device: Line | None = None
+    kind: JobKind = "tune"
+    trials: Annotated[int, Field(ge=1, le=limits.TRIALS, strict=True)] | None = None
+    seconds: Annotated[float, Field(gt=0, le=limits.SECONDS, strict=True)] | None = None
+    fresh: bool = False
+
+
+class PinForm(Body):
+    """Pins the `config` given, or the `previous` winner, or else what is served now."""
+
+    kernel: Name
+    problem: Problem
+    device: Line | None = None
+    variant: Name | None = None
+    config: dict[str, Any] | None = None
+    previous: bool = False
+    note: Line = ""

@@ -1,0 +1,97 @@
+"""The HTTP API. It needs no GPU, and runs no code that came in a request."""
+
+import gc
+import socket
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import structlog
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse, Response
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from warptune.kernels.errors import WarptuneError
+from warptune.service.catalog import Catalog
+from warptune.service.database import StoreError
+from warptune.service.http import jobs, reading, writing
+from warptune.service.http.guard import Guard
+from warptune.service.http.memory import Memory, Remembering
+from warptune.service.http.metrics import Metrics, Observing
+from warptune.service.http.refusals import REFUSALS, Refusal, handle
+
+# How soon the server sees what another process has written: a winner, a pin, a revoked token.
+FOLLOW_S = 0.25
+
+
+def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = False) -> FastAPI:
+    """`loopback` promises that only this machine can connect, so that it may work without tokens."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        stop = threading.Event()
+        threading.Thread(target=_follow, args=(catalog, stop), daemon=True).start()
+        yield
+        stop.set()
+
+    for name in catalog.now().mirror.kernels:
+        catalog.mirror.shelves(catalog.kernel(name)[1])
+    app = FastAPIOffline(title="warptune", version="1", redoc_url=None, lifespan=lifespan)
+    app.state.catalog, app.state.memory = catalog, Memory()
+    metrics = Metrics(catalog.writable)
+    # The guard checks tokens. This dependency only gives /docs its Authorize button.
+    api = APIRouter(
+        prefix="/api/v1", responses=REFUSALS, dependencies=[Depends(HTTPBearer(auto_error=False))]
+    )
+    for router in (reading.router, writing.router, jobs.router):
+        api.include_router(router)
+    app.include_router(api)
+    app.add_exception_handler(WarptuneError, handle)
+    app.add_exception_handler(RequestValidationError, handle)
+    # The last one added is the first to see a request.
+    app.add_middleware(Remembering, memory=app.state.memory, mirror=catalog.mirror)
+    app.add_middleware(Guard, mirror=catalog.mirror, loopback=loopback, public_read=public_read)
+    app.add_middleware(Observing, metrics=metrics)
+
+    @app.get("/healthz", responses={503: {"model": Refusal}})
+    def health() -> dict[str, str]:
+        """200 while the database answers. It needs no token."""
+        catalog.writable.revision()
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    def prometheus() -> Response:
+        """Requests, jobs, workers and the process, in Prometheus's text format."""
+        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    def home() -> RedirectResponse:
+        return RedirectResponse("docs")
+
+    return app
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM."""
+    gc.freeze()  # or each full collection would walk every winner, and all of torch
+    config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
+    uvicorn.Server(config).run([listener])
+
+
+def _follow(catalog: Catalog, stop: threading.Event) -> None:
+    log, failing = structlog.get_logger(), False
+    while not stop.wait(FOLLOW_S):
+        try:
+            catalog.mirror.refresh()
+        except Exception as error:
+            if not failing:
+                log.error("database lost", cause=str(error), exc_info=not isinstance(error, StoreError))
+            failing = True
+        else:
+            if failing:
+                log.info("database back")
+            failing = False

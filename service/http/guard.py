@@ -1,0 +1,112 @@
+"""Decides who may make a request, before any of its body is read, and bounds that body."""
+
+import ipaddress
+from contextlib import suppress
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from warptune.service import limits, records, tokens
+from warptune.service.database import StoreError
+from warptune.service.http.refusals import refusal
+from warptune.service.mirror import Mirror
+
+# A GET needs `read` and anything else `write`, but for these.
+LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {("POST", "/api/v1/best"): "read"}
+# They hold nothing of a team's, and a probe or a browser has no token to send.
+_OPEN_PATHS = ("/", "/healthz", "/docs", "/openapi.json")
+_OPEN_FOLDER = "/static-offline-docs/"
+
+Headers = dict[bytes, bytes]
+
+
+class Guard:
+    """Puts the token's name in the scope as `caller`."""
+
+    def __init__(self, app: ASGIApp, mirror: Mirror, loopback: bool, public_read: bool) -> None:
+        self._app, self._mirror, self._loopback, self._public_read = app, mirror, loopback, public_read
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        headers = dict(scope["headers"])
+        if (refused := await self._admit(scope, headers)) is not None:
+            return await refused(scope, receive, send)
+        if scope["method"] in ("GET", "HEAD"):
+            return await self._app(scope, receive, send)
+        if (body := await _read(headers, receive)) is None:
+            limit = f"The body is over the limit of {limits.BODY_BYTES // 2**20} MiB; send it in parts."
+            return await refusal(413, limit)(scope, receive, send)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app(scope, replay, send)
+
+    async def _admit(self, scope: Scope, headers: Headers) -> Response | None:
+        method, path = scope["method"], scope["path"]
+        reading = method in ("GET", "HEAD")
+        scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
+        key = tokens.hashed(secret.strip()) if scheme.lower() == b"bearer" else None
+        if not reading or (key and key not in self._mirror.tokens):
+            # A token counts from the moment it is made, and a revoked one never writes again.
+            with suppress(StoreError):
+                await run_in_threadpool(self._mirror.refresh)
+        # Revoked ones count, so that revoking the last token does not open the server.
+        if self._loopback and not self._mirror.tokens:
+            scope["caller"] = "localhost"
+            return _from_another_site(headers)
+        if reading and (path in _OPEN_PATHS or path.startswith(_OPEN_FOLDER)):
+            return None
+        needed = LEAST_SCOPE.get((method, path), "read" if reading else "write")
+        if key is None:
+            if needed == "read" and self._public_read:
+                return None
+            return refusal(
+                401, "This needs a token: send Authorization: Bearer TOKEN, or set WARPTUNE_TOKEN."
+            )
+        token = self._mirror.tokens.get(key)
+        if token is None or token.revoked_at:
+            return refusal(401, "The token is unknown or has been revoked.")
+        scope["caller"] = token.name
+        if tokens.SCOPES.index(token.scope) < tokens.SCOPES.index(needed):
+            return refusal(
+                403, f"The token {token.name!r} has the scope {token.scope}, and this needs {needed}."
+            )
+        return None
+
+
+def _from_another_site(headers: Headers) -> Response | None:
+    """A page can aim its browser at loopback, under its own name (DNS rebinding) or under ours."""
+    host = headers.get(b"host", b"").decode("latin-1").lower()
+    if not _is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]):
+        return refusal(403, "Without tokens this server answers only to localhost; see `warptune token`.")
+    origin = headers.get(b"origin", f"http://{host}".encode("latin-1")).decode("latin-1").lower()
+    # An image or a script tag sends no Origin. A link may still be followed, since its page sees nothing.
+    embedded = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
+    if origin != f"http://{host}" or (embedded and headers.get(b"sec-fetch-dest") != b"document"):
+        return refusal(403, "A page of another site may not use this server.")
+    return None
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return name in ("localhost", "127.0.0.1") or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+async def _read(headers: Headers, receive: Receive) -> bytes | None:
+    """None as soon as it is known to be too long."""
+    if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
+        return None
+    body = bytearray()
+    while True:
+        message = await receive()
+        body += message.get("body", b"")
+        if len(body) > limits.BODY_BYTES:
+            return None
+        if not message.get("more_body"):
+            return bytes(body)

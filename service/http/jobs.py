@@ -1,0 +1,58 @@
+"""Routes for jobs and workers."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from warptune.service import limits
+from warptune.service.catalog import page
+from warptune.service.forms import JobForm
+from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters
+from warptune.service.jobs import board, fleet
+from warptune.service.records import Job, JobKind, JobState, Page, Worker
+
+router = APIRouter()
+
+
+@router.post("/jobs", status_code=202)
+def submit_job(catalog: Known, caller: Caller, form: JobForm) -> Job:
+    """Queues a tuning or benchmark job. If an identical one is still waiting, that one is returned."""
+    return board.submit(catalog, form, caller)
+
+
+@router.get("/jobs")
+def list_jobs(
+    request: Request,
+    catalog: Known,
+    kernel: str | None = None,
+    device: str | None = None,
+    kind: JobKind | None = None,
+    state: JobState | None = None,
+    cursor: Cursor = "0",
+    limit: Annotated[int, Query(ge=1, le=limits.JOBS_PAGE)] = limits.JOBS_PAGE,
+) -> Page[Job]:
+    """Newest first."""
+    wanted = catalog.resolve(filters(request, kernel=kernel, device=device, kind=kind, state=state), {})
+    offset = int(cursor)
+    return page(board.listed(catalog.writable, wanted, offset=offset, limit=limit + 1), offset, limit, offset)
+
+
+@router.get("/jobs/{id}")
+def get_job(catalog: Known, id: Id) -> Job:
+    return board.job(catalog.writable, id)
+
+
+@router.delete("/jobs/{id}")
+def cancel_job(catalog: Known, id: Id) -> Job:
+    """Its trials so far are kept. A job that has ended stays as it is."""
+    return board.cancel(catalog.writable, id)
+
+
+@router.get("/workers")
+def list_workers(
+    request: Request, catalog: Known, device: str | None = None, cursor: Cursor = "0", limit: Limit = 100
+) -> Page[Worker]:
+    """Those that are running, and those lost within the last day."""
+    model = catalog.resolve(filters(request, device=device), {}).get("device")
+    workers = fleet.listed(catalog.writable.database)
+    return page([worker for worker in workers if model in (None, worker.device)], int(cursor), limit)

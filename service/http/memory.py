@@ -1,0 +1,61 @@
+"""Answers that were given before, and still hold, are sent again without routing, a thread or a query."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from cachetools import LRUCache
+from starlette.concurrency import run_in_threadpool
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from warptune.service.database import StoreError
+from warptune.service.mirror import Mirror
+
+BEST = "/api/v1/best"
+MEMORY_BYTES = 192 * 2**20
+# For an entry's key and its test, beside the body.
+_OVERHEAD_BYTES = 2048
+
+
+class Remembered(NamedTuple):
+    body: bytes
+    holds: Callable[[], bool]
+
+
+class Memory:
+    """By query string. Use it on the event loop alone."""
+
+    def __init__(self) -> None:
+        self._answers: LRUCache[bytes, Remembered] = LRUCache(
+            MEMORY_BYTES, lambda answer: len(answer.body) + _OVERHEAD_BYTES
+        )
+
+    def keep(self, query: bytes, answer: Remembered) -> None:
+        if len(query) < _OVERHEAD_BYTES // 2:
+            self._answers[query] = answer
+
+    def recall(self, query: bytes) -> bytes | None:
+        answer = self._answers.get(query)
+        return answer.body if answer is not None and answer.holds() else None
+
+
+class Remembering:
+    def __init__(self, app: ASGIApp, memory: Memory, mirror: Mirror) -> None:
+        self._app, self._memory, self._mirror = app, memory, mirror
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        method, best = scope.get("method"), scope.get("path") == BEST
+        if best and method == "GET" and (body := self._memory.recall(scope["query_string"])) is not None:
+            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send({"type": "http.response.body", "body": body})
+            return
+
+        async def send_once_visible(message: Message) -> None:
+            """A caller that has written must not then be given an answer from before."""
+            if message["type"] == "http.response.start" and message["status"] < 300:
+                with suppress(StoreError):
+                    await run_in_threadpool(self._mirror.refresh)
+            await send(message)
+
+        await self._app(scope, receive, send if best or method in (None, "GET") else send_once_visible)

@@ -1,0 +1,50 @@
+"""What many routes take."""
+
+import shlex
+from typing import Annotated
+
+from fastapi import Depends, Path, Query, Request
+from pydantic import AfterValidator
+
+from warptune.kernels.errors import InputError, listing, quoted
+from warptune.kernels.fields import read_words, unique_pairs
+from warptune.service import limits
+from warptune.service.catalog import Catalog
+from warptune.service.forms import printable
+
+
+async def _catalog(request: Request) -> Catalog:
+    return request.app.state.catalog
+
+
+async def _caller(request: Request) -> str:
+    return request.scope["caller"]
+
+
+Known = Annotated[Catalog, Depends(_catalog)]
+Caller = Annotated[str, Depends(_caller)]
+Text = Annotated[str, AfterValidator(printable)]
+Id = Annotated[str, Path(), AfterValidator(printable)]
+Cursor = Annotated[str, Query(pattern="^[0-9]{1,9}$", description="A page's `next_cursor`.")]
+Limit = Annotated[int, Query(ge=1, le=limits.PAGE)]
+
+
+def other_parameters(request: Request, own: tuple[str, ...]) -> dict[str, str]:
+    given = unique_pairs(request.query_params.multi_items())
+    return {name: value for name, value in given.items() if name not in own}
+
+
+def filters(request: Request, *others: str, **values: str | None) -> dict[str, str]:
+    """Those that were given. A misspelt one is refused, since ignoring it would list too much."""
+    known = (*values, *others, "cursor", "limit")
+    for name in other_parameters(request, known):
+        raise InputError(f"There is no filter {quoted(name)}; the filters are {listing(known)}.")
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def problem_words(text: str) -> dict[str, str]:
+    """`shape=4096x1000 dim=1`. A value with a space in it is quoted as in a shell."""
+    try:
+        return read_words(shlex.split(text))
+    except ValueError as error:
+        raise error if isinstance(error, InputError) else InputError(f"problem: {error}.") from None

@@ -1,0 +1,110 @@
+"""Routes that read: kernels, devices, results and the best config."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Request, Response
+from pydantic import TypeAdapter
+from starlette.concurrency import run_in_threadpool
+
+from warptune.kernels.errors import WarptuneError
+from warptune.kernels.fields import LOOKUP_NAMES
+from warptune.service import limits
+from warptune.service.catalog import Catalog, page
+from warptune.service.database import StoreError
+from warptune.service.http.memory import Remembered
+from warptune.service.http.parameters import (
+    Cursor,
+    Known,
+    Limit,
+    Text,
+    filters,
+    other_parameters,
+    problem_words,
+)
+from warptune.service.http.refusals import Refusal
+from warptune.service.lookup import Lookup
+from warptune.service.records import Answer, KernelDescription, Page, Question, Result
+from warptune.service.tables import storable
+from warptune.tuner.records import Device, Status
+
+_ANSWER = TypeAdapter(Answer)
+
+router = APIRouter()
+
+
+@router.get("/best", response_model=Answer)
+async def get_best(
+    request: Request,
+    kernel: str,
+    device: str | None = None,
+    variant: str | None = None,
+    driver: str | None = None,
+    compiler: str | None = None,
+    source: str | None = None,
+) -> Response:
+    """What to launch. The problem's fields are further parameters, as in `&shape=4096x1000&dim=1`."""
+    problem = other_parameters(request, LOOKUP_NAMES)
+    question = Question(kernel, problem, device, variant, driver, compiler, source)
+    found = await run_in_threadpool(_look_up, request.app.state.catalog, question)
+    request.app.state.memory.keep(request.scope["query_string"], found)
+    return Response(found.body, media_type="application/json")
+
+
+def _look_up(catalog: Catalog, question: Question) -> Remembered:
+    lookup = Lookup(catalog, question)
+    return Remembered(_ANSWER.dump_json(lookup.answer()), lookup.watch())
+
+
+@router.post("/best")
+def post_best(
+    catalog: Known, questions: Annotated[list[Question], Body(max_length=limits.QUESTIONS)]
+) -> list[Answer | Refusal]:
+    """Many questions at once; each gets its answer or its refusal. Nothing is changed."""
+    answers: list[Answer | Refusal] = []
+    catalog = catalog.now()
+    for question in questions:
+        try:
+            answers.append(Lookup(catalog, question).answer())
+        except StoreError:
+            raise
+        except WarptuneError as error:
+            answers.append(Refusal(storable(str(error))))
+    return answers
+
+
+@router.get("/kernels")
+def list_kernels(
+    request: Request, catalog: Known, name: str | None = None, cursor: Cursor = "0", limit: Limit = 100
+) -> Page[KernelDescription]:
+    """Kernels with their fields, variants, knobs and constraints."""
+    filters(request, name=name)
+    return page(catalog.kernels() if name is None else [catalog.kernel(name)[0]], int(cursor), limit)
+
+
+@router.get("/devices")
+def list_devices(
+    request: Request, catalog: Known, name: str | None = None, cursor: Cursor = "0", limit: Limit = 100
+) -> Page[Device]:
+    """Device models that have results, or have had a worker."""
+    filters(request, name=name)
+    return page(catalog.devices() if name is None else [catalog.device(name)], int(cursor), limit)
+
+
+@router.get("/results")
+def list_results(
+    request: Request,
+    catalog: Known,
+    kernel: str | None = None,
+    device: str | None = None,
+    variant: Text | None = None,
+    status: Status | None = None,
+    problem: str = "",
+    winners: bool = False,
+    cursor: Cursor = "0",
+    limit: Limit = 100,
+) -> Page[Result]:
+    """Trials, newest first. With a kernel, `problem` names one of its problems: `shape=4096x1000 dim=1`."""
+    given = filters(
+        request, "problem", "winners", kernel=kernel, device=device, variant=variant, status=status
+    )
+    return catalog.results(given, problem_words(problem), winning=winners, offset=int(cursor), limit=limit)

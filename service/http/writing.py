@@ -1,0 +1,60 @@
+"""Routes that change what is served: uploads and pins."""
+
+from fastapi import APIRouter, Request
+
+from warptune.service import pinning, uploads
+from warptune.service.catalog import page
+from warptune.service.forms import KernelForm, PinForm, TuningForm, UploadForm
+from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters, problem_words
+from warptune.service.records import KernelDescription, Page, Pin, Receipt
+
+router = APIRouter()
+
+
+@router.post("/kernels")
+def register_kernel(catalog: Known, form: KernelForm) -> KernelDescription:
+    """Describes a kernel that has no Python code, so that its timings can be uploaded. It can be repeated."""
+    return uploads.register(catalog, form)
+
+
+@router.post("/results")
+def upload_results(catalog: Known, form: UploadForm) -> Receipt:
+    """Stores a program's own timings, labelled unverified: all of them or none. It can be repeated."""
+    return uploads.take_timings(catalog, form)
+
+
+@router.post("/tunings")
+def upload_tuning(catalog: Known, form: TuningForm) -> Receipt:
+    """Stores the trials and winners of `warptune tune` on another machine. It can be repeated."""
+    return uploads.take_tuning(catalog, form)
+
+
+@router.get("/pins")
+def list_pins(
+    request: Request,
+    catalog: Known,
+    kernel: str | None = None,
+    device: str | None = None,
+    problem: str = "",
+    active: bool = False,
+    cursor: Cursor = "0",
+    limit: Limit = 100,
+) -> Page[Pin]:
+    """Pins with who set and ended them, newest first. `active` leaves out those that have ended."""
+    given = filters(request, "problem", "active", kernel=kernel, device=device)
+    wanted, offset = catalog.resolve(given, problem_words(problem)), int(cursor)
+    return page(
+        catalog.writable.pins(wanted, active=active, offset=offset, limit=limit + 1), offset, limit, offset
+    )
+
+
+@router.post("/pins")
+def pin(catalog: Known, caller: Caller, form: PinForm) -> Pin:
+    """Fixes the config that is served for one problem on one device model."""
+    return pinning.pin(catalog, form, caller)
+
+
+@router.delete("/pins/{id}")
+def unpin(catalog: Known, caller: Caller, id: Id) -> Pin:
+    """The winner is served again. The pin stays in the list, with who ended it and when."""
+    return catalog.writable.unpin(id, caller)

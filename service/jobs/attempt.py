@@ -1,0 +1,105 @@
+"""The process that does one task. Its worker can kill it at any time, and it dies with its worker."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+
+import structlog
+
+from warptune.kernels import registry
+from warptune.kernels.errors import WarptuneError
+from warptune.kernels.fields import Values
+from warptune.service import limits, logs, retiming, tuning
+from warptune.service.catalog import Catalog
+from warptune.service.database import StoreError
+from warptune.service.jobs import tasks
+from warptune.service.records import Result
+from warptune.service.shipped import shipments
+from warptune.service.store import Store
+from warptune.tuner import devices
+from warptune.tuner.compiling import explain
+from warptune.tuner.processes import exit_with_parent
+from warptune.tuner.records import Fingerprint
+from warptune.tuner.session import open_session
+
+# Beyond the search's own seconds: for preparing the reference, the config in hand and the final race.
+OVERTIME_S = 1800
+
+
+class _Resuming(Store):
+    """For a `fresh` task, which forgets the trials from before it began but not its own."""
+
+    def __init__(self, url: str, since: datetime) -> None:
+        super().__init__(url)
+        self._since = since
+
+    def history(self, kernel: str, problem: Values, prints: Mapping[str, Fingerprint]) -> list[Result]:
+        found = super().history(kernel, problem, prints)
+        return [result for result in found if result.winner or result.measured_at >= self._since]
+
+
+def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None:
+    database = Store(url).database
+    if (work := tasks.work(database, attempt)) is None:
+        return
+    store = _Resuming(url, work.started_at) if work.fresh else Store(url)
+    store.database.fence = attempt.fence
+    note = partial(tasks.note, store.database, attempt)
+    try:
+        for module in modules:
+            registry.load_file(module)
+        local, catalog = devices.find_attached(uuid), Catalog(store, shipments())
+        seconds = work.seconds or limits.SECONDS
+        trials = work.trials or (limits.TRIALS if work.seconds else tuning.DEFAULT_TRIALS)
+        order = tuning.Order.of(work.kernel, work.problem, local, trials=trials, seconds=seconds)
+        busy = "Waiting for another tune or benchmark on its device."
+        with open_session(local, waiting=partial(note, reason=busy)) as session:
+            note(reason="")
+            _stop_after(int(seconds) + OVERTIME_S)
+            if work.kind == "bench":
+                result = retiming.time_served(catalog, session, order.space, attempt.task)
+            else:
+                tuned = tuning.tune(
+                    catalog, session, order, lambda _, done, planned: note(done=done, planned=planned)
+                )
+                result = next(item for item in tuned.variants if item.winner == "overall")
+    except (StoreError, tasks.SupersededError):
+        raise
+    except WarptuneError as error:
+        tasks.fail(database, attempt, str(error))
+    except Exception as error:
+        structlog.get_logger().exception("task raised", task=attempt.task)
+        tasks.fail(database, attempt, explain(error))
+    else:
+        tasks.finish(database, attempt, result.id)
+
+
+def _stop_after(seconds: int) -> None:
+    def give_up(*_: object) -> None:
+        raise WarptuneError(f"It was stopped after {seconds:,} s, far beyond its budget.")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(seconds)
+
+
+def main() -> int:
+    """Its orders come on stdin, since the URL may hold a password."""
+    orders = json.loads(sys.stdin.buffer.readline() or sys.exit())
+    exit_with_parent()
+    logs.configure()
+    try:
+        run(orders["url"], tasks.Attempt(*orders["attempt"]), orders["uuid"], orders["modules"])
+    except StoreError as error:
+        structlog.get_logger().warning("task interrupted", cause=str(error))
+        return os.EX_TEMPFAIL
+    except tasks.SupersededError:
+        structlog.get_logger().info("write refused", task=orders["attempt"][0])
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

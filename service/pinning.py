@@ -1,0 +1,80 @@
+"""Decides which stored trial a pin stands on. Only a config that has passed on that very problem can."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from warptune.kernels.errors import InputError, NotFoundError
+from warptune.kernels.fields import format_value, format_values
+from warptune.kernels.space import Config
+from warptune.service.catalog import Catalog, check_variant
+from warptune.service.forms import PinForm
+from warptune.service.lookup import Lookup
+from warptune.service.records import Pin, Question, Result
+
+_RECENT = 100_000
+
+
+def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
+    if form.previous and (form.config is not None or form.variant):
+        raise InputError("Pin either the previous winner or a variant and config, not both.")
+    description, atlas = catalog.kernel(form.kernel)
+    check_variant(description, form.variant)
+    backends = {variant.backend for variant in description.variants}
+    device = catalog.only_device(backends) if form.device is None else catalog.model(form.device)
+    values = atlas.place(form.problem).values
+    asked = f"{form.kernel} {format_values(values)} on {device.id}"
+    store, where = catalog.writable, {"kernel": form.kernel, "problem": values, "device": device.id}
+    trials = store.results(where, winning=False, offset=0, limit=_RECENT)
+    if form.config is not None:
+        chosen = _named(trials, form.variant, form.config, asked)
+    else:
+        served = Lookup(catalog, Question(form.kernel, values, device.id, form.variant)).answer()
+        if served.measured is None or served.match not in ("exact", "stale"):
+            raise NotFoundError(f"{asked} has no winner of its own to pin; tune it first.")
+        chosen = served.measured
+        if form.previous:
+            past = store.results(where | {"has_won": True}, winning=False, offset=0, limit=_RECENT)
+            chosen = _previous(chosen, past, trials, asked)
+        elif chosen.origin == "shipped":
+            catalog.adopt(description, device)
+            store.add(chosen)
+    return store.pin(chosen, by, form.note)
+
+
+def _config(result: Result) -> Config:
+    return Config.of(result.variant, result.config)
+
+
+def _latest(trials: list[Result]) -> dict[Config, Result]:
+    """Each config's last trial. A verified one counts before any other."""
+    return {_config(result): result for result in sorted(trials, key=lambda r: (r.verified, r.measured_at))}
+
+
+def _named(trials: list[Result], variant: str | None, knobs: Mapping[str, Any], asked: str) -> Result:
+    """Values are compared as they are typed, and knobs may be left out while one config fits."""
+    fitting = [
+        result
+        for result in _latest(trials).values()
+        if variant in (None, result.variant)
+        and all(format_value(result.config.get(name)) == format_value(knobs[name]) for name in knobs)
+    ]
+    if not fitting:
+        raise NotFoundError(f"No config with {format_values(knobs)} has been measured for {asked}.")
+    if len(fitting) > 1:
+        raise InputError(
+            f"{len(fitting)} measured configs fit, such as {_config(fitting[0])} and {_config(fitting[1])}; "
+            "name more knobs, or the variant."
+        )
+    if (found := fitting[0]).status != "ok":
+        raise InputError(f"{_config(found)} failed for {asked} ({found.status}), so it cannot be pinned.")
+    return found
+
+
+def _previous(served: Result, past: list[Result], trials: list[Result], asked: str) -> Result:
+    """The winner before the one served. Asked again while that is pinned, it goes further back."""
+    latest = _latest(trials)
+    for result in past:
+        other = _config(result) != _config(served) and latest[_config(result)].status == "ok"
+        if other and result.measured_at < served.measured_at:
+            return result
+    raise NotFoundError(f"{asked} had no other winner before {_config(served)}.")

@@ -1,0 +1,134 @@
+"""One kernel's winners and pins in memory, arranged so that the nearest are found quickly."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from warptune.kernels.fields import Values
+from warptune.service.nearness import Atlas, Place, Places
+from warptune.service.records import Pin, Result
+
+_FIRST_HANDFUL = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """A winner, or with `pin` a pinned trial."""
+
+    result: Result
+    place: Place
+    pin: Pin | None = None
+
+    @property
+    def kind(self) -> tuple[str, str, bool]:
+        """Its device, its variant, and whether it stands for all variants."""
+        overall = self.pin is not None or self.result.winner == "overall"
+        return self.result.fingerprint.device, self.result.variant, overall
+
+
+class Shelf:
+    """The seats of problems with the same options. It never changes; `Shelves` replaces it."""
+
+    def __init__(self, by_problem: Mapping[Hashable, list[Seat]]) -> None:
+        self.by_problem = by_problem
+
+    def ordered(
+        self, origin: Place, cost: Callable[[tuple[str, str, bool]], float], own: Callable[[Seat], float]
+    ) -> Iterator[list[Seat]]:
+        """Groups of seats that tie, lowest score first, leaving out those whose score is infinite.
+
+        A seat of `origin` itself scores `own`. Any other scores the `cost` of its kind plus its distance.
+        """
+        if not self.by_problem:
+            return
+        seats, starts, places, kinds, kind_of = self._columns
+        scores = np.array([cost(kind) for kind in kinds])[kind_of] + places.distances(origin)
+        for index, seat in enumerate(self.by_problem.get(origin.items, ()), starts.get(origin.items, 0)):
+            scores[index] = own(seat)
+        scores = scores.round(8)
+        count, floor = _FIRST_HANDFUL, -np.inf
+        while floor < np.inf:
+            ceiling = np.partition(scores, count)[count] if count < len(scores) else np.inf
+            (chosen,) = np.nonzero((scores >= floor) & (scores < ceiling))
+            ranked = sorted(zip(scores[chosen].tolist(), chosen.tolist(), strict=True))
+            for _, ties in groupby(ranked, key=lambda pair: pair[0]):
+                yield [seats[index] for _, index in ties]
+            count, floor = count * 8, ceiling
+
+    @functools.cached_property
+    def _columns(
+        self,
+    ) -> tuple[list[Seat], dict[Hashable, int], Places, list[tuple[str, str, bool]], np.ndarray]:
+        seats: list[Seat] = []
+        starts = {}
+        for items, own in self.by_problem.items():
+            starts[items] = len(seats)
+            seats += own
+        kinds: dict[tuple[str, str, bool], int] = {}
+        kind_of = np.array([kinds.setdefault(seat.kind, len(kinds)) for seat in seats])
+        return seats, starts, Places([seat.place for seat in seats]), list(kinds), kind_of
+
+
+_EMPTY = Shelf({})
+
+
+class Shelves:
+    """`revisions` has each problem that ever had a winner or a failure, with the revision of its last."""
+
+    def __init__(self, atlas: Atlas, shipped: Iterable[Result]) -> None:
+        self.atlas = atlas
+        self.revisions: dict[Hashable, int] = {}
+        self._shelves: dict[Hashable, Shelf] = {}
+        self._versions: dict[Hashable, int] = defaultdict(int)
+        self._shelve({}, [(winner, None) for winner in shipped])
+
+    def shelf(self, place: Place) -> Shelf:
+        return self._shelves.get(place.options, _EMPTY)
+
+    def stamp(self, place: Place) -> Hashable:
+        """It changes whenever the answer for `place` might."""
+        return self._versions.get(place.options), self.revisions.get(place.items)
+
+    def update(self, changed: Iterable[tuple[Values, int]], winners: list[Result], pins: list[Pin]) -> None:
+        """Replaces the stored seats of the `changed` problems."""
+        revisions = {tuple(values.items()): number for values, number in changed}
+        seated: list[tuple[Result, Pin | None]] = [(winner, None) for winner in winners]
+        seated += [(pin.result, pin) for pin in pins]
+        self._shelve(revisions, [item for item in seated if tuple(item[0].problem.items()) in revisions])
+
+    def _shelve(
+        self,
+        revisions: Mapping[tuple[tuple[str, Hashable], ...], int],
+        seated: list[tuple[Result, Pin | None]],
+    ) -> None:
+        drafts: dict[Hashable, dict[Hashable, list[Seat]]] = {}
+
+        def draft(place: Place) -> dict[Hashable, list[Seat]]:
+            if place.options not in drafts:
+                drafts[place.options] = dict(self.shelf(place).by_problem)
+            return drafts[place.options]
+
+        touched: dict[Hashable, int] = {}
+        for items, number in revisions.items():
+            if (place := self.atlas.stored_place(values := dict(items))) is not None:
+                touched[place.items] = max(number, touched.get(place.items, 0))
+                # Problems that were stored in different words can share a place.
+                others = [
+                    seat
+                    for seat in draft(place).pop(place.items, ())
+                    if seat.result.origin == "shipped" or seat.result.problem != values
+                ]
+                if others:
+                    draft(place)[place.items] = others
+        for result, pin in seated:
+            if (place := self.atlas.stored_place(result.problem)) is not None:
+                draft(place)[place.items] = [*draft(place).get(place.items, ()), Seat(result, place, pin)]
+        for options, by_problem in drafts.items():
+            if by_problem != self._shelves.get(options, _EMPTY).by_problem:
+                self._shelves[options] = Shelf(by_problem)
+                self._versions[options] += 1
+        self.revisions.update(touched)

@@ -1,0 +1,247 @@
+"""Takes in kernels and results that were measured elsewhere. Each upload is stored whole or not at all."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from statistics import median
+
+import sqlalchemy as sa
+
+from warptune.kernels import registry
+from warptune.kernels.declare import Knob
+from warptune.kernels.dtypes import ITEMSIZE
+from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.fields import LOOKUP_NAMES, Field, parse_values
+from warptune.kernels.source import digest
+from warptune.kernels.space import Config
+from warptune.service.catalog import NOMINAL_PROCESSORS, Catalog, check_variant
+from warptune.service.forms import MAX_US, MIN_US, FieldForm, KernelForm, ModelForm, TuningForm, UploadForm
+from warptune.service.records import KernelDescription, Receipt, Result, VariantDescription
+from warptune.service.store import Store
+from warptune.tuner.devices import device_id
+from warptune.tuner.records import Device, Fingerprint, now
+
+# The timing method of whatever a program measured by itself.
+EXTERNAL = "external"
+
+
+def register(catalog: Catalog, form: KernelForm) -> KernelDescription:
+    """Adds or replaces a kernel that has no Python code."""
+    known = catalog.now().mirror.kernels.get(form.name)
+    if form.name in registry.kernels() or (known and not known.external):
+        raise InputError(f"The kernel {form.name!r} is declared in Python; choose another name.")
+    variants = [
+        VariantDescription(v.name, v.backend, v.summary, v.knobs, [], v.source) for v in form.variants
+    ]
+    description = _checked(
+        KernelDescription(form.name, form.summary, tuple(map(_field, form.fields)), variants, external=True)
+    )
+    catalog.writable.save_kernel(description)
+    return description
+
+
+def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
+    """Stores a program's own timings as unverified, and seats the fastest of them."""
+    store, (description, atlas) = catalog.writable, catalog.kernel(form.kernel)
+    variants = {variant.name: variant for variant in description.variants}
+    with _naming(0):
+        check_variant(description, form.results[0].variant)
+    device = _model(catalog, form.device, variants[form.results[0].variant].backend)
+    results = []
+    for index, timing in enumerate(form.results):
+        with _naming(index):
+            config = _declared(description, device, timing.variant, timing.config)
+            values, source = atlas.place(timing.problem).values, variants[timing.variant].source
+            time_us = timing.time_us or (median(timing.samples_us) if timing.samples_us else None)
+            fingerprint = Fingerprint(device.id, form.driver, form.compiler, source, EXTERNAL)
+            # By content, so that sending it again adds nothing.
+            content = [form.kernel, vars(fingerprint), values, config]
+            content.append(timing.model_dump(mode="json", exclude={"problem", "config"}))
+            result = Result(
+                id=digest(content),
+                kernel=form.kernel,
+                problem=values,
+                fingerprint=fingerprint,
+                variant=timing.variant,
+                config=config,
+                status=timing.status,
+                reason=timing.reason,
+                stage="imported",
+                verified=False,
+                time_us=time_us,
+                samples_us=tuple(timing.samples_us or filter(None, [time_us])),
+                share_of_roof=None,
+                launches=(),
+                clocks_mhz={},
+                measured_at=timing.measured_at or now(),
+            )
+            results.append(_plausible(result))
+    catalog.adopt(description, device)
+    with store.changing() as connection:
+        new = store.insert(connection, results)
+        problems = {tuple(result.problem.items()): result for result in new}
+        winners = {_reseat(store, connection, result, description) for result in problems.values()}
+    return Receipt(device.id, len(new), sorted(result.id for result in new if result.id in winners))
+
+
+def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:
+    """Stores a tuner's trials. Its winners are seated unless another has taken a seat since it began."""
+    store, description, device = catalog.writable, _checked(form.kernel), form.device
+    known = catalog.now().mirror.kernels.get(description.name)
+    if description.external or (known and known.external):
+        raise InputError(f"The kernel {description.name!r} is registered without code; choose another name.")
+    sizes = (device.warp_size, device.processors, device.memory_bytes, device.cache_bytes, device.copy_gbps)
+    if not _is_model(device.id) or any(size is not None and size < 0 for size in sizes):
+        raise InputError(f"The device {quoted(device.id)} has a malformed id or a negative size.")
+    results = []
+    for index, result in enumerate(form.results):
+        with _naming(index):
+            if (result.kernel, result.fingerprint.device) != (description.name, device.id):
+                raise InputError(f"it is not of {description.name} on {device.id}.")
+            if not re.fullmatch(r"[\w-]{1,32}", result.id) or len(result.checks) > 32:
+                raise InputError("its id and checks must be hashes of up to 32 characters.")
+            if len(result.fingerprint.source) > 64 or (result.winner and result.status != "ok"):
+                raise InputError("its source is no hash, or it is a winner that failed.")
+            config = _declared(description, device, result.variant, result.config)
+            values = parse_values(description.name, description.fields, result.problem)
+            results.append(_plausible(replace(result, problem=values, config=config, origin="store")))
+    store.save_kernel(description)
+    store.save_device(device, *catalog.newest(device) or ("", ""))
+    with store.changing() as connection:
+        new = store.insert(connection, results)
+        # Only new ones, so that a repeat cannot bring back a winner that has lost or failed since.
+        winners = [result for result in new if result.winner]
+        standing = {holder.id for winner in winners for holder in _rivals(store, connection, winner)}
+        if not standing <= set(form.rivals):
+            winners = []
+        store.seat(connection, winners)
+    return Receipt(device.id, len(new), [winner.id for winner in winners if winner.winner == "overall"])
+
+
+def _rivals(store: Store, connection: sa.Connection, winner: Result) -> list[Result]:
+    sources = {winner.fingerprint.source, *winner.rivals}
+    seated = store.comparable(connection, winner, winning=True)
+    return [holder for holder in seated if holder.verified and holder.fingerprint.source in sources]
+
+
+def _reseat(store: Store, connection: sa.Connection, like: Result, kernel: KernelDescription) -> str | None:
+    """Judges each config of one problem by its latest upload, and returns the overall winner's id."""
+    sources = {variant.name: variant.source for variant in kernel.variants}
+    latest = {
+        Config.of(result.variant, result.config): result
+        for result in store.comparable(connection, like, winning=False)
+        if sources.get(result.variant) == result.fingerprint.source
+    }
+    fastest: dict[str, Result] = {}
+    for result in sorted(latest.values(), key=lambda result: (result.time_us or 0, result.measured_at)):
+        if result.status == "ok":
+            fastest.setdefault(result.variant, replace(result, winner="variant" if fastest else "overall"))
+    store.seat(connection, list(fastest.values()))
+    return next((result.id for result in fastest.values()), None)
+
+
+def _model(catalog: Catalog, named: str | ModelForm, backend: str) -> Device:
+    if isinstance(named, str):
+        try:
+            return catalog.model(named)
+        except NotFoundError as error:
+            raise NotFoundError(f'{error} To add one, send "device": {{"name": "its full name"}}.') from None
+    model = "cpu-" * (backend == "cpu") + device_id(named.name)
+    if not _is_model(model):
+        raise InputError(f"{quoted(named.name)} cannot name a device model.")
+    if backend == "cpu":
+        new = Device(model, named.name, "cpu", 1, 1)
+    else:
+        new = Device(model, named.name, "cuda", 32, NOMINAL_PROCESSORS, named.arch)
+    return next((device for device in catalog.devices() if device.id == model), new)
+
+
+def _is_model(name: str) -> bool:
+    return len(name) <= 200 and bool(
+        re.fullmatch(r"(?!(cpu|cuda|sm\d+[af]?)$)[a-z0-9.]+(-[a-z0-9.]+)*", name)
+    )
+
+
+def _field(form: FieldForm) -> Field:
+    role = form.role or ("size" if form.type in ("int", "ints") else "option")
+    choices = tuple(form.choices or (ITEMSIZE if form.type == "dtype" else ()))
+    required = "default" not in form.model_fields_set
+    return Field(form.name, form.type, role, required, form.default, choices, form.help)
+
+
+def _checked(description: KernelDescription) -> KernelDescription:
+    """With each default in the form that a problem holds."""
+    fields, variants = description.fields, description.variants
+    for name in (description.name, *[variant.name for variant in variants]):
+        if not re.fullmatch(r"[A-Za-z][\w.-]{0,63}", name, re.ASCII):
+            raise InputError(f"{quoted(name)} cannot name a kernel or a variant.")
+    _distinct("field", [field.name for field in fields])
+    _distinct("variant", [variant.name for variant in variants])
+    for variant in variants:
+        if variant.backend not in ("cuda", "cpu") or len(variant.source) > 64:
+            raise InputError(f"The variant {variant.name!r} has an unknown backend or too long a source.")
+        for knob, values in variant.knobs.items():
+            _distinct(f"value of {knob}", values)
+    for field in fields:
+        if field.name in LOOKUP_NAMES:
+            raise InputError(f"A field may not be named {field.name!r}: lookup uses {listing(LOOKUP_NAMES)}.")
+        if field.role == "size" and field.type not in ("int", "ints"):
+            raise InputError(f"The field {quoted(field.name)} is a size, so its type must be int or ints.")
+    parsed = [
+        replace(field, default=None if field.required else field.parse(field.default)) for field in fields
+    ]
+    return replace(description, fields=tuple(parsed))
+
+
+def _distinct(what: str, items: Sequence[Knob]) -> None:
+    seen = set()
+    for item in items:
+        if item in seen:
+            raise InputError(f"The {what} {quoted(item)} is given twice; keep one.")
+        seen.add(item)
+
+
+def _declared(
+    description: KernelDescription, device: Device, name: str, config: Mapping[str, Knob]
+) -> dict[str, Knob]:
+    """The config with each value as it was declared: 4 for 4.0."""
+    check_variant(description, name)
+    variant = next(variant for variant in description.variants if variant.name == name)
+    if variant.backend != device.backend:
+        raise InputError(f"{name} is a {variant.backend} variant, and {device.id} is no such device.")
+    if config.keys() != variant.knobs.keys():
+        raise InputError(
+            f"{name} has the knobs {listing(variant.knobs)}, not {listing(map(quoted, config))}."
+        )
+    declared = {}
+    for knob, values in variant.knobs.items():
+        value = config[knob]
+        same = values[values.index(value)] if value in values else None
+        if same is None or isinstance(same, bool) != isinstance(value, bool):
+            raise InputError(f"{knob}={quoted(value)} is not declared; choose from {listing(values[:50])}.")
+        declared[knob] = same
+    return declared
+
+
+def _plausible(result: Result) -> Result:
+    if (result.status == "ok") != (result.time_us is not None):
+        raise InputError("a config that ran needs time_us or samples_us, and one that failed takes neither.")
+    times = (*result.samples_us, *[result.time_us] * (result.time_us is not None))
+    if not all(time and MIN_US <= time <= MAX_US for time in times):
+        raise InputError(f"times must be between {MIN_US:g} and {MAX_US:g} microseconds.")
+    if not 0 <= (result.share_of_roof or 0) <= MAX_US:
+        raise InputError(f"share_of_roof={result.share_of_roof} cannot be.")
+    at = result.measured_at
+    if not (at.tzinfo and datetime(2000, 1, 1, tzinfo=UTC) <= at <= now() + timedelta(days=1)):
+        raise InputError(f"measured_at={at.isoformat()} needs a zone, and must lie between 2000 and now.")
+    return result
+
+
+@contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, NotFoundError) as error:
+        raise InputError(f"results.{index}: {error} Nothing was stored.") from None

@@ -1,0 +1,176 @@
+-- A SQLite database in format 0002, with made-up results.
+BEGIN TRANSACTION;
+CREATE TABLE devices (
+	id VARCHAR(200) NOT NULL, 
+	description JSON NOT NULL, 
+	driver TEXT NOT NULL, 
+	compiler TEXT NOT NULL, 
+	CONSTRAINT pk_devices PRIMARY KEY (id)
+);
+INSERT INTO "devices" VALUES('h100-80gb-hbm3','{"id": "h100-80gb-hbm3", "name": "NVIDIA H100 80GB HBM3", "backend": "cuda", "warp_size": 32, "processors": 132, "arch": "sm_90", "memory_bytes": 85899345920, "cache_bytes": 52428800, "copy_gbps": 3000.0}','580','triton 3.6.0');
+INSERT INTO "devices" VALUES('a100-sxm4-40gb','{"id": "a100-sxm4-40gb", "name": "NVIDIA A100-SXM4-40GB", "backend": "cuda", "warp_size": 32, "processors": 128, "arch": "sm_80", "memory_bytes": null, "cache_bytes": null, "copy_gbps": null}','','');
+CREATE TABLE fingerprints (
+	id VARCHAR(32) NOT NULL, 
+	device VARCHAR(200) NOT NULL, 
+	driver TEXT NOT NULL, 
+	compiler TEXT NOT NULL, 
+	timing TEXT NOT NULL, 
+	variant VARCHAR(64) NOT NULL, 
+	source VARCHAR(64) NOT NULL, 
+	CONSTRAINT pk_fingerprints PRIMARY KEY (id), 
+	CONSTRAINT fk_fingerprints_device FOREIGN KEY(device) REFERENCES devices (id)
+);
+INSERT INTO "fingerprints" VALUES('fda5891eff2c34f20b3b','h100-80gb-hbm3','580','triton 3.6.0','graph-events-cold-l2','serial','9c8d5b3b85cd67f4a896');
+INSERT INTO "fingerprints" VALUES('5c31e4c818807bd2a2a7','a100-sxm4-40gb','','','external','blocked','1');
+CREATE TABLE jobs (
+	id VARCHAR(32) NOT NULL, 
+	"key" VARCHAR(32) NOT NULL, 
+	kind VARCHAR(16) NOT NULL, 
+	kernel VARCHAR(64) NOT NULL, 
+	device VARCHAR(200) NOT NULL, 
+	budget JSON NOT NULL, 
+	state VARCHAR(16) NOT NULL, 
+	submitted_by TEXT NOT NULL, 
+	submitted_at DATETIME NOT NULL, 
+	finished_at DATETIME, 
+	CONSTRAINT pk_jobs PRIMARY KEY (id)
+);
+INSERT INTO "jobs" VALUES('7fcd803e853c4aceb95b4bf0cc1fc08a','c700e01434c40c3f7c33','tune','scan','h100-80gb-hbm3','{"trials": 3, "seconds": null, "fresh": false}','done','admin','2026-12-25 16:14:28.107937','2026-12-25 16:14:28.124502');
+INSERT INTO "jobs" VALUES('9644029347954b9cbd98025d178b0a2c','410ca286e30e763469cc','bench','scan','h100-80gb-hbm3','{"trials": null, "seconds": null, "fresh": false}','cancelled','admin','2026-12-25 16:14:28.127083','2026-12-25 16:14:28.131346');
+INSERT INTO "jobs" VALUES('e28f557296514a6ba4b46105bffc9a42','2fadc338e9b58ded8447','tune','scan','h100-80gb-hbm3','{"trials": null, "seconds": 1.5, "fresh": false}','waiting','admin','2026-12-25 16:14:28.136037',NULL);
+CREATE TABLE kernels (
+	name VARCHAR(64) NOT NULL, 
+	description JSON NOT NULL, 
+	CONSTRAINT pk_kernels PRIMARY KEY (name)
+);
+INSERT INTO "kernels" VALUES('scan','{"name": "scan", "summary": "prefix scan along one axis", "fields": [{"name": "shape", "type": "ints", "role": "size", "required": true, "default": null, "choices": [], "help": "sizes of the input, such as 4096x1000"}, {"name": "dtype", "type": "dtype", "role": "option", "required": false, "default": "float32", "choices": ["float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64"], "help": "of the input"}, {"name": "strides", "type": "ints", "role": "layout", "required": false, "default": null, "choices": [], "help": "in elements; row-major if left out"}, {"name": "offset", "type": "int", "role": "layout", "required": false, "default": 0, "choices": [], "help": "elements past a 16-byte boundary"}, {"name": "dim", "type": "int", "role": "axis", "required": false, "default": -1, "choices": [], "help": "the axis to scan"}, {"name": "reverse", "type": "bool", "role": "option", "required": false, "default": false, "choices": [], "help": "start from the far end"}, {"name": "deterministic", "type": "bool", "role": "option", "required": false, "default": false, "choices": [], "help": "the same bits across runs and retunes"}, {"name": "op", "type": "text", "role": "option", "required": false, "default": "sum", "choices": ["sum", "prod", "min", "max", "logsumexp"], "help": "the operator"}, {"name": "exclusive", "type": "bool", "role": "option", "required": false, "default": false, "choices": [], "help": "leave out each position''s own element"}], "variants": [{"name": "serial", "backend": "cuda", "summary": "a program walks along whole lines: for many lines, short or long", "knobs": {"tile": [256, 512, 1024, 2048, 4096, 8192, 16384], "cols": [1, 8, 16, 32, 64, 128, 256], "num_warps": [1, 2, 4, 8, 16], "num_stages": [1, 2, 3, 4]}, "constraints": ["cols_match_layout", "tile_fits_registers", "tile_is_used", "stages_can_overlap", "enough_lines"], "source": "9c8d5b3b85cd67f4a896"}, {"name": "lookback", "backend": "cuda", "summary": "one pass in which tiles share their totals: for few, long lines", "knobs": {"tile": [256, 512, 1024, 2048, 4096, 8192, 16384], "cols": [1, 8, 16, 32, 64, 128, 256], "num_warps": [1, 2, 4, 8, 16], "radix": [8, 16, 32, 128, 256], "registers": [96, 128, 168, 255]}, "constraints": ["cols_match_layout", "tile_fits_registers", "tile_is_used", "lines_are_long", "cap_suits_tile", "window_fits_registers", "status_is_small"], "source": "b999c9340b99c42ddde4"}, {"name": "reduce_then_scan", "backend": "cuda", "summary": "totals of chunks, then their scans: for few lines that fit in the L2 cache", "knobs": {"tile": [256, 512, 1024, 2048, 4096, 8192, 16384], "cols": [1, 8, 16, 32, 64, 128, 256], "num_warps": [1, 2, 4, 8, 16], "num_stages": [1, 3], "waves": [1, 2, 4, 8]}, "constraints": ["cols_match_layout", "tile_fits_registers", "tile_is_used", "stages_can_overlap", "lines_are_long", "lines_are_few"], "source": "596c24eb45ddc90fdf66"}, {"name": "threaded", "backend": "cpu", "summary": "vectors scanned in registers, or columns in lanes", "knobs": {"threads": [0.25, 0.5, 1.0], "grain": [256, 32768, 262144], "lanes": [16, 32, 64], "tile": [64, 1024, 16384]}, "constraints": [], "source": "09512b6c4cc8a6dad6a1"}], "external": false}');
+INSERT INTO "kernels" VALUES('saxpy','{"name": "saxpy", "summary": "", "fields": [{"name": "n", "type": "int", "role": "size", "required": true, "default": null, "choices": [], "help": ""}, {"name": "tile", "type": "ints", "role": "size", "required": false, "default": [8, 8], "choices": [], "help": ""}], "variants": [{"name": "blocked", "backend": "cuda", "summary": "", "knobs": {"block": [1, 128, 256, 512]}, "constraints": [], "source": "1"}, {"name": "library", "backend": "cuda", "summary": "", "knobs": {}, "constraints": [], "source": "1"}], "external": true}');
+CREATE TABLE pins (
+	id VARCHAR(32) NOT NULL, 
+	problem_id VARCHAR(32) NOT NULL, 
+	device VARCHAR(200) NOT NULL, 
+	trial_id VARCHAR(32) NOT NULL, 
+	note TEXT NOT NULL, 
+	pinned_by TEXT NOT NULL, 
+	pinned_at DATETIME NOT NULL, 
+	unpinned_by TEXT, 
+	unpinned_at DATETIME, 
+	CONSTRAINT pk_pins PRIMARY KEY (id), 
+	CONSTRAINT fk_pins_problem_id FOREIGN KEY(problem_id) REFERENCES problems (id), 
+	CONSTRAINT fk_pins_device FOREIGN KEY(device) REFERENCES devices (id), 
+	CONSTRAINT fk_pins_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id)
+);
+INSERT INTO "pins" VALUES('684e15e1c31f4fd4876bd0548c53a25a','dcca78c5089388a7da8a','a100-sxm4-40gb','b16baaf24ab8f6048acc','','admin','2026-12-25 16:14:28.078910','admin','2026-12-25 16:14:28.089705');
+INSERT INTO "pins" VALUES('b16899771d7840fa9b3b09ac125140ba','dcca78c5089388a7da8a','a100-sxm4-40gb','58289b815e10a6962b3a','256 stalls — é','admin','2026-12-25 16:14:28.089141',NULL,NULL);
+CREATE TABLE problems (
+	id VARCHAR(32) NOT NULL, 
+	kernel VARCHAR(64) NOT NULL, 
+	fields JSON NOT NULL, revision BIGINT DEFAULT '0' NOT NULL, 
+	CONSTRAINT pk_problems PRIMARY KEY (id), 
+	CONSTRAINT fk_problems_kernel FOREIGN KEY(kernel) REFERENCES kernels (name)
+);
+INSERT INTO "problems" VALUES('c9d6eff5efbea34b8fc6','scan','{"shape": [4096, 1000], "dtype": "float32", "strides": null, "offset": 0, "dim": 1, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}',6);
+INSERT INTO "problems" VALUES('dcca78c5089388a7da8a','saxpy','{"n": 1000, "tile": [8, 8]}',11);
+CREATE TABLE revision (
+	number BIGINT NOT NULL, 
+	CONSTRAINT pk_revision PRIMARY KEY (number)
+);
+INSERT INTO "revision" VALUES(14);
+CREATE TABLE tasks (
+	id VARCHAR(32) NOT NULL, 
+	job_id VARCHAR(32) NOT NULL, 
+	position INTEGER NOT NULL, 
+	problem JSON NOT NULL, 
+	state VARCHAR(16) NOT NULL, 
+	reason TEXT NOT NULL, 
+	warning TEXT NOT NULL, 
+	offer INTEGER NOT NULL, 
+	attempts INTEGER NOT NULL, 
+	done INTEGER NOT NULL, 
+	planned INTEGER, 
+	worker TEXT, 
+	started_at DATETIME, 
+	trial_id VARCHAR(32), 
+	CONSTRAINT pk_tasks PRIMARY KEY (id), 
+	CONSTRAINT fk_tasks_job_id FOREIGN KEY(job_id) REFERENCES jobs (id), 
+	CONSTRAINT fk_tasks_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id)
+);
+INSERT INTO "tasks" VALUES('44b0ffccd9e84a9c96eecb2d80e376a8','7fcd803e853c4aceb95b4bf0cc1fc08a',0,'{"shape": [4096, 1000], "dtype": "float32", "strides": null, "offset": 0, "dim": 1, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','done','','',0,1,0,NULL,'host/GPU-1','2026-12-25 16:14:28.118857','7979d083b18445e998e87a7ea1f335d6');
+INSERT INTO "tasks" VALUES('ce3a063a0d02441ab23dc8ec9a1fd753','9644029347954b9cbd98025d178b0a2c',0,'{"shape": [8], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','cancelled','','',0,0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES('ca7795ea365448209fd6d9141e227212','e28f557296514a6ba4b46105bffc9a42',0,'{"shape": [64], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','waiting','','',0,0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES('a2d393db44b447d4b4f6ea2c183a2179','e28f557296514a6ba4b46105bffc9a42',1,'{"shape": [128], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','waiting','','',0,0,0,NULL,NULL,NULL,NULL);
+CREATE TABLE tokens (
+	hash VARCHAR(64) NOT NULL, 
+	name VARCHAR(64) NOT NULL, 
+	scope VARCHAR(16) NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	revoked_at DATETIME, 
+	CONSTRAINT pk_tokens PRIMARY KEY (hash)
+);
+INSERT INTO "tokens" VALUES('ed2b61690fb6eea4853b1131ac26cb8c2a8ad7f8c5de7f68e26a6e9808ecc766','admin','write','2026-12-25 16:14:28.092860',NULL);
+INSERT INTO "tokens" VALUES('74294145b139009571d9f56b228d192acfae81b80db533dcd614054aefb27ac9','nightly','ci','2026-12-25 16:14:28.094605','2026-12-25 16:14:28.095998');
+CREATE TABLE trials (
+	id VARCHAR(32) NOT NULL, 
+	problem_id VARCHAR(32) NOT NULL, 
+	fingerprint_id VARCHAR(32) NOT NULL, 
+	config JSON NOT NULL, 
+	stage VARCHAR(16) NOT NULL, 
+	status VARCHAR(32) NOT NULL, 
+	reason TEXT NOT NULL, 
+	time_us FLOAT, 
+	roof_us FLOAT, 
+	samples_us JSON NOT NULL, 
+	launches JSON NOT NULL, 
+	clocks_mhz JSON NOT NULL, 
+	checks VARCHAR(32) NOT NULL, 
+	timeout_s FLOAT, 
+	rivals JSON NOT NULL, 
+	verified BOOLEAN NOT NULL, 
+	measured_at DATETIME NOT NULL, has_won BOOLEAN DEFAULT 0 NOT NULL, 
+	CONSTRAINT pk_trials PRIMARY KEY (id), 
+	CONSTRAINT fk_trials_problem_id FOREIGN KEY(problem_id) REFERENCES problems (id), 
+	CONSTRAINT fk_trials_fingerprint_id FOREIGN KEY(fingerprint_id) REFERENCES fingerprints (id)
+);
+INSERT INTO "trials" VALUES('082d315660a44138b156c59fd7425704','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 512, "cols": 1, "num_warps": 4, "num_stages": 1}','final','ok','',10.0,9.0,'[9.0, 10.0, 11.0]','[]','{"sm": 1980}','',NULL,'[]',1,'2026-12-25 16:14:27.615919',1);
+INSERT INTO "trials" VALUES('7979d083b18445e998e87a7ea1f335d6','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 1024, "cols": 1, "num_warps": 4, "num_stages": 1}','final','ok','',10.0,9.0,'[9.123456789012344, 10.0, 11.000333333333334]','[{"name": "walk", "grid": [4096], "threads": 128, "shared_bytes": 16, "registers": 32, "spill_bytes": 0, "blocks_per_sm": 16, "occupancy": 1.0, "limited_by": "threads"}]','{"sm": 1980}','c0ffee',20.0,'["a", "b"]',1,'2026-12-25 16:14:27.615756',1);
+INSERT INTO "trials" VALUES('1dff4ce5a8c84bf787ef3d773f3d4928','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 256, "cols": 1, "num_warps": 4, "num_stages": 1}','final','wrong','1 of 4 differ; it''s
+''odd''',NULL,NULL,'[]','[]','{"sm": 1980}','',NULL,'[]',1,'2026-12-25 16:14:28.038917',0);
+INSERT INTO "trials" VALUES('58289b815e10a6962b3a','dcca78c5089388a7da8a','5c31e4c818807bd2a2a7','{"block": 128}','imported','ok','',9.0,NULL,'[9.0]','[]','{}','',NULL,'[]',0,'2026-12-25 16:14:28.055237',0);
+INSERT INTO "trials" VALUES('b16baaf24ab8f6048acc','dcca78c5089388a7da8a','5c31e4c818807bd2a2a7','{"block": 256}','imported','ok','',7.0,NULL,'[7.0]','[]','{}','',NULL,'[]',0,'2025-03-01 00:00:00.000000',1);
+CREATE TABLE warptune_version (
+	version_num VARCHAR(32) NOT NULL, 
+	CONSTRAINT warptune_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "warptune_version" VALUES('0002');
+CREATE TABLE winners (
+	problem_id VARCHAR(32) NOT NULL, 
+	fingerprint_id VARCHAR(32) NOT NULL, 
+	trial_id VARCHAR(32) NOT NULL, 
+	overall BOOLEAN NOT NULL, 
+	CONSTRAINT pk_winners PRIMARY KEY (problem_id, fingerprint_id), 
+	CONSTRAINT fk_winners_problem_id FOREIGN KEY(problem_id) REFERENCES problems (id), 
+	CONSTRAINT fk_winners_fingerprint_id FOREIGN KEY(fingerprint_id) REFERENCES fingerprints (id), 
+	CONSTRAINT fk_winners_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id)
+);
+INSERT INTO "winners" VALUES('c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','7979d083b18445e998e87a7ea1f335d6',1);
+INSERT INTO "winners" VALUES('dcca78c5089388a7da8a','5c31e4c818807bd2a2a7','b16baaf24ab8f6048acc',1);
+CREATE TABLE workers (
+	id TEXT NOT NULL, 
+	description JSON NOT NULL, 
+	draining BOOLEAN NOT NULL, 
+	warning TEXT NOT NULL, 
+	seen_at FLOAT NOT NULL, 
+	expires_at FLOAT NOT NULL, 
+	CONSTRAINT pk_workers PRIMARY KEY (id)
+);
+CREATE INDEX ix_problems_kernel ON problems (kernel);
+CREATE INDEX ix_trials_measured_at ON trials (measured_at);
+CREATE INDEX ix_trials_problem ON trials (problem_id, fingerprint_id);
+CREATE INDEX ix_winners_trial ON winners (trial_id);
+CREATE INDEX ix_problems_revision ON problems (revision);
+CREATE INDEX ix_pins_problem ON pins (problem_id, device);
+CREATE INDEX ix_jobs_state ON jobs (state);
+CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
+CREATE INDEX ix_tasks_job ON tasks (job_id);
+CREATE INDEX ix_tasks_state ON tasks (state);
+COMMIT;

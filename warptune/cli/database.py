@@ -1,0 +1,74 @@
+"""`warptune db`: upkeep of WARPTUNE_DB."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warptune.cli import output
+from warptune.cli.options import Json
+from warptune.kernels.errors import listing
+
+if TYPE_CHECKING:
+    from warptune.service.database import Database
+
+app = typer.Typer(help="Upgrade, back up, prune or copy WARPTUNE_DB.", no_args_is_help=True)
+
+
+@app.command()
+def upgrade(json: Json = False) -> None:
+    """Create the database, or bring it to this release's format. Any other command does so too."""
+    from warptune.service.database import Database
+    from warptune.settings import settings
+
+    with closing(Database(settings().db, migrate=False)) as database:
+        before = database.format()
+        database.upgrade()
+        formats = {"before": before, "after": database.format()}
+    change = "is already at" if before == formats["after"] else "is now at"
+    output.show(formats, json, lambda _: print(f"{database.url} {change} format {formats['after']}."))
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], json: Json = False) -> None:
+    """Save one moment of the database, of either kind, while it is in use."""
+    from warptune.service import upkeep
+
+    with closing(_existing()) as source:
+        output.show(upkeep.backup(source, file), json, _copied)
+
+
+@app.command()
+def copy(url: Annotated[str, typer.Argument(help="An empty database.")], json: Json = False) -> None:
+    """Copy everything into another database: SQLite into Postgres, or a backup into either."""
+    from warptune.service import upkeep
+    from warptune.service.database import Database
+
+    with closing(_existing()) as source, closing(Database(url, migrate=False)) as target:
+        output.show(upkeep.copy(source, target), json, _copied)
+
+
+@app.command()
+def prune(
+    days: Annotated[int, typer.Option(min=0, max=36500, help="Keep the samples of trials this recent.")] = 90,
+    json: Json = False,
+) -> None:
+    """Drop the raw samples of old trials. Their times stay, as do the samples of winners and pins."""
+    from warptune.service import upkeep
+
+    with closing(_existing()) as database:
+        database.upgrade()
+        count = upkeep.prune(database, days)
+    output.show({"trials": count}, json, lambda _: print(f"Dropped the raw samples of {count:,} trials."))
+
+
+def _existing() -> "Database":
+    from warptune.service import upkeep
+    from warptune.settings import settings
+
+    return upkeep.existing(settings().db)
+
+
+def _copied(counts: dict[str, int]) -> None:
+    print(f"Copied {listing(f'{count:,} {table}' for table, count in counts.items())}.")

@@ -1,0 +1,69 @@
+"""Pins and queued jobs, on the server or in the store that the settings name."""
+
+import getpass
+import os
+import socket
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from warptune import api
+from warptune.kernels.errors import InputError, NotFoundError
+from warptune.kernels.fields import Values, format_values
+from warptune.service import pinning
+from warptune.service.forms import Body, JobForm, PinForm
+from warptune.service.jobs import board
+from warptune.service.records import Pin
+from warptune.tuner.devices import Attached
+
+Asked = TypeVar("Asked", bound=Body)
+
+
+def pin(kernel: str, problem: Values, device: str | None, **choice: Any) -> Pin:
+    question, _ = api.question(kernel, problem, device)
+    if (client := api.server()) is not None:
+        return client.pin(kernel, question.problem, device=question.device, **choice)
+    form = _form(PinForm, kernel=kernel, problem=question.problem, device=question.device, **choice)
+    return pinning.pin(api.catalog(), form, _user())
+
+
+def unpin(kernel: str, problem: Values, device: str | None) -> Pin:
+    question, _ = api.question(kernel, problem, device)
+    if (client := api.server()) is not None:
+        found = list(client.pins(kernel, question.problem, device=question.device, active=True))
+    else:
+        filters = {"kernel": kernel} | ({"device": question.device} if question.device else {})
+        found = api.catalog().writable.pins(api.catalog().resolve(filters, question.problem), active=True)
+    asked = f"{kernel} {format_values(question.problem)}".strip()
+    if not found:
+        raise NotFoundError(f"{asked} is not pinned on {question.device or 'any device'}.")
+    if len(found) > 1:
+        raise InputError(f"{len(found)} pins fit {asked}; name the whole problem and the device.")
+    return client.unpin(found[0].id) if client else api.catalog().writable.unpin(found[0].id, _user())
+
+
+def queue(kernel: str, problem: Values, local: Attached) -> None:
+    """Asks for a problem to be tuned on this device's model."""
+    if (client := api.server(retries=0)) is not None:
+        client.submit(kernel, problem, device=local.device.id)
+    else:
+        board.submit(
+            api.catalog(), _form(JobForm, kernel=kernel, problem=problem, device=local.device.id), _user()
+        )
+
+
+def _form(shape: type[Asked], **values: Any) -> Asked:
+    try:
+        return shape(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"{name}: " for name in first["loc"][:1])
+        raise InputError(f"{place}{first['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _user() -> str:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        name = str(os.getuid())
+    return f"{name}@{socket.gethostname()}"

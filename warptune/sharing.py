@@ -1,0 +1,80 @@
+"""A tune on this machine for a team's server: it starts from the server's results, and ends up there.
+
+Trials go to the local store as they land, so none is lost if the server goes away meanwhile.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from warptune.client import Client, ServerError
+from warptune.kernels.errors import NotFoundError
+from warptune.kernels.fields import Values
+from warptune.kernels.space import Config, Space
+from warptune.service import limits
+from warptune.service.catalog import describe
+from warptune.service.records import Receipt, Result
+from warptune.service.store import Store
+from warptune.service.tuning import question_for
+from warptune.tuner.devices import Attached
+
+NEIGHBOURS = 3
+BATCH = limits.RESULTS // 2
+
+
+class Sharing:
+    def __init__(self, client: Client, store: Store, space: Space, local: Attached) -> None:
+        self._client, self._store, self._space, self._local = client, store, space, local
+        self._kernel, self._values = space.kernel, space.kernel.values(space.problem)
+        self._theirs: list[Result] = []
+
+    def fetch(self) -> None:
+        """Fails now, before any search, if the server is away or the token may not write."""
+        client, store, name = self._client, self._store, self._kernel.name
+        self._post([])
+        self._theirs = list(client.results(name, self._values, device=self._local.device.id))
+        found = list(self._theirs)
+        for problem in self._neighbours():
+            found += islice(client.results(name, problem), limits.RESULTS)
+        store.save_kernel(describe(self._kernel))
+        prints = {result.fingerprint.device: result.fingerprint for result in found}
+        for device in client.devices():
+            if used := prints.get(device.id):
+                store.save_device(device, used.driver, used.compiler)
+        store.add_many(found)
+        store.crown([result for result in found if result.winner])
+
+    def send(self, winners: Sequence[Result]) -> None:
+        """Every trial of the problem that the server lacks, with the final race's `winners` last."""
+        variants, name = self._space.variants, self._kernel.name
+        prints = {key: self._local.fingerprint(variant.source) for key, variant in variants.items()}
+        skipped = {result.id for result in (*self._theirs, *winners)}
+        trials = [
+            replace(result, winner=None)
+            for result in self._store.history(name, self._values, prints)
+            if result.id not in skipped and self._space.allows(Config.of(result.variant, result.config))
+        ]
+        try:
+            for start in range(0, len(trials), BATCH):
+                self._post(trials[start : start + BATCH])
+            self._post(winners)
+        except ServerError as error:
+            raise ServerError(f"{error} The trials are kept here, and the same tune sends them.") from error
+
+    def _neighbours(self) -> list[Values]:
+        problems = []
+        with suppress(NotFoundError):
+            answer = self._client.best(**vars(question_for(self._kernel, self._values, self._local)))
+            problems = [tuple(candidate.problem.items()) for candidate in answer.candidates]
+        return [dict(items) for items in dict.fromkeys(problems)][:NEIGHBOURS]
+
+    def _post(self, results: Sequence[Result]) -> None:
+        stored = (device for device, _, _ in self._store.devices() if device.id == self._local.device.id)
+        body = {
+            "kernel": describe(self._kernel),
+            "device": next(stored, self._local.device),
+            "results": results,
+            "rivals": [result.id for result in self._theirs if result.winner],
+        }
+        self._client._send("POST", "tunings", Receipt, body=body)
