@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from warptune.kernels.errors import InputError
 from warptune.kernels.source import Text
 
 _TOKENS = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|\w+|\S)', re.DOTALL)
-_CODES = {
+_CODES: dict[tuple[type | None, int], str] = {
+    (torch.Tensor, 8): "Q",
     (int, 1): "b",
     (int, 2): "h",
     (int, 4): "i",
@@ -26,6 +28,10 @@ _CODES = {
     (float, 4): "f",
     (float, 8): "d",
 }
+
+
+# How to pack, and the positions of the tensors and of the Floats.
+_Format = tuple[struct.Struct, list[int], list[int]]
 
 
 class Floats:
@@ -60,7 +66,7 @@ class CudaKernel(Text):
     ) -> "Compiled":
         arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
         compiled = self.compile(arch, num_warps=num_warps, shared=shared, **macros)
-        compiled[(*grid, 1, 1)[:3]](*addresses(arguments), stream=torch.cuda.current_stream().cuda_stream)
+        compiled[(*grid, 1, 1)[:3]](*arguments, stream=torch.cuda.current_stream().cuda_stream)
         return compiled
 
     def compile(self, arch: str, *, num_warps: int = 4, shared: int = 0, **macros: Any) -> "Compiled":
@@ -71,10 +77,6 @@ class CudaKernel(Text):
             f"#define {key} {int(v) if isinstance(v, bool) else v}\n" for key, v in sorted(macros.items())
         ]
         return "".join([*lines, "#line 1\n", self.source])
-
-
-def addresses(arguments: Sequence[Any]) -> list[Any]:
-    return [x.data_ptr() if isinstance(x, torch.Tensor) else x for x in arguments]
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Compiled:
         return self.binary.shared_bytes + self.dynamic_bytes
 
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
-        """A launcher for the current device, which takes addresses for tensors."""
+        """A launcher for the current device. An address may stand for a tensor."""
         context, function, packer = _load(self.binary, torch.cuda.current_device())
         shape = (*grid, self.threads, 1, 1, self.dynamic_bytes)
 
@@ -109,12 +111,16 @@ class Packer:
         *self._offsets, self._length = itertools.accumulate(
             (-(-n // 8) * 8 for n in sizes), initial=8 * len(sizes)
         )
-        self._formats: dict[tuple[type, ...], tuple[struct.Struct, list[int]]] = {}
+        self._formats: dict[tuple[type, ...], _Format] = {}
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         kinds = tuple(map(type, arguments))
-        layout, by_value = self._formats.get(kinds) or self._formats.setdefault(kinds, self._format(kinds))
+        layout, tensors, by_value = self._formats.get(kinds) or self._formats.setdefault(
+            kinds, self._format(kinds)
+        )
         values = list(arguments)
+        for position in tensors:
+            values[position] = values[position].data_ptr()
         for position in by_value:
             values[position] = values[position].packed[self._sizes[position]]
         table = ctypes.create_string_buffer(self._length)
@@ -122,13 +128,20 @@ class Packer:
         layout.pack_into(table, 0, *[base + offset for offset in self._offsets], *values)
         return table
 
-    def _format(self, kinds: tuple[type, ...]) -> tuple[struct.Struct, list[int]]:
+    def _format(self, kinds: tuple[type, ...]) -> _Format:
         if len(kinds) != len(self._sizes):
             raise InputError(f"{self._name} takes {len(self._sizes)} arguments, not {len(kinds)}.")
+        tensors, by_value = (
+            [position for position, kind in enumerate(kinds) if issubclass(kind, base)]
+            for base in (torch.Tensor, Floats)
+        )
         codes = []
         for position, (kind, size) in enumerate(zip(kinds, self._sizes, strict=True)):
+            plain = float if issubclass(kind, float) else int if issubclass(kind, Integral) else None
             code = (
-                f"{size}s" if issubclass(kind, Floats) else _CODES.get((int if kind is bool else kind, size))
+                f"{size}s"
+                if position in by_value
+                else _CODES.get((torch.Tensor if position in tensors else plain, size))
             )
             if code is None:
                 raise InputError(
@@ -136,8 +149,7 @@ class Packer:
                     f"parameter of {size} bytes; pass tensors, ints and floats."
                 )
             codes.append(f"{code}{-size % 8}x")
-        by_value = [position for position, kind in enumerate(kinds) if issubclass(kind, Floats)]
-        return struct.Struct(f"={len(kinds)}Q{''.join(codes)}"), by_value
+        return struct.Struct(f"={len(kinds)}Q{''.join(codes)}"), tensors, by_value
 
 
 @functools.cache

@@ -89,7 +89,8 @@ def entries_suit_rows(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str:
-    return "unrolled" if problem.size <= 24 else "tiles" if problem.size <= MAX_SIZE else "stokhos"
+    small = vectors_fit_registers(problem, {"batch": 1})
+    return "unrolled" if small else "tiles" if problem.size <= MAX_SIZE else "stokhos"
 
 
 def start_direct(problem: Any) -> dict[str, int]:
@@ -132,6 +133,6 @@ def start_unrolled(problem: Any) -> dict[str, int]:
 
 def start_tiles(problem: Any) -> dict[str, int]:
     entries = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
-    warps = max(n for n in TILE_KNOBS["num_warps"] if n == 1 or 20 * n <= problem.size)
+    warps = max(n for n in TILE_KNOBS["num_warps"] if n == 1 or 21 * n <= problem.size)
     dense = problem.basis != "custom" and 2 * problem.nonzeros >= problem.size**2 and problem.size <= 320
     return {"entries": entries, "held": 4 if dense else 6, "fold": dense, "num_warps": warps}

@@ -4,6 +4,7 @@ A tile is a strip of 16 rows of G and any 8 of the columns that the strip needs,
 few. A warp's plan is a list of records of [32 lanes, 4 words].
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,9 +14,9 @@ import numpy as np
 from warptune.kernels.integers import cdiv
 
 MAX_SIZE = 2046
-MAX_WEIGHTS = 2047
-# Shared-memory cycles for one tile and for one term, roughly, to share the work evenly among warps.
-TILE_COST, TERM_COST = 28.0, 0.3
+MAX_WEIGHTS = 2048
+# Shared-memory cycles for a tile, plain and folded, and for a step of terms: to share the work evenly.
+TILE_COST, STEP_COST = (28.0, 52.0), 8.0
 _GROUP = np.arange(32) // 4
 
 
@@ -24,6 +25,16 @@ class _Tile:
     strip: int
     rows: np.ndarray
     cols: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    """One filling of a warp's buffer. `words` and `terms` are [steps, 32]."""
+
+    tiles: int
+    heads: list[np.ndarray]
+    words: np.ndarray
+    terms: np.ndarray
 
 
 def schedule(
@@ -38,32 +49,45 @@ def schedule(
         i, j, k, c = i[kept], j[kept], k[kept], np.where(j == k, c / 2, c)[kept]
     order = np.argsort(cell_of[j, k], kind="stable")
     i, cell, c = i[order], cell_of[j, k][order], c[order]
-    distinct, number = np.unique(c, return_inverse=True)
     first_term = np.searchsorted(cell, 128 * np.arange(len(tiles) + 1))
-    cost = TILE_COST * (1 + fold) * np.arange(len(tiles) + 1) + TERM_COST * first_term
-    shares = np.abs(cost[:, None] - np.linspace(0, cost[-1], warps + 1)).argmin(0)
-    records: list[np.ndarray] = []
-    terms: list[np.ndarray] = []
-    starts = [0]
-    for first, end in pairwise(shares):
+
+    def buffers(first: int, end: int) -> Iterator[_Buffer]:
         for top in range(first, end, held):
-            low, high = first_term[top], first_term[min(top + held, end)]
-            dealt, last = _deal(i[low:high], cell[low:high] - 128 * top)
-            term = np.where(dealt < 0, -1, dealt + low)
-            words = np.where(dealt < 0, 0, cell[term] - 128 * top | (i[term] + 1) * last << 10)
-            heads = _heads(tiles[top : min(top + held, end)], tiles[top - 1].strip if top > first else -1)
-            heads[-1][:, 1] |= len(words) // 4 << 8
-            records += [*heads, *words.reshape(-1, 4, 32).transpose(0, 2, 1)]
-            terms += [*np.full((len(heads), 32, 4), -1), *term.reshape(-1, 4, 32).transpose(0, 2, 1)]
+            stop = min(top + held, end)
+            part = slice(first_term[top], first_term[stop])
+            dealt, last = _deal(i[part], cell[part] - 128 * top)
+            heads = _heads(tiles[top:stop], tiles[top - 1].strip if top > first else -1)
+            heads[-1][:, 1] |= len(dealt) // 4 << 8
+            terms = dealt + part.start
+            yield _Buffer(stop - top, heads, cell[terms] - 128 * top | (i[terms] + 1) * last << 10, terms)
+
+    costs = [0.0]
+    for buffer in buffers(0, len(tiles)):
+        costs += [TILE_COST[fold] + STEP_COST * len(buffer.words) / buffer.tiles] * buffer.tiles
+    spent = np.cumsum(costs)
+    shares = np.abs(spent[:, None] - np.linspace(0, spent[-1], warps + 1)).argmin(0)
+    return _records([list(buffers(first, end)) for first, end in pairwise(shares)], c)
+
+
+def _records(plans: list[list[_Buffer]], c: np.ndarray) -> tuple[np.ndarray, ...]:
+    distinct, number = np.unique(c, return_inverse=True)
+    indexed = len(distinct) <= MAX_WEIGHTS
+    starts, records, weights = [0], [], []
+    for plan in plans:
+        for buffer in plan:
+            words = buffer.words | number[buffer.terms] * indexed << 21
+            records += [*buffer.heads, *words.reshape(-1, 4, 32).transpose(0, 2, 1)]
+            weights += [
+                *np.zeros((len(buffer.heads), 32, 4)),
+                *c[buffer.terms].reshape(-1, 4, 32).transpose(0, 2, 1),
+            ]
         starts.append(len(records))
-    # The kernel reads one record ahead.
-    words, term = np.stack([*records, np.zeros((32, 4), int)]), np.stack([*terms, np.full((32, 4), -1)])
-    if len(distinct) > MAX_WEIGHTS:
-        weights, number = c[np.maximum(term, 0)], np.zeros_like(number)
-    else:
-        weights = distinct
-    words[term >= 0] |= number[term[term >= 0]] + 1 << 21
-    return np.array(starts), words.astype(np.uint32).view(np.int32), weights
+    records.append(np.zeros((32, 4), int))  # the kernel reads one ahead
+    return (
+        np.array(starts),
+        np.stack(records).astype(np.uint32).view(np.int32),
+        distinct if indexed else np.stack(weights),
+    )
 
 
 def _cover(needed: np.ndarray, fold: bool) -> tuple[list[_Tile], np.ndarray]:
@@ -124,9 +148,10 @@ def _heads(tiles: list[_Tile], strip: int) -> list[np.ndarray]:
 
 
 def _deal(i: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[steps, 32]: the term that each lane takes at each step, or -1; and whether it is the last of its i.
+    """[steps, 32]: the term that each lane takes at each step, and whether it is the last of its i.
 
-    One lane takes all terms of an i, the longest runs first.
+    One lane takes all terms of an i, the longest runs first. An idle lane repeats a neighbour's, which
+    costs no bank conflict.
     """
     order = np.argsort(i, kind="stable")
     firsts, counts = np.unique(i[order], return_index=True, return_counts=True)[1:]
@@ -134,7 +159,9 @@ def _deal(i: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     dealt = np.full((cdiv(len(i), 32) + counts.max(initial=0) + 4, 32), -1)
     last = np.zeros(dealt.shape, bool)
     steps = 4 * cdiv(_avoid_conflicts(order, firsts[longest], counts[longest], i, cell, dealt, last), 4)
-    return dealt[:steps], last[:steps]
+    halves = dealt[:steps].reshape(-1, 16)
+    filled = np.where(halves < 0, halves.max(1, initial=0, keepdims=True), halves)
+    return filled.reshape(steps, 32), last[:steps]
 
 
 @numba.njit(cache=True)

@@ -111,14 +111,14 @@ galerkin_tiles(MATRIX_PARAMETERS, const int* __restrict__ starts, const Record* 
 #pragma unroll 1
       for (int quad = 0; quad < quads; ++quad) {
         // A term is a cell of the buffer, then i + 1 if it is this lane's last for i, then its weight's
-        // number from 1. An idle lane has 0.
+        // number. A lane that has run out of terms adds up what it never stores.
         const Record terms = next;
         double weight[4], cell[4], old[4];
 #pragma unroll
         for (int u = 0; u < 4; ++u) {
           const unsigned term = terms.at[u];
-          weight[u] = term ? weights[INDEXED ? (term >> 21) - 1 : at * 4 + u] : 0;
-          cell[u] = term ? buffer[term & 1023] : 0;
+          weight[u] = weights[INDEXED ? term >> 21 : at * 4 + u];
+          cell[u] = buffer[term & 1023];
           old[u] = term >> 10 & 2047 ? sums[(term >> 10 & 2047) - 1] : 0;
         }
         next = records[at += 32];

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from warptune.kernels.cuda.kernel import Packer, addresses
+from warptune.kernels.cuda.kernel import Packer
 
 # A vector access that would fault on a GPU stops the test process here too.
 FLAGS = (
@@ -21,7 +21,7 @@ def run(kernel, *arguments, grid, num_warps=4, shared=0, **macros):
     """Stands in for `CudaKernel.run`."""
     library, packer = _build(kernel.name, kernel.text(macros))
     (blocks,) = grid
-    kept_within = library.launch(packer(addresses(arguments)), blocks, 32 * num_warps, shared)
+    kept_within = library.launch(packer(arguments), blocks, 32 * num_warps, shared)
     assert kept_within, f"{kernel.name} wrote past its {shared} bytes of shared memory"
 
 
