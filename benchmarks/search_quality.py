@@ -15,8 +15,9 @@ import itertools
 import json
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, geometric_mean, stdev
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from warptune.service.exchange.reading import read_recording
 from warptune.tuner.proposals import DEFAULT_SAMPLER, SAMPLERS, Proposer
 from warptune.tuner.records import Trial
 from warptune.tuner.replay import Replay, replay
+from warptune.tuner.search import History
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,13 +39,23 @@ def spaces_in(folder: Path | None) -> dict[str, list[Trial]]:
     return {f.name.partition(".")[0]: [entry.trial() for entry in read_recording(f).entries] for f in files}
 
 
-def earlier_tune(space: list[Trial], trials: int = 60) -> list[Trial]:
+def earlier_tune(space: list[Trial], seed: int, trials: int = 60) -> History:
+    """What a tune on another device leaves in the store: its trials, and its winner as a hint."""
     recorded = {trial.config: trial for trial in space}
-    proposer, measured = Proposer(list(recorded), budget=trials), []
+    proposer, measured = Proposer(list(recorded), budget=trials, seed=seed), []
     while len(measured) < trials and (config := proposer.propose()):
         measured.append(recorded[config])
         proposer.tell(config, recorded[config].time_us)
-    return measured
+    return History(
+        hints=[min(measured, key=lambda trial: trial.time_us or np.inf).config], related=[measured]
+    )
+
+
+def after(source: list[Trial], space: list[Trial], seeds: int, *options: int | str) -> Replay:
+    """Each seed has an earlier tune of its own."""
+    runs = [replay(space, 20, 1, *options, earlier_tune(source, seed)) for seed in range(seeds)]
+    ratios = [found.ratio_to_optimum for found in runs]
+    return replace(runs[0], seeds=seeds, ratios=ratios, ratio_to_optimum=geometric_mean(ratios))
 
 
 def run(suite: str, folder: Path | None, *options: int | str) -> Iterator[tuple[str, Replay]]:
@@ -58,7 +70,7 @@ def run(suite: str, folder: Path | None, *options: int | str) -> Iterator[tuple[
             continue
         sources = [other for other in spaces if other != name and other.split("_")[0] == name.split("_")[0]]
         for source in sources:
-            yield f"{name} after {source}", replay(space, 20, *options, [earlier_tune(spaces[source])])
+            yield f"{name} after {source}", after(spaces[source], space, *options)
         if sources:
             yield f"{name} cold", replay(space, 20, *options)
 

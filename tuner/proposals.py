@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
 from warptune.kernels.errors import InputError, listing, quoted
@@ -129,7 +129,7 @@ class _Model:
 
 class _Tpe:
     """Optuna's TPE knows nothing of constraints or repeats, so its point is moved to the nearest open
-    config, and the study is told about that one."""
+    config, and the study is told about that one. Knobs are categories: as ranges, it did far worse."""
 
     def __init__(self, configs: Sequence[Config], seed: int) -> None:
         self._configs, self._open = configs, np.ones(len(configs), bool)
@@ -147,7 +147,7 @@ class _Tpe:
     def choose(self) -> int:
         asked = self._study.ask(self._variant)
         name = next(x for x in (asked.params["variant"], *self._rows) if self._open[self._rows[x]].any())
-        point = [asked.suggest_int(knob, 0, axis.high) for knob, axis in self._axes(name).items()]
+        point = [asked.suggest_categorical(knob, axis.choices) for knob, axis in self._axes(name).items()]
         self._study.tell(asked, state=TrialState.FAIL)
         distances = ((self._points[name] - point) ** 2).sum(axis=1)
         return self._rows[name][np.where(self._open[self._rows[name]], distances, np.inf).argmin()]
@@ -161,9 +161,11 @@ class _Tpe:
         axes = {**self._variant, **self._axes(config.variant)}
         self._study.add_trial(create_trial(params=params, distributions=axes, value=time_us or math.inf))
 
-    def _axes(self, variant: str) -> Mapping[str, IntDistribution]:
+    def _axes(self, variant: str) -> Mapping[str, CategoricalDistribution]:
         knobs = self._levels[variant]
-        return {f"{variant}/{name}": IntDistribution(0, len(values) - 1) for name, values in knobs.items()}
+        return {
+            f"{variant}/{name}": CategoricalDistribution(range(len(values))) for name, values in knobs.items()
+        }
 
     def _point(self, config: Config) -> dict[str, int]:
         """Each knob's place among its values. One that the config lacks counts as the first."""

@@ -1,7 +1,7 @@
 """Runs the real search over a recorded space. The record stands in for the compiler and the device."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from statistics import geometric_mean
@@ -13,6 +13,8 @@ from warptune.tuner.processes import Failure
 from warptune.tuner.proposals import DEFAULT_SAMPLER, check_sampler
 from warptune.tuner.records import Trial
 from warptune.tuner.search import Budget, History, Search
+
+_NO_HISTORY = History()
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def replay(
     seeds: int,
     sampler: str = DEFAULT_SAMPLER,
     width: int = 1,
-    related: Sequence[Sequence[Trial]] = (),
+    history: History = _NO_HISTORY,
 ) -> Replay:
     """`width` configs are in flight at once, as with a compile pool of that size."""
     check_sampler(sampler)
@@ -73,7 +75,7 @@ def replay(
     if not times:
         raise InputError(f"None of the {len(outcomes):,} recorded configs has a time, so none can win.")
     space, player, trials = ListedSpace(outcomes), _Player(outcomes, width), min(trials, len(outcomes))
-    history, ratios, began = History(related=related), [], time.process_time()
+    ratios, began = [], time.process_time()
     for seed in range(seeds):
         search = Search(space, player, player, lambda *_: None, Budget(trials), history, seed, sampler)
         winner = search.run().winner
