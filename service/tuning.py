@@ -26,7 +26,7 @@ from warptune.tuner.session import Session
 DEFAULT_TRIALS = 60
 HINTS = 3
 RELATED_RUNS = 3
-RELATED_TRIALS = 2000
+RELATED_TRIALS = 20_000
 _SHARED = ("id", "status", "reason", "stage", "launches", "clocks_mhz", "measured_at", "samples_us")
 
 Progress = Callable[[Result, int, int], None]
@@ -173,4 +173,6 @@ def related_runs(
 
 def trial_of(result: Result) -> Trial:
     shared = {name: getattr(result, name) for name in _SHARED}
+    if result.time_us and not result.samples_us:  # a time outlasts its samples
+        shared["samples_us"] = (result.time_us,)
     return Trial(Config.of(result.variant, result.config), **shared)

@@ -34,6 +34,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"it is not {error.encoding} text (byte {error.start:,})") from None
 
 
+def holds_data(path: Path) -> bool:
+    return os.path.isfile(path) and path.stat().st_size > 0
+
+
 def write_text(path: Path, text: str) -> None:
     """Gzipped if the name ends in .gz. A write that fails leaves an older file as it was."""
     data = gzip.compress(text.encode(), 6, mtime=0) if path.suffix.lower() == ".gz" else text.encode()

@@ -18,6 +18,7 @@ from warptune.service.exchange.recording import (
     Recording,
     Timestamp,
     positive_us,
+    samples_us,
     to_ms,
     values_of,
 )
@@ -77,9 +78,7 @@ def read(document: Any) -> Recording:
         notes = (line.error, line.time, *map(row.get, objectives))
         if (error := next((note for note in notes if isinstance(note, str)), None)) is None:
             time_us = positive_us(None if line.time is None else float(line.time), line.times, 1e3, where)
-            entries.append(
-                Entry(config, "ok", "", time_us, tuple(1e3 * t for t in line.times), line.timestamp)
-            )
+            entries.append(Entry(config, "ok", "", time_us, samples_us(line.times, 1e3), line.timestamp))
         elif error in _STATUSES:
             entries.append(Entry(config, _STATUSES[error], error, measured_at=line.timestamp))
         else:

@@ -2,20 +2,37 @@
 
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from warptune.kernels.errors import InputError
-from warptune.service.exchange import files, kernel_tuner, t4
+from warptune.service.exchange import archive, files, kernel_tuner, t4
+from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import Recording
+from warptune.service.shipped import Shipment
+
+
+def read(path: Path) -> Archive | Recording:
+    try:
+        document = _document(path)
+        return archive.read(document) if document.get("format") == archive.FORMAT else _recording(document)
+    except InputError as error:
+        raise InputError(f"Cannot read {path}: {str(error).removesuffix('.')}.") from None
 
 
 def read_recording(path: Path) -> Recording:
-    """A Kernel Tuner cache or a T4 file."""
-    with _naming(path):
-        return _recording(_document(path))
+    if isinstance(found := read(path), Archive):
+        raise InputError(
+            f"{path} is a warptune export, not one space; export that with --format kernel-tuner."
+        )
+    return found
+
+
+def read_shipments(path: Path) -> tuple[Shipment, ...]:
+    """The winners and pins of our own export, for `Catalog(None, shipments)`."""
+    if not isinstance(found := read(path), Archive):
+        raise InputError(f"{path} is another tool's file; import it, and use an export of the result.")
+    return found.shipments()
 
 
 def _recording(document: dict[str, Any]) -> Recording:
@@ -48,11 +65,3 @@ def _document(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError):
         raise InputError("its JSON is nested too deeply or has a number too long to read") from None
     return document if isinstance(document, dict) else {}
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Cannot read {path}: {error}.") from None

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from warptune.kernels.declare import Knob
 from warptune.kernels.errors import InputError, quoted
 from warptune.kernels.space import Config
+from warptune.service.forms import MAX_US, MIN_US
+from warptune.service.tables import storable
 from warptune.tuner.records import Status, Trial
 
 # The variant of a file that names none.
@@ -67,7 +68,7 @@ class Labels:
             if name not in row:
                 raise InputError(f"{where} lacks the parameter {quoted(name)}")
             value = row[name]
-            if not isinstance(value, Knob | None) or (isinstance(value, float) and not math.isfinite(value)):
+            if not _is_plain(value):
                 raise InputError(
                     f"{where} has {quoted(value)} for {quoted(name)}, where a number, text or boolean belongs"
                 )
@@ -81,6 +82,12 @@ class Recording:
     labels: Labels
     entries: list[Entry]
     size: tuple[int, ...] = ()
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, str):
+        return storable(value) == value
+    return value is None or (isinstance(value, int | float) and abs(value) < 2**63)
 
 
 def values_of(rows: Iterable[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list[Any]]:
@@ -100,11 +107,19 @@ def positive_us(time: float | None, samples: list[float], scale: float, where: s
     if time is None and not samples:
         raise InputError(f"{where} has neither a time nor a failure")
     time_us = scale * (math.fsum(samples) / len(samples) if time is None else time)
-    if not 1e-6 <= time_us < 1e18:
+    if not MIN_US <= time_us <= MAX_US:
         raise InputError(f"{where} has a time of {time_us:g} us, which no run can have taken")
-    return time_us
+    return _rounded(time_us)
+
+
+def samples_us(samples: list[float], scale: float) -> tuple[float, ...]:
+    return tuple(_rounded(scale * sample) for sample in samples if sample)
 
 
 def to_ms(time_us: float) -> float:
-    """Without the last digit, which is only the division's rounding."""
-    return float(f"{time_us / 1e3:.15g}")
+    return _rounded(time_us / 1e3)
+
+
+def _rounded(time: float) -> float:
+    """To twelve digits, so that a time is the same number after any change of unit and back."""
+    return float(f"{time:.12g}")

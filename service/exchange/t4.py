@@ -14,6 +14,7 @@ from warptune.service.exchange.recording import (
     Recording,
     Timestamp,
     positive_us,
+    samples_us,
     to_ms,
 )
 from warptune.tuner.records import Status
@@ -92,7 +93,7 @@ def _entry(result: _Result, labels: Labels, scale: float, where: str) -> Entry:
         raise InputError(f"{where} is marked correct, but its time is {quoted(stated.value)}")
     unit = _scale(stated.unit) if stated.unit and stated.value is not None else scale
     time_us = positive_us(stated.value, result.times.runtimes, unit, where)
-    return Entry(config, "ok", "", time_us, tuple(scale * t for t in result.times.runtimes), result.timestamp)
+    return Entry(config, "ok", "", time_us, samples_us(result.times.runtimes, scale), result.timestamp)
 
 
 def _scale(unit: str) -> float:

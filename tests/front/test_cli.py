@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import warptune
 from tests.processes import PLANTED, ROOT, cli
+from tests.service.exchanging import cache, saved
 from warptune.cli import app
 
 
@@ -58,9 +59,16 @@ def test_tune_then_best_from_a_process_without_the_code():
     assert "out = 2 x <b>[red]" in invoke("kernels")
 
 
+def test_an_imported_winner_is_shown_as_unverified(tmp_path):
+    assert "Added 8 of 8" in invoke(f"import {saved(tmp_path / 'cache.json', cache())}")
+    shown = invoke("best blur problem_size=512x256 --device A100")
+    assert ("time:    100.0 us\n" in shown, "It is unverified" in shown) == (True, True)
+    assert "Wrote 8 results" in invoke(f"export {tmp_path / 'all.csv'}")
+
+
 def test_replay(tmp_path):
-    cache = {f"{x},{y}": {"x": x, "y": y, "time": 2 + abs(x - 7) + y} for x in range(9) for y in range(9)}
-    (file := tmp_path / "space.json").write_text(json.dumps({"tune_params_keys": ["x", "y"], "cache": cache}))
+    times = {f"{x},{y}": {"x": x, "y": y, "time": 2 + abs(x - 7) + y} for x in range(9) for y in range(9)}
+    (file := tmp_path / "space.json").write_text(json.dumps({"tune_params_keys": ["x", "y"], "cache": times}))
     found = json.loads(invoke(f"replay {file} --trials 1 --seeds 3 --json"))
     assert (found["optimum_us"], found["ratios"]) == (2000, [4.5] * 3)
     assert found["ratio_to_optimum"] == pytest.approx(4.5)

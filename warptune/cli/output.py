@@ -99,8 +99,8 @@ def devices(known: "list[Device]", attached: list[tuple[str, str]]) -> None:
         (
             device.id,
             " ".join(address for model, address in attached if model == device.id),
-            device.arch or device.backend,
-            device.processors,
+            device.arch or (device.backend if device.memory_bytes else None),
+            device.processors if device.memory_bytes else None,  # a model known only by name has neither
             device.memory_bytes and f"{device.memory_bytes / 2**30:.0f} GiB",
             f"{device.copy_gbps:,.0f} GB/s" if device.copy_gbps else "measured at the first tune",
         )
@@ -114,12 +114,16 @@ def answer(found: "Answer") -> None:
     print(f"config:  {found.variant} {format_values(found.config)}")
     print(f"match:   {found.match}" + (f" (differs in {listing(found.differs)})" if found.differs else ""))
     if found.time_us is not None:
-        print(f"time:    {_time(found.time_us)}, {_share(found.share_of_roof)} of the roof")
+        share = f", {_share(found.share_of_roof)} of the roof" if found.share_of_roof else ""
+        print(f"time:    {_time(found.time_us)}{share}")
     elif (source := found.measured) is not None:
         took = f"{_time(source.time_us)} on {source.fingerprint.device}"
-        print(
-            f"from:    {format_values(source.problem)}, which took {took} with {source.fingerprint.compiler}"
-        )
+        took += f" with {source.fingerprint.compiler}" if source.fingerprint.compiler else ""
+        print(f"from:    {format_values(source.problem)}, which took {took}")
+    if found.pin is not None:
+        print(f"pinned:  by {found.pin.pinned_by}" + (f": {found.pin.note}" if found.pin.note else ""))
+    if found.measured is not None and not found.verified:
+        print("It is unverified: another program timed it, and warptune has not checked its output.")
     if not found.checked:
         print("The kernel's code is not here, so its constraints were not applied.")
     if found.launches:

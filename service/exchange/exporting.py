@@ -1,0 +1,139 @@
+"""Writes results to a file in one of the formats."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from warptune.kernels.declare import as_tuple
+from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.space import Config
+from warptune.service.exchange import archive as own
+from warptune.service.exchange import configs, files, kernel_tuner, spreadsheet, t4
+from warptune.service.exchange.archive import Archive, seat_of
+from warptune.service.exchange.importing import Choice
+from warptune.service.exchange.recording import Entry, Labels, Recording
+from warptune.service.exchange.selecting import select
+from warptune.service.records import Result
+
+FORMATS = ("warptune", "kernel-tuner", "t4", "csv", "triton", "sizes")
+_BY_SUFFIX = {".csv": "csv", ".py": "triton"}
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    """A file to write, checked before anything is read. Without a `format`, its name decides."""
+
+    path: Path
+    format: str
+    only_winners: bool
+    key: str | None
+
+    @classmethod
+    def of(
+        cls,
+        path: Path,
+        format: str | None = None,
+        only_winners: bool = False,
+        key: str | None = None,
+        force: bool = False,
+    ) -> "Target":
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        format = (format or _BY_SUFFIX.get(suffix, "warptune")).lower().replace("_", "-")
+        if format not in FORMATS:
+            raise InputError(f"There is no format {quoted(format)}; the formats are {listing(FORMATS)}.")
+        if key is not None and format != "sizes":
+            raise InputError("--key is only for --format sizes.")
+        if not force and files.holds_data(path):
+            raise InputError(f"{path} exists; give --force to replace it.")
+        return cls(path, format, only_winners, key)
+
+
+@dataclass(frozen=True)
+class Exported:
+    file: str
+    format: str
+    results: int
+
+
+def export(everything: Archive, choice: Choice, target: Target) -> Exported:
+    archive = select(everything, choice, target.only_winners)
+    count = len(archive.results)
+    if target.format == "warptune":
+        text = own.write(archive)
+    elif target.format == "csv":
+        text = spreadsheet.write(archive.results)
+    elif target.format in ("triton", "sizes"):
+        count = len(winners := _served(archive, choice))
+        if target.format == "triton":
+            text = configs.triton_list(winners)
+        else:
+            _only_one("device", "--device", (winner.fingerprint.device for winner in winners))
+            text = configs.by_size(archive.kernels[0], winners, target.key)
+    else:
+        count = len((recording := _recording(archive)).entries)
+        text = (t4 if target.format == "t4" else kernel_tuner).write(recording)
+    if target.format in ("warptune", "kernel-tuner", "t4") and len(text.encode()) > files.MAX_MIB * 2**20:
+        raise InputError(
+            f"These {count:,} results are over the {files.MAX_MIB} MiB that can be imported; "
+            "export them in parts with --kernel or --device, or only the --winners."
+        )
+    files.write_text(target.path, text)
+    return Exported(str(target.path), target.format, count)
+
+
+def _served(archive: Archive, choice: Choice) -> list[Result]:
+    """The one winner of each problem and device: the overall one, or that of the chosen variant."""
+    _only_one("kernel", "--kernel", (kernel.name for kernel in archive.kernels))
+    seats: dict[tuple[str, str, str], Result] = {}
+    for winner in archive.winners():
+        if choice.variant or winner.winner == "overall":
+            seats.setdefault(seat_of(winner), winner)
+    if not seats:
+        raise NotFoundError(
+            f"None of these {len(archive.results):,} trials is a winner; nothing was written."
+        )
+    _only_one("variant", "--variant", (winner.variant for winner in seats.values()))
+    return [seats[seat] for seat in sorted(seats)]
+
+
+def _recording(archive: Archive) -> Recording:
+    seats = zip(*map(seat_of, archive.results), strict=True)
+    for what, flag, found in zip(
+        ("kernel", "problem", "device"), ("--kernel", "KEY=VALUE", "--device"), seats, strict=True
+    ):
+        _only_one(what, flag, found)
+    (kernel,), (device,), results = archive.kernels, archive.devices, _comparable(archive.results)
+    # Kernel Tuner resumes from a cache only if its parameters are in the order that they were declared in.
+    declared = {variant.name: list(variant.knobs) for variant in kernel.variants}
+    variants = {
+        name: [knob for knob in dict.fromkeys([*declared.get(name, []), *last.config]) if knob in last.config]
+        for name, last in sorted({result.variant: result for result in results}.items())
+    }
+    entries = [
+        Entry(Config.of(r.variant, r.config), r.status, r.reason, r.time_us, r.samples_us, r.measured_at)
+        for r in results
+        if r.config.keys() == set(variants[r.variant])
+    ]
+    problem = results[0].problem
+    sizes = [problem.get(item.name) for item in kernel.fields if item.role == "size"]
+    size = tuple(n for value in sizes if value is not None for n in as_tuple(value))
+    return Recording(Labels(kernel.name, device.name, problem, variants), entries, size)
+
+
+def _comparable(results: Sequence[Result]) -> list[Result]:
+    """Each config's last trial, under the newest toolchain and its variant's newest source."""
+    newest = replace(results[-1].fingerprint, source="")
+    results = [result for result in results if replace(result.fingerprint, source="") == newest]
+    prints = {result.variant: result.fingerprint for result in results}
+    return list(
+        {Config.of(r.variant, r.config): r for r in results if r.fingerprint == prints[r.variant]}.values()
+    )
+
+
+def _only_one(what: str, flag: str, found: Iterable[str]) -> None:
+    if len(names := sorted(set(found))) > 1:
+        some = "; ".join(names[:_EXAMPLES]) + "; ..." * (len(names) > _EXAMPLES)
+        raise InputError(
+            f"This format holds one {what}, and there are {len(names)} ({some}); choose with {flag}."
+        )

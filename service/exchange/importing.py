@@ -1,0 +1,191 @@
+"""Imports a file, whole or not at all. Another tool's timings go in as an upload does: unverified."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from warptune.kernels.declare import Knob
+from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.fields import Field
+from warptune.service import uploads
+from warptune.service.catalog import Catalog
+from warptune.service.exchange import merging, reading
+from warptune.service.exchange.archive import Archive
+from warptune.service.exchange.recording import UNNAMED, Recording, values_of
+from warptune.service.forms import Line, ModelForm, Name, TimingForm, UploadForm
+from warptune.service.nearness import Atlas
+from warptune.service.records import KernelDescription, VariantDescription
+from warptune.tuner import devices
+from warptune.tuner.records import Device
+
+SIZE = Field("problem_size", "ints", "size", help="Kernel Tuner's problem_size")
+# The source of a variant that is known only from files.
+_FROM_FILES = "imported"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a command says of kernel, problem, device and variant."""
+
+    kernel: str | None = None
+    problem: Mapping[str, str] = field(default_factory=dict)
+    device: str | None = None
+    variant: str | None = None
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`winners_declined` counts the file's winners that did not displace this database's own."""
+
+    results: int
+    added: int
+    kernels: list[str]
+    devices: list[str]
+    unverified: int
+    winners_declined: int = 0
+
+
+def import_file(catalog: Catalog, path: Path, choice: Choice) -> Imported:
+    found = reading.read(path)
+    if isinstance(found, Archive):
+        if choice != Choice():
+            raise InputError(
+                f"{path} is a warptune export, which names its own kernels, problems and devices."
+            )
+        added, declined = merging.merge(catalog, found)
+        names, models = [kernel.name for kernel in found.kernels], [device.id for device in found.devices]
+        unverified = sum(not result.verified for result in found.results)
+        return Imported(len(found.results), added, names, models, unverified, declined)
+    try:
+        return _import_recording(catalog.now(), found, choice)
+    except (InputError, NotFoundError) as error:
+        raise InputError(f"Cannot import {path}: {error}") from None
+
+
+class _Expecting(Catalog):
+    """Knows a kernel that is not stored yet, so that nothing is saved until every timing has passed."""
+
+    def __init__(self, catalog: Catalog, description: KernelDescription) -> None:
+        vars(self).update(vars(catalog))
+        self._description = description
+
+    def kernel(self, name: str) -> tuple[KernelDescription, Atlas]:
+        if not self._description.external:
+            return super().kernel(name)
+        return self._description, Atlas(name, self._description.fields, None)
+
+    def adopt(self, description: KernelDescription, device: Device) -> None:
+        if description.external and description != self.mirror.kernels.get(description.name):
+            self.writable.save_kernel(description)
+        super().adopt(description, device)
+
+
+def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) -> Imported:
+    name = _name("kernel", choice.kernel or recording.labels.kernel)
+    device = _device(catalog, choice.device, recording.labels.device)
+    description = next((kernel for kernel in catalog.kernels() if kernel.name == name), None)
+    if description is None:
+        if set(recording.labels.problem or ()) - {SIZE.name}:
+            raise InputError(f"it is of the kernel {name!r}, which is not known here; load it with --module.")
+        size = replace(SIZE, required=bool(recording.size or choice.problem))
+        description = KernelDescription(name, "known from imported files", (size,), [], external=True)
+    if choice.variant and len(recording.labels.variants) > 1:
+        raise InputError("it names several variants itself, so leave out --variant.")
+    known = next((item for item in catalog.devices() if device in (item.id, ModelForm(name=item.name))), None)
+    variants = {}
+    for label, knobs in recording.labels.variants.items():
+        rows = [entry.config.knobs for entry in recording.entries if entry.config.variant == label]
+        if any(not isinstance(value, Knob) for row in rows for value in row.values()):
+            raise InputError("a parameter is null, and a stored knob is a number, text or boolean.")
+        variants[label] = _name("variant", choice.variant or _variant(description, label, knobs, known))
+        description = _declaring(description, variants[label], values_of(rows, knobs), known)
+    catalog = _Expecting(catalog, description)
+    problem = catalog.kernel(name)[1].place({**_problem(description, recording), **choice.problem}).values
+    timings = [
+        TimingForm.model_construct(
+            problem=problem,
+            variant=variants[entry.config.variant],
+            config=entry.config.knobs,
+            status=entry.status,
+            reason="" if entry.status == "ok" else "as recorded in an imported file",
+            time_us=entry.time_us,
+            samples_us=list(entry.samples_us or filter(None, [entry.time_us])),
+            measured_at=entry.measured_at,
+        )
+        for entry in recording.entries
+    ]
+    # Without validation, which has been done, and whose limits are those of a request.
+    receipt = uploads.take_timings(
+        catalog, UploadForm.model_construct(kernel=name, device=device, results=timings)
+    )
+    return Imported(len(timings), receipt.added, [name], [receipt.device], len(timings))
+
+
+def _name(what: str, name: str) -> str:
+    try:
+        return TypeAdapter(Name).validate_python(name)
+    except ValidationError:
+        fault = f"{quoted(name)} cannot name a {what}" if name else f"it names no {what}"
+        raise InputError(
+            f"{fault}; give --{what} a name of up to 64 letters, digits, '_', '.' and '-'."
+        ) from None
+
+
+def _device(catalog: Catalog, chosen: str | None, in_file: str) -> str | ModelForm:
+    """The id of a known model, or the full name of one that may be new."""
+    if chosen:
+        try:
+            return catalog.model(chosen).id
+        except NotFoundError:
+            if devices.is_address(chosen.strip().lower()):
+                raise
+    if not (name := (chosen or in_file).strip()):
+        raise InputError("it names no device; say which it was measured on with --device.")
+    try:
+        return ModelForm(name=TypeAdapter(Line).validate_python(name))
+    except ValidationError:
+        raise InputError(f"{quoted(name)} cannot name a device; give another with --device.") from None
+
+
+def _variant(description: KernelDescription, label: str, knobs: list[str], device: Device | None) -> str:
+    """The file's own name for it, or else the kernel's one variant with these knobs."""
+    if label != UNNAMED:
+        return label
+    backend = device.backend if device else "cuda"
+    fitting = [v.name for v in description.variants if v.knobs.keys() == set(knobs) and v.backend == backend]
+    if len(fitting) == 1:
+        return fitting[0]
+    if description.variants:
+        names = listing(variant.name for variant in description.variants)
+        advice = "one of them, or a new one," if description.external else "the one that was measured"
+        raise InputError(
+            f"{len(fitting)} of the variants of {description.name} ({names}) "
+            f"have the knobs {listing(knobs)}; name {advice} with --variant, or another kernel with --kernel."
+        )
+    return UNNAMED
+
+
+def _declaring(
+    description: KernelDescription, name: str, knobs: dict[str, list[Knob]], device: Device | None
+) -> KernelDescription:
+    """A kernel without code gains the variant, and a variant known only from files gains the values."""
+    variants = {variant.name: variant for variant in description.variants}
+    new = VariantDescription(name, device.backend if device else "cuda", "", knobs, [], _FROM_FILES)
+    old = variants.get(name, new)
+    if not description.external or old.source != _FROM_FILES or old.knobs.keys() != knobs.keys():
+        return description
+    both = {
+        knob: values_of(({knob: value} for value in (*values, *knobs[knob])), [knob])[knob]
+        for knob, values in old.knobs.items()
+    }
+    return replace(description, variants=list((variants | {name: replace(old, knobs=both)}).values()))
+
+
+def _problem(description: KernelDescription, recording: Recording) -> dict[str, Any]:
+    if recording.labels.problem is not None:
+        return recording.labels.problem
+    takes_size = any(item.name == SIZE.name for item in description.fields)
+    return {SIZE.name: recording.size} if recording.size and takes_size else {}

@@ -1,0 +1,79 @@
+"""The part of what is stored that an export asks for."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from warptune.kernels import registry
+from warptune.kernels.errors import InputError, NotFoundError
+from warptune.kernels.fields import format_values, parse_values
+from warptune.service.catalog import Catalog, check_variant, named
+from warptune.service.exchange.archive import Archive
+from warptune.service.exchange.importing import Choice
+from warptune.service.nearness import Atlas
+from warptune.service.records import KernelDescription
+from warptune.tuner import devices
+
+
+def stored(catalog: Catalog, kernel: str | None = None) -> Archive:
+    """Everything in the database, or all that it has of one kernel."""
+    store, filters = catalog.writable, {"kernel": kernel} if kernel else {}
+    # Pins first, and kernels and devices last, so that whatever is named is there despite other writers.
+    pins = store.pins(filters, active=False)
+    results = store.results(filters, winning=False, offset=0, limit=sys.maxsize)
+    past = store.results(filters | {"has_won": True}, winning=False, offset=0, limit=sys.maxsize)
+    kernels = {item.name: item for item in (*catalog.kernels(), *store.kernels())}
+    return Archive(list(kernels.values()), catalog.devices(), results, pins, [result.id for result in past])
+
+
+def select(archive: Archive, choice: Choice, only_winners: bool = False) -> Archive:
+    """Oldest first. A problem may be given in part, and then matches whatever its other fields are."""
+    if choice.kernel is None and (choice.problem or choice.variant):
+        raise InputError("A problem or a variant is no filter by itself; give --kernel as well.")
+    results = archive.results
+    if choice.kernel is not None:
+        description = named(archive.kernels, choice.kernel)
+        check_variant(description, choice.variant)
+        fits = _matcher(description, choice.problem)
+        results = [r for r in results if r.kernel == choice.kernel and fits(tuple(r.problem.items()))]
+        results = [result for result in results if choice.variant in (None, result.variant)]
+    if choice.device is not None:
+        model = devices.find(choice.device, archive.devices).id
+        results = [result for result in results if result.fingerprint.device == model]
+    chosen = {result.id: result for result in sorted(results, key=lambda r: (r.measured_at, r.id))}
+    pins = [pin for pin in archive.pins if pin.result.id in chosen]
+    pinned = {pin.result.id for pin in pins}
+    kept = {key: r for key, r in chosen.items() if not only_winners or r.winner or key in pinned}
+    if not kept:
+        asked = [choice.kernel, format_values(choice.problem), choice.variant, choice.device]
+        scope = " for " + " ".join(filter(None, asked)) if any(asked) else ""
+        raise NotFoundError(
+            f"No {'winners' if only_winners else 'results'} are stored{scope}; nothing was written."
+        )
+    names, models = {r.kernel for r in kept.values()}, {r.fingerprint.device for r in kept.values()}
+    return Archive(
+        sorted(
+            (kernel for kernel in archive.kernels if kernel.name in names), key=lambda kernel: kernel.name
+        ),
+        sorted((device for device in archive.devices if device.id in models), key=lambda device: device.id),
+        list(kept.values()),
+        pins,
+        sorted(key for key in archive.past_winners if key in kept),
+        [key for key, result in chosen.items() if key not in kept and result.stage == "final"],
+    )
+
+
+def _matcher(description: KernelDescription, given: Mapping[str, str]) -> Callable[[Any], bool]:
+    """A problem matches if the given fields would not change it, so dim=-1 finds the last axis."""
+    optional = [replace(item, required=False) for item in description.fields]
+    parse_values(description.name, optional, given)
+    atlas = Atlas(description.name, description.fields, registry.kernels().get(description.name))
+
+    @functools.cache
+    def fits(items: tuple[tuple[str, Any], ...]) -> bool:
+        place = atlas.stored_place(dict(items))
+        return not given or (place is not None and place == atlas.stored_place({**dict(items), **given}))
+
+    return fits

@@ -1,0 +1,89 @@
+"""`warptune import` and `export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warptune.cli import output
+from warptune.cli.options import Json, Modules, Problem, load
+from warptune.kernels.errors import InputError, listing
+from warptune.kernels.fields import read_words
+
+if TYPE_CHECKING:
+    from warptune.service.exchange.exporting import Exported
+    from warptune.service.exchange.importing import Imported
+
+app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    file: Annotated[
+        Path, typer.Argument(help="A warptune export, Kernel Tuner cache or T4 file, or its .gz.")
+    ],
+    problem: Problem = None,
+    kernel: Annotated[str | None, typer.Option(help="The kernel, in place of the file's.")] = None,
+    device: Annotated[str | None, typer.Option(help="A known device, or the full name of a new one.")] = None,
+    variant: Annotated[str | None, typer.Option(help="The variant that was measured.")] = None,
+    module: Modules = None,
+    json: Json = False,
+) -> None:
+    """Add a file's results to the database: all of them or, if it has a fault, none."""
+    from warptune import api
+    from warptune.service.exchange.importing import Choice, import_file
+
+    if api.server() is not None:
+        raise InputError("import writes to a database, not a server; unset WARPTUNE_URL and set WARPTUNE_DB.")
+    load(module)
+    choice = Choice(kernel, read_words(problem or ()), device, variant)
+    output.show(import_file(api.catalog(), file, choice), json, _imported)
+
+
+@app.command()
+def export(
+    file: Annotated[Path, typer.Argument(help="The file to write; gzipped if it ends in .gz.")],
+    problem: Problem = None,
+    format: Annotated[
+        str | None,
+        typer.Option(help="warptune, kernel-tuner, t4, csv, triton or sizes. By default by the file's name."),
+    ] = None,
+    kernel: Annotated[str | None, typer.Option(help="Only this kernel.")] = None,
+    device: Annotated[str | None, typer.Option(help="Only this device.")] = None,
+    variant: Annotated[str | None, typer.Option(help="Only this variant.")] = None,
+    winners: Annotated[bool, typer.Option("--winners", help="Only winners and pins.")] = False,
+    key: Annotated[str | None, typer.Option(help="The size that keys a sizes file, such as shape.0.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    module: Modules = None,
+    json: Json = False,
+) -> None:
+    """Write stored results to a file."""
+    from warptune import api
+    from warptune.service.exchange import exporting, selecting
+    from warptune.service.exchange.archive import Archive
+    from warptune.service.exchange.importing import Choice
+
+    target = exporting.Target.of(file, format, winners, key, force)
+    load(module)
+    choice = Choice(kernel, read_words(problem or ()), device, variant)
+    if (client := api.server()) is None:
+        everything = selecting.stored(api.catalog(), kernel)
+    else:
+        pins, results = list(client.pins(kernel)), list(client.results(kernel))
+        everything = Archive(client.kernels(), client.devices(), results, pins)
+    output.show(exporting.export(everything, choice, target), json, _exported)
+
+
+def _imported(done: "Imported") -> None:
+    where = f"{listing(done.kernels)} on {listing(done.devices)}"
+    print(f"Added {done.added:,} of {done.results:,} results, of {where}.")
+    if done.added < done.results:
+        print(f"{done.results - done.added:,} were here already.")
+    if done.unverified:
+        print(f"{done.unverified:,} are unverified: warptune has neither checked nor timed them.")
+    if done.winners_declined:
+        print(f"{done.winners_declined:,} of its winners were not seated, in favour of this database's own.")
+
+
+def _exported(done: "Exported") -> None:
+    print(f"Wrote {done.results:,} results to {done.file}, in the {done.format} format.")
