@@ -1,4 +1,4 @@
-"""Rewrites the tables in docs/benchmarks.md, and its plot, from h100.json and cpu.json in benchmarks/results.
+"""Rewrites the tables and plots of docs/benchmarks.md from h100.json and cpu.json in benchmarks/results.
 
 Usage: python -m benchmarks.report
 """
@@ -6,35 +6,87 @@ Usage: python -m benchmarks.report
 import json
 import re
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parents[1]
-PEERS = {"cub": "CUB", "torch": "torch", "inductor": "torch.compile", "numpy": "NumPy", "scipy": "SciPy"}
+PEERS = {
+    "cub": "CUB",
+    "torch": "torch",
+    "inductor": "torch.compile",
+    "shared": "shared-memory CUDA",
+    "cumsum": "cumsum differences",
+    "numpy": "NumPy",
+    "scipy": "SciPy",
+}
+# The port's times as first measured, by degree and then variables. The faster of the two is the baseline.
+EARLIER_STOKHOS_US = {
+    3: (160, 270, 516, 1180, 2320, 4113, 6948, 10845, 15642, 22853, 32429, 46897),
+    5: (199, 740, 4155, 16641, 57378, 162205),
+}
+
+Cases = list[dict[str, Any]]
 
 
-def table(report: dict[str, Any]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
-    peers = [peer for peer in PEERS if any(peer in case["peers_us"] for case in report["cases"])]
-    rows = [["Case", "Time (us)", "Share of roof", "Target", *[PEERS[peer] for peer in peers]]]
-    rows.append(["---"] * len(rows[0]))
-    for case in report["cases"]:
-        if "-size-" not in case["id"]:
-            ours, theirs = case["ours_us"], case["peers_us"]
-            row = [case["id"], f"{ours:,.1f}", f"{case['roof_us'] / ours:.3f}", str(case["target"] or "")]
-            rows.append(row + [f"{theirs[peer] / ours:.2f}x" if peer in theirs else "" for peer in peers])
-    heading = f"{report['device']}; {versions}. A peer's column is its time over ours."
-    return "\n".join([heading, "", *[f"| {' | '.join(row)} |" for row in rows]])
+def matching(report: dict[str, Any], pattern: str) -> Cases:
+    return [case for case in report["cases"] if re.fullmatch(pattern, case["id"])]
 
 
-def plot(report: dict[str, Any], file: Path) -> None:
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def machine(report: dict[str, Any]) -> str:
+    return f"{report['device']}; {', '.join(map(' '.join, report['versions'].items()))}."
+
+
+def table(cases: Cases) -> str:
+    peers, rows = [peer for peer in PEERS if any(peer in case["peers_us"] for case in cases)], []
+    for case in cases:
+        ours, theirs = case["ours_us"], case["peers_us"]
+        row = [
+            case["id"],
+            case["variant"],
+            f"{ours:,.1f}",
+            f"{case['roof_us'] / ours:.3f}",
+            str(case["target"] or ""),
+        ]
+        rows.append(row + [f"{theirs[peer] / ours:.2f}x" if peer in theirs else "" for peer in peers])
+    return markdown(
+        ["Case", "Variant", "Time (us)", "Share of roof", "Target", *map(PEERS.__getitem__, peers)], rows
+    )
+
+
+def galerkin_table(cases: Cases) -> str:
+    rows, gains = [], []
+    for case in cases:
+        variables, degree = map(int, case["id"].split("-")[1:])
+        earlier, peers, ours = EARLIER_STOKHOS_US[degree][variables - 1], case["peers_us"], case["ours_us"]
+        gains.append(min(earlier, peers["stokhos"]) / ours)
+        times = (earlier, peers["stokhos"], case["variants_us"]["stokhos"], peers["torch"], ours)
+        rows.append(
+            [f"{variables}, {degree}", *[f"{us:,.0f}" for us in times], case["variant"], f"{gains[-1]:.1f}x"]
+        )
+    header = [
+        "Variables, degree",
+        "Earlier port",
+        "Heuristic",
+        "Tuned launch",
+        "torch",
+        "Best",
+        "Variant",
+        "Gain",
+    ]
+    summary = f"The gain's geometric mean is {geometric_mean(gains):.2f}x, and its least {min(gains):.1f}x."
+    return f"{markdown(header, rows)}\n\n{summary}"
+
+
+def plot_sizes(report: dict[str, Any], file: Path) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), ("scan", "sum"), strict=True):
-        cases = [
-            case for case in report["cases"] if re.fullmatch(rf"{name}-(flat|small-\d+|size-\d+)", case["id"])
-        ]
-        cases.sort(key=lambda case: case["bytes"])
+        cases = sorted(matching(report, rf"{name}-(flat|small-\d+|size-\d+)"), key=lambda case: case["bytes"])
         sizes = [2 ** int(case["problem"].partition("^")[2]) for case in cases]
         axes.plot(sizes, [case["roof_us"] / case["ours_us"] for case in cases], "o-", label="warptune")
         for peer in ("cub", "torch"):
@@ -47,13 +99,47 @@ def plot(report: dict[str, Any], file: Path) -> None:
     figure.savefig(file, dpi=120)
 
 
-if __name__ == "__main__":
+def plot_radii(report: dict[str, Any], file: Path) -> None:
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    panels = {"2^27 elements": r"window-(far-)?\d+", "8192 x 16384, down the columns": r"window-columns-\d+"}
+    names = dict.fromkeys(name for case in matching(report, "window-.*") for name in case["variants_us"])
+    for axes, (title, pattern) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+        cases = matching(report, pattern)
+        written = [case["problem"].rpartition("=")[2] for case in cases]
+        radii = [2 ** int(text[2:]) if "^" in text else int(text) for text in written]
+        for name in names:
+            axes.plot(
+                radii, [case["variants_us"].get(name, float("nan")) for case in cases], ".-", label=name
+            )
+        shared = [case["peers_us"].get("shared", float("nan")) for case in cases]
+        axes.plot(radii, shared, ".--", color="gray", label=PEERS["shared"])
+        axes.axhline(cases[0]["roof_us"], color="black", linestyle=":", label="copy")
+        axes.set(
+            title=title, xlabel="radius", ylabel="time (us)", xscale="log", yscale="log", ylim=(280, 3e4)
+        )
+        axes.grid(alpha=0.3)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(file, dpi=120)
+
+
+def main() -> None:
+    h100, cpu = (
+        json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes()) for name in ("h100", "cpu")
+    )
+    sections = {
+        "h100": machine(h100),
+        "scans": table(matching(h100, r"(?!window|stencil|galerkin|.*-size-).*")),
+        "stencils": table(matching(h100, "(window|stencil)-.*")),
+        "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
+        "cpu": f"{machine(cpu)}\n\n{table(cpu['cases'])}",
+    }
     page = ROOT / "docs/benchmarks.md"
-    for name in ("h100", "cpu"):
-        if (file := ROOT / f"benchmarks/results/{name}.json").exists():
-            figures = table(results := json.loads(file.read_bytes()))
-            if name == "h100":
-                plot(results, ROOT / "docs/share-of-roof.png")
-                figures += "\n\n![Share of roof by size](share-of-roof.png)"
-            before, _, after = page.read_text().split(marker := f"<!-- {name} -->")
-            page.write_text(f"{before}{marker}\n{figures}\n{marker}{after}")
+    for name, text in sections.items():
+        before, _, after = page.read_text().split(marker := f"<!-- {name} -->")
+        page.write_text(f"{before}{marker}\n{text}\n{marker}{after}")
+    plot_sizes(h100, ROOT / "docs/share-of-roof.png")
+    plot_radii(h100, ROOT / "docs/window-radius.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,7 @@ from typing import Any
 
 from warptune.kernels.declare import Kernel
 
-_METHODS = ("inputs", "output", "reference", "bytes", "flops", "tolerance", "axes", "guard")
+_METHODS = ("inputs", "output", "reference", "bytes", "flops", "tolerance", "axes", "guard", "load")
 
 
 def kernel_of(

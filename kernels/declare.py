@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from warptune.kernels.errors import InputError, WarptuneError, quoted
@@ -77,6 +77,8 @@ class Kernel:
     prefer:    the name of the variant to use while nothing is measured.
     pinned:    true where the result's bits must not depend on tuning, so only one config is legal.
     guard:     `guard(problem, *inputs)` runs before every call, to check what depends on the data.
+    load:      `load(arrays, fields)` completes the fields from an .npz file that is to be tuned on.
+               `inputs` then gets the file's arrays too, as a keyword `arrays`.
     """
 
     name: str
@@ -93,6 +95,7 @@ class Kernel:
     prefer: Callable[[Any], str] | None = None
     pinned: Callable[[Any], bool] | None = None
     guard: Callable[..., None] | None = None
+    load: Callable[[Any, Any], Mapping[str, Any]] | None = None
     summary: str = ""
 
     def __post_init__(self) -> None:
@@ -129,6 +132,18 @@ class Kernel:
                 f"{self.name} {format_values(given)} moves more than 16 TiB, beyond any device's memory."
             )
         return problem
+
+    def reading(self, arrays: Mapping[str, Any] | None) -> "Kernel":
+        """The kernel with its inputs built from `arrays`. Its checks differ, so no other trials resume."""
+        if arrays is None:
+            return self
+        if self.load is None:
+            raise InputError(f"{self.name} builds its own inputs, and cannot take them from a file.")
+        return dataclasses.replace(self, inputs=partial(self.inputs, arrays=arrays))
+
+    @property
+    def arrays(self) -> Mapping[str, Any] | None:
+        return getattr(self.inputs, "keywords", {}).get("arrays")
 
     def values(self, problem: Any) -> Values:
         return {item.name: getattr(problem, item.name) for item in dataclasses.fields(problem)}

@@ -21,10 +21,9 @@ _MISSING = object()
 
 
 class Text:
-    """Code in another language."""
+    """Code in another language, or data, that says for itself what of it counts."""
 
     def hashed(self) -> list[str]:
-        """Its tokens, without comments."""
         raise NotImplementedError
 
 
@@ -41,6 +40,8 @@ def _content(value: Any, seen: list[Any]) -> Any:
     """What of `value` can change a launch, as JSON."""
     if value is None or isinstance(value, bool | int | float | str | bytes):
         return repr(value)
+    if isinstance(value, Text):
+        return value.hashed()
     if isinstance(value, tuple | list):
         return [_content(item, seen) for item in value]
     if isinstance(value, set | frozenset):
@@ -51,8 +52,6 @@ def _content(value: Any, seen: list[Any]) -> Any:
         return [[_content(key, seen), _content(item, seen)] for key, item in value.items()]
     if isinstance(value, functools.partial):
         return _content([value.func, value.args, value.keywords], seen)
-    if isinstance(value, Text):
-        return value.hashed()
     kind = type(value)
     if kind.__module__.startswith("triton."):
         return _triton_content(value, seen)

@@ -28,7 +28,9 @@ class Requests:
         self._fixture: Fixture | None = None
         self._timed: dict[Config, timing.Timed] = {}
 
-    def load(self, name: str, origins: tuple[registry.Origin, ...], sources: dict[str, str]) -> None:
+    def load(
+        self, name: str, origins: tuple[registry.Origin, ...], sources: dict[str, str], arrays: Any
+    ) -> None:
         def stop_when_complete(kernel: Kernel) -> None:
             if kernel.name == name and registry.code_hashes(kernel) == sources:
                 raise processes.DoneLoading
@@ -48,7 +50,7 @@ class Requests:
             )
         if any(found[key] != source for key, source in sources.items()):
             raise InputError(f"The code of {name} has changed since this process loaded it; start it again.")
-        self._kernel: Kernel = kernel
+        self._kernel: Kernel = kernel.reading(arrays)
 
     def build(self, values: Values, config: Config, device: Device) -> Trial:
         return compiling.build(self._kernel, self._kernel.problem(**values), config, device)

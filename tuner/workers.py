@@ -39,10 +39,10 @@ class _Slot:
             return True
 
     def load(self, kernel: Kernel) -> None:
-        sources = {"": kernel.checks} | {
+        sources = {"": registry.get(kernel).checks} | {
             name: item.source for name, item in registry.variants(kernel).items()
         }
-        code = (kernel.name, registry.origins(kernel), sources)
+        code = (kernel.name, registry.origins(kernel), sources, kernel.arrays)
         if code != self._loaded:
             self.set_up(START_DEADLINE_S, "load", *code)
             self._loaded = code

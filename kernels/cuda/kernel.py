@@ -56,6 +56,7 @@ class CudaKernel(Text):
         self.name, self.source = name, source
 
     def hashed(self) -> list[str]:
+        """Its tokens, without comments."""
         return [self.name, *filter(None, _TOKENS.findall(self.source))]
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., object]:

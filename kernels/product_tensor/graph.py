@@ -2,13 +2,14 @@
 
 import itertools
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from warptune.kernels.errors import InputError
 
-_checked = WeakTensorKeyDictionary()
+# Each storage's views that have passed, and the version and bound that they passed with.
+_checked: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def check_graph(row_ptr: torch.Tensor, cols: torch.Tensor, columns: int) -> None:
@@ -18,7 +19,8 @@ def check_graph(row_ptr: torch.Tensor, cols: torch.Tensor, columns: int) -> None
     """
     if row_ptr.is_cuda and torch.cuda.is_current_stream_capturing():
         return
-    if _is_new(row_ptr, len(cols)):
+    passed, view, stamp = _record(row_ptr, "row_ptr", len(cols))
+    if passed.get(view) != stamp:
         pointers = row_ptr.cpu()
         if pointers[0] != 0 or pointers[-1] != len(cols):
             raise InputError(
@@ -27,20 +29,20 @@ def check_graph(row_ptr: torch.Tensor, cols: torch.Tensor, columns: int) -> None
             )
         if (falls := pointers.diff() < 0).any():
             raise InputError(f"row_ptr decreases after row {falls.nonzero()[0, 0]}.")
-        _checked[row_ptr] = _stamp(row_ptr, len(cols))
-    if len(cols) and _is_new(cols, columns):
+        passed[view] = stamp
+    passed, view, stamp = _record(cols, "cols", columns)
+    if passed.get(view) != stamp and len(cols):
         low, high = torch.stack(cols.aminmax()).tolist()
         if low < 0 or high >= columns:
             raise InputError(f"cols runs from {low} to {high}, but x has {columns} rows.")
-        _checked[cols] = _stamp(cols, columns)
+        passed[view] = stamp
 
 
-def _stamp(indices: torch.Tensor, bound: int) -> tuple[int, int]:
-    return 0 if indices.is_inference() else indices._version, bound
-
-
-def _is_new(indices: torch.Tensor, bound: int) -> bool:
-    return _checked.get(indices) != _stamp(indices, bound)
+def _record(indices: torch.Tensor, role: str, bound: int) -> tuple[dict[Any, Any], Any, Any]:
+    """By storage, since a slice or `crow_indices()` is a new object on every call."""
+    view = (role, indices.storage_offset(), indices.shape, indices.stride(), indices.dtype)
+    stamp = (0 if indices.is_inference() else indices._version, bound)
+    return _checked.setdefault(indices.untyped_storage(), {}), view, stamp
 
 
 def cube_entries(rows: int) -> int | None:

@@ -16,6 +16,7 @@ from warptune.kernels.fields import about
 from warptune.kernels.integers import cdiv
 from warptune.kernels.product_tensor import basis
 from warptune.kernels.product_tensor.graph import check_graph, cube_entries, sample_graph
+from warptune.kernels.product_tensor.own_inputs import Arrays, fields_in, graph_in, tensor_in
 from warptune.kernels.product_tensor.tensor import ProductTensor
 from warptune.kernels.tensors import fill_random, require_dtype
 
@@ -77,17 +78,22 @@ class GalerkinProblem:
         rows, _, entries, size, nonzeros = self.counts
         return rows, cdiv(entries, max(rows, 1)), cdiv(nonzeros, size), size
 
-    def inputs(self, device: Any) -> tuple[Any, ...]:
+    load = staticmethod(fields_in)
+
+    def inputs(self, device: Any, arrays: Arrays | None = None) -> tuple[Any, ...]:
         rows, columns, entries, size, nonzeros = self.counts
         if self.basis == "custom":
-            tensor = _random_tensor(size, nonzeros)
+            tensor = _random_tensor(size, nonzeros) if arrays is None else _tensor_in(arrays)
         else:
             tensor = _basis_tensor(self.basis, self.variables, self.degree)
         dtype, index = getattr(torch, self.dtype), getattr(torch, self.index_dtype)
         row_ptr, cols = (torch.empty(n, dtype=index, device=device) for n in (rows + 1, entries))
         values, x = (torch.empty(n, size, dtype=dtype, device=device) for n in (entries, columns))
         if not x.is_meta:
-            row_ptr[:], cols[:] = sample_graph(rows, columns, entries, device)
+            row_ptr[:], cols[:] = (
+                sample_graph(rows, columns, entries, device) if arrays is None else graph_in(arrays)
+            )
+            check_graph(row_ptr, cols, columns)
             fill_random(values)
             fill_random(x)
         return tensor, row_ptr, cols, values, x
@@ -158,6 +164,9 @@ def describe(
         degree=degree, size=tensor.size, nonzeros=tensor.nnz, dtype=dtype_name(x.dtype),
         index_dtype=dtype_name(torch.promote_types(row_ptr.dtype, cols.dtype)), **options,
     )  # fmt: skip
+
+
+_tensor_in = functools.lru_cache(maxsize=1)(tensor_in)
 
 
 @functools.lru_cache(maxsize=8)

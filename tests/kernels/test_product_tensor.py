@@ -2,14 +2,18 @@ import csv
 import json
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from torch.testing import assert_close
 
 import warptune
 from warptune import ProductTensor
+from warptune.kernels import registry
+from warptune.kernels.arrays_file import ArraysFile
 from warptune.kernels.product_tensor import heuristic
 
 FACTS = json.loads((Path(__file__).parents[1] / "data/cijk_facts.json").read_text())
@@ -122,9 +126,71 @@ def test_a_graph_is_checked_again_once_it_changes(system):
         warptune.galerkin_matvec(*system)
 
 
+def test_new_views_of_a_checked_graph_are_not_checked_again(system):
+    tensor, row_ptr, cols, values, x = system
+    first = warptune.galerkin_matvec(tensor, row_ptr[:], cols[:], values, x)
+    with patch.object(torch.Tensor, "aminmax", None), patch.object(torch.Tensor, "diff", None):
+        assert torch.equal(warptune.galerkin_matvec(tensor, row_ptr[:], cols[:], values, x), first)
+
+
 def test_mismatched_operands_are_refused(system):
     tensor, row_ptr, cols, values, x = system
     with pytest.raises(ValueError, match="With P = 6"):
         warptune.galerkin_matvec(tensor, row_ptr, cols, values[:, :5], x)
     with pytest.raises(ValueError, match="make them one dtype"):
         warptune.galerkin_matvec(tensor, row_ptr, cols, values, x.float())
+
+
+GRAPH = {"row_ptr": [0, 2, 2, 3], "cols": [4, 0, 1]}
+TENSOR = {"i": [0, 1, 1], "j": [0, 1, 1], "k": [0, 0, 1], "c": [1.0, 2.0, 0.5]}
+
+
+def read(path, **fields):
+    kernel = registry.get("galerkin_matvec").reading(ArraysFile.open(path))
+    return kernel, kernel.parse(kernel.load(kernel.arrays, fields))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("index", ["<i4", ">i4", "<u8", "<i2"])
+def test_a_file_gives_the_problem_of_a_call_on_its_graph_and_tensor(tmp_path, save, index):
+    graph = {name: np.array(values, index) for name, values in GRAPH.items()}
+    save(tmp_path / "own.npz", **graph, **TENSOR, storage="stokhos", size=3, unused=np.zeros(9))
+    kernel, problem = read(tmp_path / "own.npz")
+    tensor, row_ptr, cols, *_ = inputs = kernel.inputs(problem, "cpu")
+    assert (row_ptr.tolist(), cols.tolist(), problem.columns) == (*GRAPH.values(), 5)
+    assert torch.equal(
+        dense(tensor), dense(ProductTensor.from_entries(*TENSOR.values(), size=3, storage="stokhos"))
+    )
+    assert kernel.describe(*inputs) == problem
+
+
+def test_a_scipy_matrix_takes_its_basis_from_the_fields_and_its_trials_are_its_own(tmp_path):
+    checks = {registry.get("galerkin_matvec").checks}
+    for shift in (0, 1):
+        sparse.save_npz(tmp_path / "own.npz", sparse.eye_array(3, 9, k=shift, format="csr"))
+        kernel, problem = read(tmp_path / "own.npz", variables=2, degree=2, dtype="f32")
+        assert (problem.counts[:4], problem.dtype) == ((3, 9, 3, 6), "float32")
+        checks.add(kernel.checks)
+    assert len(checks) == 3
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        (TENSOR, "needs the arrays row_ptr and cols, and has i, j, k, c"),
+        (GRAPH, "has no tensor"),
+        (GRAPH | {"i": [0], "j": [0], "k": [0], "values": [1.0]}, "lacks c"),
+        (GRAPH | TENSOR | {"cols": [0.0, 1.0, 2.0]}, "cols must be a vector of integers"),
+        (GRAPH | TENSOR | {"row_ptr": [1, 3, 3, 4]}, "must run from 0"),
+        (GRAPH | TENSOR | {"shape": [3, 4]}, "x has 4 rows"),
+        (GRAPH | TENSOR | {"format": b"csc"}, "holds a csc matrix"),
+        (GRAPH | TENSOR | {"c": np.array([{}])}, "Cannot read the array c"),
+        (None, "not a whole .npz file"),
+    ],
+)
+def test_bad_files_are_refused(tmp_path, arrays, message):
+    np.savez(file := tmp_path / "own.npz", **(arrays or GRAPH))
+    if arrays is None:
+        file.write_bytes(file.read_bytes()[:-30])
+    with pytest.raises(ValueError, match=message):
+        read(file)
