@@ -139,7 +139,8 @@ class Kernel:
             return self
         if self.load is None:
             raise InputError(f"{self.name} builds its own inputs, and cannot take them from a file.")
-        return dataclasses.replace(self, inputs=partial(self.inputs, arrays=arrays))
+        build: Callable[..., Any] = self.inputs
+        return dataclasses.replace(self, inputs=partial(build, arrays=arrays))
 
     @property
     def arrays(self) -> Mapping[str, Any] | None:

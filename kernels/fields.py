@@ -17,7 +17,7 @@ Values = dict[str, Any]
 
 MAX_SIZE = 2**40
 MAX_AXES = 16
-MAX_TEXT = 2000
+MAX_TEXT = 8200
 LOOKUP_NAMES = ("kernel", "device", "variant", "driver", "compiler", "source")
 
 _INTEGER = re.compile(r"([+-]?\d[\d_]{0,30})(?:(\^|\*\*|e)(\d{1,2}))?", re.ASCII)

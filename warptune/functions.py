@@ -108,7 +108,9 @@ def stencil(
 
     Outside `x` lies "zero", or `x` again if "periodic". With "valid" the result is just the interior.
     """
-    return launch("stencil", x, Weights.of(weights), out=out, boundary=boundary, deterministic=deterministic)
+    return launch(
+        "stencil", x, Weights.of(weights, x), out=out, boundary=boundary, deterministic=deterministic
+    )
 
 
 def stencil_dots(
@@ -121,7 +123,7 @@ def stencil_dots(
 ) -> Tensor:
     """r.r, r.Lr and Lr.Lr, where L is the stencil, without storing Lr."""
     return launch(
-        "stencil_dots", r, Weights.of(weights), out=out, boundary=boundary, deterministic=deterministic
+        "stencil_dots", r, Weights.of(weights, r), out=out, boundary=boundary, deterministic=deterministic
     )
 
 

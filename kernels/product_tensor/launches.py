@@ -10,7 +10,7 @@ import torch
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
 from warptune.kernels.integers import cdiv
-from warptune.kernels.product_tensor.schedule import schedule
+from warptune.kernels.product_tensor.schedule import MAX_WEIGHTS, schedule
 from warptune.kernels.product_tensor.tensor import ProductTensor, derived, tables
 
 _STOKHOS, _UNROLLED, _TILES = (
@@ -66,12 +66,15 @@ def tiles(
 ) -> None:
     """With `fold` A is staged too, and a symmetric tensor takes half the tiles."""
     folded = fold and derived(tensor, _is_symmetric)
-    plan = tables(tensor, operands[-1], schedule, num_warps, held, folded, dtype=torch.float64)
+    indexed = derived(tensor, _has_few_weights)
+    if operands[-1].is_meta:  # only compiling
+        plan = operands[:3]
+    else:
+        plan = tables(tensor, operands[-1], schedule, num_warps, held, folded, indexed, dtype=torch.float64)
     arguments, macros = _prepare(num_warps, *operands)
     _TILES[(problem.rows,)](
         *arguments, *plan, shared=tiles_bytes(tensor.size, entries, held, fold, num_warps), ENTRIES=entries,
-        TILES=held, PITCH=_pitch(tensor.size), STAGE_A=fold, FOLD=folded, INDEXED=plan[2].dim() == 1,
-        **macros,
+        TILES=held, PITCH=_pitch(tensor.size), STAGE_A=fold, FOLD=folded, INDEXED=indexed, **macros,
     )  # fmt: skip
 
 
@@ -103,6 +106,11 @@ def _prepare(
 def _is_symmetric(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> bool:
     mirrored = np.lexsort((j, k, i))
     return all(np.array_equal(a, b[mirrored]) for a, b in ((j, k), (k, j), (c, c)))
+
+
+def _has_few_weights(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> bool:
+    """Folding halves some of them."""
+    return len(np.union1d(c, c[j == k] / 2)) <= MAX_WEIGHTS
 
 
 def _packed_rows(

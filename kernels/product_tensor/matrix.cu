@@ -7,7 +7,7 @@
       Long x_step, T *__restrict__ y, Long y_row, Long y_step, Long rows, Long entries, Long columns
 
 // Whatever the graph holds, nothing out of range is read: such entries count as zeros.
-#define FIRST(row) most(Long(row_ptr[(row) * row_step]), Long(0))
+#define FIRST(row) least(most(Long(row_ptr[(row) * row_step]), Long(0)), entries)
 #define END(row) least(Long(row_ptr[((row) + 1) * row_step]), entries)
 #define COLUMN(entry, end) ((entry) < (end) ? Long(cols[(entry) * col_step]) : Long(-1))
 #define EXISTS(column) ((unsigned long long)(column) < (unsigned long long)columns)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from warptune.kernels.cuda.limits import MOST_SHARED_BYTES, shared_limit
 from warptune.kernels.integers import cdiv, next_power_of_2
 from warptune.kernels.product_tensor.launches import stokhos_bytes, tiles_bytes
 from warptune.kernels.product_tensor.schedule import MAX_SIZE
 
-MOST_SHARED_BYTES = 227 * 1024
 STOKHOS_KNOBS = {
     "block": (1, 3, 5, 7, 9, 11, 13, 27),
     "lanes": (16, 32),
@@ -51,7 +51,7 @@ def gram_fits_registers(problem: Any, knobs: Any) -> bool:
 
 def staged_entries_fit(problem: Any, knobs: Any) -> bool:
     shared = stokhos_bytes(problem.size, _itemsize(problem), knobs["block"], knobs["stage_a"])
-    return shared <= MOST_SHARED_BYTES and knobs["block"] <= _row_length(problem) + 4
+    return shared <= shared_limit(problem) and knobs["block"] <= _row_length(problem) + 4
 
 
 def warps_fill_device(problem: Any, knobs: Any) -> bool:
@@ -73,7 +73,7 @@ def lanes_have_entries(problem: Any, knobs: Any) -> bool:
 
 
 def tiles_fit_shared_memory(problem: Any, knobs: Any) -> bool:
-    return problem.size <= MAX_SIZE and tiles_bytes(problem.size, **knobs) <= MOST_SHARED_BYTES
+    return problem.size <= MAX_SIZE and tiles_bytes(problem.size, **knobs) <= shared_limit(problem)
 
 
 def warps_have_tiles(problem: Any, knobs: Any) -> bool:
@@ -84,7 +84,7 @@ def warps_have_tiles(problem: Any, knobs: Any) -> bool:
 def entries_suit_rows(problem: Any, knobs: Any) -> bool:
     """A pass over the tensor for each few entries is only worth it where more do not fit."""
     whole = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
-    crowded = 8 * (1 + knobs["fold"]) * whole * problem.size > MOST_SHARED_BYTES * 0.7
+    crowded = 8 * (1 + knobs["fold"]) * whole * problem.size > shared_limit(problem) * 0.7
     return whole <= knobs["entries"] <= 2 * whole or (crowded and knobs["entries"] < whole)
 
 
@@ -134,5 +134,14 @@ def start_unrolled(problem: Any) -> dict[str, int]:
 def start_tiles(problem: Any) -> dict[str, int]:
     entries = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
     warps = max(n for n in TILE_KNOBS["num_warps"] if n == 1 or 21 * n <= problem.size)
-    dense = problem.basis != "custom" and 2 * problem.nonzeros >= problem.size**2 and problem.size <= 320
-    return {"entries": entries, "held": 4 if dense else 6, "fold": dense, "num_warps": warps}
+    dense = (
+        problem.basis != "custom"
+        and (2 * problem.nonzeros >= problem.size**2 or problem.size > 200)
+        and problem.size <= 320
+    )
+    return {
+        "entries": entries,
+        "held": 4 if dense else 8 if 64 < problem.size < 200 else 6,
+        "fold": dense,
+        "num_warps": warps,
+    }

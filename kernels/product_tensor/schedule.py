@@ -38,9 +38,17 @@ class _Buffer:
 
 
 def schedule(
-    size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray, warps: int, held: int, fold: bool
+    size: int,
+    i: np.ndarray,
+    j: np.ndarray,
+    k: np.ndarray,
+    c: np.ndarray,
+    warps: int,
+    held: int,
+    fold: bool,
+    indexed: bool,
 ) -> tuple[np.ndarray, ...]:
-    """Each warp's first record, the records, and the weights: the distinct ones, or one for each word."""
+    """Each warp's first record, the records, and the weights: distinct if `indexed`, or one a word."""
     needed = np.zeros((size, size), bool)
     needed[j, k] = True
     tiles, cell_of = _cover(needed, fold)
@@ -66,12 +74,11 @@ def schedule(
         costs += [TILE_COST[fold] + STEP_COST * len(buffer.words) / buffer.tiles] * buffer.tiles
     spent = np.cumsum(costs)
     shares = np.abs(spent[:, None] - np.linspace(0, spent[-1], warps + 1)).argmin(0)
-    return _records([list(buffers(first, end)) for first, end in pairwise(shares)], c)
+    return _records([list(buffers(first, end)) for first, end in pairwise(shares)], c, indexed)
 
 
-def _records(plans: list[list[_Buffer]], c: np.ndarray) -> tuple[np.ndarray, ...]:
+def _records(plans: list[list[_Buffer]], c: np.ndarray, indexed: bool) -> tuple[np.ndarray, ...]:
     distinct, number = np.unique(c, return_inverse=True)
-    indexed = len(distinct) <= MAX_WEIGHTS
     starts, records, weights = [0], [], []
     for plan in plans:
         for buffer in plan:

@@ -30,6 +30,33 @@ register(
         "window_sum", "sum of a sliding window along one axis", WindowProblem, _describe, window_rules.prefer
     ),
     Variant(
+        name="ring",
+        summary="streams lines through a ring in shared memory, at one cost for every radius that fits",
+        launch=ring,
+        replayable=True,
+        knobs=window_rules.RING_KNOBS,
+        constraints=(
+            window_rules.run_fits_window,
+            window_rules.block_fits_lines,
+            window_rules.ring_fits_shared_memory,
+        ),
+        start=window_rules.start_ring,
+    ),
+    Variant(
+        name="levels",
+        summary="window sums of block totals, then the two ends of each window: for any larger radius",
+        launch=levels,
+        replayable=True,
+        knobs=window_rules.LEVEL_KNOBS,
+        constraints=(
+            window_rules.run_fits_window,
+            window_rules.lines_match_layout,
+            window_rules.step_fits_radius,
+            window_rules.scratch_is_small,
+        ),
+        start=window_rules.start_levels,
+    ),
+    Variant(
         name="shifts",
         summary="a load for each shift: for small radii, along any axis",
         launch=shifts,
@@ -60,32 +87,6 @@ register(
         knobs=_LINE_KNOBS,
         constraints=(rules.tile_fits_registers, window_rules.radius_is_positive),
         start=lambda problem: {"tile": 1024, "num_warps": 4},
-    ),
-    Variant(
-        name="ring",
-        summary="streams lines through a ring in shared memory, at one cost for every radius that fits",
-        launch=ring,
-        replayable=True,
-        knobs=window_rules.RING_KNOBS,
-        constraints=(
-            window_rules.run_fits_window,
-            window_rules.block_fits_lines,
-            window_rules.ring_fits_shared_memory,
-        ),
-        start=window_rules.start_ring,
-    ),
-    Variant(
-        name="levels",
-        summary="window sums of block totals, then the two ends of each window: for any larger radius",
-        launch=levels,
-        replayable=True,
-        knobs=window_rules.LEVEL_KNOBS,
-        constraints=(
-            window_rules.run_fits_window,
-            window_rules.lines_match_layout,
-            window_rules.step_fits_radius,
-        ),
-        start=window_rules.start_levels,
     ),
     threaded(window_threaded, "sums of doubling runs, a tile at a time", tile=(512, 2048, 8192, 32768)),
 )

@@ -8,7 +8,20 @@
 
 typedef decltype(widen(T())) Real;
 struct Tap { int z, y, x; };
-struct Weights { Real at[COUNT ? COUNT : 1]; };
+
+// Weights come by value, or else lie in device memory as LIVE numbers, at the offsets PLACES.
+#ifdef LIVE
+__constant__ int PLACE[COUNT + 1] = {PLACES 0};
+struct Weights {
+  const LIVE* at;
+  __device__ Real operator[](int t) const { return widen(at[PLACE[t]]); }
+};
+#else
+struct Weights {
+  Real at[COUNT ? COUNT : 1];
+  __device__ Real operator[](int t) const { return at[t]; }
+};
+#endif
 constexpr Tap MIDDLE = CENTRE;
 
 #define FIELD_PARAMETERS                                                                              \

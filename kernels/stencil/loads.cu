@@ -20,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stencil_loads(FIELD_PARAME
 #pragma unroll 4
   for (int t = 0; t < COUNT; ++t) {
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) sum[i] += weights.at[t] * read(i, TABLE[t]);
+    for (int i = 0; i < EACH; ++i) sum[i] += weights[t] * read(i, TABLE[t]);
   }
   Products products;
 #pragma unroll

@@ -101,6 +101,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) stencil_march(FIELD_PARAME
 
   // sums[k] and centres[k] belong to the output plane that will be complete in k steps.
   Real sums[DEPTH][COLS * ROWS * VEC] = {}, centres[DEPTH][COLS * ROWS * VEC] = {};
+  Real weight[COUNT + 1];
+#pragma unroll
+  for (int t = 0; t < COUNT; ++t) weight[t] = weights[t];
   Products products;
 
   const auto advance = [&](Patch& patch, int step) {
@@ -108,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stencil_march(FIELD_PARAME
     unroll<COUNT>([&](auto t) {
       constexpr Tap tap = TAP[t];
       const int k = HIGH.z - tap.z, dy = tap.y, dx = tap.x;
-      each_output([&](int i, int col, int row, int e) { sums[k][i] += weights.at[t] * patch.under(col, row + dy, e + dx); });
+      each_output([&](int i, int col, int row, int e) { sums[k][i] += weight[t] * patch.under(col, row + dy, e + dx); });
     });
 #if DOTS
     each_output([&](int i, int col, int row, int e) { centres[HIGH.z - MIDDLE.z][i] = patch.under(col, row + MIDDLE.y, e + MIDDLE.x); });

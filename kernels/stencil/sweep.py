@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from warptune.kernels.cuda import read_sources
@@ -20,7 +21,10 @@ _FINISH = CudaKernel("stencil_finish", read_sources(__package__, "finish.cu"))
 
 @dataclass(frozen=True)
 class Grid:
-    """A problem on the axes z, y and x, from the outermost in memory. Two axes are z and x, to march on."""
+    """A problem on the axes z, y and x, from the outermost in memory.
+
+    Two axes are z and x, to march on, unless rows are too short to fill a block.
+    """
 
     sizes: Shape
     strides: Shape
@@ -40,7 +44,8 @@ class Grid:
 def grid_of(problem: Any, out_strides: Shape | None = None, out_offset: int = 0) -> Grid:
     """Without `out_strides` nothing is stored. `vector` is the most elements that can move as one."""
     order = sorted(axis_order(problem.steps), key=lambda axis: problem.shape[axis] > 1)
-    places = {1: (None, None, 0), 2: (0, None, 1), 3: (0, 1, 2)}[len(order)]
+    narrow = problem.shape[order[-1]] <= 32
+    places = {1: (None, None, 0), 2: (None, 0, 1) if narrow else (0, None, 1), 3: (0, 1, 2)}[len(order)]
 
     def spread(values: Any, filler: int) -> Shape:
         return tuple(filler if place is None else values[order[place]] for place in places)
@@ -137,6 +142,12 @@ def _run(
 ) -> None:
     x, weights, out = operands
     target = out
+    if weights.live:
+        dtype, strides = weights.live
+        places = (
+            np.array(problem.offsets, int).reshape(-1, len(strides)) + np.array(problem.footprint) // 2
+        ) @ strides
+        options |= {"LIVE": dtype, "PLACES": "".join(f"{place}," for place in places)}
     if problem.fused:
         target = torch.empty(3 * blocks, dtype=getattr(torch, working_dtype(problem.dtype)), device=x.device)
     # Threads work out the offsets of positions up to a tile and a halo past the edge, without using them.

@@ -63,9 +63,12 @@ def patch_fits_registers(problem: Any, knobs: Any) -> bool:
     neighbours = tile.cols * _neighbours(grid, tile.rows, tile.vector)
     # Shared memory is quick enough that the compiler may read it as it goes.
     held = min(neighbours, outputs + 48) if "stages" in knobs else neighbours * knobs["batch"]
+    cells = tile.cols * (tile.rows + grid.extent[1] - 1) * (grid.extent[2] // tile.vector + 1)
     unrolled = outputs * len(grid.taps) * knobs.get("batch", 1)
     return (
-        (carried + held) * max(problem.itemsize // 4, 1) <= 176 and unrolled <= 2048 and len(grid.taps) <= 729
+        (carried + held) * max(problem.itemsize // 4, 1) <= 176
+        and unrolled <= 2048
+        and max(len(grid.taps), cells) <= 400
     )
 
 

@@ -1,14 +1,17 @@
 """A stencil's weights, taken apart into a pattern, which is compiled in, and values, which are not."""
 
+import copy
 import functools
 import math
+import struct
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from warptune.kernels.cuda.kernel import Floats
+from warptune.kernels.dtypes import FLOATS, dtype_name
 from warptune.kernels.errors import InputError, quoted
 from warptune.kernels.tensors import Shape
 
@@ -16,7 +19,8 @@ MAX_POSITIONS = 2**15
 # They travel as a kernel argument, and all of those must fit in 32 KiB.
 MAX_TAPS = 4000
 
-_fetched = WeakTensorKeyDictionary()
+# For each storage on a GPU, each view that was read, its version then, and what it held.
+_fetched: WeakKeyDictionary[Any, dict[Any, tuple[int, "Weights"]]] = WeakKeyDictionary()
 
 
 class Weights(Floats):
@@ -25,32 +29,71 @@ class Weights(Floats):
     Weights of one pattern are equal, so that they share a launch.
     """
 
+    # The dtype and strides of weights that the kernel reads from device memory.
+    live: tuple[str, Shape] | None = None
+
     def __init__(self, footprint: Shape, mask: int, values: np.ndarray) -> None:
         super().__init__(values)
         self.footprint, self.mask = footprint, mask
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Weights) and (self.footprint, self.mask) == (other.footprint, other.mask)
+        return isinstance(other, Weights) and (self.footprint, self.mask, self.live) == (
+            other.footprint,
+            other.mask,
+            other.live,
+        )
 
     def __hash__(self) -> int:
         return hash(self.mask)
 
+    def at(self, tensor: torch.Tensor) -> "Weights":
+        """The same pattern, passed as the address of its values. It does not keep the tensor alive."""
+        weights = copy.copy(self)
+        weights.live, weights.packed = (
+            (dtype_name(tensor.dtype), tensor.stride()),
+            {8: struct.pack("Q", tensor.data_ptr())},
+        )
+        return weights
+
     @staticmethod
-    def of(weights: Any) -> "Weights":
-        if isinstance(weights, torch.Tensor):
-            if weights.requires_grad and torch.is_grad_enabled():
-                raise InputError(
-                    "A stencil has no backward pass; detach its weights, or use torch.no_grad()."
-                )
-            weights = _on_host(weights)
-        try:
-            array = np.asarray(weights)
-            check_footprint(array.shape)
-            return _take_apart(array.shape, array.astype(np.float64, casting="same_kind").tobytes())
-        except InputError:
-            raise
-        except (TypeError, ValueError):
-            raise InputError(f"weights must be an array of real numbers, not {quoted(weights)}.") from None
+    def of(weights: Any, field: Any) -> "Weights":
+        if not isinstance(weights, torch.Tensor):
+            return _from_host(weights)
+        if weights.requires_grad and torch.is_grad_enabled():
+            raise InputError("A stencil has no backward pass; detach its weights, or use torch.no_grad().")
+        beside = weights.is_cuda and weights.device == getattr(field, "device", None)
+        if (
+            not beside
+            or weights.is_inference()
+            or weights.is_neg()
+            or dtype_name(weights.dtype) not in FLOATS
+        ):
+            return _fetch(weights)
+        # Only the pattern is kept, and read again when torch has seen the tensor change.
+        view = (weights.data_ptr(), weights.shape, weights.stride(), weights.dtype)
+        known = _fetched.setdefault(weights.untyped_storage(), {})
+        if view not in known or known[view][0] != weights._version:
+            known[view] = weights._version, _fetch(weights).at(weights)
+        return known[view][1]
+
+
+def _fetch(weights: torch.Tensor) -> Weights:
+    if weights.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise InputError(
+            "These weights cannot be read from the GPU during a graph capture; pass them from the host, "
+            "or as floats that have been used once since they last changed."
+        )
+    return _from_host((weights.float() if weights.dtype == torch.bfloat16 else weights).numpy(force=True))
+
+
+def _from_host(weights: Any) -> Weights:
+    try:
+        array = np.asarray(weights)
+        raw = array.astype(np.float64, casting="same_kind").tobytes()
+    except (TypeError, ValueError):
+        raise InputError(f"weights must be an array of real numbers, not {quoted(weights)}.") from None
+    check_footprint(array.shape)
+    return _take_apart(array.shape, raw)
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,20 +117,3 @@ def mask_of(present: np.ndarray) -> int:
 def _take_apart(footprint: Shape, raw: bytes) -> Weights:
     values = np.frombuffer(raw)
     return Weights(footprint, mask_of(present := values != 0), values[present])
-
-
-def _on_host(weights: torch.Tensor) -> np.ndarray:
-    """From a GPU this synchronises once, and again when torch has seen the tensor change."""
-    if not weights.is_cuda or weights.is_inference():
-        return _as_array(weights)
-    if _fetched.get(weights, (None,))[0] != weights._version:
-        _fetched[weights] = weights._version, _as_array(weights)
-    return _fetched[weights][1]
-
-
-def _as_array(weights: torch.Tensor) -> np.ndarray:
-    if weights.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise InputError(
-            "Weights cannot be read from the GPU during a graph capture; pass them from the host."
-        )
-    return (weights.float() if weights.dtype == torch.bfloat16 else weights).numpy(force=True)

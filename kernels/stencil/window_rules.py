@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from warptune.kernels.cuda.limits import shared_limit
 from warptune.kernels.integers import cdiv, next_power_of_2
 from warptune.kernels.stencil.window_runs import Ring
 
@@ -12,9 +13,6 @@ RING_KNOBS = {
     "num_warps": (2, 4, 8, 16, 32),
 }
 LEVEL_KNOBS = {"run": (15, 23), "lines": (1, 2, 4, 8, 16, 32), "num_warps": (1, 2, 4, 8, 16, 32)}
-MOST_SHARED_BYTES = 227 * 1024
-# Four numbers for each step stay under 2% of it.
-LEAST_STEP = 480
 
 
 def shifts_are_few(problem: Any, knobs: Any) -> bool:
@@ -48,13 +46,20 @@ def block_fits_lines(problem: Any, knobs: Any) -> bool:
 
 
 def ring_fits_shared_memory(problem: Any, knobs: Any) -> bool:
-    return _shared_bytes(problem, knobs) <= MOST_SHARED_BYTES
+    return _shared_bytes(problem, knobs) <= shared_limit(problem)
 
 
 def step_fits_radius(problem: Any, knobs: Any) -> bool:
     """A thread adds a total for each other group of its step, so there are few of them."""
     groups = 32 * knobs["num_warps"] // knobs["lines"]
-    return groups <= 128 and LEAST_STEP <= groups * knobs["run"] <= problem.radius
+    return groups <= 128 and groups * knobs["run"] <= problem.radius
+
+
+def scratch_is_small(problem: Any, knobs: Any) -> bool:
+    """Each step has three sums, and a fourth if whole steps lie between a window's ends."""
+    step = 32 * knobs["num_warps"] // knobs["lines"] * knobs["run"]
+    numbers = (3 + (problem.radius >= 2 * step)) * cdiv(problem.lines.n, step)
+    return 50 * numbers * max(problem.itemsize, 4) <= problem.lines.n * problem.itemsize
 
 
 def lines_match_layout(problem: Any, knobs: Any) -> bool:
@@ -75,7 +80,7 @@ def prefer(problem: Any) -> str:
     if problem.radius <= 1:
         return "shifts"
     held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)
-    return "ring" if held <= (2**17 if problem.lines.cols > 1 else 2**15) else "levels"
+    return "ring" if held <= (shared_limit(problem) // 2 if problem.lines.cols > 1 else 2**15) else "levels"
 
 
 def start_ring(problem: Any) -> dict[str, int]:

@@ -18,11 +18,16 @@ FLAGS = (
 
 
 def run(kernel, *arguments, grid, num_warps=4, shared=0, **macros):
-    """Stands in for `CudaKernel.run`."""
+    """Stands in for `CudaKernel.run`, and like it returns launchers by grid."""
     library, packer = _build(kernel.name, kernel.text(macros))
     (blocks,) = grid
-    kept_within = library.launch(packer(arguments), blocks, 32 * num_warps, shared)
-    assert kept_within, f"{kernel.name} wrote past its {shared} bytes of shared memory"
+
+    def launch(*arguments, stream=None):
+        kept_within = library.launch(packer(arguments), blocks, 32 * num_warps, shared)
+        assert kept_within, f"{kernel.name} wrote past its {shared} bytes of shared memory"
+
+    launch(*arguments)
+    return {(blocks, 1, 1): launch}
 
 
 @functools.cache

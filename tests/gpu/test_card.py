@@ -68,8 +68,13 @@ def test_stencils_are_captured_and_run_from_any_thread():
             assert torch.equal(sums, pool.submit(warptune.stencil, x, weights).result())
         assert torch.equal(sums, warptune.window_sum(x, 1))
         assert products.tolist() == [(a * b).sum() for a, b in ((x, x), (x, sums), (sums, sums))]
-    weights *= 2
-    assert torch.equal(2 * sums, warptune.stencil(x, weights))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        live = warptune.stencil(x, weights.detach())
+    weights.data.mul_(2)
+    graph.replay()
+    assert torch.equal(2 * sums, live)
+    weights.copy_(torch.tensor([[0, 1, 0]]))
+    assert torch.equal(x, warptune.stencil(x, weights))
 
 
 def test_a_hundred_thousand_rows():

@@ -1,12 +1,17 @@
 """Compiling CUDA C++ and passing it arguments."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
+import triton
 
+from tests.conftest import HAS_GPU
 from warptune.kernels.cuda import nvrtc
 from warptune.kernels.cuda.kernel import CudaKernel, Floats, Packer
 from warptune.kernels.source import source_hash
+from warptune.replay import Replay
 
 SOURCE = """
 struct Three { float at[3]; };
@@ -62,3 +67,18 @@ def test_the_hash_follows_code_and_not_comments():
         for text in (SOURCE, f"// note\n\n{SOURCE}/* a\nb */", SOURCE.replace("31", "30"))
     ]
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_a_replay_takes_new_tensors_and_numbers_and_keeps_constant_ones(gpu_device, monkeypatch):
+    source = """
+    struct One { double at[1]; };
+    extern "C" __global__ void add(float* out, const float* table, One one) { *out = *table + one.at[0]; }
+    """
+    kernel, table = CudaKernel("add", source), torch.full((1,), 100.0, device=gpu_device)
+    if not HAS_GPU:
+        monkeypatch.setattr(triton.runtime, "driver", Mock())
+    replay = Replay(lambda out, one: kernel[(1,)](out, table, one, num_warps=1), 0)
+    outs = [torch.zeros(1, device=gpu_device) for _ in range(3)]
+    for number, out in enumerate(outs):
+        replay(out, Floats(np.array([number])))
+    assert torch.cat(outs).tolist() == [100, 101, 102]

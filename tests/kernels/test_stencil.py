@@ -11,7 +11,10 @@ from torch.testing import assert_close
 
 import warptune
 from warptune import choosing
+from warptune.kernels import registry
+from warptune.kernels.space import Space
 from warptune.kernels.stencil import cpu
+from warptune.kernels.stencil.weights import Weights
 
 LAPLACIAN = [[0, 1, 0], [1, -4, 1], [0, 1, 0]]
 
@@ -64,7 +67,8 @@ def test_a_zero_weight_reads_nothing(device):
     ]
 
 
-def test_new_weights_compile_nothing_and_float64_weights_stay_float64():
+@pytest.mark.parametrize("device", ["numba"], indirect=True)
+def test_new_weights_compile_nothing_and_float64_weights_stay_float64(device):
     x = torch.ones(100, dtype=torch.float64)
     warptune.stencil(x, [1, 2, 1])
     signatures = len(cpu._sweeper(32).signatures)
@@ -80,8 +84,23 @@ def test_new_weights_in_one_pattern_reuse_the_launch(device):
         assert warptune.stencil(x, torch.tensor([3, 2, 1], device=device))[:2].tolist() == [3, 6]
 
 
-def test_a_wide_star_is_within_the_limits(device):
+@pytest.mark.parametrize("variant", ["march", "staged", "loads"])
+def test_weights_in_device_memory_are_read_at_each_launch(gpu_device, variant):
+    x = torch.randn(7, 50, dtype=torch.float64, device=gpu_device)
+    stored = torch.tensor([[0.0, 1, 0, 9], [2, 3, 4, 9], [0, 0, 5, 9]], device=gpu_device)[:, :3].T
+    weights, kernel = Weights.of(stored, None).at(stored), registry.get("stencil")
+    space = Space(kernel, kernel.describe(x, weights), "cuda")
+    stored *= -3
+    space.variants[variant].launch(
+        space.problem, x, weights, out := torch.empty_like(x), **next(space.ranked(variant)).knobs
+    )
+    assert_close(out, by_scipy(x, stored.cpu(), "zero")[0])
+
+
+@pytest.mark.parametrize("corner", [0, 1])
+def test_wide_sparse_weights_are_within_the_limits(device, corner):
     weights = np.zeros((21, 21, 21))
+    weights[-1, -1, -1] = corner
     weights[10, 10, :] = weights[10, :, 10] = weights[:, 10, 10] = np.arange(1, 22)
     x = torch.randn(5, 12, 14, dtype=torch.float64, device=device)
     assert_close(warptune.stencil(x, weights), by_scipy(x, weights, "zero")[0])

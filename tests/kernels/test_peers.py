@@ -1,0 +1,30 @@
+"""The benchmark's GPU peers compute what we do. Here they run eagerly, on small inputs."""
+
+import pytest
+from torch.testing import assert_close
+
+from tests.kernels.test_contract import space_of
+from warptune.bench import peers
+from warptune.kernels.declare import as_tuple
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected_peers"),
+    [
+        ("window_sum", "shape=3000 radius=3", {"torch", "cumsum", "shared"}),
+        ("window_sum", "shape=70x9 dim=0 radius=40", {"torch", "cumsum"}),
+        ("window_sum", "shape=1500 radius=2^20", {"cumsum"}),
+        ("stencil", "shape=9x8x7 footprint=5x3x3", {"torch"}),
+        ("stencil_dots", "shape=9x8 footprint=3x3", {"torch"}),
+        ("galerkin_matvec", "rows=8 variables=2 degree=2", {"torch", "stokhos"}),
+    ],
+)
+def test_peers_match_the_reference(gpu_device, monkeypatch, name, text, expected_peers):
+    monkeypatch.setattr("torch.compile", lambda function, **_: function)
+    space = space_of(name, text)
+    inputs = space.kernel.inputs(space.problem, gpu_device)
+    expected = space.kernel.reference(space.problem, *inputs)
+    found = {peer: runs for peer, make in peers.PEERS.items() if (runs := make(name, space.problem, inputs))}
+    assert found.keys() - {"inductor"} == expected_peers
+    for run in [run for runs in found.values() for run in as_tuple(runs)]:
+        assert_close(run().double(), expected, rtol=1e-4, atol=1e-3)
