@@ -46,7 +46,7 @@ STENCILS = [
     ("stencil_dots", "shape=8192x8192 footprint=3x3"),
     ("stencil_dots", "shape=256x256x256 footprint=3x3x3 dtype=float64"),
 ]
-TRIALS = {"stencil": 100, "stencil_dots": 60, "window_sum": 24, "galerkin_matvec": 24}
+TRIALS = {"stencil": 64, "stencil_dots": 40, "window_sum": 18, "galerkin_matvec": 22}
 # Each with its budget of trials.
 PROBLEMS = [
     *[
@@ -56,7 +56,7 @@ PROBLEMS = [
     ],
     *[(Case("", kernel, problem), 24) for kernel in ("scan", "reduce") for problem in SPREAD],
     *[(Case("", kernel, problem), 48) for kernel in ("scan", "reduce") for problem in LARGE],
-    *[(Case("", kernel, problem), 48) for kernel, problem in STENCILS],
+    *[(Case("", kernel, problem), 32) for kernel, problem in STENCILS],
 ]
 
 

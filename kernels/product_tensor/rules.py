@@ -136,7 +136,7 @@ def start_tiles(problem: Any) -> dict[str, int]:
     warps = max(n for n in TILE_KNOBS["num_warps"] if n == 1 or 21 * n <= problem.size)
     dense = (
         problem.basis != "custom"
-        and (2 * problem.nonzeros >= problem.size**2 or problem.size > 200)
+        and (problem.nonzeros >= problem.size**2 or problem.size > 200)
         and problem.size <= 320
     )
     return {

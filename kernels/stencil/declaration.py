@@ -81,11 +81,11 @@ register(
     ),
     Variant(
         name="segments",
-        summary="suffix and prefix scans of segments: for large radii",
+        summary="suffix and prefix scans of segments: for middling radii",
         launch=segments,
         replayable=True,
         knobs=_LINE_KNOBS,
-        constraints=(rules.tile_fits_registers, window_rules.radius_is_positive),
+        constraints=(rules.tile_fits_registers, window_rules.segments_are_few),
         start=lambda problem: {"tile": 1024, "num_warps": 4},
     ),
     threaded(window_threaded, "sums of doubling runs, a tile at a time", tile=(512, 2048, 8192, 32768)),

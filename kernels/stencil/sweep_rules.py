@@ -104,7 +104,7 @@ def start_march(problem: Any) -> dict[str, Any]:
 
 def start_staged(problem: Any) -> dict[str, Any]:
     grid = _grid(problem)
-    width = (8 if grid.out_sizes[1] > 1 else 32) // problem.itemsize
+    width = (8 if grid.out_sizes[1] > 1 else 16) // problem.itemsize
     knobs = _start(problem, min(width, 8), rows=2 if len(grid.taps) > 25 else 4, threads=128)
     return knobs | {"stages": 3 if grid.extent[0] > 3 else 4}
 
@@ -114,7 +114,9 @@ def _start(problem: Any, width: int, rows: int, threads: int) -> dict[str, Any]:
     grid = _grid(problem)
     nz, ny, nx = map(next_power_of_2, grid.out_sizes)
     lanes = max(min(32 if ny > 1 else threads, nx // width), 8)
-    planes = 128 if problem.fused else 64 if grid.extent[0] > 3 else 4 if len(grid.taps) <= 9 else 8
+    planes = (
+        128 if problem.fused else 64 if grid.extent[0] > 3 else 4 if len(grid.taps) <= 9 and ny > 1 else 8
+    )
     planes = min(planes, nz, next_power_of_2(max(problem.numel // 2**20, grid.extent[0])))
     return {
         "width": width,

@@ -23,8 +23,9 @@ def tile_holds_windows(problem: Any, knobs: Any) -> bool:
     return knobs["tile"] >= 16 * next_power_of_2(problem.width)
 
 
-def radius_is_positive(problem: Any, knobs: Any) -> bool:
-    return problem.radius > 0
+def segments_are_few(problem: Any, knobs: Any) -> bool:
+    """Every program reads the whole of its windows."""
+    return 0 < problem.radius <= 16 * knobs["tile"]
 
 
 def run_fits_window(problem: Any, knobs: Any) -> bool:
