@@ -106,6 +106,8 @@ def start_staged(problem: Any) -> dict[str, Any]:
     grid = _grid(problem)
     width = (8 if grid.out_sizes[1] > 1 else 16) // problem.itemsize
     knobs = _start(problem, min(width, 8), rows=2 if len(grid.taps) > 25 else 4, threads=128)
+    if grid.vector == 1 and knobs["lanes"] == 32 and grid.out_sizes[2] > 64 * width:
+        knobs |= {"lanes": 64, "num_warps": 8}  # wider rows split fewer sectors
     return knobs | {"stages": 3 if grid.extent[0] > 3 else 4}
 
 

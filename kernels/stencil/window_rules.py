@@ -16,7 +16,8 @@ LEVEL_KNOBS = {"run": (15, 23), "lines": (1, 2, 4, 8, 16, 32), "num_warps": (1, 
 
 
 def shifts_are_few(problem: Any, knobs: Any) -> bool:
-    return problem.radius <= 1024
+    """Its sum is serial, so a longer one would miss the tolerance now and then."""
+    return problem.radius <= 128
 
 
 def tile_holds_windows(problem: Any, knobs: Any) -> bool:
