@@ -50,7 +50,7 @@ class _Line(BaseModel):
 class _Cache:
     tune_params_keys: list[str]
     cache: dict[str, dict[str, Any]]
-    device_name: str = ""
+    device_name: str | None = None
     kernel_name: str = ""
     problem_size: Any = None
     objective: Any = "time"
@@ -68,7 +68,9 @@ def close(text: str) -> Any:
 def read(document: Any) -> Recording:
     cache = validated(_Cache, document)
     variants = cache.warptune.variants or {UNNAMED: cache.tune_params_keys}
-    labels = replace(cache.warptune, kernel=cache.kernel_name, device=cache.device_name, variants=variants)
+    labels = replace(
+        cache.warptune, kernel=cache.kernel_name, device=cache.device_name or "", variants=variants
+    )
     objectives = [name for name in as_tuple(cache.objective) if isinstance(name, str)]
     entries = []
     for key, line in validated(dict[str, _Line], cache.cache).items():
