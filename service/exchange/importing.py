@@ -94,7 +94,8 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
         description = KernelDescription(name, "known from imported files", (size,), [], external=True)
     if choice.variant and len(recording.labels.variants) > 1:
         raise InputError("it names several variants itself, so leave out --variant.")
-    known = next((item for item in catalog.devices() if device in (item.id, ModelForm(name=item.name))), None)
+    model = device if isinstance(device, str) else device.name
+    known = next((item for item in catalog.devices() if model in (item.id, item.name)), None)
     variants = {}
     for label, knobs in recording.labels.variants.items():
         rows = [entry.config.knobs for entry in recording.entries if entry.config.variant == label]

@@ -1,12 +1,14 @@
-"""Replays of made-up spaces."""
+"""Replays of made-up spaces, and of three that were recorded on an H100."""
 
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import warptune
 from benchmarks.simulated_spaces import streaming
+from warptune.service.exchange.reading import read_recording
 from warptune.tuner.listed import ListedSpace
 from warptune.tuner.records import Trial
 from warptune.tuner.replay import _Player, replay
@@ -50,6 +52,14 @@ def test_our_sampler_beats_random_search_one_at_a_time_and_in_batches():
         return sum(replay(streaming(seed), 30, 3, *options).ratio_to_optimum - 1 for seed in range(6))
 
     assert max(loss("gp", 1), loss("gp", 7)) < loss("random") / 2
+
+
+@pytest.mark.parametrize("name", ["scan-rows", "sum-flat", "sum-odd-rows"])
+def test_thirty_trials_come_within_three_percent_on_our_own_kernels_and_beat_chance(name):
+    file = Path(__file__).parents[1] / f"data/spaces/{name}_h100.json.gz"
+    recorded = [entry.trial() for entry in read_recording(file).entries]
+    ours, chance = (replay(recorded, 30, 10, sampler).ratio_to_optimum for sampler in ("gp", "random"))
+    assert ours < min(1.03, chance)
 
 
 def test_a_seed_that_finds_nothing_counts_the_slowest_time():
