@@ -16,7 +16,7 @@ from warptune.kernels.errors import InputError, NotFoundError, WarptuneError
 from warptune.kernels.fields import format_values
 from warptune.kernels.space import Config, Space
 from warptune.service.catalog import Catalog, check_variant
-from warptune.service.records import Answer, Candidate, Match, Pin, Question, Result
+from warptune.service.records import Answer, Candidate, Match, Question, Result
 from warptune.service.shelves import Seat
 from warptune.tuner import compiling, defaults
 from warptune.tuner.devices import TIMING
@@ -30,10 +30,13 @@ _PER_MATCH, _OTHER_ARCH = 1e5, 1e4
 
 @dataclass(frozen=True)
 class _Lead:
-    winner: Result
+    seat: Seat
     match: Match
     differs: list[str]
-    pin: Pin | None
+
+    @property
+    def winner(self) -> Result:
+        return self.seat.result
 
     @property
     def config(self) -> Config:
@@ -65,18 +68,21 @@ class Lookup:
                 check_fits(code, problem, self._device)
             self._space = Space(code, problem, self._device.backend, question.variant)
         self._shelves = catalog.mirror.shelves(self._atlas)
-        self._stamp = self._shelves.stamp(self._place)
+        self._unchanged = self._shelves.watch(self._place)
         self._leads = list(islice(self._rank(), MAX_CANDIDATES))
 
     def watch(self) -> Callable[[], bool]:
         """Says whether the answer still holds as of the catalog's last refresh. It keeps little alive."""
-        mirror, shelves, place = self._catalog.mirror, self._shelves, self._place
-        edition, stamp = self._edition, self._stamp
-        return lambda: mirror.edition == edition and shelves.stamp(place) == stamp
+        mirror, edition, unchanged = self._catalog.mirror, self._edition, self._unchanged
+        # A change beyond the last candidate cannot alter a full list of this device's winners.
+        radius = math.inf
+        if len(self._leads) == MAX_CANDIDATES and (last := self._leads[-1]).match != "other_device":
+            radius = self._place.distance(last.seat.place) + 1e-6
+        return lambda: mirror.edition == edition and unchanged(radius)
 
     def candidates(self) -> list[Candidate]:
         return [
-            Candidate(x.winner.variant, x.winner.config, x.match, x.winner.problem, x.pin is not None)
+            Candidate(x.winner.variant, x.winner.config, x.match, x.winner.problem, x.seat.pin is not None)
             for x in self._leads
         ]
 
@@ -145,7 +151,7 @@ class Lookup:
             winner = lead.winner
             # Two branches of one kernel can each have an overall winner. Ours is the one that beat our code.
             strangers = len(set(winner.rivals) - ours)
-            trust = (lead.pin is None, not winner.verified, len(lead.differs), strangers)
+            trust = (lead.seat.pin is None, not winner.verified, len(lead.differs), strangers)
             return *trust, winner.origin == "shipped", -winner.measured_at.timestamp()
 
         for ties in self._shelves.shelf(self._place).ordered(self._place, cost, own):
@@ -163,9 +169,9 @@ class Lookup:
             if getattr(ours, name) not in ("", getattr(theirs, name))
         ]
         if ours.device != theirs.device:
-            return _Lead(winner, "other_device", [*problem, "device", *stale], seat.pin)
+            return _Lead(seat, "other_device", [*problem, "device", *stale])
         match: Match = "nearest" if problem else "stale" if stale else "exact"
-        return _Lead(winner, match, problem + stale, seat.pin)
+        return _Lead(seat, match, problem + stale)
 
     def _fingerprint(self, variant: str, seen: Fingerprint | None = None) -> Fingerprint:
         """What the caller has. It sends its sources as a set, so a winner's own is looked for among them."""
@@ -198,7 +204,7 @@ class Lookup:
             measured=lead.winner if lead else None,
             checked=self._space is not None or own is not None,
             verified=lead is not None and lead.winner.verified,
-            pin=lead.pin if lead and lead.match in ("exact", "stale") else None,
+            pin=lead.seat.pin if lead and lead.match in ("exact", "stale") else None,
             candidates=self.candidates(),
         )
 

@@ -1,8 +1,7 @@
 """One kernel's winners and pins in memory, arranged so that the nearest are found quickly."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -13,6 +12,7 @@ from warptune.service.nearness import Atlas, Place, Places
 from warptune.service.records import Pin, Result
 
 _FIRST_HANDFUL = 24
+_REMEMBERED_CHANGES = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +31,15 @@ class Seat:
 
 
 class Shelf:
-    """The seats of problems with the same options. It never changes; `Shelves` replaces it."""
+    """The seats of problems with the same options. It never changes; `Shelves` replaces it.
 
-    def __init__(self, by_problem: Mapping[Hashable, list[Seat]]) -> None:
-        self.by_problem = by_problem
+    `version` counts the problems whose seats have changed, and `changes` has the last of them.
+    """
+
+    def __init__(
+        self, by_problem: Mapping[Hashable, list[Seat]], version: int = 0, changes: Sequence[Place] = ()
+    ) -> None:
+        self.by_problem, self.version, self.changes = by_problem, version, changes[-_REMEMBERED_CHANGES:]
 
     def ordered(
         self, origin: Place, cost: Callable[[tuple[str, str, bool]], float], own: Callable[[Seat], float]
@@ -83,15 +88,25 @@ class Shelves:
         self.atlas = atlas
         self.revisions: dict[Hashable, int] = {}
         self._shelves: dict[Hashable, Shelf] = {}
-        self._versions: dict[Hashable, int] = defaultdict(int)
         self._shelve({}, [(winner, None) for winner in shipped])
 
     def shelf(self, place: Place) -> Shelf:
         return self._shelves.get(place.options, _EMPTY)
 
-    def stamp(self, place: Place) -> Hashable:
-        """It changes whenever the answer for `place` might."""
-        return self._versions.get(place.options), self.revisions.get(place.items)
+    def watch(self, place: Place) -> Callable[[float], bool]:
+        """Says whether the problem, and all seats within a distance of it, are still as they are now."""
+        version, revision = self.shelf(place).version, self.revisions.get(place.items)
+
+        def unchanged(radius: float) -> bool:
+            nonlocal version
+            shelf = self.shelf(place)
+            if missed := shelf.version - version:
+                if missed > len(shelf.changes) or min(map(place.distance, shelf.changes[-missed:])) <= radius:
+                    return False
+                version = shelf.version
+            return self.revisions.get(place.items) == revision
+
+        return unchanged
 
     def update(self, changed: Iterable[tuple[Values, int]], winners: list[Result], pins: list[Pin]) -> None:
         """Replaces the stored seats of the `changed` problems."""
@@ -107,7 +122,10 @@ class Shelves:
     ) -> None:
         drafts: dict[Hashable, dict[Hashable, list[Seat]]] = {}
 
+        places: dict[Hashable, dict[Hashable, Place]] = {}
+
         def draft(place: Place) -> dict[Hashable, list[Seat]]:
+            places.setdefault(place.options, {})[place.items] = place
             if place.options not in drafts:
                 drafts[place.options] = dict(self.shelf(place).by_problem)
             return drafts[place.options]
@@ -128,7 +146,12 @@ class Shelves:
             if (place := self.atlas.stored_place(result.problem)) is not None:
                 draft(place)[place.items] = [*draft(place).get(place.items, ()), Seat(result, place, pin)]
         for options, by_problem in drafts.items():
-            if by_problem != self._shelves.get(options, _EMPTY).by_problem:
-                self._shelves[options] = Shelf(by_problem)
-                self._versions[options] += 1
+            old = self._shelves.get(options, _EMPTY)
+            changes = [
+                at for key, at in places[options].items() if by_problem.get(key) != old.by_problem.get(key)
+            ]
+            if changes:
+                self._shelves[options] = Shelf(
+                    by_problem, old.version + len(changes), [*old.changes, *changes]
+                )
         self.revisions.update(touched)

@@ -31,17 +31,21 @@ def test_the_shelf_orders_seats_as_a_plain_sort_by_distance_does():
 
 
 @both_databases
-def test_an_answer_is_either_dropped_or_still_right_after_any_change(store):
+def test_an_answer_is_either_dropped_or_still_right_after_any_change(store, monkeypatch):
+    monkeypatch.setattr("warptune.service.lookup.MAX_CANDIDATES", 2)
     chance, catalog = random.Random(1), Catalog(store)
-    problems = [{"shape": [4096, n], "op": op} for n in (1024, 2048, 3000) for op in ("sum", "max")]
+    problems = [{"shape": [4096, n]} for n in (1024, 2048, 3000, 4096, 9216)]
     checks = registry.get("scan").checks
     seats = [seat(store, problems[0], serial(512), device=device) for device in (H100, H200)]
     kept, outcomes = {}, set()
-    for _ in range(30):
+    for _ in range(50):
         problem, config = chance.choice(problems), serial(chance.choice([512, 1024]))
         change = chance.choice(["win", "win", "fail", "pin", "unpin"])
         if change == "win":
-            where = {"device": chance.choice([H100, H200]), "driver": chance.choice(["580"] * 5 + ["590"])}
+            where = {
+                "device": chance.choice([H100, H100, H200]),
+                "driver": chance.choice(["580"] * 5 + ["590"]),
+            }
             seats.append(seat(store, problem, config, **where))
         elif change == "fail":
             store.add(result(problem, config, checks=checks, **FAILED))
@@ -67,12 +71,13 @@ def test_a_repeated_question_is_not_worked_out_again_until_another_process_chang
     def tile():
         return client.best("scan", {"shape": "4096x1024"}, device="H100").config["tile"]
 
-    seat(store, {"shape": "4096x1024"}, serial(512))
+    for n in range(1024, 1024 + 16 * 16, 16):
+        seat(store, {"shape": [4096, n]}, serial(512))
     assert tile() == 512
     with monkeypatch.context() as patch:
         patch.setattr(Lookup, "answer", None)
         store.save_device(replace(H100, copy_gbps=1.0), "580", "triton 3.6.0")
-        seat(store, {"shape": "4096x1024", "op": "max"}, serial(256))
+        seat(store, {"shape": "4096x8192"}, serial(256))
         time.sleep(0.5)
         assert tile() == 512
     seat(store, {"shape": "4096x1024"}, serial(1024))
