@@ -108,7 +108,7 @@ def serve(url: str, port: int) -> None:
     listener = socket.create_server(("127.0.0.1", port))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(flush=True)
-    http.serve(app, listener)
+    http.server(app).run([listener])
 
 
 class Server:

@@ -39,17 +39,20 @@ class Body(Form):
     @model_validator(mode="before")
     @classmethod
     def _holds_only_what_can_be_stored(cls, body: Any) -> Any:
-        unseen: list[tuple[tuple[Any, ...], Any]] = [((), body)]
-        while unseen:
-            path, value = unseen.pop()
-            if fault := "is nested too deeply" if len(path) > 8 else _fault(value):
-                raise ValueError(f"{'.'.join(map(str, path))[:200] or 'a key'} {fault}")
-            if isinstance(value, dict):
-                unseen += [((*path, key), item) for key, item in value.items()]
-                unseen += [(path, key) for key in value]
-            elif isinstance(value, list):
-                unseen += [((*path, index), item) for index, item in enumerate(value)]
+        _inspect(body, ())
         return body
+
+
+def _inspect(value: Any, path: tuple[Any, ...]) -> None:
+    if fault := "is nested too deeply" if len(path) > 8 else _fault(value):
+        raise ValueError(f"{'.'.join(map(str, path))[:200] or 'a key'} {fault}")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _inspect(key, path)
+            _inspect(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            _inspect(item, (*path, index))
 
 
 def _fault(value: object) -> str | None:
@@ -57,6 +60,8 @@ def _fault(value: object) -> str | None:
         return f"is longer than {limits.TEXT:,} characters"
     if isinstance(value, str) and storable(value) != value:
         return "holds a NUL or half a surrogate pair"
+    if isinstance(value, list | dict) and len(value) > limits.ITEMS:
+        return f"has more than {limits.ITEMS:,} items"
     if isinstance(value, float) and not math.isfinite(value):
         return f"is {value}, not a finite number"
     if isinstance(value, int) and value.bit_length() > 63:

@@ -1,12 +1,14 @@
 """What one request may ask for. docs/api.md states them all."""
 
 BODY_BYTES = 8 * 2**20
+QUESTIONS_BYTES = 2**18
 QUESTIONS = 100
 RESULTS = 1000
 SAMPLES = 1000
 PAGE = 1000
 JOBS_PAGE = 100
 TEXT = 4000
+ITEMS = 20_000
 FIELDS = VARIANTS = KNOBS = 64
 KNOB_VALUES = 1000
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from warptune.kernels.declare import Kernel
+from warptune.kernels.declare import MAX_CONFIGS, Kernel
 from warptune.kernels.errors import InputError, NotFoundError, WarptuneError
 from warptune.kernels.fields import format_values
 from warptune.kernels.space import Config, Space
@@ -92,8 +92,12 @@ class Lookup:
             return {}
         if self._place.items not in self._shelves.revisions:
             return {}
-        prints = {variant: self._fingerprint(variant) for variant in self._sources}
-        history = self._catalog.store.history(self._atlas.name, self._place.values, prints)
+        store, name, values = self._catalog.store, self._atlas.name, self._place.values
+        if self._external:  # under any toolchain
+            where = {"kernel": name, "problem": values, "device": self._device.id}
+            history = store.results(where, winning=False, offset=0, limit=MAX_CONFIGS)[::-1]
+        else:
+            history = store.history(name, values, {item: self._fingerprint(item) for item in self._sources})
         checks = self._atlas.code.checks if self._atlas.code else None
         return {
             Config.of(r.variant, r.config): r.reason for r in standing(history, checks) if r.status != "ok"

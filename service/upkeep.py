@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from warptune.kernels.errors import InputError
 from warptune.service import tables
-from warptune.service.database import SCHEMA_LOCK, Database
+from warptune.service.database import HEAD, SCHEMA_LOCK, Database
 from warptune.tuner.records import now
 
 BATCH = 2000
@@ -20,6 +20,8 @@ def existing(url: str) -> Database:
     missing = database.dialect == "sqlite" and not Path(database.url.database or "").exists()
     if missing or database.format() is None:
         raise InputError(f"There is no warptune database at {database.url}; check WARPTUNE_DB.")
+    if (database.format() or "") > HEAD:
+        database.upgrade()  # which refuses it by name
     return database
 
 

@@ -1,7 +1,6 @@
 """The HTTP API. It needs no GPU, and runs no code that came in a request."""
 
 import gc
-import socket
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -75,11 +74,10 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     return app
 
 
-def serve(app: FastAPI, listener: socket.socket) -> None:
-    """Until SIGINT or SIGTERM."""
+def server(app: FastAPI) -> uvicorn.Server:
     gc.freeze()  # or each full collection would walk every winner, and all of torch
     config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
-    uvicorn.Server(config).run([listener])
+    return uvicorn.Server(config)
 
 
 def _follow(catalog: Catalog, stop: threading.Event) -> None:

@@ -9,11 +9,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.service import limits, records, tokens
 from warptune.service.database import StoreError
+from warptune.service.http.memory import BEST
 from warptune.service.http.refusals import refusal
 from warptune.service.mirror import Mirror
 
 # A GET needs `read` and anything else `write`, but for these.
-LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {("POST", "/api/v1/best"): "read"}
+LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {("POST", BEST): "read"}
 # They hold nothing of a team's, and a probe or a browser has no token to send.
 _OPEN_PATHS = ("/", "/healthz", "/docs", "/openapi.json")
 _OPEN_FOLDER = "/static-offline-docs/"
@@ -35,9 +36,10 @@ class Guard:
             return await refused(scope, receive, send)
         if scope["method"] in ("GET", "HEAD"):
             return await self._app(scope, receive, send)
-        if (body := await _read(headers, receive)) is None:
-            limit = f"The body is over the limit of {limits.BODY_BYTES // 2**20} MiB; send it in parts."
-            return await refusal(413, limit)(scope, receive, send)
+        limit = limits.QUESTIONS_BYTES if scope["path"] == BEST else limits.BODY_BYTES
+        if (body := await _read(headers, receive, limit)) is None:
+            detail = f"The body is over the limit of {limit / 2**20:g} MiB; send it in parts."
+            return await refusal(413, detail)(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -98,15 +100,15 @@ def _is_loopback(name: str) -> bool:
         return False
 
 
-async def _read(headers: Headers, receive: Receive) -> bytes | None:
+async def _read(headers: Headers, receive: Receive, limit: int) -> bytes | None:
     """None as soon as it is known to be too long."""
-    if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
+    if int(headers.get(b"content-length", 0)) > limit:
         return None
     body = bytearray()
     while True:
         message = await receive()
         body += message.get("body", b"")
-        if len(body) > limits.BODY_BYTES:
+        if len(body) > limit:
             return None
         if not message.get("more_body"):
             return bytes(body)

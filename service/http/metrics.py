@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from http import HTTPMethod
 
 import structlog
+from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -19,6 +20,7 @@ from warptune.service.records import JobState
 from warptune.service.store import Store
 
 BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
+_METHODS = frozenset(method.value for method in HTTPMethod)
 
 
 class Metrics(Collector):
@@ -78,14 +80,9 @@ class Observing:
             self._log.info("request", method=method, path=path, status=status, ms=ms, caller=caller)
 
 
-_METHODS = frozenset(method.value for method in HTTPMethod)
-
-
 def _route(scope: Scope) -> str:
     """From a fixed set, or callers could make labels without end."""
     path = scope["path"]
-    if path != BEST and "route" not in scope:
+    if path != BEST and not isinstance(scope.get("route"), APIRoute):
         return "other"
-    if parameters := scope.get("path_params"):
-        return f"{path.rpartition('/')[0]}/{{id}}" if "id" in parameters else "other"
-    return path
+    return f"{path.rpartition('/')[0]}/{{id}}" if scope.get("path_params") else path

@@ -4,7 +4,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import structlog
@@ -16,8 +16,11 @@ REFUSED = 2
 
 
 class Crew:
-    def __init__(self, commands: Sequence[Sequence[str]]) -> None:
+    def __init__(
+        self, commands: Sequence[Sequence[str]], on_signal: Callable[[], None] = lambda: None
+    ) -> None:
         """Each command is the words after `warptune`."""
+        self._on_signal = on_signal
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._signalled: int | None = None
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -30,6 +33,7 @@ class Crew:
 
     def forward(self, number: int, _: Any = None) -> None:
         self._signalled = number
+        self._on_signal()
         for process in list(self._running.values()):
             process.send_signal(number)
 

@@ -19,7 +19,7 @@ from warptune.kernels import registry
 from warptune.kernels.errors import InputError
 from warptune.kernels.source import digest
 from warptune.service.catalog import describe
-from warptune.service.database import StoreError
+from warptune.service.database import IDLE_TIMEOUT_S, StoreError
 from warptune.service.jobs import fleet, tasks
 from warptune.service.jobs.tasks import Attempt, Offer
 from warptune.service.store import Store
@@ -99,6 +99,7 @@ class Worker:
                 "serializer": DBOSPortableJSONSerializer(),
                 "use_listen_notify": False,
                 "sys_db_pool_size": 4,
+                "sys_db_idle_transaction_timeout_sec": IDLE_TIMEOUT_S,
                 "log_level": "WARNING",
             }
         )

@@ -10,6 +10,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
+
 import warptune
 from tests.postgres import free_port
 from tests.processes import ROOT, start, wait_for
@@ -77,7 +79,7 @@ class Team:
     def mid_job(self, n):
         """A job that is held in its fourth trial until the gate is removed, and the card that runs it."""
         self.gate.touch()
-        job = self.client.submit("gated", {"n": n}, device=MODEL)
+        job = self.client.submit("gated", {"n": n}, device=MODEL, fresh=True)
         job = self.until(job, lambda job: job.tasks[0].done == 3)
         self._before = self.searched(n)
         return job, card_of(job.tasks[0].worker)
@@ -155,6 +157,7 @@ def database_outage(team, n, postgres, down_s):
     job, _ = team.mid_job(n)
     postgres.crash()
     team.gate.unlink()
+    assert httpx.get(f"{team.url}/healthz").status_code == 503
     time.sleep(down_s)
     began = time.monotonic()
     postgres.start()

@@ -44,6 +44,7 @@ def test_every_route_needs_a_token_of_its_scope_once_one_exists(url, http, store
         lesser = None if method == "get" or path == "/api/v1/best" else 403
         assert refusals == [401, 401, lesser, lesser, None], (method, path)
     assert (http.get(BEST).status_code, http.get(f"{url}/healthz").status_code) == (401, 200)
+    assert http.get(f"{url}/static-offline-docs/swagger-ui.css").status_code == 200
     with store.database.reading() as connection:
         stored = str(connection.execute(tables.tokens.select()).all()) + command("token list --json")
     assert not any(secret in stored for secret in secrets.values())
@@ -106,14 +107,15 @@ def test_a_body_past_the_limit_is_refused_before_it_has_all_arrived(url, http):
 
 def test_metrics_count_requests_by_route_and_jobs_by_state(url, http):
     http.get(f"jobs/{http.post('jobs', json=JOB).json()['id']}")
-    http.get("no-such-route")
+    for path in ("no-such-route", "static-offline-docs/no-such-file"):
+        http.get(f"{url}/{path}")
     samples = {
         (sample.name, *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(http.get(f"{url}/metrics").text)
         for sample in family.samples
     }
     assert samples["warptune_request_seconds_count", "GET", "/api/v1/jobs/{id}", "200"] == 1
-    assert samples["warptune_request_seconds_count", "GET", "other", "404"] == 1
+    assert samples["warptune_request_seconds_count", "GET", "other", "404"] == 2
     assert (samples["warptune_jobs", "waiting"], samples["warptune_database_up",]) == (1, 1)
 
 

@@ -108,6 +108,13 @@ def test_a_batch_answers_each_question_by_itself(url):
     assert httpx.post(f"{url}/api/v1/best", json=questions * 51).status_code == 422
 
 
+def test_the_client_sends_many_questions_in_batches(url):
+    questions = [{"kernel": name, "problem": PROBLEM, "device": CARD.id} for name in ["scan"] * 100 + ["x"]]
+    *answers, error = warptune.Client(url).best_many(questions)
+    assert ({answer.problem["shape"] for answer in answers}, len(answers)) == ({(4096, 1000)}, 100)
+    assert "no kernel 'x'" in str(error)
+
+
 def test_results_are_paged_and_filtered(url):
     first = get(url, "results", kernel="scan", problem="shape=4096x1000 op=prod offset=0", limit=3).json()
     second = get(

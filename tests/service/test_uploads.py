@@ -47,6 +47,9 @@ def test_the_fastest_upload_is_served_and_a_repeat_adds_nothing(client):
     assert (best(client).config, best(client).time_us) == ({"block": 128}, 8)
     near = best(client, n=3000)
     assert (near.match, near.time_us, near.checked, near.problem["tile"]) == ("nearest", None, False, (8, 8))
+    client.upload("saxpy", "A100", [timing(128, None, n=3000, status="wrong")])
+    with pytest.raises(LookupError, match="Nothing like"):
+        best(client, n=3000)
     assert (best(client, compiler="other").match, best(client, source="2").match) == ("stale", "stale")
 
 
@@ -132,6 +135,12 @@ def test_a_tuning_seats_its_winner_only_over_those_that_it_raced(client, http, s
     assert client.best("scan", PROBLEM, device="H100").config == serial(2048)
     for change in ({"time_us": -1.0}, {"config": serial(3)}, {"id": "x" * 33}, {"kernel": "reduce"}):
         assert send(replace(challenger, **{"id": "new"} | change)).status_code == 422
+
+
+def test_every_built_in_kernel_can_be_sent_with_a_tuning(http):
+    for kernel in registry.kernels().values():
+        body = {"kernel": describe(kernel), "device": H100, "results": []}
+        assert http.post("tunings", json=to_jsonable_python(body)).json()["added"] == 0
 
 
 @both_databases

@@ -45,14 +45,14 @@ def serve(
     guarded = any(not token.revoked_at for token in catalog.mirror.tokens.values())
     listener, loopback = _listen(host, port, guarded)
     logs.configure()
-    application = http.create_app(catalog, loopback=loopback, public_read=public_read)
-    crew = Crew([_worker_words(module)] if with_worker else [])
+    server = http.server(http.create_app(catalog, loopback=loopback, public_read=public_read))
+    crew = Crew([_worker_words(module)] if with_worker else [], lambda: setattr(server, "should_exit", True))
     address, port = listener.getsockname()[:2]
     address = f"[{address}]" if ":" in address else address
     print(f"Serving on http://{address}:{port} (API reference at /docs)", flush=True)
     try:
         # When uvicorn has shut down it raises its signal again, which the crew passes on.
-        http.serve(application, listener)
+        server.run([listener])
     except BaseException:
         crew.forward(signal.SIGINT)
         raise
