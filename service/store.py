@@ -36,6 +36,10 @@ _WITHOUT_SAMPLES = (
     winners.c.overall,
 )
 _PIN = ("note", "pinned_by", "pinned_at", "unpinned_by", "unpinned_at")
+_OFTEN_EQUAL = (
+    *("kernel", "problem", "fingerprint", "variant", "config", "status", "stage"),
+    *("clocks_mhz", "checks", "rivals"),
+)
 _REVISION = sa.select(revision.c.number)
 
 
@@ -150,7 +154,16 @@ class Store:
     def winners(self, kernel: str, since: int = 0) -> list[Result]:
         """Without raw samples. `since` leaves out problems that have not changed after that revision."""
         query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning=True))
-        return self._results(query.where(*_changed(kernel, since)))
+        # A server keeps them all, and much of each is the same as in many others.
+        seen: dict[str, Any] = {}
+
+        def lean(result: Result) -> Result:
+            values = {name: getattr(result, name) for name in _OFTEN_EQUAL}
+            return replace(result, **{name: seen.setdefault(repr(x), x) for name, x in values.items()})
+
+        with self.database.snapshot() as connection:
+            rows = connection.execute(query.where(*_changed(kernel, since)).execution_options(yield_per=1000))
+            return [lean(_result(row)) for row in rows.mappings()]
 
     def by_id(self, ids: Collection[str]) -> dict[str, Result]:
         """Without raw samples."""
@@ -277,7 +290,7 @@ def _changed(kernel: str, since: int) -> list[sa.ColumnElement[bool]]:
 def _filtered(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
     columns = {"kernel": problems.c.kernel, **dict(fingerprints.c.items()), **dict(trials.c.items())}
     return [
-        trials.c.problem_id == _problem_id(filters["kernel"], value)
+        problems.c.id == _problem_id(filters["kernel"], value)
         if name == "problem"
         else columns[name] == value
         for name, value in filters.items()
@@ -286,13 +299,22 @@ def _filtered(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
 
 def _all_pins() -> sa.Select[Any]:
     columns = (*_WITHOUT_SAMPLES, pins.c.id.label("pin_id"), *[pins.c[name] for name in _PIN])
-    return sa.select(*columns).select_from(_joined(winning=False).join(pins, pins.c.trial_id == trials.c.id))
+    return sa.select(*columns).select_from(
+        _trials_of(pins).outerjoin(winners, winners.c.trial_id == trials.c.id)
+    )
 
 
 def _joined(winning: bool) -> sa.Join:
-    return (
-        trials.join(problems).join(fingerprints).join(winners, winners.c.trial_id == trials.c.id, not winning)
-    )
+    if winning:
+        return _trials_of(winners)
+    return trials.join(problems).join(fingerprints).outerjoin(winners, winners.c.trial_id == trials.c.id)
+
+
+def _trials_of(seats: sa.Table) -> sa.Join:
+    """Trials are reached by their id alone, or SQLite would walk all of a kernel's to find the few."""
+    joined = seats.join(problems, seats.c.problem_id == problems.c.id)
+    joined = joined.join(trials, seats.c.trial_id == trials.c.id)
+    return joined.join(fingerprints, trials.c.fingerprint_id == fingerprints.c.id)
 
 
 def _all_results(winning: bool) -> sa.Select[Any]:

@@ -70,8 +70,7 @@ problems = Table(
     Column("fields", JSON, nullable=False),
     # When a winner, pin or failure of the problem last changed.
     Column("revision", BigInteger, nullable=False, server_default="0"),
-    Index("ix_problems_kernel", "kernel"),
-    Index("ix_problems_revision", "revision"),
+    Index("ix_problems_revision", "kernel", "revision"),
 )
 
 fingerprints = Table(

@@ -26,7 +26,8 @@ def upgrade() -> None:
     op.bulk_insert(_table("revision", {"number": sa.BigInteger}, {}), [{"number": 1}])
     op.add_column("problems", sa.Column("revision", sa.BigInteger, nullable=False, server_default="0"))
     op.execute("UPDATE problems SET revision = 1")
-    op.create_index("ix_problems_revision", "problems", ["revision"])
+    op.drop_index("ix_problems_kernel")
+    op.create_index("ix_problems_revision", "problems", ["kernel", "revision"])
     op.add_column("trials", sa.Column("has_won", sa.Boolean, nullable=False, server_default=sa.false()))
     op.execute("UPDATE trials SET has_won = true WHERE id IN (SELECT trial_id FROM winners WHERE overall)")
     _table(

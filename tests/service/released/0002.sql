@@ -35,9 +35,9 @@ CREATE TABLE jobs (
 	finished_at DATETIME, 
 	CONSTRAINT pk_jobs PRIMARY KEY (id)
 );
-INSERT INTO "jobs" VALUES('7fcd803e853c4aceb95b4bf0cc1fc08a','c700e01434c40c3f7c33','tune','scan','h100-80gb-hbm3','{"trials": 3, "seconds": null, "fresh": false}','done','admin','2026-12-25 16:14:28.107937','2026-12-25 16:14:28.124502');
-INSERT INTO "jobs" VALUES('9644029347954b9cbd98025d178b0a2c','410ca286e30e763469cc','bench','scan','h100-80gb-hbm3','{"trials": null, "seconds": null, "fresh": false}','cancelled','admin','2026-12-25 16:14:28.127083','2026-12-25 16:14:28.131346');
-INSERT INTO "jobs" VALUES('e28f557296514a6ba4b46105bffc9a42','2fadc338e9b58ded8447','tune','scan','h100-80gb-hbm3','{"trials": null, "seconds": 1.5, "fresh": false}','waiting','admin','2026-12-25 16:14:28.136037',NULL);
+INSERT INTO "jobs" VALUES('715750c108c8414db1a78d0bfa41aa1d','c700e01434c40c3f7c33','tune','scan','h100-80gb-hbm3','{"trials": 3, "seconds": null, "fresh": false}','done','admin','2026-12-25 16:48:16.064551','2026-12-25 16:48:16.099067');
+INSERT INTO "jobs" VALUES('2f13edc2e0074114a8f3c51940e1e634','410ca286e30e763469cc','bench','scan','h100-80gb-hbm3','{"trials": null, "seconds": null, "fresh": false}','cancelled','admin','2026-12-25 16:48:16.109173','2026-12-25 16:48:16.114241');
+INSERT INTO "jobs" VALUES('8ba2ad10c07f436dbf47838b0651060e','2fadc338e9b58ded8447','tune','scan','h100-80gb-hbm3','{"trials": null, "seconds": 1.5, "fresh": false}','waiting','admin','2026-12-25 16:48:16.126844',NULL);
 CREATE TABLE kernels (
 	name VARCHAR(64) NOT NULL, 
 	description JSON NOT NULL, 
@@ -60,8 +60,8 @@ CREATE TABLE pins (
 	CONSTRAINT fk_pins_device FOREIGN KEY(device) REFERENCES devices (id), 
 	CONSTRAINT fk_pins_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id)
 );
-INSERT INTO "pins" VALUES('684e15e1c31f4fd4876bd0548c53a25a','dcca78c5089388a7da8a','a100-sxm4-40gb','b16baaf24ab8f6048acc','','admin','2026-12-25 16:14:28.078910','admin','2026-12-25 16:14:28.089705');
-INSERT INTO "pins" VALUES('b16899771d7840fa9b3b09ac125140ba','dcca78c5089388a7da8a','a100-sxm4-40gb','58289b815e10a6962b3a','256 stalls — é','admin','2026-12-25 16:14:28.089141',NULL,NULL);
+INSERT INTO "pins" VALUES('fbcc3288c0a241ebaa2e221916f0f9c8','dcca78c5089388a7da8a','a100-sxm4-40gb','b16baaf24ab8f6048acc','','admin','2026-12-25 16:48:16.023660','admin','2026-12-25 16:48:16.034501');
+INSERT INTO "pins" VALUES('4ed343f39f7b4c518e6966c7a7acb185','dcca78c5089388a7da8a','a100-sxm4-40gb','58289b815e10a6962b3a','256 stalls — é','admin','2026-12-25 16:48:16.034138',NULL,NULL);
 CREATE TABLE problems (
 	id VARCHAR(32) NOT NULL, 
 	kernel VARCHAR(64) NOT NULL, 
@@ -95,10 +95,10 @@ CREATE TABLE tasks (
 	CONSTRAINT fk_tasks_job_id FOREIGN KEY(job_id) REFERENCES jobs (id), 
 	CONSTRAINT fk_tasks_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id)
 );
-INSERT INTO "tasks" VALUES('44b0ffccd9e84a9c96eecb2d80e376a8','7fcd803e853c4aceb95b4bf0cc1fc08a',0,'{"shape": [4096, 1000], "dtype": "float32", "strides": null, "offset": 0, "dim": 1, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','done','','',0,1,0,NULL,'host/GPU-1','2026-12-25 16:14:28.118857','7979d083b18445e998e87a7ea1f335d6');
-INSERT INTO "tasks" VALUES('ce3a063a0d02441ab23dc8ec9a1fd753','9644029347954b9cbd98025d178b0a2c',0,'{"shape": [8], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','cancelled','','',0,0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES('ca7795ea365448209fd6d9141e227212','e28f557296514a6ba4b46105bffc9a42',0,'{"shape": [64], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','waiting','','',0,0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES('a2d393db44b447d4b4f6ea2c183a2179','e28f557296514a6ba4b46105bffc9a42',1,'{"shape": [128], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','waiting','','',0,0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES('4b6452bce83d47a39d014b5d22dd313e','715750c108c8414db1a78d0bfa41aa1d',0,'{"shape": [4096, 1000], "dtype": "float32", "strides": null, "offset": 0, "dim": 1, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','done','','',0,1,0,NULL,'host/GPU-1','2026-12-25 16:48:16.081521','968e8e12d5fa4860923f7288264c3095');
+INSERT INTO "tasks" VALUES('14afe56d89384c43ab7b2be9501cb50c','2f13edc2e0074114a8f3c51940e1e634',0,'{"shape": [8], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','cancelled','','',0,0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES('8ce7871439634609bbb9ceebb4c8bea4','8ba2ad10c07f436dbf47838b0651060e',0,'{"shape": [64], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','waiting','','',0,0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES('9f7a029821494967a71ae43e00e5a749','8ba2ad10c07f436dbf47838b0651060e',1,'{"shape": [128], "dtype": "float32", "strides": null, "offset": 0, "dim": 0, "reverse": false, "deterministic": false, "op": "sum", "exclusive": false}','waiting','','',0,0,0,NULL,NULL,NULL,NULL);
 CREATE TABLE tokens (
 	hash VARCHAR(64) NOT NULL, 
 	name VARCHAR(64) NOT NULL, 
@@ -107,8 +107,8 @@ CREATE TABLE tokens (
 	revoked_at DATETIME, 
 	CONSTRAINT pk_tokens PRIMARY KEY (hash)
 );
-INSERT INTO "tokens" VALUES('ed2b61690fb6eea4853b1131ac26cb8c2a8ad7f8c5de7f68e26a6e9808ecc766','admin','write','2026-12-25 16:14:28.092860',NULL);
-INSERT INTO "tokens" VALUES('74294145b139009571d9f56b228d192acfae81b80db533dcd614054aefb27ac9','nightly','ci','2026-12-25 16:14:28.094605','2026-12-25 16:14:28.095998');
+INSERT INTO "tokens" VALUES('ddb656f53bdeb16380fa136cac9ce13a6e64e109cdc5749c4de9b44cae41f7f7','admin','write','2026-12-25 16:48:16.044976',NULL);
+INSERT INTO "tokens" VALUES('62ab468740ec423cfb650bbb5534ae85ef4d3fe9c983d3ad51422ff558e18ff9','nightly','ci','2026-12-25 16:48:16.048361','2026-12-25 16:48:16.052433');
 CREATE TABLE trials (
 	id VARCHAR(32) NOT NULL, 
 	problem_id VARCHAR(32) NOT NULL, 
@@ -131,11 +131,11 @@ CREATE TABLE trials (
 	CONSTRAINT fk_trials_problem_id FOREIGN KEY(problem_id) REFERENCES problems (id), 
 	CONSTRAINT fk_trials_fingerprint_id FOREIGN KEY(fingerprint_id) REFERENCES fingerprints (id)
 );
-INSERT INTO "trials" VALUES('082d315660a44138b156c59fd7425704','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 512, "cols": 1, "num_warps": 4, "num_stages": 1}','final','ok','',10.0,9.0,'[9.0, 10.0, 11.0]','[]','{"sm": 1980}','',NULL,'[]',1,'2026-12-25 16:14:27.615919',1);
-INSERT INTO "trials" VALUES('7979d083b18445e998e87a7ea1f335d6','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 1024, "cols": 1, "num_warps": 4, "num_stages": 1}','final','ok','',10.0,9.0,'[9.123456789012344, 10.0, 11.000333333333334]','[{"name": "walk", "grid": [4096], "threads": 128, "shared_bytes": 16, "registers": 32, "spill_bytes": 0, "blocks_per_sm": 16, "occupancy": 1.0, "limited_by": "threads"}]','{"sm": 1980}','c0ffee',20.0,'["a", "b"]',1,'2026-12-25 16:14:27.615756',1);
-INSERT INTO "trials" VALUES('1dff4ce5a8c84bf787ef3d773f3d4928','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 256, "cols": 1, "num_warps": 4, "num_stages": 1}','final','wrong','1 of 4 differ; it''s
-''odd''',NULL,NULL,'[]','[]','{"sm": 1980}','',NULL,'[]',1,'2026-12-25 16:14:28.038917',0);
-INSERT INTO "trials" VALUES('58289b815e10a6962b3a','dcca78c5089388a7da8a','5c31e4c818807bd2a2a7','{"block": 128}','imported','ok','',9.0,NULL,'[9.0]','[]','{}','',NULL,'[]',0,'2026-12-25 16:14:28.055237',0);
+INSERT INTO "trials" VALUES('27b5376e6a3543d496f16bfca4a96049','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 512, "cols": 1, "num_warps": 4, "num_stages": 1}','final','ok','',10.0,9.0,'[9.0, 10.0, 11.0]','[]','{"sm": 1980}','',NULL,'[]',1,'2026-12-25 16:48:15.631818',1);
+INSERT INTO "trials" VALUES('968e8e12d5fa4860923f7288264c3095','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 1024, "cols": 1, "num_warps": 4, "num_stages": 1}','final','ok','',10.0,9.0,'[9.123456789012344, 10.0, 11.000333333333334]','[{"name": "walk", "grid": [4096], "threads": 128, "shared_bytes": 16, "registers": 32, "spill_bytes": 0, "blocks_per_sm": 16, "occupancy": 1.0, "limited_by": "threads"}]','{"sm": 1980}','c0ffee',20.0,'["a", "b"]',1,'2026-12-25 16:48:15.631671',1);
+INSERT INTO "trials" VALUES('0e69942272c84640b5514ab49fc2a8da','c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','{"tile": 256, "cols": 1, "num_warps": 4, "num_stages": 1}','final','wrong','1 of 4 differ; it''s
+''odd''',NULL,NULL,'[]','[]','{"sm": 1980}','',NULL,'[]',1,'2026-12-25 16:48:15.967972',0);
+INSERT INTO "trials" VALUES('58289b815e10a6962b3a','dcca78c5089388a7da8a','5c31e4c818807bd2a2a7','{"block": 128}','imported','ok','',9.0,NULL,'[9.0]','[]','{}','',NULL,'[]',0,'2026-12-25 16:48:15.994652',0);
 INSERT INTO "trials" VALUES('b16baaf24ab8f6048acc','dcca78c5089388a7da8a','5c31e4c818807bd2a2a7','{"block": 256}','imported','ok','',7.0,NULL,'[7.0]','[]','{}','',NULL,'[]',0,'2025-03-01 00:00:00.000000',1);
 CREATE TABLE warptune_version (
 	version_num VARCHAR(32) NOT NULL, 
@@ -152,7 +152,7 @@ CREATE TABLE winners (
 	CONSTRAINT fk_winners_fingerprint_id FOREIGN KEY(fingerprint_id) REFERENCES fingerprints (id), 
 	CONSTRAINT fk_winners_trial_id FOREIGN KEY(trial_id) REFERENCES trials (id)
 );
-INSERT INTO "winners" VALUES('c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','7979d083b18445e998e87a7ea1f335d6',1);
+INSERT INTO "winners" VALUES('c9d6eff5efbea34b8fc6','fda5891eff2c34f20b3b','968e8e12d5fa4860923f7288264c3095',1);
 INSERT INTO "winners" VALUES('dcca78c5089388a7da8a','5c31e4c818807bd2a2a7','b16baaf24ab8f6048acc',1);
 CREATE TABLE workers (
 	id TEXT NOT NULL, 
@@ -163,11 +163,10 @@ CREATE TABLE workers (
 	expires_at FLOAT NOT NULL, 
 	CONSTRAINT pk_workers PRIMARY KEY (id)
 );
-CREATE INDEX ix_problems_kernel ON problems (kernel);
 CREATE INDEX ix_trials_measured_at ON trials (measured_at);
 CREATE INDEX ix_trials_problem ON trials (problem_id, fingerprint_id);
 CREATE INDEX ix_winners_trial ON winners (trial_id);
-CREATE INDEX ix_problems_revision ON problems (revision);
+CREATE INDEX ix_problems_revision ON problems (kernel, revision);
 CREATE INDEX ix_pins_problem ON pins (problem_id, device);
 CREATE INDEX ix_jobs_state ON jobs (state);
 CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
