@@ -46,7 +46,7 @@ STENCILS = [
     ("stencil_dots", "shape=8192x8192 footprint=3x3"),
     ("stencil_dots", "shape=256x256x256 footprint=3x3x3 dtype=float64"),
 ]
-TRIALS = {"stencil": 64, "stencil_dots": 40, "window_sum": 18, "galerkin_matvec": 22}
+TRIALS = {"stencil": 64, "stencil_dots": 40, "window_sum": 64, "galerkin_matvec": 22}
 # Each with its budget of trials.
 PROBLEMS = [
     *[

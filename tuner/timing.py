@@ -50,7 +50,7 @@ class GraphStopwatch:
             finally:
                 graph.capture_end()
 
-        def timed() -> float:
+        def timed(_holds_its_tensors: object = run) -> float:
             self._warm_up()
             graph.replay()
             torch.cuda.synchronize()
