@@ -68,7 +68,7 @@ register(
             rules.tile_is_used,
             window_rules.shifts_are_few,
         ),
-        start=lambda problem: rules.starting_tile(problem, 1024, 4),
+        start=lambda problem: rules.starting_tile(problem, 1024, 4, cols=256),
     ),
     Variant(
         name="overlap",
