@@ -38,8 +38,13 @@ def run_share(index: int, shares: int) -> None:
 
 
 def sanitize(tool: str, index: int, shares: int) -> subprocess.CompletedProcess[str]:
-    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable]
-    command += ["-c", f"from benchmarks.sanitize import run_share; run_share({index}, {shares})"]
+    # The driver bindings probe for functions that an older driver lacks. A failed launch raises anyway.
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"]
+    command += [
+        sys.executable,
+        "-c",
+        f"from benchmarks.sanitize import run_share; run_share({index}, {shares})",
+    ]
     # Without the caching allocator every tensor is an allocation of its own, whose edges memcheck sees.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)

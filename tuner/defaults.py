@@ -9,7 +9,7 @@ from warptune.tuner.records import Trial
 
 Build = Callable[[Config], Trial]
 
-SHORTLIST = 6
+SHORTLIST, FURTHER = 6, 24
 
 
 def shortlist(space: Space | ListedSpace, variant: str) -> list[Config]:
@@ -32,6 +32,11 @@ def pick(space: Space | ListedSpace, variant: str, build: Build) -> Trial:
         roomy = all(not launch.spill_bytes and launch.blocks_per_sm > 1 for launch in built.launches)
         if built.status == "ok" and roomy and (trusted or not built.launches):
             return built
+    if all(built.status == "out_of_resources" for built in builds):
+        # The start suits a larger card, so look further afield.
+        others = list(space.ranked(variant))[SHORTLIST:]
+        spread = map(build, others[:: len(others) // FURTHER + 1])
+        builds.append(next((built for built in spread if built.status == "ok"), builds[0]))
     return max(builds, key=_merit)
 
 

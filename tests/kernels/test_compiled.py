@@ -44,13 +44,15 @@ def space_of(text):
     return Space(kernel, kernel.parse(read_words(words)), "cuda")
 
 
-def build_picks(text):
+def build_picks(text, device):
     space = space_of(text)
     builds = [
-        defaults.pick(space, name, lambda config: compiling.build(space.kernel, space.problem, config, H100))
+        defaults.pick(
+            space, name, lambda config: compiling.build(space.kernel, space.problem, config, device)
+        )
         for name in space.order()
     ]
-    first = compiling.trace(space.kernel, space.problem, builds[0].config, H100)[0].compiled
+    first = compiling.trace(space.kernel, space.problem, builds[0].config, device)[0].compiled
     return builds, getattr(first, "asm", {}).get("ptx", "")
 
 
@@ -59,7 +61,7 @@ def compiler():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         with patch.dict("os.environ", TRITON_INTERPRET="0"):
             pool.submit(int).result()
-        yield lambda text: pool.submit(build_picks, text).result()
+        yield lambda text, device=H100: pool.submit(build_picks, text, device).result()
 
 
 @pytest.mark.parametrize("text", LARGE)
@@ -73,3 +75,16 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
     if not text.startswith(("window_sum", "stencil", "galerkin")):
         assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx), "no 16-byte loads"
     assert "tf32" not in ptx
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "galerkin_matvec rows=32^3 variables=12 degree=3",
+        "galerkin_matvec rows=32^3 variables=12 degree=3 deterministic=1",
+        "window_sum shape=8192x8192 dim=0 radius=400 deterministic=1",
+    ],
+)
+def test_the_preferred_variant_fits_a_smaller_card_too(compiler, text):
+    builds, _ = compiler(text, Device("a10", "A10", "cuda", 32, 72, "sm_86"))
+    assert (builds[0].status, builds[0].reason) == ("ok", "")

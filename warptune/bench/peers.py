@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from platformdirs import user_cache_path
 
 from warptune.bench import galerkin_peers, stencil_peers
 from warptune.kernels.errors import WarptuneError
+from warptune.kernels.integers import cdiv
 from warptune.kernels.source import digest
 
 Run = Callable[[], torch.Tensor]
@@ -34,7 +36,9 @@ def torch_function(kernel: str, problem: Any) -> Callable[..., torch.Tensor]:
 
 def eager(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
     if kernel == "galerkin_matvec":
-        rows = 2**29 // problem.size**2  # 4 GiB of Gram matrices at a time
+        # As many rows at once as memory allows: a small slice leaves the last product too few tiles.
+        room = torch.cuda.mem_get_info()[0] * 0.4 if inputs[-1].is_cuda else 2**30
+        rows = cdiv(problem.rows, math.ceil(problem.rows * problem.size**2 * inputs[-1].itemsize / room))
         return galerkin_peers.bmm_then_matmul(inputs, problem.output(inputs[-1].device), rows)
     return _bound(kernel, problem, inputs, False)
 
