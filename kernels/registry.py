@@ -4,10 +4,13 @@ import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Callable
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 
 from warptune.kernels.declare import Kernel, Variant
 from warptune.kernels.errors import InputError, NotFoundError, WarptuneError, listing, quoted
@@ -34,16 +37,27 @@ _started: set[str] = set()
 
 def register(kernel: Kernel | str, *variants: Variant) -> Kernel:
     """Adds a kernel and its variants or, given a registered kernel or its name, more variants."""
-    caller = sys._getframe(1).f_globals
+    return register_for(sys._getframe(1).f_globals, kernel, *variants)
+
+
+def register_for(
+    caller: Mapping[str, Any],
+    kernel: Kernel | str,
+    *variants: Variant,
+    replacing: Callable[[Kernel], bool] = lambda _: False,
+) -> Kernel:
+    """`register` on behalf of the module with these globals, which may declare some kernels anew."""
+    origin = Origin(getattr(caller.get("__spec__"), "name", caller["__name__"]), caller.get("__file__"))
     with _lock:
         if not caller["__name__"].startswith("warptune.kernels."):
             _load_built_ins()
         kernel = get(kernel) if isinstance(kernel, str) else kernel
         if not isinstance(kernel, Kernel) or not all(isinstance(item, Variant) for item in variants):
             raise InputError("register takes a Kernel or its name, and then each Variant as an argument.")
-        if _kernels.get(kernel.name, kernel) is not kernel:
+        old = _kernels.get(kernel.name, kernel)
+        if old is not kernel and not (replacing(old) and origins(old) == (origin,)):
             raise InputError(f"A kernel named {kernel.name!r} is already registered; choose another name.")
-        known = dict(_variants.get(kernel.name, {}))
+        known = dict(_variants.get(kernel.name, {}) if old is kernel else {})
         for variant in variants:
             if variant.name in known:
                 raise InputError(
@@ -51,8 +65,7 @@ def register(kernel: Kernel | str, *variants: Variant) -> Kernel:
                 )
             known[variant.name] = variant
         _kernels[kernel.name], _variants[kernel.name] = kernel, known
-        module = getattr(caller.get("__spec__"), "name", caller["__name__"])
-        _origins.setdefault(kernel.name, []).append(Origin(module, caller.get("__file__")))
+        _origins.setdefault(kernel.name, []).append(origin)
     for notify in on_register:
         notify(kernel)
     return kernel
@@ -64,7 +77,12 @@ def kernels() -> dict[str, Kernel]:
         if "plug-ins" not in _started:
             _started.add("plug-ins")
             for entry in entry_points(group="warptune.kernels"):
-                entry.load()
+                try:
+                    entry.load()
+                except Exception as error:  # one broken package must not take the other kernels with it
+                    cause = f"{type(error).__name__}: {error}"
+                    message = f"The warptune plug-in {entry.name} ({entry.value}) failed to load: {cause}"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
         return dict(_kernels)
 
 
@@ -95,7 +113,8 @@ def load_file(file: str | Path) -> None:
     """Runs a Python file that registers kernels, once. It may import its neighbours."""
     path = Path(file).resolve()
     name = f"_warptune_{digest(str(path))}"
-    if name in sys.modules:
+    imported = {origin.file for known in _origins.values() for origin in known if origin.file}
+    if name in sys.modules or any(Path(other).resolve() == path for other in imported):
         return
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None or not path.is_file():
@@ -104,10 +123,15 @@ def load_file(file: str | Path) -> None:
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-    except WarptuneError:
-        raise
-    except Exception as error:
-        raise InputError(f"{file} failed to load: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]  # so that it can be mended and loaded again
+        if isinstance(error, WarptuneError):
+            raise
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise InputError(f"{file} failed to load{place}: {type(error).__name__}: {error}") from error
 
 
 def load_origin(origin: Origin) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from warptune.api import best, tune
+    from warptune.autotuning.decorator import autotune
     from warptune.client import Client
     from warptune.dispatch import launch
     from warptune.functions import (
@@ -33,6 +34,7 @@ __all__ = [
     "ProductTensor",
     "Variant",
     "WarptuneError",
+    "autotune",
     "best",
     "dot",
     "dots",
@@ -54,6 +56,7 @@ _HOMES = {
     "ProductTensor": "kernels.product_tensor.tensor",
     "Variant": "kernels.declare",
     "WarptuneError": "kernels.errors",
+    "autotune": "autotuning.decorator",
     "best": "api",
     "launch": "dispatch",
     "register": "kernels.registry",
