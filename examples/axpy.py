@@ -9,16 +9,22 @@ import triton.language as tl
 import warptune
 
 
-@dataclass(frozen=True)
-class Axpy:
-    n: int
-
-
 @triton.jit
 def axpy_kernel(x_ptr: tl.tensor, y_ptr: tl.tensor, out_ptr: tl.tensor, n: int, BLOCK: tl.constexpr) -> None:
     offs = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = offs < n
     tl.store(out_ptr + offs, 2 * tl.load(x_ptr + offs, inside) + tl.load(y_ptr + offs, inside), inside)
+
+
+@dataclass(frozen=True)
+class Axpy:
+    n: int
+
+
+def describe(x: torch.Tensor, y: torch.Tensor) -> Axpy:
+    if not all(t.shape == (len(x),) and t.is_contiguous() and t.dtype == torch.float32 for t in (x, y)):
+        raise ValueError("axpy takes two contiguous float32 vectors of one length.")
+    return Axpy(len(x))
 
 
 def blocked(problem: Axpy, *tensors: torch.Tensor, block: int, num_warps: int) -> None:
@@ -29,20 +35,15 @@ def threads_have_work(problem: Axpy, knobs: dict[str, int]) -> bool:
     return knobs["block"] >= 32 * knobs["num_warps"]
 
 
-warptune.register(
-    warptune.Kernel(
-        name="axpy",
-        problem=Axpy,
-        describe=lambda x, y: Axpy(len(x)),
-        inputs=lambda p, device: (torch.randn(p.n, device=device), torch.randn(p.n, device=device)),
-        output=lambda p, device: torch.empty(p.n, device=device),
-        reference=lambda p, x, y: 2 * x.double() + y.double(),
-        bytes=lambda p: 12 * p.n,
-    ),
-    warptune.Variant(
-        name="blocked",
-        launch=blocked,
-        knobs={"block": [128, 512, 2048, 8192], "num_warps": [1, 2, 4, 8]},
-        constraints=[threads_have_work],
-    ),
+kernel = warptune.Kernel(
+    name="axpy",
+    problem=Axpy,
+    describe=describe,
+    inputs=lambda p, device: (torch.randn(p.n, device=device), torch.randn(p.n, device=device)),
+    output=lambda p, device: torch.empty(p.n, device=device),
+    reference=lambda p, x, y: 2 * x.double() + y.double(),
+    bytes=lambda p: 12 * p.n,
 )
+knobs = {"block": [128, 512, 2048, 8192], "num_warps": [1, 2, 4, 8]}
+variant = warptune.Variant(name="blocked", launch=blocked, knobs=knobs, constraints=[threads_have_work])
+warptune.register(kernel, variant)

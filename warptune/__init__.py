@@ -23,13 +23,16 @@ if TYPE_CHECKING:
         stencil_dots,
         window_sum,
     )
+    from warptune.kernels.cuda.kernel import CudaKernel
     from warptune.kernels.declare import Kernel, Variant
     from warptune.kernels.errors import WarptuneError
+    from warptune.kernels.own_operators import register_reduction, register_scan
     from warptune.kernels.product_tensor.tensor import ProductTensor
     from warptune.kernels.registry import register
 
 __all__ = [
     "Client",
+    "CudaKernel",
     "Kernel",
     "ProductTensor",
     "Variant",
@@ -43,6 +46,8 @@ __all__ = [
     "linear_recurrence",
     "reduce",
     "register",
+    "register_reduction",
+    "register_scan",
     "scan",
     "stencil",
     "stencil_dots",
@@ -52,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "Client": "client",
+    "CudaKernel": "kernels.cuda.kernel",
     "Kernel": "kernels.declare",
     "ProductTensor": "kernels.product_tensor.tensor",
     "Variant": "kernels.declare",
@@ -60,6 +66,8 @@ _HOMES = {
     "best": "api",
     "launch": "dispatch",
     "register": "kernels.registry",
+    "register_reduction": "kernels.own_operators",
+    "register_scan": "kernels.own_operators",
     "tune": "api",
 }
 

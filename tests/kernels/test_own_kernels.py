@@ -1,0 +1,157 @@
+"""The tutorial's examples, and scans and reductions with a user's operator."""
+
+import json
+import subprocess
+import sys
+from itertools import islice
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import warptune
+from examples import axpy, axpy_cuda, operators  # noqa: F401 (they register)
+from tests.processes import ROOT, environment
+from warptune.kernels import grafting, registry
+from warptune.kernels.source import source_hash
+from warptune.kernels.space import Space
+from warptune.tuner.checking import Fixture
+
+
+@triton.jit
+def _latest(earlier, later):
+    return tl.where(later != 0, later, earlier)
+
+
+@triton.jit
+def _exp(x):
+    return tl.exp(x)
+
+
+def _fill_forward(x):
+    positions = torch.ones_like(x, dtype=torch.int64).cumsum(0) - 1
+    return x.gather(0, (positions * (x != 0)).cummax(0).values)
+
+
+warptune.register_scan(
+    "fill_forward", _latest, 0, reference=_fill_forward, fill=lambda x: x.mul_(torch.rand_like(x) < 0.004)
+)
+warptune.register_reduction("sum_exp", operators.add, 0, transform=_exp, reference=lambda x: x.exp().sum(0))
+
+
+@pytest.mark.parametrize(
+    ("name", "problem", "variants"),
+    [
+        ("axpy", {"n": 1300}, 2),
+        ("segmented_sum", {"shape": 1283}, 3),
+        ("fill_forward", {"shape": 1283, "reverse": True, "exclusive": True, "dtype": "float16"}, 3),
+        ("fill_forward", {"shape": "70x5", "dim": 0}, 3),
+        ("squared_distance", {"shape": 1283, "offset": 1}, 2),
+        # exp(0) is 1, so padding that was transformed would show.
+        ("sum_exp", {"shape": "3x701", "strides": "800x1"}, 2),
+        ("sum_exp", {"shape": "3x701", "dim": 1}, 2),
+        ("sum_exp", {"shape": "301x5", "dim": 0, "dtype": "float64"}, 2),
+    ],
+)
+def test_every_variant_matches_the_reference(name, problem, variants, gpu_device):
+    kernel = registry.get(name)
+    space = Space(kernel, kernel.parse(problem), "cuda")
+    fixture = Fixture(kernel, space.problem, gpu_device, 0)
+    assert len(space.order()) == variants
+    for variant in space.order():
+        smallest = min(islice(space.ranked(variant), 200), key=lambda config: config.knobs.get("tile", 0))
+        assert fixture.fault(fixture.bind(space.variants[variant].launch, smallest.knobs)) is None, smallest
+
+
+def test_own_operators_launch_on_views_and_on_nothing(gpu_device):
+    x = torch.tensor([[1.0, 0, 0, 5, 0], [0, 2, 0, 0, 3]], device=gpu_device)
+    assert warptune.launch("fill_forward", x.T, dim=0).T.tolist() == [[1, 1, 1, 5, 5], [0, 2, 2, 2, 3]]
+    assert warptune.launch("squared_distance", x[0, ::2], x[1, :3]).item() == 5
+    assert warptune.launch("sum_exp", x[:, :0], dim=1).tolist() == [0, 0]
+
+
+def test_an_operator_is_part_of_its_variants_source_and_of_no_built_in_one():
+    def hashes(variants):
+        return {source_hash(variant.launch) for variant in variants}
+
+    own = [hashes(registry.variants(registry.get(n)).values()) for n in ("sum_exp", "squared_distance")]
+    assert not own[0] & own[1]
+    again = grafting.Recipe(operators.add, (0.0,), commutes=True, transform=_exp)
+    assert hashes(grafting.reduction_variants(again)) == own[0]
+    assert grafting.passes.one_pass.__globals__["_terms"] is grafting.passes._terms
+
+
+@pytest.mark.parametrize(
+    ("attempt", "complaint"),
+    [
+        (lambda: warptune.register_scan("bad", max, 0, reference=max), "@triton.jit function of 2 arguments"),
+        (lambda: warptune.register_scan("bad", _latest, (0, 0), reference=max), "function of 4 arguments"),
+        (lambda: warptune.register_reduction("bad", _latest, (0, 0), reference=max), "must be a number."),
+        (lambda: warptune.register_scan("scan", _latest, 0, reference=max), "already registered"),
+        (lambda: warptune.launch("segmented_sum", torch.ones(3)), "takes 2 tensors, not 1"),
+        (lambda: warptune.launch("sum_exp", torch.ones(3).int()), "sum_exp does not take int32"),
+        (lambda: warptune.launch("squared_distance", *torch.ones(2, 3, 3), dim=0), "leave out dim"),
+        (lambda: warptune.launch("axpy", *torch.ones(4, 2).T), "contiguous float32 vectors"),
+    ],
+)
+def test_a_mistake_is_named(attempt, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        attempt()
+
+
+COMPILING = """
+import json, examples.axpy, examples.axpy_cuda, examples.drop_in, examples.operators, warptune
+from warptune.kernels import registry
+problems = {"axpy": {"n": 2**20}, "softmax": {"rows": 64, "cols": 1000}}
+problems |= dict.fromkeys(["segmented_sum", "squared_distance"], {"shape": 2**20})
+print(json.dumps({
+    f"{name} {variant}": len(warptune.best(name, problem, device="sm_90", variant=variant).launches)
+    for name, problem in problems.items()
+    for variant in registry.variants(registry.get(name))
+    if variant not in ("serial", "one_pass")
+}))
+"""
+
+
+def test_the_examples_compile_for_an_h100():
+    printed = subprocess.check_output([sys.executable, "-c", COMPILING], env=environment(), cwd=ROOT)
+    assert json.loads(printed) == {
+        "axpy blocked": 1,
+        "axpy unrolled": 1,
+        "softmax triton": 1,
+        "segmented_sum lookback": 1,
+        "segmented_sum reduce_then_scan": 2,
+        "squared_distance two_pass": 2,
+    }
+
+
+def test_the_tutorial_quotes_the_examples():
+    blocks = (ROOT / "docs/own-kernels.md").read_text().split("```python\n")[1:]
+    sources = "".join(file.read_text() for file in (ROOT / "examples").glob("*.py"))
+    quoted = [block.partition("```")[0] for block in blocks if "warptune.launch" not in block]
+    assert len(quoted) > 3
+    assert [block for block in quoted if block not in sources] == []
+
+
+def test_a_file_that_fails_can_be_mended_and_one_that_is_imported_is_not_run_again(tmp_path):
+    (file := tmp_path / "mine.py").write_text("import sys\nsys.exit(3)\n")
+    with pytest.raises(ValueError, match="failed to load at line 2: SystemExit: 3"):
+        registry.load_file(file)
+    file.write_text("open(__file__ + '.ran', 'w').close()\n")
+    registry.load_file(file)
+    assert (tmp_path / "mine.py.ran").exists()
+    registry.load_file(ROOT / "examples/axpy.py")
+    assert registry.get("axpy") is axpy.kernel
+
+
+def test_a_broken_plug_in_is_named_and_the_rest_load(tmp_path, monkeypatch):
+    (info := tmp_path / "broken-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: broken\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[warptune.kernels]\nbad = no_such_module\ngood = fine_plug_in\n")
+    (tmp_path / "fine_plug_in.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_started", {"built-ins"})
+    with pytest.warns(RuntimeWarning, match=r"plug-in bad \(no_such_module\) failed to load: ModuleNotFound"):
+        assert "scan" in registry.kernels()
+    assert "fine_plug_in" in sys.modules
