@@ -15,7 +15,7 @@ from warptune.kernels.cpu.memory import AHEAD_BYTES, emit_prefetch, emit_store, 
 from warptune.kernels.dtypes import FLOATS
 from warptune.kernels.source import source_hash
 
-PRODUCT_STREAMS = 6
+PRODUCT_STREAMS = 8
 _INSTRUCTIONS = {
     "sum": ("add", "fadd"),
     "prod": ("mul", "fmul"),
@@ -123,52 +123,6 @@ def scan_lanes(
         return builder.extract_element(x, ir.IntType(32)(0 if backwards else count - 1))
 
     return target.dtype(op, lanes, reverse, source, target, at, carry, numba.boolean), generate
-
-
-@intrinsic(prefer_literal=True)
-def weigh_lanes(
-    _: Any,
-    lanes: Any,
-    source: Any,
-    starts: Any,
-    weights: Any,
-    taps: Any,
-    at: Any,
-    target: Any,
-    to: Any,
-    streaming: Any,
-) -> Any:
-    """target[to:][:lanes] = the sum, for t < taps, of weights[t] * source[starts[t] + at:][:lanes].
-
-    The sum stays in registers however many taps there are, which a loop over a run-time count would not.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        count, length = lanes.literal_value, lanes.literal_value * source.dtype.bitwidth // 8
-        vector = ir.VectorType(context.get_data_type(source.dtype), count)
-        total = cgutils.alloca_once_value(builder, ir.Constant(vector, None))
-        last = cgutils.alloca_once_value(
-            builder, vector_at(context, builder, source, values[1], values[5], count)
-        )
-        with cgutils.for_range(builder, values[4]) as loop:
-            start, weight = (
-                builder.load(
-                    builder.gep(cgutils.create_struct_proxy(kind)(context, builder, value).data, [loop.index])
-                )
-                for kind, value in ((starts, values[2]), (weights, values[3]))
-            )
-            builder.store(
-                vector_at(context, builder, source, values[1], builder.add(start, values[5]), count), last
-            )
-            emit_add_scaled(builder, total, weight, builder.load(builder.load(last), align=1))
-        emit_prefetch(
-            builder, builder.load(last), length
-        )  # the last tap lies furthest on, where nothing has been read
-        address = vector_at(context, builder, target, values[6], values[7], count)
-        emit_store(builder, builder.load(total), address, length, values[8])
-
-    index = numba.int64
-    return numba.void(lanes, source, starts, weights, index, index, target, index, numba.boolean), generate
 
 
 @intrinsic(prefer_literal=True)

@@ -15,7 +15,7 @@ from warptune.kernels.cpu.memory import borrowed
 from warptune.kernels.cpu.simd import PRODUCT_STREAMS, add_products, combine, compiled, start_of
 
 # One core reads faster from several places at once than from one.
-STREAMS = 8
+STREAMS = 16
 PRODUCT_STEPS = 64
 
 

@@ -17,6 +17,7 @@ from warptune.kernels.integers import cdiv
 from warptune.kernels.reduction.cpu import reducer
 
 REDUCE_LANES = 128
+FIRST_CHUNK = 0.55
 
 
 @functools.cache
@@ -86,9 +87,12 @@ def scan_threaded(
             threads.run_all(scan(fresh, no_ends, 0, n, box) for box in threads.boxes(outer, inner, count))
             return
         # One more chunk than threads: the first is scanned while the others total theirs, and the last needs
-        # no total. Chunks start on cache lines.
-        chunks = [(64 * a, min(64 * b, n)) for a, b in threads.spans(cdiv(n, 64), count + 1)]
-        chunks = chunks[::-1] if problem.reverse else chunks
+        # no total. Totalling is the quicker, so the first is shorter. Chunks start on cache lines.
+        blocks = cdiv(n, 64)
+        lead = max(int(blocks * FIRST_CHUNK / (count + FIRST_CHUNK)), 1)
+        cuts = [(0, lead), *[(lead + a, lead + b) for a, b in threads.spans(blocks - lead, count)]]
+        cuts = [(blocks - b, blocks - a) for a, b in cuts] if problem.reverse else cuts
+        chunks = [(64 * a, min(64 * b, n)) for a, b in cuts]
         totals, total = np.empty((count, outer, inner), type(start)), reducer(problem.op)
         others = [
             partial(total, source, totals[i], start, REDUCE_LANES, *chunks[i], everything)

@@ -1,4 +1,4 @@
-"""Stencils on the CPU. A row is a SIMD body of shifted unaligned loads, and scalar ends at the boundary.
+"""Stencils on the CPU. A row is a SIMD body of shifted unaligned loads, and scalar ends where none fits.
 
 The weights and their pattern are run-time data, so no stencil compiles anything new.
 """
@@ -12,8 +12,9 @@ import torch
 
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.copying import write_out
-from warptune.kernels.cpu.memory import STREAMING_BYTES, borrowed
-from warptune.kernels.cpu.simd import compiled, weigh_lanes
+from warptune.kernels.cpu.memory import LINE_BYTES, STREAMING_BYTES, borrowed
+from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.stencil.cpu_row import weigh_row
 
 TILE = 4096
 
@@ -68,6 +69,9 @@ def _sweeper(lanes: int) -> Any:
         source, width, fused = x.reshape(-1), x.shape[2], len(totals) > 0
         streaming = not fused and out.size * out.itemsize >= STREAMING_BYTES
         reach = np.abs(taps[0][:, 2]).max() if len(taps[1]) else 0
+        # Vectors mask the columns outside the row, but cannot wrap round, nor count them past 2^31.
+        margin = reach if periodic or width >= 2**30 else 0
+        step = min(lanes, LINE_BYTES // x.itemsize)
         # A band of rows is followed down the planes, so that its neighbours are still in the cache.
         for band in range(box[2], box[3], rows):
             for z in range(box[0], box[1]):
@@ -77,25 +81,24 @@ def _sweeper(lanes: int) -> Any:
                         end = min(first + TILE, box[5])
                         target = spare if fused else out[z - halo[0], y - halo[1], first - halo[2] :]
                         # Vectors fit from low to high. From left to right they lie on cache lines.
-                        low, high = max(first, reach), min(end, width - reach)
+                        low, high = max(first, margin), min(end, width - margin)
                         left = right = end
-                        if high - low < lanes:
+                        if high - low < lanes or not count:
                             low = high = end
                         else:
-                            left = low + (first - low - np.int64(target.ctypes.data) // x.itemsize) % lanes
+                            left = low + (first - low - np.int64(target.ctypes.data) // x.itemsize) % step
                             right = left + (high - left) // lanes * lanes
                             for at in (low, high - lanes):
-                                weigh_lanes(
-                                    lanes, source, row[0], row[1], count, at, spare, at - first, False
-                                )
+                                if at < left or at + lanes > right:
+                                    span = (at, at + lanes, width, reach)
+                                    weigh_row(lanes, source, row, count, span, spare[at - first :], False)
                         for edge in ((first, low), (high, end)):
                             for at in range(edge[0], edge[1]):
                                 spare[at - first] = _point(source, row, count, at, width, periodic)
                         write_out(target, spare, left - first, streaming)
-                        for at in range(left, right, lanes):
-                            weigh_lanes(
-                                lanes, source, row[0], row[1], count, at, target, at - first, streaming
-                            )
+                        if left < right:
+                            span = (left, right, width, reach)
+                            weigh_row(lanes, source, row, count, span, target[left - first :], streaming)
                         write_out(target[right - first :], spare[right - first :], end - right, streaming)
                         if fused:
                             _add_products(x[z, y, first:end], spare, totals)
