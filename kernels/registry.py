@@ -50,7 +50,7 @@ def register_for(
     origin = Origin(getattr(caller.get("__spec__"), "name", caller["__name__"]), caller.get("__file__"))
     with _lock:
         if not caller["__name__"].startswith("warptune.kernels."):
-            _load_built_ins()
+            load_built_ins()
         kernel = get(kernel) if isinstance(kernel, str) else kernel
         if not isinstance(kernel, Kernel) or not all(isinstance(item, Variant) for item in variants):
             raise InputError("register takes a Kernel or its name, and then each Variant as an argument.")
@@ -73,7 +73,7 @@ def register_for(
 
 def kernels() -> dict[str, Kernel]:
     with _lock:
-        _load_built_ins()
+        load_built_ins()
         if "plug-ins" not in _started:
             _started.add("plug-ins")
             for entry in entry_points(group="warptune.kernels"):
@@ -141,7 +141,7 @@ def load_origin(origin: Origin) -> None:
         load_file(origin.file)
 
 
-def _load_built_ins() -> None:
+def load_built_ins() -> None:
     if "built-ins" not in _started:
         _started.add("built-ins")
         for family in FAMILIES:

@@ -8,7 +8,7 @@ import sys
 from multiprocessing.connection import Connection
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     """Has the system kill our process group when stdin closes. A thread would wait on a hung kernel's GIL."""
     fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
@@ -18,7 +18,7 @@ def _die_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    _die_with_parent()
+    die_with_parent()
     from warptune.tuner.requests import serve
 
     connection = Connection(int(sys.argv[1]))

@@ -1,5 +1,6 @@
 """What a worker process does: the only place where the tuner runs a candidate."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 import triton
+from triton.runtime.cache import triton_key
 
 from warptune.kernels import registry
 from warptune.kernels.cuda import nvrtc
@@ -14,7 +16,7 @@ from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import InputError, WarptuneError
 from warptune.kernels.fields import Values, format_values
 from warptune.kernels.space import Config
-from warptune.tuner import compiling, devices, processes, timing
+from warptune.tuner import compiling, devices, forking, processes, timing
 from warptune.tuner.checking import Fixture
 from warptune.tuner.records import Device, Trial
 
@@ -51,6 +53,10 @@ class Requests:
         if any(found[key] != source for key, source in sources.items()):
             raise InputError(f"The code of {name} has changed since this process loaded it; start it again.")
         self._kernel: Kernel = kernel.reading(arrays)
+
+    def reap(self, pid: int) -> int | None:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if ended else None
 
     def build(self, values: Values, config: Config, device: Device) -> Trial:
         return compiling.build(self._kernel, self._kernel.problem(**values), config, device)
@@ -108,9 +114,19 @@ def _answer(request: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return processes.Failure("crashed", compiling.explain(error))
 
 
+def _preload() -> None:
+    """What every forked worker would otherwise do for itself."""
+    registry.load_built_ins()
+    triton_key()  # a hash of the compiler's own files, which Triton keeps
+
+
 def serve(connection: Connection) -> None:
     requests = Requests()
     with suppress(EOFError, ConnectionError):
         while True:
             name, arguments = connection.recv()
-            connection.send(_answer(getattr(requests, name), arguments))
+            if name == "fork":
+                _preload()
+                connection = forking.fork(connection)
+            else:
+                connection.send(_answer(getattr(requests, name), arguments))

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -11,6 +12,7 @@ from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import WarptuneError
 from warptune.kernels.space import Config, Space
 from warptune.tuner import devices
+from warptune.tuner.forking import Forker
 from warptune.tuner.processes import START_DEADLINE_S, Failure, Worker
 from warptune.tuner.records import Trial
 
@@ -22,20 +24,26 @@ MAX_COMPILERS = 15
 class _Slot:
     """A worker that is replaced when it has died, and loads a kernel's code when that changes."""
 
-    def __init__(self) -> None:
-        self.worker = Worker()
+    def __init__(self, start: Callable[[], Worker]) -> None:
+        self._start = start
+        self._worker: Worker | None = None
         self._loaded: object = None
         self._closed = False
         self._lock = threading.Lock()
+
+    @property
+    def worker(self) -> Worker:
+        assert self._worker is not None, "revive comes first"
+        return self._worker
 
     def revive(self) -> bool:
         with self._lock:
             if self._closed:
                 raise WarptuneError("The tuning session is closed.")
-            if self.worker.alive:
+            if self._worker is not None and self._worker.alive:
                 return False
-            self.worker.close()
-            self.worker, self._loaded = Worker(), None
+            self.close()
+            self._worker, self._loaded = self._start(), None
             return True
 
     def load(self, kernel: Kernel) -> None:
@@ -59,7 +67,12 @@ class _Slot:
     def stop(self) -> None:
         with self._lock:
             self._closed = True
-            self.worker.kill()
+            if self._worker is not None:
+                self._worker.kill()
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
 
 
 class CompilePool:
@@ -68,12 +81,15 @@ class CompilePool:
     def __init__(self, local: devices.Attached) -> None:
         self._device = local.device
         spare_cores = min(max(len(os.sched_getaffinity(0)) - 1, 1), MAX_COMPILERS)
-        self._slots = [_Slot() for _ in range(spare_cores if local.device.backend == "cuda" else 0)]
+        self._forker = Forker() if local.device.backend == "cuda" else None
+        self._slots = [_Slot(self._forker.worker) for _ in range(spare_cores)] if self._forker else []
         self.width = max(len(self._slots), 1)
         self._idle: queue.LifoQueue[_Slot] = queue.LifoQueue()
         for slot in self._slots:
             self._idle.put(slot)
         self._threads = ThreadPoolExecutor(self.width)
+        for slot in self._slots:
+            self._threads.submit(slot.revive)  # while the runner starts; a failure shows again in a build
 
     def submit(self, space: Space, config: Config) -> Future[Trial]:
         return self._threads.submit(self._build, space, config)
@@ -94,11 +110,15 @@ class CompilePool:
             self._idle.put(slot)
 
     def close(self) -> None:
+        if self._forker is not None:
+            self._forker.stop()
         for slot in self._slots:
             slot.stop()
         self._threads.shutdown(cancel_futures=True)
         for slot in self._slots:
-            slot.worker.close()
+            slot.close()
+        if self._forker is not None:
+            self._forker.close()
 
 
 class Runner:
@@ -106,7 +126,8 @@ class Runner:
 
     def __init__(self, local: devices.Attached, deadline_s: float) -> None:
         self._local, self.deadline_s = local, deadline_s
-        self._slot = _Slot()
+        self._slot = _Slot(Worker)
+        self._slot.revive()
         self._attached = self._prepared = False
 
     def copy_gbps(self) -> float:
@@ -128,7 +149,7 @@ class Runner:
         return devices.clocks_mhz(self._local)
 
     def close(self) -> None:
-        self._slot.worker.close()
+        self._slot.close()
 
     def _attach(self) -> None:
         if self._slot.revive() or not self._attached:
