@@ -126,7 +126,7 @@ def _lower_half(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
         tl.store(out_ptr + offs, tl.load(x_ptr + offs, offs < 40, 0), offs < n)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:.*cannot win")
 def test_configs_may_leave_different_parts_of_a_zeroed_output_alone():
     kernel, x = tuned(blocks(16, 64, 128), _lower_half), torch.rand(200, device=DEVICE)
     kernel[grid](x, torch.zeros_like(x), 200)

@@ -257,3 +257,19 @@ def test_keys_of_any_kind_are_kept_apart(card):
 def test_a_built_in_keeps_its_name(card):
     with pytest.raises(ValueError, match="'scan' is already registered"):
         timed(blocks(32, 64), name="scan")
+
+
+def test_a_grid_counts_by_its_text_and_a_hook_by_its_code(card):
+    def origin(size, hook, cut=False):
+        kernel = tuned([triton.Config({"BLOCK": b}, pre_hook=hook) for b in (32, 64)], key=[])
+        whole = lambda meta: (triton.cdiv(size, meta["BLOCK"]),)  # noqa: E731
+        x = torch.rand(size, device=DEVICE)
+        kernel[(lambda meta: (size // meta["BLOCK"],)) if cut else whole](x, torch.zeros_like(x), size)
+        return kernel.origin
+
+    def clear(args):
+        args["out_ptr"].zero_()
+
+    sourceless = eval("lambda args: None")
+    assert [origin(128, clear), origin(256, clear)] == ["tuned", "stored"]
+    assert [origin(128, clear, cut=True), origin(128, None), origin(128, sourceless)] == ["tuned"] * 3

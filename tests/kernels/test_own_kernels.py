@@ -126,6 +126,11 @@ def test_the_examples_compile_for_an_h100():
     }
 
 
+def test_the_operators_example_runs():
+    printed = subprocess.check_output([sys.executable, "-m", "examples.operators"], cwd=ROOT, text=True)
+    assert printed == "Segmented sums: [1.0, 3.0, 6.0, 4.0, 9.0, 6.0]\nSquared distance: 72.0\n"
+
+
 def test_the_tutorial_quotes_the_examples():
     blocks = (ROOT / "docs/own-kernels.md").read_text().split("```python\n")[1:]
     sources = "".join(file.read_text() for file in (ROOT / "examples").glob("*.py"))

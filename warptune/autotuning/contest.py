@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
@@ -61,18 +62,15 @@ class Contest:
         return {**self._known.trials, **self.new}
 
     def run(self, budget: int, hints: Sequence[Config], prior: Prior) -> Trial | None:
-        choices, count = self._known.to_measure(list(self._rig.configs), budget)
+        self._recheck_holder()
+        known = replace(self._known, trials=self.trials)
+        choices, count = known.to_measure(list(self._rig.configs), budget)
         searching = count < len(choices) and self._clock is not None
-        proposer = Proposer(
-            [*self._known.trials, *choices] or list(self._rig.configs),
-            DEFAULT_SAMPLER if searching else "exhaustive",
-            budget=len(self._known.trials) + count,
-            prior=prior,
-        )
-        for trial in self._known.trials.values():
+        sampler = DEFAULT_SAMPLER if searching else "exhaustive"
+        proposer = Proposer([*known.trials, *choices], sampler, budget=len(known.trials) + count, prior=prior)
+        for trial in known.trials.values():
             proposer.tell(trial.config, trial.time_us)
         proposer.seed([*hints, *choices[:1]] if searching else [])
-        self._recheck_holder()
         # Larger batches would spend the budget before any result could steer it.
         width = min(self._rig.width, max(count // 4, 2)) if searching else max(count, 1)
         while batch := list(filter(None, (proposer.propose() for _ in range(min(width, count))))):
@@ -120,7 +118,7 @@ class Contest:
         except RuntimeError as error:
             # Unless another config ran on these arguments, they are as likely to be at fault.
             ran = self._holder or any(trial.status == "ok" for trial in self.new.values())
-            if ran and any(word in str(error) for word in ("CUDA error", "[CUDA]")):
+            if ran and re.search(r"(CUDA error|\[CUDA\]):(?! out of memory)", str(error)):
                 self.crash = Trial(config, "crashed", compiling.explain(error))
             error.add_note(f"warptune was trying the config {self._rig.configs[config]}")
             raise

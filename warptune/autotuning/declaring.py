@@ -23,7 +23,8 @@ SUMMARY = "a Triton kernel under warptune.autotune"
 
 class Identity:
     def __init__(self, tuner: Any) -> None:
-        self._tuner, self.keys = tuner, Keys(tuner.keys, _kinds(tuner.inputs))
+        key = [name for name in tuner.keys if name in tuner.arg_names]  # older Tritons ignore the others
+        self._tuner, self.keys = tuner, Keys(key, _kinds(tuner.inputs))
         self._methods: dict[type, str] = {}
 
     @cached_property

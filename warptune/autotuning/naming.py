@@ -9,10 +9,11 @@ import inspect
 import re
 import textwrap
 import types
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import torch
 import triton
@@ -20,6 +21,7 @@ import triton
 from warptune.autotuning.calls import Call
 from warptune.kernels.declare import Knob, Knobs
 from warptune.kernels.dtypes import dtype_name
+from warptune.kernels.errors import InputError
 from warptune.kernels.fields import LOOKUP_NAMES, MAX_SIZE, MAX_TEXT, Values, about, format_value
 from warptune.kernels.source import Text, digest, source_hash
 from warptune.kernels.space import Config
@@ -80,8 +82,18 @@ def plain(value: Any) -> Knob:
     if isinstance(value, torch.Tensor):
         return f"{dtype_name(value.dtype)}{plain(value.shape)}"
     if callable(value):
-        return f"{getattr(value, '__name__', type(value).__name__)}@{source_hash(value)[:12]}"
+        return _function_text(value) if isinstance(value, Hashable) else _function_text.__wrapped__(value)
     return re.sub(r" at 0x[0-9a-f]+", "", str(value))
+
+
+@lru_cache(maxsize=4096)
+def _function_text(function: Any) -> str:
+    """Taken once: hundreds of configs may share a hook, and what it closes over may change as it runs."""
+    try:
+        content = source_hash(function)
+    except InputError:  # it has no source file, so it is told apart in this process alone
+        content = uuid4().hex
+    return f"{getattr(function, '__name__', type(function).__name__)}@{content[:12]}"
 
 
 def _knobs_of(config: triton.Config) -> dict[str, Knob]:
