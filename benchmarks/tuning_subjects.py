@@ -27,7 +27,7 @@ def stencil25(
     ys = tl.program_id(1) * BLOCK_Y + tl.arange(0, BLOCK_Y)[:, None]
     inside, first = (xs < n) & (ys < n), tl.program_id(2) * PLANES
     for plane in range(tl.minimum(PLANES, n - first)):
-        z = first + plane
+        z = first + plane + tl.zeros((1, 1), tl.int32)  # Triton 3.9's interpreter fails on a scalar mask
         offs = (z * n + ys) * n + xs
         at = x_ptr + offs
         total = tl.load(at, inside, 0.0)

@@ -7,11 +7,14 @@ import pytest
 import torch
 
 import warptune
+from examples import drop_in
 from tests.autotuning import named
 from tests.autotuning.subjects import run
 from tests.conftest import HAS_GPU
 from tests.processes import ROOT
 from warptune.kernels import registry
+from warptune.kernels.space import Space
+from warptune.tuner.checking import Fixture
 
 
 def test_workers_tune_it_and_a_call_launches_their_winner(card):
@@ -44,6 +47,24 @@ def test_it_can_be_declared_again_by_its_own_module_alone():
 def test_a_mistake_is_named(attempt, complaint):
     with pytest.raises(ValueError, match=complaint):
         attempt()
+
+
+def test_a_given_reference_judges_the_workers_configs(gpu_device):
+    kernel = registry.get(drop_in.softmax.identity.name)
+    space = Space(kernel, kernel.parse({"rows": 3, "cols": 300}), "cuda")
+    fixture, config = Fixture(kernel, space.problem, gpu_device, 0), next(space.ranked("triton"))
+    assert fixture.fault(fixture.bind(space.variants["triton"].launch, config.knobs)) is None
+    assert fixture.fault(lambda: None).startswith("900 of 900 elements differ")
+
+
+def test_a_flag_in_the_key_is_a_field_that_can_be_typed():
+    def inputs(n, device, FAULT=False):
+        grid, arguments = named.inputs(n, device)
+        return grid, arguments | {"FAULT": FAULT}
+
+    warptune.autotune(named.blocks(32, 64), ["n", "FAULT"], name="flagged", inputs=inputs)(named.twofold)
+    kernel = registry.get("flagged")
+    assert [kernel.parse({"n": 8} | typed).FAULT for typed in ({}, {"FAULT": "true"})] == [False, True]
 
 
 def test_the_example_runs():
