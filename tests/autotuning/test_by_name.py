@@ -60,6 +60,7 @@ def test_a_given_reference_judges_the_workers_configs(gpu_device):
 def test_a_flag_in_the_key_is_a_field_that_can_be_typed():
     def inputs(n, device, FAULT=False):
         grid, arguments = named.inputs(n, device)
+        arguments["x_ptr"][0].item()  # needs real data
         return grid, arguments | {"FAULT": FAULT}
 
     warptune.autotune(named.blocks(32, 64), ["n", "FAULT"], name="flagged", inputs=inputs)(named.twofold)

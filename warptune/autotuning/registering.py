@@ -153,7 +153,9 @@ class _Declared:
         """The call without its data where `inputs` allows that, and otherwise on the CPU."""
         try:
             return self._call(problem, "meta")
-        except InputError:
+        except InputError as error:
+            if "meta" not in str(error.__cause__).lower():
+                raise  # a bad problem, for which no memory should be taken
             return self._call(problem, "cpu")
 
     def _call(self, problem: Any, device: Any) -> Call:
