@@ -151,6 +151,10 @@ def _model(catalog: Catalog, named: str | ModelForm, backend: str) -> Device:
     model = "cpu-" * (backend == "cpu") + device_id(named.name)
     if not _is_model(model):
         raise InputError(f"{quoted(named.name)} cannot name a device model.")
+    for device in catalog.devices():
+        # A new model "h100" would take that word away from everyone who uses it for the real one.
+        if " " not in named.name.strip() and model != device.id and f"-{model}-" in f"-{device.id}-":
+            raise InputError(f'{quoted(named.name)} is no full name; did you mean "device": "{device.id}"?')
     if backend == "cpu":
         new = Device(model, named.name, "cpu", 1, 1)
     else:

@@ -109,6 +109,7 @@ def test_a_bad_description_or_device_is_named(client):
         ("B300", "To add one"),
         ("sm_90", "architecture"),
         ({"name": "?"}, "cannot name"),
+        ({"name": "H100"}, "did you mean"),
     ]:
         with pytest.raises(warptune.WarptuneError, match=message):
             client.upload("saxpy", device, [timing(128, 1.0)])
