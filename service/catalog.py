@@ -74,6 +74,10 @@ class Catalog:
         if self._current:
             return self
         self.mirror.refresh()
+        return self.lately()
+
+    def lately(self) -> "Catalog":
+        """As of the last refresh, without asking the store."""
         view = copy.copy(self)
         view._current = True
         return view

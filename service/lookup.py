@@ -80,6 +80,12 @@ class Lookup:
             radius = self._place.distance(last.seat.place) + 1e-6
         return lambda: mirror.edition == edition and unchanged(radius)
 
+    @property
+    def settled(self) -> bool:
+        """Whether `answer` will neither query nor compile."""
+        exact = bool(self._leads) and self._leads[0].match == "exact"
+        return exact or (self._space is None and self._place.items not in self._shelves.revisions)
+
     def candidates(self) -> list[Candidate]:
         return [
             Candidate(x.winner.variant, x.winner.config, x.match, x.winner.problem, x.seat.pin is not None)

@@ -45,16 +45,20 @@ class Mirror:
             self.edition += altered or restored
             self._revision = revision
 
+    def holds(self, atlas: Atlas) -> bool:
+        """Whether `shelves` can answer without the store."""
+        return (found := self._shelves.get(atlas.name)) is not None and found.atlas == atlas
+
     def shelves(self, atlas: Atlas) -> Shelves:
         """A kernel's winners are read when it is first asked about."""
-        if (found := self._shelves.get(atlas.name)) is not None and found.atlas == atlas:
+        if self.holds(atlas) and (found := self._shelves.get(atlas.name)):
             return found
         with self._lock:
-            if (found := self._shelves.get(atlas.name)) is None or found.atlas != atlas:
+            if not self.holds(atlas):
                 found = Shelves(atlas, (winner for winner in self._shipped if winner.kernel == atlas.name))
                 self._fill(found, 0)
                 self._shelves[atlas.name] = found
-            return found
+            return self._shelves[atlas.name]
 
     def _fill(self, shelves: Shelves, since: int) -> None:
         store, name = self._store, shelves.atlas.name

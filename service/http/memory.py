@@ -1,5 +1,6 @@
 """Answers that were given before, and still hold, are sent again without routing, a thread or a query."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from warptune.service.database import StoreError
 from warptune.service.mirror import Mirror
 
-BEST = "/api/v1/best"
-MEMORY_BYTES = 192 * 2**20
+BEST, JOBS = "/api/v1/best", "/api/v1/jobs"
+MEMORY_BYTES = 96 * 2**20
 # For an entry's key and its test, beside the body.
 _OVERHEAD_BYTES = 2048
 
@@ -23,7 +24,7 @@ class Remembered(NamedTuple):
 
 
 class Memory:
-    """By query string. Use it on the event loop alone."""
+    """By query string, compressed, which takes microseconds to undo. Use it on the event loop alone."""
 
     def __init__(self) -> None:
         self._answers: LRUCache[bytes, Remembered] = LRUCache(
@@ -32,11 +33,11 @@ class Memory:
 
     def keep(self, query: bytes, answer: Remembered) -> None:
         if len(query) < _OVERHEAD_BYTES // 2:
-            self._answers[query] = answer
+            self._answers[query] = answer._replace(body=zlib.compress(answer.body, 1))
 
     def recall(self, query: bytes) -> bytes | None:
         answer = self._answers.get(query)
-        return answer.body if answer is not None and answer.holds() else None
+        return zlib.decompress(answer.body) if answer is not None and answer.holds() else None
 
 
 class Remembering:
@@ -52,10 +53,11 @@ class Remembering:
             return
 
         async def send_once_visible(message: Message) -> None:
-            """A caller that has written must not then be given an answer from before."""
+            """A caller that has written, or seen its job end, must not then get an older answer."""
             if message["type"] == "http.response.start" and message["status"] < 300:
                 with suppress(StoreError):
                     await run_in_threadpool(self._mirror.refresh)
             await send(message)
 
-        await self._app(scope, receive, send if best or method in (None, "GET") else send_once_visible)
+        news = not best and (method not in (None, "GET") or scope.get("path", "").startswith(JOBS))
+        await self._app(scope, receive, send_once_visible if news else send)

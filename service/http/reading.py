@@ -1,5 +1,6 @@
 """Routes that read: kernels, devices, results and the best config."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request, Response
@@ -45,14 +46,19 @@ async def get_best(
     """What to launch. The problem's fields are further parameters, as in `&shape=4096x1000&dim=1`."""
     problem = other_parameters(request, LOOKUP_NAMES)
     question = Question(kernel, problem, device, variant, driver, compiler, source)
-    found = await run_in_threadpool(_look_up, request.app.state.catalog, question)
-    request.app.state.memory.keep(request.scope["query_string"], found)
-    return Response(found.body, media_type="application/json")
+    catalog = request.app.state.catalog
+    # A thread would cost more than the look-up itself, so only what may have to wait gets one.
+    lookup = _from_memory(catalog.lately(), question) or await run_in_threadpool(Lookup, catalog, question)
+    body = _ANSWER.dump_json(lookup.answer() if lookup.settled else await run_in_threadpool(lookup.answer))
+    request.app.state.memory.keep(request.scope["query_string"], Remembered(body, lookup.watch()))
+    return Response(body, media_type="application/json")
 
 
-def _look_up(catalog: Catalog, question: Question) -> Remembered:
-    lookup = Lookup(catalog, question)
-    return Remembered(_ANSWER.dump_json(lookup.answer()), lookup.watch())
+def _from_memory(catalog: Catalog, question: Question) -> Lookup | None:
+    with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
+        if catalog.mirror.holds(catalog.kernel(question.kernel)[1]):
+            return Lookup(catalog, question)
+    return None
 
 
 @router.post("/best")

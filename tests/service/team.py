@@ -153,11 +153,12 @@ def restarted_server(team, n):
 
 
 def database_outage(team, n, postgres, down_s):
-    """From the moment that the database is back. Nobody is taken for dead meanwhile."""
+    """From when the database is back. It follows the drill for `n - 1`, whose winner is served meanwhile."""
     job, _ = team.mid_job(n)
     postgres.crash()
     team.gate.unlink()
     assert httpx.get(f"{team.url}/healthz").status_code == 503
+    assert team.client.best("gated", {"n": n - 1}, device=MODEL).match == "exact"
     time.sleep(down_s)
     began = time.monotonic()
     postgres.start()
