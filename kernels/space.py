@@ -12,6 +12,8 @@ from warptune.kernels.declare import Kernel, Knob, Knobs, Variant, call_declared
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.fields import format_values
 
+# In a list of Triton's configs, the value of a knob that only others set.
+UNSET = "unset"
 _HOMES = {"cuda": "NVIDIA GPUs", "rocm": "ROCm GPUs", "cpu": "the CPU"}
 
 

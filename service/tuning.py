@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 from warptune.kernels import registry
 from warptune.kernels.declare import Kernel
@@ -51,8 +52,9 @@ class Order:
         seconds: float | None = None,
         fresh: bool = False,
         sampler: str = DEFAULT_SAMPLER,
+        arrays: Mapping[str, Any] | None = None,
     ) -> "Order":
-        kernel = registry.get(kernel)
+        kernel = registry.get(kernel).reading(arrays)
         space = Space(kernel, kernel.parse(problem), local.device.backend)
         check_fits(kernel, space.problem, local.device)
         space.order()

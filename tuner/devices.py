@@ -5,6 +5,7 @@ import os
 import platform
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,7 @@ import pynvml
 import torch
 import triton
 
+from warptune.kernels.cuda import nvrtc
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
 from warptune.tuner.records import Device, Fingerprint
 
@@ -57,7 +59,10 @@ def gpu(index: int) -> Attached:
         cache_bytes=card.L2_cache_size,
     )
     driver = torch.version.hip or _nvidia_driver()
-    return Attached(device, f"cuda:{index}", f"GPU-{card.uuid}", driver, f"triton {triton.__version__}")
+    compiler = f"triton {triton.__version__}"
+    with suppress(nvrtc.CompileError):
+        compiler += ", nvrtc {}.{}".format(*nvrtc.version())
+    return Attached(device, f"cuda:{index}", f"GPU-{card.uuid}", driver, compiler)
 
 
 @functools.cache

@@ -1,17 +1,20 @@
 """`tune` and `best`, against the store or the server that the settings name."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from warptune.client import Client
 from warptune.kernels import registry
+from warptune.kernels.arrays_file import ArraysFile
 from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import InputError, NotFoundError, quoted
 from warptune.kernels.space import Config, Space
 from warptune.service import tuning
 from warptune.service.catalog import Catalog
+from warptune.service.exchange.reading import read_shipments
 from warptune.service.lookup import Lookup, check_fits
 from warptune.service.records import Answer, Candidate, Question, Tuned
 from warptune.service.shipped import shipments
@@ -35,14 +38,26 @@ def tune(
     seconds: float | None = None,
     fresh: bool = False,
     timeout: float = DEADLINE_S,
+    sampler: str = "gp",
+    inputs: str | Path | None = None,
 ) -> Tuned:
     """Searches for the fastest correct config of `problem`, a dict of the kernel's fields, and stores it.
 
     `trials` counts distinct configs, stored ones included, so an interrupted call resumes when repeated;
     `fresh` measures everything again. A config that takes more than `timeout` seconds to run has hung.
+    `inputs` is an .npz file to tune on, for a kernel that can read one.
     """
     return tune_with_progress(
-        kernel, problem, device, timeout, None, trials=trials, seconds=seconds, fresh=fresh
+        kernel,
+        problem,
+        device,
+        timeout,
+        None,
+        trials=trials,
+        seconds=seconds,
+        fresh=fresh,
+        sampler=sampler,
+        inputs=inputs,
     )
 
 
@@ -52,15 +67,19 @@ def tune_with_progress(
     device: str | None,
     timeout: float,
     progress: tuning.Progress | None,
+    inputs: str | Path | None = None,
     **budget: Any,
 ) -> Tuned:
     stop_if_worker()
     kernel = registry.get(kernel)
+    arrays = None if inputs is None else ArraysFile.open(inputs)
+    if arrays is not None and (load := kernel.reading(arrays).load) and isinstance(problem, Mapping):
+        problem = load(arrays, problem)
     kernel.parse(problem)
     if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):
         raise InputError(f"timeout={quoted(timeout)} must be above 0 and at most 86400 seconds.")
     local = _suitable(kernel) if device is None else devices.find_attached(str(device))
-    order = tuning.Order.of(kernel, problem, local, **budget)
+    order = tuning.Order.of(kernel, problem, local, arrays=arrays, **budget)
     known, client = catalog(), server()
     sharing = Sharing(client, known.writable, order.space, local) if client else None
     try:
@@ -81,8 +100,8 @@ def best(
 ) -> Answer:
     """The best known config of `problem`, and how well it matches. It never searches."""
     asked, local = question(kernel, problem, device, variant)
-    if (client := server()) is None:
-        return Lookup(catalog(), asked).answer()
+    if (fixed := frozen()) or (client := server()) is None:
+        return Lookup(fixed or catalog(), asked).answer()
     if (code := registry.kernels().get(asked.kernel)) is None:
         return ask(client, asked, local)
     try:
@@ -128,6 +147,16 @@ def catalog() -> Catalog:
     return _catalog(settings().db)
 
 
+def frozen() -> Catalog | None:
+    """The exported file that answers in place of any database or server, if the settings name one."""
+    return _exported(file) if (file := settings().configs) else None
+
+
+@functools.lru_cache(maxsize=4)
+def _exported(file: Path) -> Catalog:
+    return Catalog(None, read_shipments(file))
+
+
 @functools.lru_cache(maxsize=4)
 def _catalog(url: str) -> Catalog:
     return Catalog(Store(url), shipments())
@@ -146,7 +175,7 @@ def _attached(code: Kernel | None, name: str | None) -> devices.Attached | None:
         local = devices.find_attached(name)
     except NotFoundError:
         return None
-    if server() is None:
+    if server() is None and frozen() is None:
         catalog().device(name)  # a name that also fits a stored device is ambiguous
     return local
 

@@ -37,9 +37,9 @@ def configs(kernel: Kernel, problem: Any, device: torch.device) -> Iterator[Conf
     local = devices.gpu(device.index) if device.type == "cuda" else devices.cpu()
     if triton.knobs.runtime.interpret and registry.variants(kernel, "cuda"):
         # Triton's interpreter runs the GPU variants anywhere, and has no results of its own.
+        # It cannot run one in CUDA C++, and then the device's own variants follow.
         space = Space(kernel, problem, "cuda")
         yield next(space.ranked(space.order()[0]))
-        return
     space = Space(kernel, problem, local.device.backend)
     atlas = Atlas(kernel.name, kernel.fields, kernel)
     place = atlas.place(kernel.values(problem))
@@ -91,6 +91,7 @@ def _known(
         local.device.id,
         chosen.db,
         chosen.url,
+        chosen.configs,
         chosen.on_miss,
         place if chosen.on_miss == "error" else place.bucket,
     )
@@ -129,6 +130,8 @@ def _look_up(
 ) -> tuple[tuple[list[Candidate], dict[Config, str]], bool]:
     """Candidates and known failures, and whether the store or server answered."""
     chosen, question = settings(), question_for(kernel, place.values, local)
+    if (fixed := api.frozen()) is not None:
+        return (Lookup(fixed, question).candidates(), {}), True
     source = (chosen.db, chosen.url)
     reachable = time.monotonic() >= _down_until.get(source, 0.0)
     if reachable:

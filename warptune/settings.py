@@ -1,5 +1,6 @@
 """The WARPTUNE_* environment variables, but for WARPTUNE_LOCKS, which the tuner reads by itself."""
 
+from pathlib import Path
 from typing import Literal
 
 from platformdirs import user_data_path
@@ -16,6 +17,7 @@ class Settings(BaseSettings):
 
     db: str = Field(default_factory=lambda: f"sqlite:///{user_data_path('warptune') / 'warptune.db'}")
     url: str | None = None
+    configs: Path | None = None
     token: str | None = None
     on_miss: Literal["queue", "borrow", "tune", "error"] = "borrow"
     lease: float = Field(default=20, ge=2, le=3600)

@@ -65,6 +65,8 @@ class CudaKernel(Text):
     def run(
         self, *arguments: Any, grid: tuple[int, ...], num_warps: int = 4, shared: int = 0, **macros: Any
     ) -> "Compiled":
+        if not all(x.is_cuda for x in arguments if isinstance(x, torch.Tensor)):
+            raise TypeError(f"{self.name} is CUDA C++, so its tensors must be on a GPU")
         arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
         compiled = self.compile(arch, num_warps=num_warps, shared=shared, **macros)
         compiled[(*grid, 1, 1)[:3]](*arguments, stream=torch.cuda.current_stream().cuda_stream)

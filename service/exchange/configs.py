@@ -4,13 +4,20 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from warptune.kernels.declare import Knob, Knobs
 from warptune.kernels.errors import InputError, listing, quoted
 from warptune.kernels.fields import format_value, format_values
-from warptune.kernels.space import Config
+from warptune.kernels.space import UNSET, Config
 from warptune.service.records import KernelDescription, Result
 
 # What triton.Config takes as keywords. Any other knob is an argument of the kernel.
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+# The drop-in stores these as a name and a hash.
+_CODE = ("pre_hook", "ir_override")
+
+
+def _settings(knobs: Knobs) -> dict[str, Knob]:
+    return {name: value for name, value in knobs.items() if value != UNSET and name not in _CODE}
 
 
 def triton_list(winners: Sequence[Result]) -> str:
@@ -24,7 +31,10 @@ def triton_list(winners: Sequence[Result]) -> str:
         for result in results:
             where = f"{format_values(result.problem)} on {result.fingerprint.device}"
             lines.append(f"    # {where!r}: {result.time_us:g} us{'' if result.verified else ', unverified'}")
-        knobs = config.knobs
+        knobs = _settings(config.knobs)
+        for name in _CODE:
+            if name in config.knobs and config.knobs[name] != UNSET:
+                lines.append(f"    # Add its {name}, {config.knobs[name]!r}.")
         options = "".join(f", {name}={knobs.pop(name)!r}" for name in _OPTIONS if name in knobs)
         lines.append(f"    triton.Config({knobs!r}{options}),")
     return "\n".join([*lines, "]", ""])
@@ -47,9 +57,12 @@ def by_size(description: KernelDescription, winners: Sequence[Result], key: str 
         _refuse_mixture(rival, winner, list(winner.problem), f"Two problems have {key}={own[key]}")
         _refuse_mixture(winners[0], winner, options, "The problems differ in more than their size")
     compilers = {winner.fingerprint.compiler for winner in winners}
-    tool, _, version = compilers.pop().partition(" ")
+    tool, _, version = compilers.pop().partition(",")[0].partition(" ")
     document: dict[str, Any] = {"triton_version": version} if tool == "triton" and not compilers else {}
-    return json.dumps(document | {str(size): keyed[size].config for size in sorted(keyed)}, indent=4) + "\n"
+    return (
+        json.dumps(document | {str(size): _settings(keyed[size].config) for size in sorted(keyed)}, indent=4)
+        + "\n"
+    )
 
 
 def _sizes(description: KernelDescription, winner: Result) -> dict[str, int]:

@@ -203,3 +203,9 @@ def test_deterministic_follows_torchs_setting_and_leaves_one_config(device, monk
     assert [problem.deterministic for problem in seen] == [True, False, False]
     space = choosing.Space(choosing.registry.get("scan"), seen[0], "cuda")
     assert len([config for name in space.order() for config in space.ranked(name)]) == 1
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="only then does Triton interpret")
+def test_the_interpreter_leaves_cuda_variants_to_the_cpu():
+    with pytest.warns(RuntimeWarning, match="its tensors must be on a GPU"):
+        assert warptune.stencil(torch.ones(7), [1, 2, 4]).tolist() == [6, 7, 7, 7, 7, 7, 3]

@@ -24,11 +24,9 @@ from warptune.kernels.dtypes import dtype_name
 from warptune.kernels.errors import InputError
 from warptune.kernels.fields import LOOKUP_NAMES, MAX_SIZE, MAX_TEXT, Values, about, format_value
 from warptune.kernels.source import Text, digest, source_hash
-from warptune.kernels.space import Config
+from warptune.kernels.space import UNSET, Config
 
 VARIANT = "triton"
-# The value of a knob that only other configs set.
-UNSET = "unset"
 
 _DTYPES = tuple(sorted({dtype_name(x) for x in vars(torch).values() if isinstance(x, torch.dtype)}))
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")

@@ -55,6 +55,7 @@ def tune(
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure again instead of resuming.")] = False,
     sampler: Sampler = "gp",
     timeout: Annotated[float, typer.Option(help="Seconds after which a running config has hung.")] = 20.0,
+    inputs: Annotated[Path | None, typer.Option(help="An .npz file with your own graph and tensor.")] = None,
     module: Modules = None,
     json: Json = False,
 ) -> None:
@@ -74,6 +75,7 @@ def tune(
                 seconds=seconds,
                 fresh=fresh,
                 sampler=sampler,
+                inputs=inputs,
             )
     except KeyboardInterrupt:
         print(
