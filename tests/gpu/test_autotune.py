@@ -75,7 +75,9 @@ def test_torch_compile_runs_it_without_us():
     @torch.compile(fullgraph=True)
     def doubled(x):
         out = torch.empty_like(x)
-        kernel[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](x, out, 1000)
+        kernel[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](
+            x, out, 1000, FAULT=0
+        )  # it fills in no defaults
         return out
 
     x = torch.rand(1000, device="cuda")
