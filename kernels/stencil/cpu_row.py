@@ -27,8 +27,8 @@ def weigh_row(
     `row` has each tap's start in `source`, weight and shift, and `span` is (first, end, width, the longest
     shift). Columns outside the width count as zeros.
 
-    A vector is stored only after the next one has been read: where
-    the arrays lie alike within their pages, a load just behind a streaming store waits for it to drain.
+    A vector is stored only after the next one has been read: where the arrays lie alike within their pages,
+    a load just behind a streaming store waits for it to drain.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
