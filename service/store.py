@@ -252,14 +252,16 @@ def _holder(rival: Result) -> sa.Select[Any]:
 
 
 def _unseat(connection: sa.Connection, failures: Sequence[Result]) -> None:
-    """A pin outlasts a failure that may pass, such as a lack of memory, but not a wrong result or a crash."""
+    """A pin ends on a wrong result or a crash of its own source. It outlasts a failure that may pass, such
+    as a lack of memory."""
     for failure in failures:
         holder = connection.execute(_holder(failure)).first()
         if holder and _refutes(failure, holder):
             connection.execute(sa.delete(winners).where(winners.c.trial_id == holder.id))
-        if failure.verified and failure.status in ("wrong", "crashed"):
+        if failure.status in ("wrong", "crashed"):
+            used = failure.fingerprint
             same = {name: getattr(failure, name) for name in ("kernel", "problem", "variant")}
-            query = _all_pins().where(*_filtered(same), pins.c.device == failure.fingerprint.device)
+            query = _all_pins().where(*_filtered(same | {"device": used.device, "source": used.source}))
             ended = [row.pin_id for row in connection.execute(query) if _refutes(failure, row)]
             if ended:
                 _end_pins(connection, f"trial {failure.id} ({failure.status})", pins.c.id.in_(ended))

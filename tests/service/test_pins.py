@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 import warptune
 from tests.conftest import both_databases
 from tests.processes import wait_for
-from tests.service.seeding import result, seat, serial
+from tests.service.seeding import CARD, SAXPY, result, seat, serial, timing
 from warptune.cli import app
 from warptune.service import tokens
 from warptune.service.shipped import shipments
@@ -82,3 +82,17 @@ def test_a_shipped_winner_can_be_pinned(client):
     pin = client.pin(shipped.kernel, shipped.problem, device="H100")
     after = client.best(shipped.kernel, shipped.problem, device="H100")
     assert (after.pin.id, after.config, after.match) == (pin.id, before.config, before.match)
+
+
+def test_a_pin_outlasts_a_wrong_result_of_other_code(store):
+    store.pin(seat(store, PROBLEM, serial(1024)), "ann", "")
+    store.add(result(PROBLEM, serial(1024), source="branch", status="wrong", **FAILED))
+    assert len(store.pins({}, active=True)) == 1
+
+
+def test_a_pin_of_a_kernel_without_code_ends_when_it_is_reported_wrong(client):
+    client.register(SAXPY)
+    client.upload("saxpy", CARD, [timing(128, 1.0)])
+    client.pin("saxpy", {"n": 1000}, device="A100")
+    client.upload("saxpy", CARD, [timing(128, None, status="wrong")])
+    assert list(client.pins(active=True)) == []
