@@ -64,10 +64,17 @@ class Store:
         with self.database.reading() as connection:
             return [(tupled(values), number) for values, number in connection.execute(query)]
 
+    def problems(self, kernel: str) -> list[Values]:
+        return [values for values, _ in self.changed(kernel, -1)]
+
     def save_kernel(self, description: KernelDescription) -> None:
-        row = {"name": description.name, "description": asdict(description)}
         with self.changing() as connection:
-            self.database.upsert(connection, kernels, row)
+            self.describe(connection, description)
+
+    def describe(self, connection: sa.Connection, description: KernelDescription) -> None:
+        """`save_kernel` within a `changing` transaction."""
+        row = {"name": description.name, "description": asdict(description)}
+        self.database.upsert(connection, kernels, row)
 
     def kernels(self) -> list[KernelDescription]:
         with self.database.reading() as connection:

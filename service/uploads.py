@@ -13,11 +13,12 @@ from warptune.kernels import registry
 from warptune.kernels.declare import Knob
 from warptune.kernels.dtypes import ITEMSIZE
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.fields import LOOKUP_NAMES, Field, parse_values
+from warptune.kernels.fields import LOOKUP_NAMES, Field, format_values, parse_values
 from warptune.kernels.source import digest
 from warptune.kernels.space import Config
 from warptune.service.catalog import NOMINAL_PROCESSORS, Catalog, check_variant
 from warptune.service.forms import MAX_US, MIN_US, FieldForm, KernelForm, ModelForm, TuningForm, UploadForm
+from warptune.service.nearness import Atlas
 from warptune.service.records import KernelDescription, Receipt, Result, VariantDescription
 from warptune.service.store import Store
 from warptune.tuner.devices import device_id
@@ -38,6 +39,7 @@ def register(catalog: Catalog, form: KernelForm) -> KernelDescription:
     description = _checked(
         KernelDescription(form.name, form.summary, tuple(map(_field, form.fields)), variants, external=True)
     )
+    _check_successor(catalog.writable, known, description)
     catalog.writable.save_kernel(description)
     return description
 
@@ -87,14 +89,16 @@ def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
 
 
 def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:
-    """Stores a tuner's trials. Its winners are seated unless another has taken a seat since it began."""
+    """Stores a tuner's trials. Its winners are seated unless another has taken a seat since it began.
+
+    Only a seated winner replaces the kernel's description. Without results, it checks and stores nothing.
+    """
     store, description, device = catalog.writable, _checked(form.kernel), form.device
     known = catalog.now().mirror.kernels.get(description.name)
     if description.external or (known and known.external):
         raise InputError(f"The kernel {description.name!r} is registered without code; choose another name.")
-    sizes = (device.warp_size, device.processors, device.memory_bytes, device.cache_bytes, device.copy_gbps)
-    if not _is_model(device.id) or any(size is not None and size < 0 for size in sizes):
-        raise InputError(f"The device {quoted(device.id)} has a malformed id or a negative size.")
+    _check_successor(store, known, description)
+    _check_device(device)
     results = []
     for index, result in enumerate(form.results):
         with _naming(index):
@@ -104,10 +108,18 @@ def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:
                 raise InputError("its id and checks must be hashes of up to 32 characters.")
             if len(result.fingerprint.source) > 64 or (result.winner and result.status != "ok"):
                 raise InputError("its source is no hash, or it is a winner that failed.")
+            if result.timeout_s is not None and result.timeout_s <= 0:
+                raise InputError(f"timeout_s={result.timeout_s:g} must be above 0.")
             config = _declared(description, device, result.variant, result.config)
             values = parse_values(description.name, description.fields, result.problem)
             results.append(_plausible(replace(result, problem=values, config=config, origin="store")))
-    store.save_kernel(description)
+    if not results:
+        return Receipt(device.id, 0, [])
+    if known is None:
+        store.save_kernel(description)
+    # A model that was described in full keeps all but its bandwidth, which every tune measures anew.
+    described = (item for item in catalog.devices() if item.id == device.id and item.memory_bytes)
+    device = replace(next(described, device), copy_gbps=device.copy_gbps)
     store.save_device(device, *catalog.newest(device) or ("", ""))
     with store.changing() as connection:
         new = store.insert(connection, results)
@@ -117,7 +129,38 @@ def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:
         if not standing <= set(form.rivals):
             winners = []
         store.seat(connection, winners)
-    return Receipt(device.id, len(new), [winner.id for winner in winners if winner.winner == "overall"])
+        offered = [result for result in results if result.winner]
+        seated = {
+            held.id for result in offered for held in store.comparable(connection, result, winning=True)
+        }
+        if any(winner.id in seated for winner in winners):
+            store.describe(connection, description)
+    return Receipt(device.id, len(new), [r.id for r in offered if r.winner == "overall" and r.id in seated])
+
+
+def _check_successor(store: Store, known: KernelDescription | None, description: KernelDescription) -> None:
+    """Whatever stored problem can be asked about now must stay so."""
+    if known is None or known.fields == description.fields:
+        return
+    before = Atlas(known.name, known.fields, None)
+    for values in filter(before.stored_place, store.problems(known.name)):
+        try:
+            parse_values(description.name, description.fields, values)
+        except InputError as error:
+            raise InputError(
+                f"These fields do not fit the stored problem {format_values(values)} "
+                f"({str(error).rstrip('.')}); keep the old fields and give a new field a default, "
+                "or rename the kernel."
+            ) from None
+
+
+def _check_device(device: Device) -> None:
+    if not _is_model(device.id):
+        raise InputError(f"{quoted(device.id)} cannot be the id of a device model.")
+    least = {"warp_size": 1, "processors": 1, "memory_bytes": 1, "cache_bytes": 0, "copy_gbps": 0}
+    for name, floor in least.items():
+        if (size := getattr(device, name)) is not None and size < floor:
+            raise InputError(f"device.{name}={size} must be {floor} or more.")
 
 
 def _rivals(store: Store, connection: sa.Connection, winner: Result) -> list[Result]:

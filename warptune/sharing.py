@@ -3,13 +3,14 @@
 Trials go to the local store as they land, so none is lost if the server goes away meanwhile.
 """
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
 from warptune.client import Client, ServerError
-from warptune.kernels.errors import NotFoundError
+from warptune.kernels.errors import InputError, NotFoundError
 from warptune.kernels.fields import Values
 from warptune.kernels.space import Config, Space
 from warptune.service import limits
@@ -30,16 +31,22 @@ class Sharing:
         self._theirs: list[Result] = []
 
     def fetch(self) -> None:
-        """Fails now, before any search, if the server is away or the token may not write."""
+        """Fails now, before any search, if the server is away, or will refuse the token or the kernel."""
         client, store, name = self._client, self._store, self._kernel.name
         self._post([])
-        self._theirs = list(client.results(name, self._values, device=self._local.device.id))
-        found = list(self._theirs)
-        for problem in self._neighbours():
-            found += islice(client.results(name, problem), limits.RESULTS)
+        devices, here = client.devices(), self._local.device
+        known = any(device.id == here.id for device in devices)
+        found: list[Result] = []
+        # Until it has this tune's results, the server may lack the kernel, or one of its fields.
+        with suppress(NotFoundError, InputError):
+            if known:
+                self._theirs = list(client.results(name, self._values, device=here.id))
+            found += self._theirs
+            for problem in self._neighbours(here.id if known else here.arch or here.id):
+                found += islice(client.results(name, problem), limits.RESULTS)
         store.save_kernel(describe(self._kernel))
         prints = {result.fingerprint.device: result.fingerprint for result in found}
-        for device in client.devices():
+        for device in devices:
             if used := prints.get(device.id):
                 store.save_device(device, used.driver, used.compiler)
         store.add_many(found)
@@ -58,18 +65,24 @@ class Sharing:
         try:
             for start in range(0, len(trials), BATCH):
                 self._post(trials[start : start + BATCH])
-            self._post(winners)
+            receipt = self._post(winners)
         except ServerError as error:
             raise ServerError(f"{error} The trials are kept here, and the same tune sends them.") from error
+        if any(winner.winner == "overall" and winner.id not in receipt.winners for winner in winners):
+            warnings.warn(
+                f"The server kept the trials of {name} but declined its winner, since another was seated "
+                "meanwhile; tune again to race them.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
-    def _neighbours(self) -> list[Values]:
-        problems = []
-        with suppress(NotFoundError):
-            answer = self._client.best(**vars(question_for(self._kernel, self._values, self._local)))
-            problems = [tuple(candidate.problem.items()) for candidate in answer.candidates]
+    def _neighbours(self, device: str) -> list[Values]:
+        question = replace(question_for(self._kernel, self._values, self._local), device=device)
+        answer = self._client.best(**vars(question))
+        problems = [tuple(candidate.problem.items()) for candidate in answer.candidates]
         return [dict(items) for items in dict.fromkeys(problems)][:NEIGHBOURS]
 
-    def _post(self, results: Sequence[Result]) -> None:
+    def _post(self, results: Sequence[Result]) -> Receipt:
         stored = (device for device, _, _ in self._store.devices() if device.id == self._local.device.id)
         body = {
             "kernel": describe(self._kernel),
@@ -77,4 +90,4 @@ class Sharing:
             "results": results,
             "rivals": [result.id for result in self._theirs if result.winner],
         }
-        self._client._send("POST", "tunings", Receipt, body=body)
+        return self._client._send("POST", "tunings", Receipt, body=body)

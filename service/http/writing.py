@@ -23,9 +23,9 @@ def upload_results(catalog: Known, form: UploadForm) -> Receipt:
     return uploads.take_timings(catalog, form)
 
 
-@router.post("/tunings")
+@router.post("/tunings", summary="Upload Tuning (internal)")
 def upload_tuning(catalog: Known, form: TuningForm) -> Receipt:
-    """Stores the trials and winners of `warptune tune` on another machine. It can be repeated."""
+    """Internal to `warptune tune`, and may change in any release. Other programs use `POST /results`."""
     return uploads.take_tuning(catalog, form)
 
 

@@ -83,6 +83,10 @@ class Worker:
         self._draining = True
 
     def _publish(self) -> None:
+        taken = {kernel.name for kernel in self._store.kernels() if kernel.external}
+        for name in taken.intersection(self._kernels):
+            log.warning("kernel left out, since its name is registered without code", kernel=name)
+            self._kernels.remove(name)
         for name in self._kernels:
             self._store.save_kernel(describe(registry.get(name)))
         self._store.save_device(self._local.device, self._local.driver, self._local.compiler)

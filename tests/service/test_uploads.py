@@ -10,11 +10,19 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 import warptune
+from tests import planted  # noqa: F401 (registers double)
 from tests.conftest import both_databases
 from tests.processes import ROOT
 from tests.service.seeding import CARD, H100, SAXPY, result, seat, serial, timing
 from warptune.kernels import registry
+from warptune.kernels.fields import Field
+from warptune.kernels.space import Space
 from warptune.service.catalog import describe
+from warptune.service.jobs.worker import Worker
+from warptune.service.records import KernelDescription
+from warptune.service.store import Store
+from warptune.sharing import Sharing
+from warptune.tuner import devices
 
 PROBLEM = {"shape": "4096x1000"}
 
@@ -163,3 +171,61 @@ def test_32_clients_writing_at_once_lose_nothing(serve):
     assert len({found.id for found in clients[1].results("saxpy")}) == 32 * 6
     assert [best(clients[0], n).time_us for n in (1, 2, 3)] == [1000 - 31.5] * 3
     assert len(jobs) == len(list(clients[0].jobs())) == 8
+
+
+def tuning(http, description, results, device=H100):
+    body = {"kernel": description, "device": device, "results": results}
+    return http.post("tunings", json=to_jsonable_python(body))
+
+
+def test_only_a_seated_winner_replaces_a_description_and_it_must_fit_what_is_stored(http, store):
+    first = replace(describe(registry.get("scan")), name="mine")
+    second = replace(first, summary="Edited.")
+
+    def trial(**more):
+        return replace(result(PROBLEM, serial(512), **more), kernel="mine")
+
+    assert (tuning(http, first, []).status_code, store.kernels(), store.devices()) == (200, [], [])
+    for description, results, kept in [
+        (first, [trial()], first),
+        (second, [trial()], first),
+        (second, [trial(winner="overall")], second),
+    ]:
+        tuning(http, description, results).raise_for_status()
+        assert store.kernels() == [kept]
+    wider = replace(first, fields=(*first.fields, Field("batch", "int", "size", True, None, (), "")))
+    assert "a default, or rename the kernel" in tuning(http, wider, []).json()["detail"]
+
+
+def test_registering_a_required_field_over_stored_problems_is_refused(client):
+    client.register(SAXPY)
+    client.upload("saxpy", CARD, [timing(128, 1.0)])
+    with pytest.raises(ValueError, match="a default, or rename the kernel"):
+        client.register(SAXPY | {"fields": [*SAXPY["fields"], {"name": "m", "type": "int"}]})
+
+
+def test_a_tuning_cannot_spoil_a_device(http, store):
+    seat(store, PROBLEM, serial(1024))
+    scan, trial = describe(registry.get("scan")), result(PROBLEM, serial(512))
+    for change in ({"warp_size": 0}, {"processors": 0}):
+        assert tuning(http, scan, [trial], replace(H100, **change)).status_code == 422
+    assert tuning(http, scan, [replace(trial, timeout_s=-1)]).status_code == 422
+    tuning(http, scan, [trial], replace(H100, memory_bytes=1)).raise_for_status()
+    assert store.devices()[0][0] == H100
+
+
+def test_a_worker_leaves_a_kernel_without_code_alone(store, database, monkeypatch):
+    store.save_kernel(theirs := KernelDescription("double", "", (), [], external=True))
+    monkeypatch.setattr(Worker, "_repeat", lambda *_: None)
+    Worker(database, devices.cpu(), (), 20)._publish()
+    assert theirs in store.kernels()
+
+
+def test_a_tune_warns_when_the_server_declines_its_winner(client, store, tmp_path):
+    scan, local = registry.get("scan"), replace(devices.cpu(), device=H100)
+    space = Space(scan, scan.parse(PROBLEM), "cuda")
+    sharing = Sharing(client, Store(f"sqlite:///{tmp_path}/mine.db"), space, local)
+    sharing.fetch()
+    seat(store, PROBLEM, serial(1024))
+    with pytest.warns(RuntimeWarning, match="declined its winner"):
+        sharing.send([result(PROBLEM, serial(512), winner="overall")])
