@@ -9,6 +9,7 @@ from typing import Any
 from warptune.kernels import registry
 from warptune.kernels.declare import Kernel, Variant, name_of
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.fields import Values
 from warptune.service.mirror import Mirror
 from warptune.service.nearness import Atlas
 from warptune.service.records import KernelDescription, Page, Result, VariantDescription
@@ -164,10 +165,14 @@ class Catalog:
             description, atlas = self.kernel(filters["kernel"])
             check_variant(description, filters.get("variant"))
             if problem:
-                wanted["problem"] = atlas.place(problem).values
+                wanted["problem"] = self.spellings(atlas, problem)
         elif problem:
             raise InputError("A problem is no filter by itself; name the kernel as well.")
         return wanted
+
+    def spellings(self, atlas: Atlas, problem: Mapping[str, Any]) -> list[Values]:
+        """Every form that a problem is stored in, today's first."""
+        return self.now().mirror.shelves(atlas).spellings(atlas.place(problem))
 
     def _attached(self) -> list[Attached]:
         return [] if self._serving else devices.attached()
@@ -178,8 +183,10 @@ class Catalog:
             for shipment in self._shipments
             for winner in shipment.winners
             if all(
-                getattr(winner.fingerprint if key == "device" else winner, key) == wanted[key]
-                for key in wanted
+                winner.problem in value
+                if key == "problem"
+                else getattr(winner.fingerprint if key == "device" else winner, key) == value
+                for key, value in wanted.items()
             )
         ]
 

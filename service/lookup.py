@@ -51,6 +51,7 @@ class Lookup:
         self._catalog, self._question, self._edition = catalog, question, catalog.mirror.edition
         description, self._atlas = catalog.kernel(question.kernel)
         self._external = description.external
+        self._variants = {variant.name: variant for variant in description.variants}
         check_variant(description, question.variant)
         self._place = self._atlas.place(question.problem)
         backends = {variant.backend for variant in description.variants}
@@ -100,7 +101,11 @@ class Lookup:
             return {}
         store, name, values = self._catalog.store, self._atlas.name, self._place.values
         if self._external:  # under any toolchain
-            where = {"kernel": name, "problem": values, "device": self._device.id}
+            where = {
+                "kernel": name,
+                "problem": self._shelves.spellings(self._place),
+                "device": self._device.id,
+            }
             history = store.results(where, winning=False, offset=0, limit=MAX_CONFIGS)[::-1]
         else:
             history = store.history(name, values, {item: self._fingerprint(item) for item in self._sources})
@@ -138,7 +143,7 @@ class Lookup:
         archs = {device.id: device.arch for device in self._catalog.devices()}
         asked, here = self._question.variant, self._device
         ours = set(self._sent or self._sources.values())
-        allows = cache(self._space.allows) if self._space else lambda _: True
+        allows = cache(self._space.allows) if self._space else self._declared
 
         def cost(kind: tuple[str, str, bool]) -> float:
             device, variant, overall = kind
@@ -167,6 +172,10 @@ class Lookup:
         for ties in self._shelves.shelf(self._place).ordered(self._place, cost, own):
             leads = sorted(map(self._lead, ties), key=tie_break)
             yield from (lead for lead in leads if allows(lead.config))
+
+    def _declared(self, config: Config) -> bool:
+        """A Python kernel's description may be another branch's, so there the caller's code decides."""
+        return not self._external or self._variants[config.variant].declares(config.knobs)
 
     def _lead(self, seat: Seat) -> _Lead:
         winner, theirs = seat.result, seat.result.fingerprint

@@ -23,7 +23,8 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
     device = catalog.only_device(backends) if form.device is None else catalog.model(form.device)
     values = atlas.place(form.problem).values
     asked = f"{form.kernel} {format_values(values)} on {device.id}"
-    store, where = catalog.writable, {"kernel": form.kernel, "problem": values, "device": device.id}
+    store, spellings = catalog.writable, catalog.spellings(atlas, values)
+    where = {"kernel": form.kernel, "problem": spellings, "device": device.id}
     trials = store.results(where, winning=False, offset=0, limit=_RECENT)
     if form.config is not None:
         chosen = _named(trials, form.variant, form.config, asked)
@@ -38,7 +39,7 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
         elif chosen.origin == "shipped":
             catalog.adopt(description, device)
             store.add(chosen)
-    return store.pin(chosen, by, form.note)
+    return store.pin(chosen, by, form.note, spellings)
 
 
 def _config(result: Result) -> Config:

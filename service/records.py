@@ -35,6 +35,9 @@ class VariantDescription:
     constraints: list[str]
     source: str
 
+    def declares(self, config: dict[str, Knob]) -> bool:
+        return config.keys() == self.knobs.keys() and all(config[k] in self.knobs[k] for k in config)
+
 
 @dataclass(frozen=True)
 class KernelDescription:

@@ -88,10 +88,15 @@ class Shelves:
         self.atlas = atlas
         self.revisions: dict[Hashable, int] = {}
         self._shelves: dict[Hashable, Shelf] = {}
+        self._older: dict[Hashable, list[Values]] = {}
         self._shelve({}, [(winner, None) for winner in shipped])
 
     def shelf(self, place: Place) -> Shelf:
         return self._shelves.get(place.options, _EMPTY)
+
+    def spellings(self, place: Place) -> list[Values]:
+        """The problem as it is written now, and as it was stored before, say, its kernel gained a field."""
+        return [place.values, *self._older.get(place.items, ())]
 
     def watch(self, place: Place) -> Callable[[float], bool]:
         """Says whether the problem, and all seats within a distance of it, are still as they are now."""
@@ -135,6 +140,8 @@ class Shelves:
             if (place := self.atlas.stored_place(values := dict(items))) is not None:
                 touched[place.items] = max(number, touched.get(place.items, 0))
                 # Problems that were stored in different words can share a place.
+                if items != place.items and values not in (older := self._older.get(place.items, [])):
+                    self._older[place.items] = [*older, values]
                 others = [
                     seat
                     for seat in draft(place).pop(place.items, ())

@@ -13,6 +13,7 @@ from warptune.kernels.errors import NotFoundError, quoted
 from warptune.kernels.fields import Values, tupled
 from warptune.kernels.source import digest
 from warptune.service.database import Database
+from warptune.service.nearness import Atlas
 from warptune.service.records import KernelDescription, Pin, Result
 from warptune.service.tables import (
     devices,
@@ -79,7 +80,7 @@ class Store:
     def kernels(self) -> list[KernelDescription]:
         with self.database.reading() as connection:
             rows = connection.scalars(sa.select(kernels.c.description)).all()
-        return [_DESCRIPTION.validate_python(row | {"fields": map(tupled, row["fields"])}) for row in rows]
+        return [_description(row) for row in rows]
 
     def save_device(self, device: Device, driver: str, compiler: str) -> None:
         """A known device keeps its driver and compiler until a winner is seated under others, and its
@@ -151,11 +152,19 @@ class Store:
                 newest = sa.update(devices).values(driver=used.driver, compiler=used.compiler)
                 connection.execute(newest.where(devices.c.id == used.device))
 
-    def comparable(self, connection: sa.Connection, like: Result, *, winning: bool) -> list[Result]:
+    def depose(self, connection: sa.Connection, results: Sequence[Result]) -> None:
+        """Takes winners' seats away, within a `changing` transaction."""
+        for result in results:
+            connection.execute(sa.delete(winners).where(winners.c.trial_id == result.id))
+            _touch(connection, [_problem_id(result.kernel, result.problem)])
+
+    def comparable(
+        self, connection: sa.Connection, like: Result, *, winning: bool, spellings: Sequence[Values] = ()
+    ) -> list[Result]:
         """Every variant's trials of a result's problem, under its device, driver, compiler and timing."""
         used = {name: value for name, value in asdict(like.fingerprint).items() if name != "source"}
         query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning)).order_by(trials.c.measured_at)
-        query = query.where(*_filtered(used | {"kernel": like.kernel, "problem": like.problem}))
+        query = query.where(*_filtered(used | {"kernel": like.kernel, "problem": [like.problem, *spellings]}))
         return [_result(row) for row in connection.execute(query).mappings()]
 
     def winners(self, kernel: str, since: int = 0) -> list[Result]:
@@ -184,18 +193,20 @@ class Store:
         return self._results(_all_results(winning=False).where(*wanted).order_by(trials.c.measured_at))
 
     def results(self, filters: Mapping[str, Any], *, winning: bool, offset: int, limit: int) -> list[Result]:
-        """Newest first. Filters are kernel, device, variant, status, has_won and, with a kernel, problem."""
+        """Newest first. Filters are kernel, device, variant, status, has_won and, with a kernel, problem:
+        its values, or a list of its spellings."""
         query = _all_results(winning).where(*_filtered(filters))
         return self._results(
             query.order_by(trials.c.measured_at.desc(), trials.c.id).offset(offset).limit(limit)
         )
 
-    def pin(self, result: Result, by: str, note: str) -> Pin:
-        """Ends any earlier pin of the stored trial's problem and device."""
+    def pin(self, result: Result, by: str, note: str, spellings: Sequence[Values] = ()) -> Pin:
+        """Ends any earlier pin of the stored trial's problem, in any of its `spellings`, and device."""
         problem_id, device = _problem_id(result.kernel, result.problem), result.fingerprint.device
         pin = Pin(id=uuid4().hex, result=result, note=note, pinned_by=by, pinned_at=now())
         with self.changing() as connection:
-            _end_pins(connection, by, pins.c.problem_id == problem_id, pins.c.device == device)
+            same = [problem_id, *(_problem_id(result.kernel, values) for values in spellings)]
+            _end_pins(connection, by, pins.c.problem_id.in_(same), pins.c.device == device)
             row = {name: getattr(pin, name) for name in ("id", *_PIN)}
             connection.execute(
                 sa.insert(pins).values(**row, problem_id=problem_id, device=device, trial_id=result.id)
@@ -267,12 +278,30 @@ def _unseat(connection: sa.Connection, failures: Sequence[Result]) -> None:
             connection.execute(sa.delete(winners).where(winners.c.trial_id == holder.id))
         if failure.status in ("wrong", "crashed"):
             used = failure.fingerprint
-            same = {name: getattr(failure, name) for name in ("kernel", "problem", "variant")}
+            same = {name: getattr(failure, name) for name in ("kernel", "variant")}
             query = _all_pins().where(*_filtered(same | {"device": used.device, "source": used.source}))
-            ended = [row.pin_id for row in connection.execute(query) if _refutes(failure, row)]
+            ended = [
+                row.pin_id
+                for row in connection.execute(query.where(pins.c.unpinned_at.is_(None))).all()
+                if _refutes(failure, row) and _same_problem(connection, failure, tupled(row.fields))
+            ]
             if ended:
                 _end_pins(connection, f"trial {failure.id} ({failure.status})", pins.c.id.in_(ended))
     _touch(connection, {_problem_id(failure.kernel, failure.problem) for failure in failures})
+
+
+def _same_problem(connection: sa.Connection, result: Result, values: Values) -> bool:
+    """Also if `values` were stored before the kernel gained a field."""
+    if values.keys() == result.problem.keys():
+        return values == result.problem
+    row = connection.scalar(sa.select(kernels.c.description).where(kernels.c.name == result.kernel))
+    atlas = Atlas(result.kernel, _description(row).fields, None)
+    place = atlas.stored_place(values)
+    return place is not None and place == atlas.stored_place(result.problem)
+
+
+def _description(row: Any) -> KernelDescription:
+    return _DESCRIPTION.validate_python(row | {"fields": map(tupled, row["fields"])})
 
 
 def _refutes(failure: Result, passed: Any) -> bool:
@@ -299,7 +328,9 @@ def _changed(kernel: str, since: int) -> list[sa.ColumnElement[bool]]:
 def _filtered(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
     columns = {"kernel": problems.c.kernel, **dict(fingerprints.c.items()), **dict(trials.c.items())}
     return [
-        problems.c.id == _problem_id(filters["kernel"], value)
+        problems.c.id.in_(
+            [_problem_id(filters["kernel"], x) for x in (value if isinstance(value, list) else [value])]
+        )
         if name == "problem"
         else columns[name] == value
         for name, value in filters.items()

@@ -1,11 +1,15 @@
 """Takes in kernels and results that were measured elsewhere. Each upload is stored whole or not at all."""
 
+import math
 import re
+import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from statistics import median
+from uuid import uuid4
 
 import sqlalchemy as sa
 
@@ -13,7 +17,7 @@ from warptune.kernels import registry
 from warptune.kernels.declare import Knob
 from warptune.kernels.dtypes import ITEMSIZE
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.fields import LOOKUP_NAMES, Field, format_values, parse_values
+from warptune.kernels.fields import LOOKUP_NAMES, Field, Values, format_values, parse_values
 from warptune.kernels.source import digest
 from warptune.kernels.space import Config
 from warptune.service.catalog import NOMINAL_PROCESSORS, Catalog, check_variant
@@ -26,6 +30,11 @@ from warptune.tuner.records import Device, Fingerprint, now
 
 # The timing method of whatever a program measured by itself.
 EXTERNAL = "external"
+# How far ahead of the server's a sender's clock may be.
+CLOCK_SKEW = timedelta(minutes=5)
+
+# Results that compete for one problem's seats: any one of them, and the problem's spellings.
+Race = tuple[Result, list[Values]]
 
 
 def register(catalog: Catalog, form: KernelForm) -> KernelDescription:
@@ -40,7 +49,14 @@ def register(catalog: Catalog, form: KernelForm) -> KernelDescription:
         KernelDescription(form.name, form.summary, tuple(map(_field, form.fields)), variants, external=True)
     )
     _check_successor(catalog.writable, known, description)
-    catalog.writable.save_kernel(description)
+    store, stored = catalog.writable, []
+    if known not in (None, description):
+        stored = store.results({"kernel": form.name}, winning=False, offset=0, limit=sys.maxsize)
+    races = _races(catalog, Atlas(form.name, description.fields, None), stored)
+    with store.changing() as connection:
+        store.describe(connection, description)
+        for race in races:
+            _reseat(store, connection, race, description)
     return description
 
 
@@ -57,8 +73,14 @@ def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
             config = _declared(description, device, timing.variant, timing.config)
             values, source = atlas.place(timing.problem).values, variants[timing.variant].source
             time_us = timing.time_us or (median(timing.samples_us) if timing.samples_us else None)
+            if (
+                time_us
+                and timing.samples_us
+                and not math.isclose(time_us, median(timing.samples_us), rel_tol=1e-3)
+            ):
+                raise InputError("time_us is not the median of samples_us; send one or the other.")
             fingerprint = Fingerprint(device.id, form.driver, form.compiler, source, EXTERNAL)
-            # By content, so that sending it again adds nothing.
+            # By content, so that a repeat can be recognised.
             content = [form.kernel, vars(fingerprint), values, config]
             content.append(timing.model_dump(mode="json", exclude={"problem", "config"}))
             result = Result(
@@ -81,10 +103,18 @@ def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
             )
             results.append(_plausible(result))
     catalog.adopt(description, device)
+    pairs = list(zip(results, form.results, strict=True))
+    dated = [result for result, timing in pairs if timing.measured_at]
+    undated = [result for result, timing in pairs if not timing.measured_at]
+    races = _races(catalog, atlas, results)
     with store.changing() as connection:
-        new = store.insert(connection, results)
-        problems = {tuple(result.problem.items()): result for result in new}
-        winners = {_reseat(store, connection, result, description) for result in problems.values()}
+        new = store.insert(connection, [*dated, *_unrepeated(store, connection, undated)])
+        changed = {digest(result.problem) for result in new}
+        winners = {
+            _reseat(store, connection, race, description)
+            for race in races
+            if digest(race[0].problem) in changed
+        }
     return Receipt(device.id, len(new), sorted(result.id for result in new if result.id in winners))
 
 
@@ -169,18 +199,52 @@ def _rivals(store: Store, connection: sa.Connection, winner: Result) -> list[Res
     return [holder for holder in seated if holder.verified and holder.fingerprint.source in sources]
 
 
-def _reseat(store: Store, connection: sa.Connection, like: Result, kernel: KernelDescription) -> str | None:
-    """Judges each config of one problem by its latest upload, and returns the overall winner's id."""
-    sources = {variant.name: variant.source for variant in kernel.variants}
-    latest = {
-        Config.of(result.variant, result.config): result
-        for result in store.comparable(connection, like, winning=False)
-        if sources.get(result.variant) == result.fingerprint.source
+def _unrepeated(store: Store, connection: sa.Connection, undated: Sequence[Result]) -> Iterator[Result]:
+    """Leaves out a config's timings if they are its latest already. The rest get an id of their own, which
+    begins with the hash of their content."""
+    runs: dict[str, dict[Config, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in undated:
+        run = runs[digest(result.problem)][Config.of(result.variant, result.config)]
+        if not run or run[-1].id != result.id:
+            run.append(result)
+    for by_config in runs.values():
+        earlier = defaultdict(list)
+        for result in store.comparable(connection, next(iter(by_config.values()))[0], winning=False):
+            earlier[Config.of(result.variant, result.config), result.fingerprint].append(result.id)
+        for config, run in by_config.items():
+            sent = [result.id for result in run]
+            latest = [key[: len(sent[0])] for key in earlier[config, run[0].fingerprint][-len(run) :]]
+            if latest != sent:
+                fresh = run[1:] if latest[-1:] == sent[:1] else run
+                yield from (replace(result, id=(result.id + uuid4().hex)[:32]) for result in fresh)
+
+
+def _races(catalog: Catalog, atlas: Atlas, results: Sequence[Result]) -> list[Race]:
+    """One for each problem, device and toolchain."""
+    shelves = catalog.now().mirror.shelves(atlas)
+    races = {
+        (place, replace(result.fingerprint, source="")): (result, shelves.spellings(place))
+        for result in results
+        if (place := atlas.stored_place(result.problem))
     }
+    return list(races.values())
+
+
+def _reseat(store: Store, connection: sa.Connection, race: Race, kernel: KernelDescription) -> str | None:
+    """Judges each declared config by its latest upload, and returns the overall winner's id."""
+    (like, spellings), variants = race, {variant.name: variant for variant in kernel.variants}
+    current = [
+        result
+        for result in store.comparable(connection, like, winning=False, spellings=spellings)
+        if result.variant in variants and variants[result.variant].source == result.fingerprint.source
+    ]
+    latest = {Config.of(r.variant, r.config): r for r in current if variants[r.variant].declares(r.config)}
     fastest: dict[str, Result] = {}
     for result in sorted(latest.values(), key=lambda result: (result.time_us or 0, result.measured_at)):
         if result.status == "ok":
             fastest.setdefault(result.variant, replace(result, winner="variant" if fastest else "overall"))
+    kept = {result.id for result in fastest.values()}
+    store.depose(connection, [r for r in current if r.winner and not r.verified and r.id not in kept])
     store.seat(connection, list(fastest.values()))
     return next((result.id for result in fastest.values()), None)
 
@@ -281,7 +345,7 @@ def _plausible(result: Result) -> Result:
     if not 0 <= (result.share_of_roof or 0) <= MAX_US:
         raise InputError(f"share_of_roof={result.share_of_roof} cannot be.")
     at = result.measured_at
-    if not (at.tzinfo and datetime(2000, 1, 1, tzinfo=UTC) <= at <= now() + timedelta(days=1)):
+    if not (at.tzinfo and datetime(2000, 1, 1, tzinfo=UTC) <= at <= now() + CLOCK_SKEW):
         raise InputError(f"measured_at={at.isoformat()} needs a zone, and must lie between 2000 and now.")
     return result
 

@@ -5,6 +5,7 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from pydantic_core import to_jsonable_python
@@ -12,7 +13,7 @@ from pydantic_core import to_jsonable_python
 import warptune
 from tests import planted  # noqa: F401 (registers double)
 from tests.conftest import both_databases
-from tests.processes import ROOT
+from tests.processes import ROOT, wait_for
 from tests.service.seeding import CARD, H100, SAXPY, result, seat, serial, timing
 from warptune.kernels import registry
 from warptune.kernels.fields import Field
@@ -23,6 +24,7 @@ from warptune.service.records import KernelDescription
 from warptune.service.store import Store
 from warptune.sharing import Sharing
 from warptune.tuner import devices
+from warptune.tuner.records import now
 
 PROBLEM = {"shape": "4096x1000"}
 
@@ -80,6 +82,7 @@ def test_an_upload_never_displaces_or_dates_a_verified_winner(client, store):
         ({"time_us": "NaN"}, "valid number"),
         ({"time_us": -1}, "greater than"),
         ({"samples_us": [1, 0]}, "greater than"),
+        ({"samples_us": [5, 6, 7]}, "one or the other"),
         ({"time_us": None}, "needs time_us"),
         ({"status": "wrong"}, "takes neither"),
         ({"config": {"block": 100}}, "block=100 is not declared; choose from 1, 128"),
@@ -229,3 +232,48 @@ def test_a_tune_warns_when_the_server_declines_its_winner(client, store, tmp_pat
     seat(store, PROBLEM, serial(1024))
     with pytest.warns(RuntimeWarning, match="declined its winner"):
         sharing.send([result(PROBLEM, serial(512), winner="overall")])
+
+
+@both_databases
+def test_an_upload_is_a_repeat_only_of_its_configs_latest(client):
+    client.register(SAXPY)
+    wrong, fine = timing(128, None, status="wrong"), timing(128, 10.0)
+    batches = [[wrong], [fine], [wrong], [wrong], [fine, wrong], [fine, fine], [fine], [wrong]]
+    assert [client.upload("saxpy", CARD, batch).added for batch in batches] == [1, 1, 1, 0, 0, 1, 0, 1]
+    with pytest.raises(LookupError, match="Nothing like"):
+        best(client)
+    with pytest.raises(ValueError, match="between 2000 and now"):
+        client.upload("saxpy", CARD, [timing(128, 1.0, measured_at=now() + timedelta(minutes=6))])
+
+
+def test_a_config_that_is_no_longer_declared_is_not_served(client):
+    def register(**knobs):
+        client.register(SAXPY | {"variants": [{"name": "blocked", "knobs": knobs}]})
+
+    register(block=[128, 256])
+    client.upload("saxpy", CARD, [timing(128, 1.0), timing(256, 2.0)])
+    client.pin("saxpy", {"n": 1000}, device="A100")
+    register(block=[256])
+    assert (best(client).config, best(client).match) == ({"block": 256}, "exact")
+    register(threads=[128, 256])
+    with pytest.raises(LookupError, match="Nothing like"):
+        best(client)
+    register(block=[256])
+    assert best(client).config == {"block": 256}
+
+
+@both_databases
+def test_a_problem_stays_the_same_when_its_kernel_gains_a_field(client):
+    client.register(SAXPY)
+    client.upload("saxpy", CARD, [timing(128, 1.0), timing(256, 2.0)])
+    client.pin("saxpy", {"n": 1000}, device="A100")
+    client.register(
+        SAXPY | {"fields": [*SAXPY["fields"], {"name": "fused", "type": "bool", "default": False}]}
+    )
+    assert client.upload("saxpy", CARD, [timing(512, 3.0)]).winners == []
+    assert len(list(client.results("saxpy", {"n": 1000}))) == 3
+    for block in (512, 256):
+        pin = client.pin("saxpy", {"n": 1000}, device="A100", config={"block": block})
+        assert [found.id for found in client.pins("saxpy", {"n": 1000}, active=True)] == [pin.id]
+    client.upload("saxpy", CARD, [timing(block, None, status="wrong") for block in (128, 256)])
+    wait_for(lambda: best(client).config == {"block": 512})
