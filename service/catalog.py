@@ -54,7 +54,7 @@ class Catalog:
         self, store: Store | None, shipments: tuple[Shipment, ...] = (), *, serving: bool = False
     ) -> None:
         self.store, self._shipments, self._serving = store, shipments, serving
-        self.mirror = Mirror(store, self._shipped({}))
+        self.mirror = Mirror(store, self.shipped({}))
         self._current = False
 
     @property
@@ -135,7 +135,7 @@ class Catalog:
         return tuned.get(device.id)
 
     def winners(self, kernel: str) -> list[Result]:
-        return [*(self.store.winners(kernel) if self.store else []), *self._shipped({"kernel": kernel})]
+        return [*(self.store.winners(kernel) if self.store else []), *self.shipped({"kernel": kernel})]
 
     def results(
         self,
@@ -154,7 +154,7 @@ class Catalog:
             if self.store
             else []
         )
-        return page([*found, *self._shipped(wanted)] if winning else found, offset, limit, skipped)
+        return page([*found, *self.shipped(wanted)] if winning else found, offset, limit, skipped)
 
     def resolve(self, filters: Mapping[str, str], problem: Mapping[str, Any]) -> dict[str, Any]:
         """Filters as they are typed, in the store's terms."""
@@ -177,7 +177,7 @@ class Catalog:
     def _attached(self) -> list[Attached]:
         return [] if self._serving else devices.attached()
 
-    def _shipped(self, wanted: Mapping[str, Any]) -> list[Result]:
+    def shipped(self, wanted: Mapping[str, Any]) -> list[Result]:
         return [
             winner
             for shipment in self._shipments

@@ -25,7 +25,21 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
     asked = f"{form.kernel} {format_values(values)} on {device.id}"
     store, spellings = catalog.writable, catalog.spellings(atlas, values)
     where = {"kernel": form.kernel, "problem": spellings, "device": device.id}
-    trials = store.results(where, winning=False, offset=0, limit=_RECENT)
+    shipped = catalog.shipped(where)
+
+    def history(filters: Mapping[str, Any], first: list[Result]) -> list[Result]:
+        """Oldest first. What was shipped came before all that was tuned here, whatever its date."""
+        stored = store.results(filters, winning=False, offset=0, limit=_RECENT)
+        adopted = {result.id for result in first}
+        return [*first, *(result for result in reversed(stored) if result.id not in adopted)]
+
+    trials = history(where, shipped)
+    if description.external:
+        trials = [
+            r
+            for r in trials
+            if any(v.name == r.variant and v.declares(r.config) for v in description.variants)
+        ]
     if form.config is not None:
         chosen = _named(trials, form.variant, form.config, asked)
     else:
@@ -34,11 +48,11 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
             raise NotFoundError(f"{asked} has no winner of its own to pin; tune it first.")
         chosen = served.measured
         if form.previous:
-            past = store.results(where | {"has_won": True}, winning=False, offset=0, limit=_RECENT)
+            past = history(where | {"has_won": True}, [r for r in shipped if r.winner == "overall"])
             chosen = _previous(chosen, past, trials, asked)
-        elif chosen.origin == "shipped":
-            catalog.adopt(description, device)
-            store.add(chosen)
+    if chosen.origin == "shipped":
+        catalog.adopt(description, device)
+        store.add(chosen)
     return store.pin(chosen, by, form.note, spellings)
 
 
@@ -48,7 +62,7 @@ def _config(result: Result) -> Config:
 
 def _latest(trials: list[Result]) -> dict[Config, Result]:
     """Each config's last trial. A verified one counts before any other."""
-    return {_config(result): result for result in sorted(trials, key=lambda r: (r.verified, r.measured_at))}
+    return {_config(result): result for result in sorted(trials, key=lambda r: r.verified)}
 
 
 def _named(trials: list[Result], variant: str | None, knobs: Mapping[str, Any], asked: str) -> Result:
@@ -73,9 +87,11 @@ def _named(trials: list[Result], variant: str | None, knobs: Mapping[str, Any], 
 
 def _previous(served: Result, past: list[Result], trials: list[Result], asked: str) -> Result:
     """The winner before the one served. Asked again while that is pinned, it goes further back."""
-    latest = _latest(trials)
-    for result in past:
-        other = _config(result) != _config(served) and latest[_config(result)].status == "ok"
-        if other and result.measured_at < served.measured_at:
+    passing = {config for config, result in _latest(trials).items() if result.status == "ok"}
+    order = {result.id: index for index, result in enumerate(trials)}
+    for result in reversed(past):
+        if _config(result) in passing - {_config(served)} and order.get(result.id, -1) < order.get(
+            served.id, -1
+        ):
             return result
     raise NotFoundError(f"{asked} had no other winner before {_config(served)}.")

@@ -96,3 +96,14 @@ def test_a_pin_of_a_kernel_without_code_ends_when_it_is_reported_wrong(client):
     client.pin("saxpy", {"n": 1000}, device="A100")
     client.upload("saxpy", CARD, [timing(128, None, status="wrong")])
     assert list(client.pins(active=True)) == []
+
+
+@pytest.mark.parametrize("previous", [True, False])
+def test_the_first_rollback_goes_to_the_shipped_winner(client, store, previous):
+    shipped = next(w for w in shipments()[0].winners if (w.kernel, w.winner) == ("scan", "overall"))
+    seat(store, shipped.problem, shipped.config | {"radix": 128}, variant=shipped.variant)
+    choice = {"previous": True} if previous else {"variant": shipped.variant, "config": shipped.config}
+    assert client.pin("scan", shipped.problem, device="H100", **choice).result.id == shipped.id
+    wait_for(lambda: served(client, shipped.problem).config == shipped.config)
+    with pytest.raises(LookupError, match="no other winner before"):
+        client.pin("scan", shipped.problem, device="H100", previous=True)
