@@ -10,6 +10,7 @@ from warptune.kernels import registry
 from warptune.kernels.declare import Kernel, Variant, name_of
 from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.fields import Values
+from warptune.service import paging
 from warptune.service.mirror import Mirror
 from warptune.service.nearness import Atlas
 from warptune.service.records import KernelDescription, Page, Result, VariantDescription
@@ -143,18 +144,24 @@ class Catalog:
         problem: Mapping[str, str],
         *,
         winning: bool,
-        offset: int,
+        cursor: str | None,
         limit: int,
     ) -> Page[Result]:
-        """Trials, newest first; or only the winners, with the shipped ones last."""
-        wanted = self.resolve(filters, problem)
-        skipped = 0 if winning else offset
+        """Trials, newest first; or only the winners, with the shipped ones."""
+        wanted, after = self.resolve(filters, problem), paging.mark(cursor)
         found = (
-            self.store.results(wanted, winning=winning, offset=skipped, limit=offset - skipped + limit + 1)
-            if self.store
-            else []
+            self.store.results(wanted, winning=winning, after=after, limit=limit + 1) if self.store else []
         )
-        return page([*found, *self.shipped(wanted)] if winning else found, offset, limit, skipped)
+        if winning:
+            found += [
+                r
+                for r in sorted(self.shipped(wanted), key=lambda r: r.id)
+                if after is None
+                or r.measured_at < after[0]
+                or (r.measured_at == after[0] and r.id > after[1])
+            ]
+            found.sort(key=lambda r: r.measured_at, reverse=True)
+        return paging.by_time(found, lambda r: (r.measured_at, r.id), limit)
 
     def resolve(self, filters: Mapping[str, str], problem: Mapping[str, Any]) -> dict[str, Any]:
         """Filters as they are typed, in the store's terms."""
@@ -211,9 +218,3 @@ def check_variant(description: KernelDescription, variant: str | None) -> None:
         raise NotFoundError(
             f"{description.name} has no variant {quoted(variant)}; its variants are {listing(names)}."
         )
-
-
-def page(items: list[Any], offset: int, limit: int, skipped: int = 0) -> Page[Any]:
-    """`items` starts `skipped` places into the whole list."""
-    rest = items[offset - skipped :]
-    return Page(rest[:limit], str(offset + limit) if len(rest) > limit else None)

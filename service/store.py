@@ -14,6 +14,7 @@ from warptune.kernels.fields import Values, tupled
 from warptune.kernels.source import digest
 from warptune.service.database import Database
 from warptune.service.nearness import Atlas
+from warptune.service.paging import Mark, newest_first
 from warptune.service.records import KernelDescription, Pin, Result
 from warptune.service.tables import (
     devices,
@@ -192,13 +193,20 @@ class Store:
         wanted = (trials.c.problem_id == _problem_id(kernel, problem), trials.c.fingerprint_id.in_(ids))
         return self._results(_all_results(winning=False).where(*wanted).order_by(trials.c.measured_at))
 
-    def results(self, filters: Mapping[str, Any], *, winning: bool, offset: int, limit: int) -> list[Result]:
+    def results(
+        self,
+        filters: Mapping[str, Any],
+        *,
+        winning: bool,
+        limit: int,
+        offset: int = 0,
+        after: Mark | None = None,
+    ) -> list[Result]:
         """Newest first. Filters are kernel, device, variant, status, has_won and, with a kernel, problem:
         its values, or a list of its spellings."""
         query = _all_results(winning).where(*_filtered(filters))
-        return self._results(
-            query.order_by(trials.c.measured_at.desc(), trials.c.id).offset(offset).limit(limit)
-        )
+        query = newest_first(query, trials.c.measured_at, trials.c.id, after)
+        return self._results(query.offset(offset).limit(limit))
 
     def pin(self, result: Result, by: str, note: str, spellings: Sequence[Values] = ()) -> Pin:
         """Ends any earlier pin of the stored trial's problem, in any of its `spellings`, and device."""
@@ -222,11 +230,11 @@ class Store:
         raise NotFoundError(f"There is no pin {quoted(pin_id)}.")
 
     def pins(
-        self, filters: Mapping[str, Any], *, active: bool, offset: int = 0, limit: int | None = None
+        self, filters: Mapping[str, Any], *, active: bool, after: Mark | None = None, limit: int | None = None
     ) -> list[Pin]:
         """Newest first, with the filters of `results`."""
         query = _all_pins().where(*_filtered(filters), *[pins.c.unpinned_at.is_(None)] * active)
-        return self._pins(query.order_by(pins.c.pinned_at.desc()).offset(offset).limit(limit))
+        return self._pins(newest_first(query, pins.c.pinned_at, pins.c.id, after).limit(limit))
 
     def _pins(self, query: sa.Select[Any]) -> list[Pin]:
         with self.database.reading() as connection:

@@ -189,11 +189,12 @@ class Client:
         )
 
     def _pages(self, route: str, shape: Any, **filters: Any) -> Iterator[Any]:
-        cursor = "0"
-        while cursor is not None:
+        cursor = None
+        while True:
             page = self._send("GET", route, shape, filters | {"cursor": cursor})
             yield from page.items
-            cursor = page.next_cursor
+            if (cursor := page.next_cursor) is None:
+                return
 
     def _send(
         self,

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from warptune.service import limits
-from warptune.service.catalog import page
+from warptune.service import limits, paging
 from warptune.service.forms import JobForm
 from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters
 from warptune.service.jobs import board, fleet
@@ -28,13 +27,13 @@ def list_jobs(
     device: str | None = None,
     kind: JobKind | None = None,
     state: JobState | None = None,
-    cursor: Cursor = "0",
+    cursor: Cursor = None,
     limit: Annotated[int, Query(ge=1, le=limits.JOBS_PAGE)] = limits.JOBS_PAGE,
 ) -> Page[Job]:
     """Newest first."""
     wanted = catalog.resolve(filters(request, kernel=kernel, device=device, kind=kind, state=state), {})
-    offset = int(cursor)
-    return page(board.listed(catalog.writable, wanted, offset=offset, limit=limit + 1), offset, limit, offset)
+    found = board.listed(catalog.writable, wanted, after=paging.mark(cursor), limit=limit + 1)
+    return paging.by_time(found, lambda job: (job.submitted_at, job.id), limit)
 
 
 @router.get("/jobs/{id}")
@@ -50,9 +49,9 @@ def cancel_job(catalog: Known, id: Id) -> Job:
 
 @router.get("/workers")
 def list_workers(
-    request: Request, catalog: Known, device: str | None = None, cursor: Cursor = "0", limit: Limit = 100
+    request: Request, catalog: Known, device: str | None = None, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[Worker]:
     """Those that are running, and those lost within the last day."""
     model = catalog.resolve(filters(request, device=device), {}).get("device")
-    workers = fleet.listed(catalog.writable.database)
-    return page([worker for worker in workers if model in (None, worker.device)], int(cursor), limit)
+    workers = [worker for worker in fleet.listed(catalog.writable.database) if model in (None, worker.device)]
+    return paging.by_name(workers, lambda worker: worker.id, cursor, limit)

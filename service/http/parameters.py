@@ -25,7 +25,9 @@ Known = Annotated[Catalog, Depends(_catalog)]
 Caller = Annotated[str, Depends(_caller)]
 Text = Annotated[str, AfterValidator(printable)]
 Id = Annotated[str, Path(), AfterValidator(printable)]
-Cursor = Annotated[str, Query(pattern="^[0-9]{1,9}$", description="A page's `next_cursor`.")]
+Cursor = Annotated[
+    str | None, Query(description="A page's `next_cursor`, which is opaque. The first page takes none.")
+]
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE)]
 
 

@@ -9,8 +9,8 @@ from starlette.concurrency import run_in_threadpool
 
 from warptune.kernels.errors import WarptuneError
 from warptune.kernels.fields import LOOKUP_NAMES
-from warptune.service import limits
-from warptune.service.catalog import Catalog, page
+from warptune.service import limits, paging
+from warptune.service.catalog import Catalog
 from warptune.service.database import StoreError
 from warptune.service.http.memory import Remembered
 from warptune.service.http.parameters import (
@@ -80,20 +80,22 @@ def post_best(
 
 @router.get("/kernels")
 def list_kernels(
-    request: Request, catalog: Known, name: str | None = None, cursor: Cursor = "0", limit: Limit = 100
+    request: Request, catalog: Known, name: str | None = None, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[KernelDescription]:
     """Kernels with their fields, variants, knobs and constraints."""
     filters(request, name=name)
-    return page(catalog.kernels() if name is None else [catalog.kernel(name)[0]], int(cursor), limit)
+    kernels = catalog.kernels() if name is None else [catalog.kernel(name)[0]]
+    return paging.by_name(kernels, lambda kernel: kernel.name, cursor, limit)
 
 
 @router.get("/devices")
 def list_devices(
-    request: Request, catalog: Known, name: str | None = None, cursor: Cursor = "0", limit: Limit = 100
+    request: Request, catalog: Known, name: str | None = None, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[Device]:
     """Device models that have results, or have had a worker."""
     filters(request, name=name)
-    return page(catalog.devices() if name is None else [catalog.device(name)], int(cursor), limit)
+    devices = catalog.devices() if name is None else [catalog.device(name)]
+    return paging.by_name(devices, lambda device: device.id, cursor, limit)
 
 
 @router.get("/results")
@@ -106,11 +108,11 @@ def list_results(
     status: Status | None = None,
     problem: str = "",
     winners: bool = False,
-    cursor: Cursor = "0",
+    cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Result]:
     """Trials, newest first. With a kernel, `problem` names one of its problems: `shape=4096x1000 dim=1`."""
     given = filters(
         request, "problem", "winners", kernel=kernel, device=device, variant=variant, status=status
     )
-    return catalog.results(given, problem_words(problem), winning=winners, offset=int(cursor), limit=limit)
+    return catalog.results(given, problem_words(problem), winning=winners, cursor=cursor, limit=limit)

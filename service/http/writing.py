@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter, Request
 
-from warptune.service import pinning, uploads
-from warptune.service.catalog import page
+from warptune.service import paging, pinning, uploads
 from warptune.service.forms import KernelForm, PinForm, TuningForm, UploadForm
 from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters, problem_words
 from warptune.service.records import KernelDescription, Page, Pin, Receipt
@@ -37,15 +36,14 @@ def list_pins(
     device: str | None = None,
     problem: str = "",
     active: bool = False,
-    cursor: Cursor = "0",
+    cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Pin]:
     """Pins with who set and ended them, newest first. `active` leaves out those that have ended."""
     given = filters(request, "problem", "active", kernel=kernel, device=device)
-    wanted, offset = catalog.resolve(given, problem_words(problem)), int(cursor)
-    return page(
-        catalog.writable.pins(wanted, active=active, offset=offset, limit=limit + 1), offset, limit, offset
-    )
+    wanted = catalog.resolve(given, problem_words(problem))
+    found = catalog.writable.pins(wanted, active=active, after=paging.mark(cursor), limit=limit + 1)
+    return paging.by_time(found, lambda pin: (pin.pinned_at, pin.id), limit)
 
 
 @router.post("/pins")

@@ -19,6 +19,7 @@ from warptune.service.forms import JobForm
 from warptune.service.jobs import fleet
 from warptune.service.jobs.tasks import OPEN
 from warptune.service.lookup import check_fits
+from warptune.service.paging import Mark, newest_first
 from warptune.service.records import Job, Task, Worker
 from warptune.service.store import Store
 from warptune.service.tables import jobs, tasks
@@ -79,16 +80,16 @@ def cancel(store: Store, job_id: str) -> Job:
 
 
 def job(store: Store, job_id: str) -> Job:
-    for found in listed(store, {"id": job_id}, offset=0, limit=1):
+    for found in listed(store, {"id": job_id}, limit=1):
         return found
     raise NotFoundError(f"There is no job {quoted(job_id)}.")
 
 
-def listed(store: Store, filters: Mapping[str, str], *, offset: int, limit: int) -> list[Job]:
+def listed(store: Store, filters: Mapping[str, str], *, limit: int, after: Mark | None = None) -> list[Job]:
     """Newest first."""
-    query = sa.select(jobs).filter_by(**filters).order_by(jobs.c.submitted_at.desc(), jobs.c.id)
+    query = newest_first(sa.select(jobs).filter_by(**filters), jobs.c.submitted_at, jobs.c.id, after)
     with store.database.snapshot() as connection:
-        rows = connection.execute(query.offset(offset).limit(limit)).all()
+        rows = connection.execute(query.limit(limit)).all()
         parts = sa.select(tasks).where(tasks.c.job_id.in_([row.id for row in rows]))
         task_rows = connection.execute(parts.order_by(tasks.c.position)).all()
     results = store.by_id([row.trial_id for row in task_rows if row.trial_id])

@@ -100,7 +100,7 @@ def test_a_job_past_a_limit_is_refused_at_once(client, http, monkeypatch):
 def test_on_miss_queue_borrows_and_asks_once_for_each_bucket(cold, monkeypatch):
     monkeypatch.setenv("WARPTUNE_ON_MISS", "queue")
     assert [warptune.launch("double", torch.ones(n)).sum() for n in (100, 104, 1000)] == [200, 208, 2000]
-    jobs = board.listed(api.catalog().store, {}, offset=0, limit=10)
+    jobs = board.listed(api.catalog().store, {}, limit=10)
     assert [(job.tasks[0].problem["n"], job.device) for job in jobs] == [
         (n, devices.cpu().device.id) for n in (1000, 100)
     ]

@@ -63,7 +63,7 @@ def test_a_released_database_is_copied_upgraded_read_and_written(dump, database,
         "256 stalls \N{EM DASH} é",
     )
     assert [token.scope for token in tokens.by_hash(store).values()] == ["write", "ci"]
-    assert {job.state for job in board.listed(store, {}, offset=0, limit=9)} == {
+    assert {job.state for job in board.listed(store, {}, limit=9)} == {
         "waiting",
         "done",
         "cancelled",
