@@ -208,6 +208,7 @@ class Job:
     submitted_by: str
     submitted_at: datetime
     finished_at: datetime | None
+    cancelled_by: str | None
     tasks: list[Task]
 
 

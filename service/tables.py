@@ -161,6 +161,7 @@ jobs = Table(
     Column("submitted_by", Text, nullable=False),
     Column("submitted_at", Time, nullable=False),
     Column("finished_at", Time),
+    Column("cancelled_by", Text),
     Index("ix_jobs_state", "state"),
     Index("ix_jobs_submitted_at", "submitted_at"),
 )

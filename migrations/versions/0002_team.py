@@ -65,7 +65,7 @@ def upgrade() -> None:
             "submitted_by": sa.Text,
             "submitted_at": TIME,
         },
-        {"finished_at": TIME},
+        {"finished_at": TIME, "cancelled_by": sa.Text},
     )
     op.create_index("ix_jobs_state", "jobs", ["state"])
     op.create_index("ix_jobs_submitted_at", "jobs", ["submitted_at"])

@@ -42,9 +42,9 @@ def get_job(catalog: Known, id: Id) -> Job:
 
 
 @router.delete("/jobs/{id}")
-def cancel_job(catalog: Known, id: Id) -> Job:
+def cancel_job(catalog: Known, caller: Caller, id: Id) -> Job:
     """Its trials so far are kept. A job that has ended stays as it is."""
-    return board.cancel(catalog.writable, id)
+    return board.cancel(catalog.writable, id, caller)
 
 
 @router.get("/workers")

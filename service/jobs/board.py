@@ -52,11 +52,12 @@ def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
     with store.database.writing(JOBS_LOCK) as connection:
         job_id = connection.scalar(sa.select(jobs.c.id).where(jobs.c.state == "waiting", jobs.c.key == key))
         if job_id is None:
-            queued = connection.execute(sa.select(sa.func.count()).where(OPEN)).scalar_one()
+            count = sa.select(sa.func.count()).select_from(tasks.join(jobs))
+            queued = connection.execute(count.where(OPEN, jobs.c.device == device.id)).scalar_one()
             if queued + len(problems) > limits.QUEUE:
                 raise QueueFullError(
-                    f"The queue holds {queued:,} problems and takes {limits.QUEUE:,}, so there is no room "
-                    f"for {len(problems)} more; wait, or cancel a job."
+                    f"The queue of {device.id} holds {queued:,} problems and takes {limits.QUEUE:,}, "
+                    f"so there is no room for {len(problems)} more; wait, or cancel a job."
                 )
             job_id = uuid4().hex
             row = {"id": job_id, "key": key, "state": "waiting", "submitted_by": by, "submitted_at": now()}
@@ -68,14 +69,14 @@ def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
     return job(store, job_id)
 
 
-def cancel(store: Store, job_id: str) -> Job:
+def cancel(store: Store, job_id: str, by: str) -> Job:
     """Its trials so far are kept. A job that has ended stays as it is."""
     with store.database.writing(JOBS_LOCK) as connection:
         connection.execute(
             sa.update(tasks).where(tasks.c.job_id == job_id, OPEN).values(state="cancelled", reason="")
         )
         unfinished = sa.update(jobs).where(jobs.c.id == job_id, jobs.c.finished_at.is_(None))
-        connection.execute(unfinished.values(state="cancelled", finished_at=now()))
+        connection.execute(unfinished.values(state="cancelled", finished_at=now(), cancelled_by=by))
     return job(store, job_id)
 
 
@@ -139,6 +140,7 @@ def _job(row: Any, parts: list[Task], workers: Sequence[Worker]) -> Job:
     return Job(
         **{name: getattr(row, name) for name in plain},
         **row.budget,
+        cancelled_by=row.cancelled_by,
         reason=_failure(parts) if row.state == "failed" else "" if row.finished_at else _delay(row, workers),
         progress=round(sum(shares) / len(shares), 3),
         tasks=parts,

@@ -6,7 +6,7 @@ import torch
 import warptune
 from tests import planted  # noqa: F401 (registers double)
 from tests.conftest import both_databases
-from tests.service.seeding import H100, SAXPY, result, seat, serial
+from tests.service.seeding import H100, H200, SAXPY, result, seat, serial
 from warptune import api
 from warptune.service import limits
 from warptune.service.jobs import board, fleet, tasks
@@ -123,3 +123,11 @@ def test_a_worker_notes_another_process_on_its_gpu(client, store, database, monk
         warned.append((bool(client.workers()[0].warning), bool(client.job(job.id).tasks[0].warning)))
     assert warned == [(False, False), (True, True)]
     assert (fleet.listed(store.database)[0].state, client.job(job.id).reason) == ("busy", "")
+
+
+@both_databases
+def test_each_model_has_a_queue_of_its_own_and_a_cancelled_job_says_by_whom(client, store, monkeypatch):
+    store.save_device(H200, "", "")
+    monkeypatch.setattr(limits, "QUEUE", 1)
+    jobs = [client.submit("scan", {"shape": 8}, device=name) for name in ("H100", "H200")]
+    assert (jobs[0].cancelled_by, client.cancel(jobs[0].id).cancelled_by) == (None, "localhost")

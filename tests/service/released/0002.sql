@@ -33,11 +33,12 @@ CREATE TABLE jobs (
 	submitted_by TEXT NOT NULL, 
 	submitted_at DATETIME NOT NULL, 
 	finished_at DATETIME, 
+	cancelled_by TEXT, 
 	CONSTRAINT pk_jobs PRIMARY KEY (id)
 );
-INSERT INTO "jobs" VALUES('715750c108c8414db1a78d0bfa41aa1d','c700e01434c40c3f7c33','tune','scan','h100-80gb-hbm3','{"trials": 3, "seconds": null, "fresh": false}','done','admin','2026-12-25 16:48:16.064551','2026-12-25 16:48:16.099067');
-INSERT INTO "jobs" VALUES('2f13edc2e0074114a8f3c51940e1e634','410ca286e30e763469cc','bench','scan','h100-80gb-hbm3','{"trials": null, "seconds": null, "fresh": false}','cancelled','admin','2026-12-25 16:48:16.109173','2026-12-25 16:48:16.114241');
-INSERT INTO "jobs" VALUES('8ba2ad10c07f436dbf47838b0651060e','2fadc338e9b58ded8447','tune','scan','h100-80gb-hbm3','{"trials": null, "seconds": 1.5, "fresh": false}','waiting','admin','2026-12-25 16:48:16.126844',NULL);
+INSERT INTO "jobs" VALUES('715750c108c8414db1a78d0bfa41aa1d','c700e01434c40c3f7c33','tune','scan','h100-80gb-hbm3','{"trials": 3, "seconds": null, "fresh": false}','done','admin','2026-12-25 16:48:16.064551','2026-12-25 16:48:16.099067',NULL);
+INSERT INTO "jobs" VALUES('2f13edc2e0074114a8f3c51940e1e634','410ca286e30e763469cc','bench','scan','h100-80gb-hbm3','{"trials": null, "seconds": null, "fresh": false}','cancelled','admin','2026-12-25 16:48:16.109173','2026-12-25 16:48:16.114241','admin');
+INSERT INTO "jobs" VALUES('8ba2ad10c07f436dbf47838b0651060e','2fadc338e9b58ded8447','tune','scan','h100-80gb-hbm3','{"trials": null, "seconds": 1.5, "fresh": false}','waiting','admin','2026-12-25 16:48:16.126844',NULL,NULL);
 CREATE TABLE kernels (
 	name VARCHAR(64) NOT NULL, 
 	description JSON NOT NULL, 
