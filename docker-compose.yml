@@ -31,7 +31,7 @@ x-worker: &worker
 
 services:
   postgres:
-    image: postgres:17
+    image: postgres:15
     restart: unless-stopped
     environment:
       POSTGRES_USER: warptune

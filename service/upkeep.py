@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from warptune.kernels.errors import InputError
 from warptune.service import tables
-from warptune.service.database import HEAD, SCHEMA_LOCK, Database
+from warptune.service.database import HEAD, SCHEMA_LOCK, Database, StoreError
 from warptune.tuner.records import now
 
 BATCH = 2000
@@ -30,6 +30,15 @@ def backup(source: Database, file: Path) -> dict[str, int]:
     if file.exists():
         raise InputError(f"{file} exists; name a new file.")
     draft = file.with_name(f".{uuid4().hex}.part")
+    try:
+        return _backup(source, draft, file)
+    except StoreError as error:
+        raise StoreError(str(error).replace(draft.name, file.name)) from None
+    except OSError as error:
+        raise StoreError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def _backup(source: Database, draft: Path, file: Path) -> dict[str, int]:
     target = Database(sa.URL.create("sqlite", database=str(draft)).render_as_string(), migrate=False)
     try:
         counts = copy(source, target)

@@ -118,3 +118,16 @@ def test_pruning_keeps_times_and_the_samples_of_winners_pins_and_recent_trials(s
     assert {r.config["tile"]: (r.time_us, r.samples_us) for r in left if len(r.samples_us) != 3} == {
         1024: (10, (10,))
     }
+
+
+@pytest.mark.parametrize("line", ["token create ann", "token list", "db upgrade", "db prune"])
+def test_the_default_database_is_not_taken_for_the_servers(line, tmp_path):
+    env = {"WARPTUNE_DB": None, "WARPTUNE_URL": "http://127.0.0.1:1", "XDG_DATA_HOME": str(tmp_path)}
+    with pytest.raises(ValueError, match="set WARPTUNE_DB"):
+        CliRunner().invoke(app, line.split(), env=env, catch_exceptions=False)
+
+
+def test_a_failed_backup_names_the_file_that_was_asked_for(store, database, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(warptune.WarptuneError, match=r"file/saved\.db"):
+        command(f"backup {tmp_path}/file/saved.db", database)

@@ -8,7 +8,7 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Json
-from warptune.kernels.errors import listing
+from warptune.kernels.errors import InputError, listing
 
 if TYPE_CHECKING:
     from warptune.service.database import Database
@@ -20,9 +20,8 @@ app = typer.Typer(help="Upgrade, back up, prune or copy WARPTUNE_DB.", no_args_i
 def upgrade(json: Json = False) -> None:
     """Create the database, or bring it to this release's format. Any other command does so too."""
     from warptune.service.database import Database
-    from warptune.settings import settings
 
-    with closing(Database(settings().db, migrate=False)) as database:
+    with closing(Database(named_url(), migrate=False)) as database:
         before = database.format()
         database.upgrade()
         formats = {"before": before, "after": database.format()}
@@ -63,11 +62,23 @@ def prune(
     output.show({"trials": count}, json, lambda _: print(f"Dropped the raw samples of {count:,} trials."))
 
 
-def _existing() -> "Database":
-    from warptune.service import upkeep
+def named_url() -> str:
+    """WARPTUNE_DB. Whoever has set only WARPTUNE_URL means the server's database, and not the default one."""
     from warptune.settings import settings
 
-    return upkeep.existing(settings().db)
+    chosen = settings()
+    if chosen.url and "db" not in chosen.model_fields_set:
+        raise InputError(
+            "This command works on a database and not through WARPTUNE_URL; "
+            "set WARPTUNE_DB to the server's database, or unset WARPTUNE_URL for the local one."
+        )
+    return chosen.db
+
+
+def _existing() -> "Database":
+    from warptune.service import upkeep
+
+    return upkeep.existing(named_url())
 
 
 def _copied(counts: dict[str, int]) -> None:

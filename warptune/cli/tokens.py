@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warptune.cli import output
+from warptune.cli import database, output
 from warptune.cli.options import Json
 
 if TYPE_CHECKING:
@@ -44,9 +44,8 @@ def revoke(name: Name) -> None:
 
 def _store() -> "Store":
     from warptune.service.store import Store
-    from warptune.settings import settings
 
-    return Store(settings().db)
+    return Store(database.named_url())
 
 
 def _show(known: "list[Token]") -> None:
