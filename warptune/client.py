@@ -1,18 +1,18 @@
 """A client for a warptune server."""
 
 import functools
+import re
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from warptune.kernels.errors import InputError, NotFoundError, WarptuneError
+from warptune.kernels.errors import InputError, NotFoundError, WarptuneError, quoted
 from warptune.kernels.fields import format_value, tupled
 from warptune.service import limits
 from warptune.service.records import Answer, Job, KernelDescription, Page, Pin, Receipt, Result, Worker
@@ -30,9 +30,12 @@ _tls = functools.cache(httpx.create_ssl_context)
 class ServerError(WarptuneError):
     """The server cannot be reached, will not serve this token or this much, or is not warptune."""
 
+    status: int | None = None
+
 
 class Client:
-    """Refusals are raised as `WarptuneError`, with the server's sentence.
+    """Refusals are raised as `WarptuneError`, with the server's sentence. An error's `status` is that of
+    the reply, or None if there was none.
 
     A request that is safe to repeat is sent up to `retries` more times when the server or its database
     is away. `submit` and `pin` are not, once they may have arrived.
@@ -43,7 +46,7 @@ class Client:
     ) -> None:
         self._url = url.rstrip("/").removesuffix("/api/v1")
         if token and not (token.isascii() and token.isprintable()):
-            raise InputError("A token is printable ASCII, and this one is not.")
+            raise _error(InputError, "A token is printable ASCII, and this one is not.")
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token.strip()}"
@@ -71,7 +74,7 @@ class Client:
         for start in range(0, len(questions), limits.QUESTIONS):
             batch = questions[start : start + limits.QUESTIONS]
             replies += self._send("POST", "best", list[Answer | dict[str, str]], body=batch)
-        return [WarptuneError(item["detail"]) if isinstance(item, dict) else item for item in replies]
+        return [_error(WarptuneError, item["detail"]) if isinstance(item, dict) else item for item in replies]
 
     def kernels(self) -> list[KernelDescription]:
         return list(self._pages("kernels", Page[KernelDescription]))
@@ -139,7 +142,7 @@ class Client:
         return self._send("POST", "jobs", Job, body=body | budget, repeatable=False)
 
     def job(self, id: str) -> Job:
-        return self._send("GET", f"jobs/{quote(id, safe='')}", Job)
+        return self._send("GET", f"jobs/{_checked_id(id)}", Job)
 
     def jobs(
         self,
@@ -152,7 +155,7 @@ class Client:
         return self._pages("jobs", Page[Job], kernel=kernel, device=device, kind=kind, state=state)
 
     def cancel(self, id: str) -> Job:
-        return self._send("DELETE", f"jobs/{quote(id, safe='')}", Job)
+        return self._send("DELETE", f"jobs/{_checked_id(id)}", Job)
 
     def workers(self, *, device: str | None = None) -> list[Worker]:
         return list(self._pages("workers", Page[Worker], device=device))
@@ -174,7 +177,7 @@ class Client:
         return self._send("POST", "pins", Pin, body=body | choice, repeatable=False)
 
     def unpin(self, id: str) -> Pin:
-        return self._send("DELETE", f"pins/{quote(id, safe='')}", Pin)
+        return self._send("DELETE", f"pins/{_checked_id(id)}", Pin)
 
     def pins(
         self,
@@ -228,19 +231,39 @@ class Client:
                 time.sleep(pause_s)
             return self._read(request(), shape)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-            raise ServerError(f"The server at {self._url} failed: {cause}.") from error
-        except (ValidationError, KeyError) as error:
-            raise ServerError(f"{self._url} does not answer like a warptune server.") from error
+            raise self._failure(error) from error
 
     def _read(self, reply: httpx.Response, shape: Any) -> Any:
         status = reply.status_code
-        if status < 400 or "json" not in reply.headers.get("content-type", ""):
-            return _with_tuples(_adapter(shape).validate_json(reply.raise_for_status().content))
-        detail = _adapter(dict[str, str]).validate_json(reply.content)["detail"]
+        try:
+            if status < 400 or "json" not in reply.headers.get("content-type", ""):
+                return _with_tuples(_adapter(shape).validate_json(reply.raise_for_status().content))
+            detail = _adapter(dict[str, str]).validate_json(reply.content)["detail"]
+        except httpx.HTTPStatusError as error:
+            raise self._failure(error, status) from error
+        except (ValidationError, KeyError) as error:
+            raise _error(
+                ServerError, f"{self._url} does not answer like a warptune server.", status
+            ) from error
         if status in (400, 404, 413, 422):
-            raise (NotFoundError if status == 404 else InputError)(detail)
-        raise ServerError(f"The server at {self._url} refused: {detail}")
+            raise _error(NotFoundError if status == 404 else InputError, detail, status)
+        raise _error(ServerError, f"The server at {self._url} refused: {detail}", status)
+
+    def _failure(self, error: Exception, status: int | None = None) -> WarptuneError:
+        cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        return _error(ServerError, f"The server at {self._url} failed: {cause}.", status)
+
+
+def _error(kind: type[WarptuneError], message: str, status: int | None = None) -> WarptuneError:
+    error = kind(message)
+    vars(error)["status"] = status
+    return error
+
+
+def _checked_id(id: object) -> str:
+    if not (isinstance(id, str) and re.fullmatch(r"[\w-]+", id, re.ASCII)):
+        raise _error(InputError, f"{quoted(id)} is not an id; give the `id` of a job or a pin.")
+    return id
 
 
 def _words(problem: Problem | None) -> str:

@@ -56,6 +56,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     app.add_middleware(Guard, mirror=catalog.mirror, loopback=loopback, public_read=public_read)
     app.add_middleware(Observing, metrics=metrics)
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", responses={503: {"model": Refusal}})
     def health() -> dict[str, str]:
         """200 while the database answers. It needs no token."""

@@ -153,6 +153,7 @@ def test_the_client_applies_the_constraints_that_the_server_cannot(url, cold, mo
 
 def test_health_and_offline_docs(url):
     assert httpx.get(f"{url}/healthz").json() == {"status": "ok"}
+    assert httpx.head(f"{url}/healthz").status_code == 200
     assert "/api/v1/best" in httpx.get(f"{url}/openapi.json").json()["paths"]
     page = httpx.get(url, follow_redirects=True).text
     assert "swagger" in page

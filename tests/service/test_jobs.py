@@ -6,6 +6,7 @@ import torch
 import warptune
 from tests import planted  # noqa: F401 (registers double)
 from tests.conftest import both_databases
+from tests.postgres import free_port
 from tests.service.seeding import H100, H200, SAXPY, result, seat, serial
 from warptune import api
 from warptune.service import limits
@@ -131,3 +132,19 @@ def test_each_model_has_a_queue_of_its_own_and_a_cancelled_job_says_by_whom(clie
     monkeypatch.setattr(limits, "QUEUE", 1)
     jobs = [client.submit("scan", {"shape": 8}, device=name) for name in ("H100", "H200")]
     assert (jobs[0].cancelled_by, client.cancel(jobs[0].id).cancelled_by) == (None, "localhost")
+
+
+def test_a_clients_error_has_the_status_of_its_reply(client, monkeypatch):
+    monkeypatch.setattr(limits, "QUEUE", 0)
+    away = warptune.Client(f"http://127.0.0.1:{free_port()}", retries=0)
+    for call, status, message in [
+        (lambda: client.job("nothing"), 404, "no job"),
+        (lambda: submit(client, 0), 422, "shape"),
+        (lambda: submit(client), 429, "no room"),
+        (lambda: client.job(5), None, "not an id"),
+        (lambda: client.job(""), None, "not an id"),
+        (away.kernels, None, "failed"),
+    ]:
+        with pytest.raises(warptune.WarptuneError, match=message) as caught:
+            call()
+        assert caught.value.status == status
