@@ -17,7 +17,7 @@ from warptune.kernels.fields import format_values
 from warptune.kernels.space import Config, Space
 from warptune.service.catalog import Catalog, check_variant
 from warptune.service.records import Answer, Candidate, Match, Question, Result
-from warptune.service.shelves import Seat
+from warptune.service.shelves import Kind, Seat
 from warptune.tuner import compiling, defaults
 from warptune.tuner.devices import TIMING
 from warptune.tuner.records import Device, Fingerprint, Launch
@@ -78,7 +78,8 @@ class Lookup:
         # A change beyond the last candidate cannot alter a full list of this device's winners.
         radius = math.inf
         if len(self._leads) == MAX_CANDIDATES and (last := self._leads[-1]).match != "other_device":
-            radius = self._place.distance(last.seat.place) + 1e-6
+            doubted = last.seat.imported and not self._external
+            radius = math.inf if doubted else self._place.distance(last.seat.place) + 1e-6
         return lambda: mirror.edition == edition and unchanged(radius)
 
     @property
@@ -145,16 +146,20 @@ class Lookup:
         ours = set(self._sent or self._sources.values())
         allows = cache(self._space.allows) if self._space else self._declared
 
-        def cost(kind: tuple[str, str, bool]) -> float:
-            device, variant, overall = kind
+        def cost(kind: Kind) -> float:
+            device, variant, overall, imported = kind
             if variant not in self._sources or not (variant == asked if asked else overall):
                 return math.inf
             tier = MATCHES.index("nearest" if device == here.id else "other_device")
-            return tier * _PER_MATCH + (archs.get(device) != here.arch) * _OTHER_ARCH
+            # Where warptune can check a kernel, what it has checked comes first.
+            doubt = 0.5 * (imported and not self._external)
+            return (tier + doubt) * _PER_MATCH + (archs.get(device) != here.arch) * _OTHER_ARCH
 
         def own(seat: Seat) -> float:
-            device, variant, overall = seat.kind
+            device, variant, overall, imported = seat.kind
             if device != here.id or variant not in self._sources or asked not in (None, variant):
+                return cost(seat.kind)
+            if imported and not self._external:
                 return cost(seat.kind)
             match = self._lead(seat).match
             if asked or overall:

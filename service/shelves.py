@@ -14,6 +14,8 @@ from warptune.service.records import Pin, Result
 _FIRST_HANDFUL = 24
 _REMEMBERED_CHANGES = 256
 
+Kind = tuple[str, str, bool, bool]
+
 
 @dataclass(frozen=True, slots=True)
 class Seat:
@@ -24,10 +26,15 @@ class Seat:
     pin: Pin | None = None
 
     @property
-    def kind(self) -> tuple[str, str, bool]:
-        """Its device, its variant, and whether it stands for all variants."""
+    def kind(self) -> Kind:
+        """Its device, its variant, whether it stands for all variants, and whether it is `imported`."""
         overall = self.pin is not None or self.result.winner == "overall"
-        return self.result.fingerprint.device, self.result.variant, overall
+        return self.result.fingerprint.device, self.result.variant, overall, self.imported
+
+    @property
+    def imported(self) -> bool:
+        """Timed elsewhere, and neither checked here nor chosen by anyone."""
+        return self.pin is None and self.result.stage == "imported" and not self.result.verified
 
 
 class Shelf:
@@ -42,7 +49,7 @@ class Shelf:
         self.by_problem, self.version, self.changes = by_problem, version, changes[-_REMEMBERED_CHANGES:]
 
     def ordered(
-        self, origin: Place, cost: Callable[[tuple[str, str, bool]], float], own: Callable[[Seat], float]
+        self, origin: Place, cost: Callable[[Kind], float], own: Callable[[Seat], float]
     ) -> Iterator[list[Seat]]:
         """Groups of seats that tie, lowest score first, leaving out those whose score is infinite.
 
@@ -67,13 +74,13 @@ class Shelf:
     @functools.cached_property
     def _columns(
         self,
-    ) -> tuple[list[Seat], dict[Hashable, int], Places, list[tuple[str, str, bool]], np.ndarray]:
+    ) -> tuple[list[Seat], dict[Hashable, int], Places, list[Kind], np.ndarray]:
         seats: list[Seat] = []
         starts = {}
         for items, own in self.by_problem.items():
             starts[items] = len(seats)
             seats += own
-        kinds: dict[tuple[str, str, bool], int] = {}
+        kinds: dict[Kind, int] = {}
         kind_of = np.array([kinds.setdefault(seat.kind, len(kinds)) for seat in seats])
         return seats, starts, Places([seat.place for seat in seats]), list(kinds), kind_of
 

@@ -181,3 +181,12 @@ def test_a_stored_winner_comes_before_a_shipped_one_and_a_changed_variant_is_sta
     edited = replace(theirs, fingerprint=replace(theirs.fingerprint, source="old"))
     assert shipped.stale([theirs, edited]) == [edited]
     assert Lookup(Catalog(None, (replace(shipment, winners=[edited]),)), question).answer().match == "stale"
+
+
+def test_an_imported_winner_comes_after_the_devices_verified_ones(store):
+    for shape, tile in (("4096x1024", 256), ("4096x1040", 512)):
+        seat(store, {"shape": shape}, serial(tile), source="theirs", stage="imported", verified=False)
+    seat(store, PROBLEM, serial(2048), device=H200)
+    assert (ask(store).config, ask(store).match) == (serial(256), "stale")
+    seat(store, {"shape": "4096x8192"}, serial(1024))
+    assert [found.config["tile"] for found in ask(store).candidates] == [1024, 256, 512, 2048]
