@@ -72,3 +72,8 @@ def test_its_commands_and_health_checks_work_as_plain_processes(team):
     assert (job.state, job.submitted_by) == ("done", "admin"), job.reason
     assert team.client.best("reduce", {"shape": 4096}, device="cpu").match == "exact"
     assert token not in team.log.read_text()
+
+
+def test_it_runs_the_postgres_that_the_manual_calls_tested():
+    version = yaml.safe_load(FILE.read_text())["services"]["postgres"]["image"].removeprefix("postgres:")
+    assert f"(tested on {version})" in (ROOT / "docs/team.md").read_text()

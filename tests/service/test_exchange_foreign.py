@@ -233,3 +233,10 @@ def test_a_published_cache_and_its_t4_twin(tmp_path):
     assert (
         util.read_cache(out, False)["cache"].keys() == json.loads(files.read_text(original))["cache"].keys()
     )
+
+
+def test_an_import_yields_to_a_verified_winner_of_another_size(store, tmp_path):
+    neighbour = seat(store, ROWS | {"shape": (64, 8192)}, serial(1024))
+    theirs = cache(tune_params_keys=list(serial(0)), cache={"k": serial(2048) | {"time": 0.001}})
+    run("import", saved(tmp_path / "in.json", theirs), "shape=64x4096", "--kernel=scan", "--device=H100")
+    assert warptune.best("scan", ROWS, device="H100").measured.id == neighbour.id

@@ -97,6 +97,7 @@ def test_a_task_goes_only_to_a_worker_with_its_code_and_is_handed_back_on_ctrl_c
     assert team.client.job(job.id).state == "waiting"
 
 
+@pytest.mark.filterwarnings("error:.*declined its winner")
 def test_a_tune_with_a_server_starts_from_its_results_and_ends_up_there(team, monkeypatch, tmp_path):
     team.serve("--no-worker")
     monkeypatch.setenv("WARPTUNE_URL", team.url)
