@@ -60,6 +60,15 @@ def register(catalog: Catalog, form: KernelForm) -> KernelDescription:
     return description
 
 
+def check_medians(form: UploadForm) -> None:
+    """Imported files are exempt, since another tuner's time may be the mean of its samples."""
+    for index, timing in enumerate(form.results):
+        time_us, samples = timing.time_us, timing.samples_us
+        with _naming(index):
+            if time_us and samples and not math.isclose(time_us, median(samples), rel_tol=1e-3):
+                raise InputError("time_us is not the median of samples_us; send one or the other.")
+
+
 def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
     """Stores a program's own timings as unverified, and seats the fastest of them."""
     store, (description, atlas) = catalog.writable, catalog.kernel(form.kernel)
@@ -73,12 +82,6 @@ def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
             config = _declared(description, device, timing.variant, timing.config)
             values, source = atlas.place(timing.problem).values, variants[timing.variant].source
             time_us = timing.time_us or (median(timing.samples_us) if timing.samples_us else None)
-            if (
-                time_us
-                and timing.samples_us
-                and not math.isclose(time_us, median(timing.samples_us), rel_tol=1e-3)
-            ):
-                raise InputError("time_us is not the median of samples_us; send one or the other.")
             fingerprint = Fingerprint(device.id, form.driver, form.compiler, source, EXTERNAL)
             # By content, so that a repeat can be recognised.
             content = [form.kernel, vars(fingerprint), values, config]

@@ -19,6 +19,7 @@ def register_kernel(catalog: Known, form: KernelForm) -> KernelDescription:
 @router.post("/results")
 def upload_results(catalog: Known, form: UploadForm) -> Receipt:
     """Stores a program's own timings, labelled unverified: all of them or none. It can be repeated."""
+    uploads.check_medians(form)
     return uploads.take_timings(catalog, form)
 
 
