@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 
 class WarptuneError(Exception):
-    """Base of every error that warptune raises on purpose."""
+    """Base of every error that warptune raises on purpose. `status` is that of an HTTP reply behind it."""
+
+    status: int | None = None
 
 
 class InputError(WarptuneError, ValueError):

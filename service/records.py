@@ -55,8 +55,11 @@ class Result:
     """One trial of one problem. `winner` says whether it is the best of all variants or of its own.
 
     `checks` is a hash of the inputs, reference and tolerance that it was judged by, and `rivals` has the
-    source hashes of the variants in its final race. `verified` is false where warptune did not itself check
-    the config's output and time it: an uploaded or imported timing.
+    source hashes of the variants in its final race. In one trial of each drop-in search it has instead
+    "configs:" and a mark for each config that was listed.
+
+    `verified` is false where warptune did not itself check the config's output and time it: an uploaded or
+    imported timing.
     """
 
     id: str

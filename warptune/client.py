@@ -30,8 +30,6 @@ _tls = functools.cache(httpx.create_ssl_context)
 class ServerError(WarptuneError):
     """The server cannot be reached, will not serve this token or this much, or is not warptune."""
 
-    status: int | None = None
-
 
 class Client:
     """Refusals are raised as `WarptuneError`, with the server's sentence. An error's `status` is that of
@@ -256,7 +254,7 @@ class Client:
 
 def _error(kind: type[WarptuneError], message: str, status: int | None = None) -> WarptuneError:
     error = kind(message)
-    vars(error)["status"] = status
+    error.status = status
     return error
 
 

@@ -152,16 +152,10 @@ class Memory:
             store.save_device(local.device, local.driver, local.compiler)
 
     def _fetch(self, client: Client) -> list[Result]:
-        def results() -> list[Result]:
+        try:
             found = client.results(self._name, self._values, device=self._fingerprint.device)
             return [result for result in found if result.fingerprint == self._fingerprint]
-
-        try:
-            return results()
-        except InputError:  # it was last told of a function with this name and another key
-            with _surviving("write"):
-                self._post(client, [])
-                return results()
+        except InputError:  # it knows a function with this name and another key
             return []
 
     def _share(self, results: Sequence[Result]) -> None:
