@@ -172,7 +172,8 @@ def test_32_clients_writing_at_once_lose_nothing(serve):
     with ThreadPoolExecutor(32) as pool:
         jobs = set(pool.map(write, range(32)))
     assert len({found.id for found in clients[1].results("saxpy")}) == 32 * 6
-    assert [best(clients[0], n).time_us for n in (1, 2, 3)] == [1000 - 31.5] * 3
+    # The fastest went through the other server, and this one follows a moment later.
+    wait_for(lambda: [best(clients[0], n).time_us for n in (1, 2, 3)] == [1000 - 31.5] * 3)
     assert len(jobs) == len(list(clients[0].jobs())) == 8
 
 
