@@ -17,7 +17,7 @@ from warptune.kernels.integers import cdiv
 from warptune.kernels.reduction.cpu import reducer
 
 REDUCE_LANES = 128
-FIRST_CHUNK = 0.55
+FIRST_CHUNK = 0.75
 
 
 @functools.cache
