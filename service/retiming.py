@@ -1,10 +1,12 @@
 """Times the config that is served for a problem, without searching."""
 
+from dataclasses import replace
+
 from warptune.kernels.space import Config, Space
 from warptune.service.catalog import Catalog, describe
 from warptune.service.lookup import Lookup, NoConfigError
 from warptune.service.records import Result
-from warptune.service.tuning import question_for
+from warptune.service.tuning import as_result, question_for
 from warptune.tuner import statistics
 from warptune.tuner.processes import Failure
 from warptune.tuner.records import Trial
@@ -20,21 +22,7 @@ def time_served(catalog: Catalog, session: Session, space: Space, result_id: str
         store.save_device(session.device, local.driver, local.compiler)
         served = Lookup(catalog, question_for(kernel, values, local)).answer()
         trial = _measure(session, space, Config.of(served.variant, served.config))
-        roof_us = kernel.bytes(space.problem) / (session.device.copy_gbps or float("inf")) / 1e3
-        measured = ("status", "reason", "time_us", "samples_us", "launches", "clocks_mhz", "measured_at")
-        result = Result(
-            **{name: getattr(trial, name) for name in measured},
-            id=result_id,
-            kernel=kernel.name,
-            problem=values,
-            fingerprint=local.fingerprint(space.variants[served.variant].source),
-            variant=served.variant,
-            config=served.config,
-            stage="bench",
-            share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,
-            checks=kernel.checks,
-            timeout_s=session.runner.deadline_s,
-        )
+        result = replace(as_result(session, space, trial), id=result_id, stage="bench")
         store.add(result)
     if result.status != "ok":
         config = Config.of(result.variant, result.config)

@@ -7,11 +7,11 @@ from typing import Any
 from uuid import uuid4
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
 
 from warptune.kernels.errors import NotFoundError, quoted
 from warptune.kernels.fields import Values, tupled
 from warptune.kernels.source import digest
+from warptune.service import queries
 from warptune.service.database import Database
 from warptune.service.nearness import Atlas
 from warptune.service.paging import Mark, newest_first
@@ -23,21 +23,11 @@ from warptune.service.tables import (
     pins,
     problems,
     revision,
-    storable,
     trials,
     winners,
 )
-from warptune.tuner.records import Device, Fingerprint, Launch, now
+from warptune.tuner.records import Device, Fingerprint, now
 
-_DESCRIPTION = TypeAdapter(KernelDescription)
-_WITHOUT_SAMPLES = (
-    *[column for column in trials.c if column.name != "samples_us"],
-    *[column for column in fingerprints.c if column.name != "id"],
-    problems.c.kernel,
-    problems.c.fields,
-    winners.c.overall,
-)
-_PIN = ("note", "pinned_by", "pinned_at", "unpinned_by", "unpinned_at")
 _OFTEN_EQUAL = (
     *("kernel", "problem", "fingerprint", "variant", "config", "status", "stage"),
     *("clocks_mhz", "checks", "rivals"),
@@ -62,7 +52,7 @@ class Store:
 
     def changed(self, kernel: str, since: int) -> list[tuple[Values, int]]:
         """Problems whose winners, pins or failures changed after a revision, each with its own."""
-        query = sa.select(problems.c.fields, problems.c.revision).where(*_changed(kernel, since))
+        query = sa.select(problems.c.fields, problems.c.revision).where(*queries.changed(kernel, since))
         with self.database.reading() as connection:
             return [(tupled(values), number) for values, number in connection.execute(query)]
 
@@ -81,7 +71,7 @@ class Store:
     def kernels(self) -> list[KernelDescription]:
         with self.database.reading() as connection:
             rows = connection.scalars(sa.select(kernels.c.description)).all()
-        return [_description(row) for row in rows]
+        return [queries.to_description(row) for row in rows]
 
     def save_device(self, device: Device, driver: str, compiler: str) -> None:
         """A known device keeps its driver and compiler until a winner is seated under others, and its
@@ -121,7 +111,7 @@ class Store:
     def insert(self, connection: sa.Connection, results: Sequence[Result]) -> list[Result]:
         """`add_many` within a transaction, which must be `changing` if there are failures. The new ones."""
         unique = {result.id: result for result in results}
-        rows = [_rows(result) for result in unique.values()]
+        rows = [queries.of_result(result) for result in unique.values()]
         if not rows:
             return []
         for table in (problems, fingerprints, trials):
@@ -139,8 +129,8 @@ class Store:
             if not result.verified and connection.scalar(_holder(result).where(trials.c.verified)):
                 continue
             row = {
-                "problem_id": _problem_id(result.kernel, result.problem),
-                "fingerprint_id": _fingerprint_id(result),
+                "problem_id": queries.problem_id(result.kernel, result.problem),
+                "fingerprint_id": queries.fingerprint_id(result),
                 "trial_id": result.id,
                 "overall": result.winner == "overall",
             }
@@ -157,20 +147,22 @@ class Store:
         """Takes winners' seats away, within a `changing` transaction."""
         for result in results:
             connection.execute(sa.delete(winners).where(winners.c.trial_id == result.id))
-            _touch(connection, [_problem_id(result.kernel, result.problem)])
+            _touch(connection, [queries.problem_id(result.kernel, result.problem)])
 
     def comparable(
         self, connection: sa.Connection, like: Result, *, winning: bool, spellings: Sequence[Values] = ()
     ) -> list[Result]:
         """Every variant's trials of a result's problem, under its device, driver, compiler and timing."""
         used = {name: value for name, value in asdict(like.fingerprint).items() if name != "source"}
-        query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning)).order_by(trials.c.measured_at)
-        query = query.where(*_filtered(used | {"kernel": like.kernel, "problem": [like.problem, *spellings]}))
-        return [_result(row) for row in connection.execute(query).mappings()]
+        query = queries.without_samples(winning).order_by(trials.c.measured_at)
+        query = query.where(
+            *queries.filtered(used | {"kernel": like.kernel, "problem": [like.problem, *spellings]})
+        )
+        return [queries.to_result(row) for row in connection.execute(query).mappings()]
 
     def winners(self, kernel: str, since: int = 0) -> list[Result]:
         """Without raw samples. `since` leaves out problems that have not changed after that revision."""
-        query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning=True))
+        query = queries.without_samples(winning=True)
         # A server keeps them all, and much of each is the same as in many others.
         seen: dict[str, Any] = {}
 
@@ -179,19 +171,24 @@ class Store:
             return replace(result, **{name: seen.setdefault(repr(x), x) for name, x in values.items()})
 
         with self.database.snapshot() as connection:
-            rows = connection.execute(query.where(*_changed(kernel, since)).execution_options(yield_per=1000))
-            return [lean(_result(row)) for row in rows.mappings()]
+            rows = connection.execute(
+                query.where(*queries.changed(kernel, since)).execution_options(yield_per=1000)
+            )
+            return [lean(queries.to_result(row)) for row in rows.mappings()]
 
     def by_id(self, ids: Collection[str]) -> dict[str, Result]:
         """Without raw samples."""
-        query = sa.select(*_WITHOUT_SAMPLES).select_from(_joined(winning=False)).where(trials.c.id.in_(ids))
+        query = queries.without_samples(winning=False).where(trials.c.id.in_(ids))
         return {result.id: result for result in self._results(query)} if ids else {}
 
     def history(self, kernel: str, problem: Values, prints: Mapping[str, Fingerprint]) -> list[Result]:
         """One problem's trials under each variant's fingerprint, oldest first."""
         ids = [digest([variant, asdict(fingerprint)]) for variant, fingerprint in prints.items()]
-        wanted = (trials.c.problem_id == _problem_id(kernel, problem), trials.c.fingerprint_id.in_(ids))
-        return self._results(_all_results(winning=False).where(*wanted).order_by(trials.c.measured_at))
+        wanted = (
+            trials.c.problem_id == queries.problem_id(kernel, problem),
+            trials.c.fingerprint_id.in_(ids),
+        )
+        return self._results(queries.all_results(winning=False).where(*wanted).order_by(trials.c.measured_at))
 
     def results(
         self,
@@ -204,18 +201,18 @@ class Store:
     ) -> list[Result]:
         """Newest first. Filters are kernel, device, variant, status, has_won and, with a kernel, problem:
         its values, or a list of its spellings."""
-        query = _all_results(winning).where(*_filtered(filters))
+        query = queries.all_results(winning).where(*queries.filtered(filters))
         query = newest_first(query, trials.c.measured_at, trials.c.id, after)
         return self._results(query.offset(offset).limit(limit))
 
     def pin(self, result: Result, by: str, note: str, spellings: Sequence[Values] = ()) -> Pin:
         """Ends any earlier pin of the stored trial's problem, in any of its `spellings`, and device."""
-        problem_id, device = _problem_id(result.kernel, result.problem), result.fingerprint.device
+        problem_id, device = queries.problem_id(result.kernel, result.problem), result.fingerprint.device
         pin = Pin(id=uuid4().hex, result=result, note=note, pinned_by=by, pinned_at=now())
         with self.changing() as connection:
-            same = [problem_id, *(_problem_id(result.kernel, values) for values in spellings)]
+            same = [problem_id, *(queries.problem_id(result.kernel, values) for values in spellings)]
             _end_pins(connection, by, pins.c.problem_id.in_(same), pins.c.device == device)
-            row = {name: getattr(pin, name) for name in ("id", *_PIN)}
+            row = {name: getattr(pin, name) for name in ("id", *queries.PIN)}
             connection.execute(
                 sa.insert(pins).values(**row, problem_id=problem_id, device=device, trial_id=result.id)
             )
@@ -225,7 +222,7 @@ class Store:
     def unpin(self, pin_id: str, by: str) -> Pin:
         with self.changing() as connection:
             _end_pins(connection, by, pins.c.id == pin_id)
-        for pin in self._pins(_all_pins().where(pins.c.id == pin_id)):
+        for pin in self._pins(queries.all_pins().where(pins.c.id == pin_id)):
             return pin
         raise NotFoundError(f"There is no pin {quoted(pin_id)}.")
 
@@ -233,37 +230,24 @@ class Store:
         self, filters: Mapping[str, Any], *, active: bool, after: Mark | None = None, limit: int | None = None
     ) -> list[Pin]:
         """Newest first, with the filters of `results`."""
-        query = _all_pins().where(*_filtered(filters), *[pins.c.unpinned_at.is_(None)] * active)
+        query = queries.all_pins().where(*queries.filtered(filters), *[pins.c.unpinned_at.is_(None)] * active)
         return self._pins(newest_first(query, pins.c.pinned_at, pins.c.id, after).limit(limit))
 
     def _pins(self, query: sa.Select[Any]) -> list[Pin]:
         with self.database.reading() as connection:
             return [
-                Pin(id=row["pin_id"], result=_result(row), **{name: row[name] for name in _PIN})
+                Pin(
+                    id=row["pin_id"],
+                    result=queries.to_result(row),
+                    **{name: row[name] for name in queries.PIN},
+                )
                 for row in connection.execute(query).mappings()
             ]
 
     def _results(self, query: sa.Select[Any]) -> list[Result]:
         with self.database.reading() as connection:
             rows = connection.execute(query).mappings().all()
-        return [_result(row) for row in rows]
-
-
-def _rows(result: Result) -> dict[sa.Table, dict[str, Any]]:
-    problem_id, fingerprint_id = _problem_id(result.kernel, result.problem), _fingerprint_id(result)
-    share = result.share_of_roof
-    return {
-        problems: {"id": problem_id, "kernel": result.kernel, "fields": result.problem},
-        fingerprints: {"id": fingerprint_id, "variant": result.variant, **asdict(result.fingerprint)},
-        trials: {
-            **{name: getattr(result, name) for name in trials.c.keys() if hasattr(result, name)},  # noqa: SIM118
-            "problem_id": problem_id,
-            "fingerprint_id": fingerprint_id,
-            "reason": storable(result.reason),
-            "roof_us": share * result.time_us if share and result.time_us else None,
-            "launches": [asdict(launch) for launch in result.launches],
-        },
-    }
+        return [queries.to_result(row) for row in rows]
 
 
 def _holder(rival: Result) -> sa.Select[Any]:
@@ -271,8 +255,8 @@ def _holder(rival: Result) -> sa.Select[Any]:
         sa.select(trials.c.id, trials.c.config, trials.c.verified, trials.c.measured_at)
         .join(winners)
         .where(
-            winners.c.problem_id == _problem_id(rival.kernel, rival.problem),
-            winners.c.fingerprint_id == _fingerprint_id(rival),
+            winners.c.problem_id == queries.problem_id(rival.kernel, rival.problem),
+            winners.c.fingerprint_id == queries.fingerprint_id(rival),
         )
     )
 
@@ -287,7 +271,9 @@ def _unseat(connection: sa.Connection, failures: Sequence[Result]) -> None:
         if failure.status in ("wrong", "crashed"):
             used = failure.fingerprint
             same = {name: getattr(failure, name) for name in ("kernel", "variant")}
-            query = _all_pins().where(*_filtered(same | {"device": used.device, "source": used.source}))
+            query = queries.all_pins().where(
+                *queries.filtered(same | {"device": used.device, "source": used.source})
+            )
             ended = [
                 row.pin_id
                 for row in connection.execute(query.where(pins.c.unpinned_at.is_(None))).all()
@@ -295,7 +281,7 @@ def _unseat(connection: sa.Connection, failures: Sequence[Result]) -> None:
             ]
             if ended:
                 _end_pins(connection, f"trial {failure.id} ({failure.status})", pins.c.id.in_(ended))
-    _touch(connection, {_problem_id(failure.kernel, failure.problem) for failure in failures})
+    _touch(connection, {queries.problem_id(failure.kernel, failure.problem) for failure in failures})
 
 
 def _same_problem(connection: sa.Connection, result: Result, values: Values) -> bool:
@@ -303,13 +289,9 @@ def _same_problem(connection: sa.Connection, result: Result, values: Values) -> 
     if values.keys() == result.problem.keys():
         return values == result.problem
     row = connection.scalar(sa.select(kernels.c.description).where(kernels.c.name == result.kernel))
-    atlas = Atlas(result.kernel, _description(row).fields, None)
+    atlas = Atlas(result.kernel, queries.to_description(row).fields, None)
     place = atlas.stored_place(values)
     return place is not None and place == atlas.stored_place(result.problem)
-
-
-def _description(row: Any) -> KernelDescription:
-    return _DESCRIPTION.validate_python(row | {"fields": map(tupled, row["fields"])})
 
 
 def _refutes(failure: Result, passed: Any) -> bool:
@@ -327,76 +309,3 @@ def _touch(connection: sa.Connection, problem_ids: Iterable[Any]) -> None:
     touch = sa.update(problems).values(revision=_REVISION.scalar_subquery())
     for problem_id in problem_ids:
         connection.execute(touch.where(problems.c.id == problem_id))
-
-
-def _changed(kernel: str, since: int) -> list[sa.ColumnElement[bool]]:
-    return [problems.c.kernel == kernel, problems.c.revision > since]
-
-
-def _filtered(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
-    columns = {"kernel": problems.c.kernel, **dict(fingerprints.c.items()), **dict(trials.c.items())}
-    return [
-        problems.c.id.in_(
-            [_problem_id(filters["kernel"], x) for x in (value if isinstance(value, list) else [value])]
-        )
-        if name == "problem"
-        else columns[name] == value
-        for name, value in filters.items()
-    ]
-
-
-def _all_pins() -> sa.Select[Any]:
-    columns = (*_WITHOUT_SAMPLES, pins.c.id.label("pin_id"), *[pins.c[name] for name in _PIN])
-    return sa.select(*columns).select_from(
-        _trials_of(pins).outerjoin(winners, winners.c.trial_id == trials.c.id)
-    )
-
-
-def _joined(winning: bool) -> sa.Join:
-    if winning:
-        return _trials_of(winners)
-    return trials.join(problems).join(fingerprints).outerjoin(winners, winners.c.trial_id == trials.c.id)
-
-
-def _trials_of(seats: sa.Table) -> sa.Join:
-    """Trials are reached by their id alone, or SQLite would walk all of a kernel's to find the few."""
-    joined = seats.join(problems, seats.c.problem_id == problems.c.id)
-    joined = joined.join(trials, seats.c.trial_id == trials.c.id)
-    return joined.join(fingerprints, trials.c.fingerprint_id == fingerprints.c.id)
-
-
-def _all_results(winning: bool) -> sa.Select[Any]:
-    return sa.select(*_WITHOUT_SAMPLES, trials.c.samples_us).select_from(_joined(winning))
-
-
-def _problem_id(kernel: str, values: Values) -> str:
-    return digest([kernel, values])
-
-
-def _fingerprint_id(result: Result) -> str:
-    return digest([result.variant, asdict(result.fingerprint)])
-
-
-def _launches(rows: Iterable[Mapping[str, Any]]) -> tuple[Launch, ...]:
-    return tuple(Launch(**tupled(row)) for row in rows)
-
-
-def _result(row: Any) -> Result:
-    return Result(
-        **{
-            name: row[name]
-            for name in ("id", "kernel", "variant", "config", "status", "reason", "stage", "checks")
-        },
-        problem=tupled(row["fields"]),
-        fingerprint=Fingerprint(row["device"], row["driver"], row["compiler"], row["source"], row["timing"]),
-        time_us=row["time_us"],
-        share_of_roof=row["roof_us"] and round(row["roof_us"] / row["time_us"], 9),
-        launches=_launches(row["launches"]),
-        timeout_s=row["timeout_s"],
-        rivals=tuple(row["rivals"]),
-        verified=row["verified"],
-        clocks_mhz=row["clocks_mhz"],
-        measured_at=row["measured_at"],
-        winner=None if row["overall"] is None else "overall" if row["overall"] else "variant",
-        samples_us=tuple(row.get("samples_us", ())),
-    )

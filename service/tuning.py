@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -80,23 +81,10 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
     values = kernel.values(problem)
     prints = {name: local.fingerprint(variant.source) for name, variant in order.space.variants.items()}
     sources = tuple(fingerprint.source for fingerprint in prints.values())
-    roof_us = kernel.bytes(problem) / (session.device.copy_gbps or math.inf) / 1e3
     store.save_kernel(describe(kernel))
     store.save_device(session.device, local.driver, local.compiler)
 
-    def result_of(trial: Trial) -> Result:
-        return Result(
-            **{name: getattr(trial, name) for name in (*_SHARED, "time_us")},
-            kernel=kernel.name,
-            problem=values,
-            fingerprint=prints[trial.config.variant],
-            variant=trial.config.variant,
-            config=trial.config.knobs,
-            share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,
-            checks=kernel.checks,
-            timeout_s=session.runner.deadline_s,
-            rivals=sources if trial.stage == "final" else (),
-        )
+    result_of = partial(as_result, session, order.space)
 
     def record(trial: Trial, done: int, planned: int) -> None:
         store.add(result := result_of(trial))
@@ -171,6 +159,23 @@ def related_runs(
         if len(runs) >= RELATED_RUNS:
             break
     return runs[:RELATED_RUNS]
+
+
+def as_result(session: Session, space: Space, trial: Trial) -> Result:
+    kernel, config = space.kernel, trial.config
+    roof_us = kernel.bytes(space.problem) / (session.device.copy_gbps or math.inf) / 1e3
+    return Result(
+        **{name: getattr(trial, name) for name in (*_SHARED, "time_us")},
+        kernel=kernel.name,
+        problem=kernel.values(space.problem),
+        fingerprint=session.local.fingerprint(space.variants[config.variant].source),
+        variant=config.variant,
+        config=config.knobs,
+        share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,
+        checks=kernel.checks,
+        timeout_s=session.runner.deadline_s,
+        rivals=tuple(variant.source for variant in space.variants.values()) if trial.stage == "final" else (),
+    )
 
 
 def trial_of(result: Result) -> Trial:

@@ -45,7 +45,7 @@ def register(catalog: Catalog, form: KernelForm) -> KernelDescription:
     variants = [
         VariantDescription(v.name, v.backend, v.summary, v.knobs, [], v.source) for v in form.variants
     ]
-    description = _checked(
+    description = checked(
         KernelDescription(form.name, form.summary, tuple(map(_field, form.fields)), variants, external=True)
     )
     _check_successor(catalog.writable, known, description)
@@ -104,7 +104,7 @@ def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
                 clocks_mhz={},
                 measured_at=timing.measured_at or now(),
             )
-            results.append(_plausible(result))
+            results.append(plausible(result))
     catalog.adopt(description, device)
     pairs = list(zip(results, form.results, strict=True))
     dated = [result for result, timing in pairs if timing.measured_at]
@@ -126,7 +126,7 @@ def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:
 
     Only a seated winner replaces the kernel's description. Without results, it checks and stores nothing.
     """
-    store, description, device = catalog.writable, _checked(form.kernel), form.device
+    store, description, device = catalog.writable, checked(form.kernel), form.device
     known = catalog.now().mirror.kernels.get(description.name)
     if description.external or (known and known.external):
         raise InputError(f"The kernel {description.name!r} is registered without code; choose another name.")
@@ -145,7 +145,7 @@ def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:
                 raise InputError(f"timeout_s={result.timeout_s:g} must be above 0.")
             config = _declared(description, device, result.variant, result.config)
             values = parse_values(description.name, description.fields, result.problem)
-            results.append(_plausible(replace(result, problem=values, config=config, origin="store")))
+            results.append(plausible(replace(result, problem=values, config=config, origin="store")))
     if not results:
         return Receipt(device.id, 0, [])
     if known is None:
@@ -188,7 +188,7 @@ def _check_successor(store: Store, known: KernelDescription | None, description:
 
 
 def _check_device(device: Device) -> None:
-    if not _is_model(device.id):
+    if not is_model(device.id):
         raise InputError(f"{quoted(device.id)} cannot be the id of a device model.")
     least = {"warp_size": 1, "processors": 1, "memory_bytes": 1, "cache_bytes": 0, "copy_gbps": 0}
     for name, floor in least.items():
@@ -259,7 +259,7 @@ def _model(catalog: Catalog, named: str | ModelForm, backend: str) -> Device:
         except NotFoundError as error:
             raise NotFoundError(f'{error} To add one, send "device": {{"name": "its full name"}}.') from None
     model = "cpu-" * (backend == "cpu") + device_id(named.name)
-    if not _is_model(model):
+    if not is_model(model):
         raise InputError(f"{quoted(named.name)} cannot name a device model.")
     for device in catalog.devices():
         # A new model "h100" would take that word away from everyone who uses it for the real one.
@@ -272,7 +272,7 @@ def _model(catalog: Catalog, named: str | ModelForm, backend: str) -> Device:
     return next((device for device in catalog.devices() if device.id == model), new)
 
 
-def _is_model(name: str) -> bool:
+def is_model(name: str) -> bool:
     return len(name) <= 200 and bool(
         re.fullmatch(r"(?!(cpu|cuda|sm\d+[af]?)$)[a-z0-9.]+(-[a-z0-9.]+)*", name)
     )
@@ -285,7 +285,7 @@ def _field(form: FieldForm) -> Field:
     return Field(form.name, form.type, role, required, form.default, choices, form.help)
 
 
-def _checked(description: KernelDescription) -> KernelDescription:
+def checked(description: KernelDescription) -> KernelDescription:
     """With each default in the form that a problem holds."""
     fields, variants = description.fields, description.variants
     for name in (description.name, *[variant.name for variant in variants]):
@@ -339,7 +339,7 @@ def _declared(
     return declared
 
 
-def _plausible(result: Result) -> Result:
+def plausible(result: Result) -> Result:
     if (result.status == "ok") != (result.time_us is not None):
         raise InputError("a config that ran needs time_us or samples_us, and one that failed takes neither.")
     times = (*result.samples_us, *[result.time_us] * (result.time_us is not None))

@@ -189,6 +189,14 @@ class Client:
             "pins", Page[Pin], kernel=kernel, problem=_words(problem), device=device, active=active
         )
 
+    def _send_tuning(
+        self, kernel: KernelDescription, device: Device, results: Sequence[Result], theirs: Sequence[Result]
+    ) -> Receipt:
+        """`theirs` is what the server had when the search began."""
+        rivals = [result.id for result in theirs if result.winner]
+        body = {"kernel": kernel, "device": device, "results": results, "rivals": rivals}
+        return self._send("POST", "tunings", Receipt, body=body)
+
     def _pages(self, route: str, shape: Any, **filters: Any) -> Iterator[Any]:
         cursor = None
         while True:

@@ -84,10 +84,5 @@ class Sharing:
 
     def _post(self, results: Sequence[Result]) -> Receipt:
         stored = (device for device, _, _ in self._store.devices() if device.id == self._local.device.id)
-        body = {
-            "kernel": describe(self._kernel),
-            "device": next(stored, self._local.device),
-            "results": results,
-            "rivals": [result.id for result in self._theirs if result.winner],
-        }
-        return self._client._send("POST", "tunings", Receipt, body=body)
+        device = next(stored, self._local.device)
+        return self._client._send_tuning(describe(self._kernel), device, results, self._theirs)

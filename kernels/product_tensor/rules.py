@@ -3,6 +3,7 @@
 from typing import Any
 
 from warptune.kernels.cuda.limits import MOST_SHARED_BYTES, shared_limit
+from warptune.kernels.dtypes import ITEMSIZE
 from warptune.kernels.integers import cdiv, next_power_of_2
 from warptune.kernels.product_tensor.launches import stokhos_bytes, tiles_bytes
 from warptune.kernels.product_tensor.schedule import MAX_SIZE
@@ -26,8 +27,8 @@ def _row_length(problem: Any) -> int:
     return max(cdiv(problem.entries, max(problem.rows, 1)), 1)
 
 
-def _itemsize(problem: Any) -> int:
-    return 8 if problem.dtype == "float64" else 4
+def _entries_for_row(problem: Any) -> int:
+    return next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
 
 
 def block_fits_basis(problem: Any, knobs: Any) -> bool:
@@ -46,25 +47,25 @@ def basis_is_small_or_huge(problem: Any, knobs: Any) -> bool:
 def gram_fits_registers(problem: Any, knobs: Any) -> bool:
     """A tile of G and a slab of terms, each of at most 64 values a thread."""
     largest = max(knobs["block"] ** 2, 8 * next_power_of_2(problem.size))
-    return 2 <= largest // (32 * knobs["num_warps"]) <= 64 and problem.size * _itemsize(problem) <= 1024
+    return 2 <= largest // (32 * knobs["num_warps"]) <= 64 and problem.size * ITEMSIZE[problem.dtype] <= 1024
 
 
 def staged_entries_fit(problem: Any, knobs: Any) -> bool:
-    shared = stokhos_bytes(problem.size, _itemsize(problem), knobs["block"], knobs["stage_a"])
+    shared = stokhos_bytes(problem.size, ITEMSIZE[problem.dtype], knobs["block"], knobs["stage_a"])
     return shared <= shared_limit(problem) and knobs["block"] <= _row_length(problem) + 4
 
 
 def warps_fill_device(problem: Any, knobs: Any) -> bool:
     """Each has rows of the tensor, and the blocks that shared memory allows have 16 warps between them."""
     blocks = MOST_SHARED_BYTES // stokhos_bytes(
-        problem.size, _itemsize(problem), knobs["block"], knobs["stage_a"]
+        problem.size, ITEMSIZE[problem.dtype], knobs["block"], knobs["stage_a"]
     )
     return blocks * knobs["num_warps"] >= 16 and knobs["num_warps"] <= problem.size
 
 
 def vectors_fit_registers(problem: Any, knobs: Any) -> bool:
     """And the code fits the instruction cache."""
-    words = (2 * knobs["batch"] + 1) * problem.size * _itemsize(problem) // 4
+    words = (2 * knobs["batch"] + 1) * problem.size * ITEMSIZE[problem.dtype] // 4
     return words <= 216 and problem.nonzeros * knobs["batch"] <= 6000
 
 
@@ -83,7 +84,7 @@ def warps_have_tiles(problem: Any, knobs: Any) -> bool:
 
 def entries_suit_rows(problem: Any, knobs: Any) -> bool:
     """A pass over the tensor for each few entries is only worth it where more do not fit."""
-    whole = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
+    whole = _entries_for_row(problem)
     crowded = 8 * (1 + knobs["fold"]) * whole * problem.size > shared_limit(problem) * 0.7
     return whole <= knobs["entries"] <= 2 * whole or (crowded and knobs["entries"] < whole)
 
@@ -110,7 +111,7 @@ def start_stokhos(problem: Any) -> dict[str, int]:
     resident = {
         block: min(
             (MOST_SHARED_BYTES + 1024)
-            // (stokhos_bytes(problem.size, _itemsize(problem), block, True) + 1024),
+            // (stokhos_bytes(problem.size, ITEMSIZE[problem.dtype], block, True) + 1024),
             32,
         )
         for block in STOKHOS_KNOBS["block"]
@@ -132,7 +133,7 @@ def start_unrolled(problem: Any) -> dict[str, int]:
 
 
 def start_tiles(problem: Any) -> dict[str, int]:
-    entries = next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
+    entries = _entries_for_row(problem)
     warps = max(n for n in TILE_KNOBS["num_warps"] if n == 1 or 21 * n <= problem.size)
     dense = (
         problem.basis != "custom"

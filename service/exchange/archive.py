@@ -79,9 +79,9 @@ def read(document: dict[str, Any]) -> Archive:
     except (ValueError, RecursionError) as error:
         raise InputError(f"it holds a value that cannot be stored ({error})") from None
     archive = validated(Archive, document)
-    kernels = [uploads._checked(description) for description in archive.kernels]
+    kernels = [uploads.checked(description) for description in archive.kernels]
     for device in archive.devices:
-        if not uploads._is_model(device.id):
+        if not uploads.is_model(device.id):
             raise InputError(f"{quoted(device.id)} is not a device id")
     names, models = {kernel.name for kernel in kernels}, {device.id for device in archive.devices}
     results: dict[str, Result] = {}
@@ -116,4 +116,4 @@ def _checked(result: Result) -> Result:
         _PROBLEM.validate_python(problem := tupled(result.problem), strict=True)
     except ValidationError:
         raise InputError(f"its problem {quoted(result.problem)} is not of numbers, text and sizes") from None
-    return uploads._plausible(replace(result, problem=problem, origin="store"))
+    return uploads.plausible(replace(result, problem=problem, origin="store"))

@@ -16,7 +16,7 @@ from warptune.kernels.fields import Values
 from warptune.kernels.space import Config
 from warptune.service import limits
 from warptune.service.lookup import Lookup
-from warptune.service.records import Candidate, KernelDescription, Question, Receipt, Result
+from warptune.service.records import Candidate, KernelDescription, Question, Result
 from warptune.service.store import Store
 from warptune.service.tuning import RELATED_RUNS, trial_of
 from warptune.settings import settings
@@ -169,17 +169,9 @@ class Memory:
         if lacking and _is_up("write") and (client := self._server()):
             with _surviving("write"):
                 for start in range(0, len(lacking), BATCH):
-                    self._post(client, lacking[start : start + BATCH])
+                    batch = lacking[start : start + BATCH]
+                    client._send_tuning(self._description, self._local.device, batch, self._theirs)
                 self._theirs += lacking
-
-    def _post(self, client: Client, results: Sequence[Result]) -> None:
-        body = {
-            "kernel": self._description,
-            "device": self._local.device,
-            "results": results,
-            "rivals": [result.id for result in self._theirs if result.winner],
-        }
-        client._send("POST", "tunings", Receipt, body=body)
 
     def _server(self) -> Client | None:
         return api.server(retries=0) if _is_up("read") else None
