@@ -1,0 +1,182 @@
+"""The JSON shapes of runs and regressions. A change is a fraction: 0.035 is 3.5% slower."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from warptune.kernels.declare import Knob
+from warptune.kernels.fields import Values
+
+Verdict = Literal["pass", "faster", "new", "skipped", "inconclusive", "regression", "wrong", "vanished"]
+Outcome = Literal["pass", "fail", "inconclusive", "empty"]
+RegressionState = Literal["open", "acknowledged", "closed"]
+
+FAILING: tuple[Verdict, ...] = ("regression", "wrong", "vanished")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """What a run was measured under."""
+
+    driver: str = ""
+    compiler: str = ""
+    timing: str = ""
+    torch: str = ""
+    warptune: str = ""
+    host: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """With a device model, what one history is about. `only` is the variant that the suite asks for."""
+
+    name: str
+    kernel: str
+    problem: Values
+    only: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retune:
+    """A config that beat the timed one in a race, and by what fraction of that one's time."""
+
+    variant: str
+    config: dict[str, Knob]
+    gain: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case(Subject):
+    """One case of one run. `time_us` is the geometric mean of its independent rounds.
+
+    `change` is against `baseline_us`, from the history or the base revision, and lies between `change_low`
+    and `change_high`. `source` is the hash of the variant's code.
+    """
+
+    verdict: Verdict
+    reason: str = ""
+    threshold: float
+    variant: str = ""
+    config: dict[str, Knob] = field(default_factory=dict)
+    source: str = ""
+    time_us: float | None = None
+    rounds_us: tuple[float, ...] = ()
+    baseline_us: float | None = None
+    change: float | None = None
+    change_low: float | None = None
+    change_high: float | None = None
+    notes: tuple[str, ...] = ()
+    retune: Retune | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One `warptune check`. Only a run that `moves_baseline` is part of its cases' histories.
+
+    `base_commit` is set if it was measured against that revision. `copy_us` is the time of a fixed copy,
+    which tells a slower machine from slower code.
+    """
+
+    id: str
+    suite: str
+    device: str
+    commit: str = ""
+    branch: str = ""
+    dirty: bool = False
+    base_commit: str = ""
+    moves_baseline: bool
+    environment: Environment
+    copy_us: float | None = None
+    started_at: datetime
+    seconds: float
+    outcome: Outcome
+    recorded_by: str = ""
+    cases: list[Case]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression:
+    """A slowdown on the base branch, after `good_commit` and no later than `bad_commit`.
+
+    A `step` failed one run. A `drift` shows only in the history.
+    """
+
+    id: str
+    series: str
+    name: str
+    kernel: str
+    problem: Values
+    device: str
+    kind: Literal["step", "drift"]
+    state: RegressionState
+    good_commit: str
+    bad_commit: str
+    before_us: float
+    after_us: float
+    change: float
+    run: str
+    opened_at: datetime
+    note: str = ""
+    acknowledged_by: str | None = None
+    acknowledged_at: datetime | None = None
+    closed_commit: str | None = None
+    closed_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """One timed case of one run, as part of a history."""
+
+    run: str
+    commit: str
+    started_at: datetime
+    environment: Environment
+    copy_us: float | None
+    verdict: Verdict
+    variant: str
+    config: dict[str, Knob]
+    source: str
+    time_us: float
+    rounds_us: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """What a case is judged against. `points` are of one level, oldest first; `latest` is the newest of all.
+
+    `spread` is the standard deviation of log times between runs within levels, from `spread_dof` degrees of
+    freedom. `regression` is the case's open one.
+    """
+
+    points: list[Point]
+    latest: Point
+    spread: float
+    spread_dof: int
+    regression: Regression | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaselineQuestion:
+    """On the base branch an open regression keeps the level from before it. Others meet today's level."""
+
+    suite: str
+    device: str
+    on_base_branch: bool
+    subjects: list[Subject]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baselines:
+    """`baselines` go with the question's subjects. `expected` are those that the suite last had here."""
+
+    baselines: list[Baseline | None]
+    expected: list[Subject]
+
+
+def outcome_of(cases: list[Case]) -> Outcome:
+    verdicts = {case.verdict for case in cases}
+    if verdicts & set(FAILING):
+        return "fail"
+    if "inconclusive" in verdicts:
+        return "inconclusive"
+    return "pass" if verdicts - {"skipped"} else "empty"
