@@ -14,16 +14,26 @@ GUARD_BYTES = 4096
 GUARD = 0xA5
 
 
-class Fixture:
-    """One problem's private inputs, guarded outputs and expected results."""
+class Operands:
+    """One problem's private inputs and guarded outputs."""
 
     def __init__(self, kernel: Kernel, problem: Any, address: str, seed: int) -> None:
         torch.manual_seed(seed)
         self._kernel, self._problem = kernel, problem
         self._inputs = as_tuple(kernel.inputs(problem, address))
+        self._outputs = tuple(_guarded(output) for output in kernel.outputs(problem, address))
+
+    def bind(self, launch: Callable[..., object], knobs: dict[str, Any]) -> Callable[[], object]:
+        return lambda: launch(self._problem, *self._inputs, *self._outputs, **knobs)
+
+
+class Fixture(Operands):
+    """Operands with their expected results."""
+
+    def __init__(self, kernel: Kernel, problem: Any, address: str, seed: int) -> None:
+        super().__init__(kernel, problem, address, seed)
         self._storages = [_bytes_of(item) for item in self._inputs if isinstance(item, torch.Tensor)]
         self._pristine = [storage.clone() for storage in self._storages]
-        self._outputs = tuple(_guarded(output) for output in kernel.outputs(problem, address))
         self._written = (*self._outputs, *[self._inputs[position] for position in kernel.updates])
         expected = as_tuple(kernel.reference(problem, *self._inputs))
         shapes, wanted = ([tuple(item.shape) for item in items] for items in (expected, self._written))
@@ -32,9 +42,6 @@ class Fixture:
                 f"The reference of {kernel.name} returns shapes {shapes}, but it writes {wanted}."
             )
         self._expected = [e.to(w, copy=True) for e, w in zip(expected, self._written, strict=True)]
-
-    def bind(self, launch: Callable[..., object], knobs: dict[str, Any]) -> Callable[[], object]:
-        return lambda: launch(self._problem, *self._inputs, *self._outputs, **knobs)
 
     def fault(self, run: Callable[[], object]) -> str | None:
         """What `run` gets wrong, if anything."""

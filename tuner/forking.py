@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -23,8 +24,8 @@ from warptune.tuner.processes import START_DEADLINE_S, Failure, Worker
 class Forker:
     """Starts its process at once, and again if that has died."""
 
-    def __init__(self) -> None:
-        self._template, self._closed = _Template(), False
+    def __init__(self, ahead: Sequence[str] = ()) -> None:
+        self._ahead, self._template, self._closed = ahead, _Template(ahead), False
         self._lock = threading.Lock()
 
     def worker(self) -> Worker:
@@ -33,7 +34,7 @@ class Forker:
                 raise WarptuneError("The tuning session is closed.")
             if not self._template.alive:
                 self._template.close()
-                self._template = _Template()
+                self._template = _Template(self._ahead)
             try:
                 return _Forked(self._template)
             except Failure as failure:
@@ -53,8 +54,8 @@ class Forker:
 
 
 class _Template(Worker):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, ahead: Sequence[str]) -> None:
+        super().__init__(ahead)
         self._lock, self.has_forked = threading.RLock(), False
 
     def fork(self, *files: int) -> int:

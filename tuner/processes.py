@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,6 +17,8 @@ from warptune.tuner.records import Status
 
 # Importing torch on a cold, busy machine.
 START_DEADLINE_S = 180.0
+COMPILE_DEADLINE_S = 120.0
+PREPARE_DEADLINE_S = 900.0
 
 inside_worker = False
 
@@ -37,12 +40,12 @@ def stop_if_worker() -> None:
         raise DoneLoading
 
 
-def start(module: str, *words: str, **options: Any) -> subprocess.Popen[bytes]:
+def start(module: str, *words: str, ahead: Sequence[str] = (), **options: Any) -> subprocess.Popen[bytes]:
     """A new interpreter with our import path. It is to end when its stdin closes, even after our kill -9."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *words],
         stdin=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, [*ahead, *sys.path]))},
         start_new_session=True,  # Ctrl-C is ours to handle, or it would be blamed on a config
         **options,
     )
@@ -64,9 +67,12 @@ def fate(code: int) -> str:
 
 
 class Worker:
-    """Runs `warptune.tuner.child`. It is a new interpreter, since CUDA does not survive a fork."""
+    """Runs `warptune.tuner.child`. It is a new interpreter, since CUDA does not survive a fork.
 
-    def __init__(self) -> None:
+    The folders `ahead` go first on its import path.
+    """
+
+    def __init__(self, ahead: Sequence[str] = ()) -> None:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         with theirs:
@@ -74,11 +80,16 @@ class Worker:
                 "warptune.tuner.child",
                 str(theirs.fileno()),
                 *sys.argv,
+                ahead=ahead,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
             )
         self._connection = Connection(ours.detach())
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
     def alive(self) -> bool:

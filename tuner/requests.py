@@ -1,9 +1,11 @@
 """What a worker process does: the only place where the tuner runs a candidate."""
 
 import os
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,9 +17,9 @@ from warptune.kernels.cuda import nvrtc
 from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import InputError, WarptuneError
 from warptune.kernels.fields import Values, format_values
-from warptune.kernels.space import Config
-from warptune.tuner import compiling, devices, forking, processes, timing
-from warptune.tuner.checking import Fixture
+from warptune.kernels.space import Config, Space
+from warptune.tuner import compiling, devices, forking, processes, revisions, timing
+from warptune.tuner.checking import Fixture, Operands
 from warptune.tuner.records import Device, Trial
 
 
@@ -25,9 +27,10 @@ class Requests:
     """Each public method is a request that the parent can make."""
 
     KEPT_GRAPHS = 16
+    MAX_SPACER_BYTES = 2**26
 
     def __init__(self) -> None:
-        self._fixture: Fixture | None = None
+        self._operands: Operands | None = None
         self._timed: dict[Config, timing.Timed] = {}
 
     def load(
@@ -54,6 +57,24 @@ class Requests:
             raise InputError(f"The code of {name} has changed since this process loaded it; start it again.")
         self._kernel: Kernel = kernel.reading(arrays)
 
+    def enter(self, root: Path, checkout: Path | None, files: Sequence[Path]) -> None:
+        """Loads a revision's kernels, whatever they are. `load` insists on the parent's."""
+        processes.inside_worker = True
+        if checkout is not None:
+            revisions.enter(root, checkout)
+        for file in files:
+            with suppress(processes.DoneLoading):
+                registry.load_file(file)
+
+    def take(self, name: str, values: Values, wanted: Config) -> tuple[Config, str]:
+        """The legal config that shares the most with the wanted one, and its variant's source hash."""
+        self._kernel = registry.get(name)
+        space = Space(self._kernel, self._kernel.parse(values), self._local.device.backend)
+        if not space.allows(config := wanted):
+            variant = wanted.variant if wanted.variant in space.order() else space.order()[0]
+            config = max(space.ranked(variant), key=lambda legal: len({*legal.items} & {*wanted.items}))
+        return config, space.variants[config.variant].source
+
     def reap(self, pid: int) -> int | None:
         ended, status = os.waitpid(pid, os.WNOHANG)
         return os.waitstatus_to_exitcode(status) if ended else None
@@ -71,17 +92,27 @@ class Requests:
         return timing.copy_gbps(self._stopwatch, self._local.address, self._local.device.memory_bytes or 0)
 
     def prepare(self, values: Values, seed: int) -> None:
-        self._fixture, self._timed = None, {}
+        self._operands, self._timed = None, {}
         try:
-            self._fixture = Fixture(self._kernel, self._kernel.problem(**values), self._local.address, seed)
+            self._operands = Fixture(self._kernel, self._kernel.parse(values), self._local.address, seed)
         except torch.OutOfMemoryError:
             raise InputError(
                 f"{self._kernel.name} {format_values(values)} and its reference do not fit in the free "
                 f"memory of {self._local.device.id}; tune a smaller size, whose winner serves this one."
             ) from None
 
+    def place(self, name: str, values: Values, seed: int) -> None:
+        """`prepare` for timing alone. Where operands lie in memory sways a time, so each call moves them."""
+        self._kernel, self._operands, self._timed, address = registry.get(name), None, {}, self._local.address
+        if address != "cpu":
+            torch.cuda.empty_cache()
+        size = random.SystemRandom().randrange(self.MAX_SPACER_BYTES)
+        _spacer = torch.empty(size, dtype=torch.uint8, device=address)
+        self._operands = Operands(self._kernel, self._kernel.parse(values), address, seed)
+
     def check(self, config: Config) -> None:
-        if (fault := self._prepared().fault(self._bind(config))) is not None:
+        assert isinstance(self._operands, Fixture), "prepare comes first"
+        if (fault := self._operands.fault(self._bind(config))) is not None:
             raise processes.Failure("wrong", fault)
 
     def sample(self, config: Config, count: int) -> list[float]:
@@ -93,12 +124,9 @@ class Requests:
             self._timed[config] = self._stopwatch.wrap(run)
         return [self._timed[config]() for _ in range(count)]
 
-    def _prepared(self) -> Fixture:
-        assert self._fixture is not None, "prepare comes first"
-        return self._fixture
-
     def _bind(self, config: Config) -> Callable[[], object]:
-        return self._prepared().bind(registry.variants(self._kernel)[config.variant].launch, config.knobs)
+        assert self._operands is not None, "prepare or place comes first"
+        return self._operands.bind(registry.variants(self._kernel)[config.variant].launch, config.knobs)
 
 
 def _answer(request: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

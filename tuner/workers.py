@@ -13,11 +13,9 @@ from warptune.kernels.errors import WarptuneError
 from warptune.kernels.space import Config, Space
 from warptune.tuner import devices
 from warptune.tuner.forking import Forker
-from warptune.tuner.processes import START_DEADLINE_S, Failure, Worker
+from warptune.tuner.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, START_DEADLINE_S, Failure, Worker
 from warptune.tuner.records import Trial
 
-COMPILE_DEADLINE_S = 120.0
-PREPARE_DEADLINE_S = 900.0
 MAX_COMPILERS = 15
 
 

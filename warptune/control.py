@@ -24,7 +24,7 @@ def pin(kernel: str, problem: Values, device: str | None, **choice: Any) -> Pin:
     if (client := api.server()) is not None:
         return client.pin(kernel, question.problem, device=question.device, **choice)
     form = _form(PinForm, kernel=kernel, problem=question.problem, device=question.device, **choice)
-    return pinning.pin(api.catalog(), form, _user())
+    return pinning.pin(api.catalog(), form, user())
 
 
 def unpin(kernel: str, problem: Values, device: str | None) -> Pin:
@@ -39,7 +39,7 @@ def unpin(kernel: str, problem: Values, device: str | None) -> Pin:
         raise NotFoundError(f"{asked} is not pinned on {question.device or 'any device'}.")
     if len(found) > 1:
         raise InputError(f"{len(found)} pins fit {asked}; name the whole problem and the device.")
-    return client.unpin(found[0].id) if client else api.catalog().writable.unpin(found[0].id, _user())
+    return client.unpin(found[0].id) if client else api.catalog().writable.unpin(found[0].id, user())
 
 
 def queue(kernel: str, problem: Values, local: Attached) -> None:
@@ -48,7 +48,7 @@ def queue(kernel: str, problem: Values, local: Attached) -> None:
         client.submit(kernel, problem, device=local.device.id)
     else:
         board.submit(
-            api.catalog(), _form(JobForm, kernel=kernel, problem=problem, device=local.device.id), _user()
+            api.catalog(), _form(JobForm, kernel=kernel, problem=problem, device=local.device.id), user()
         )
 
 
@@ -61,7 +61,7 @@ def _form(shape: type[Asked], **values: Any) -> Asked:
         raise InputError(f"{place}{first['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _user() -> str:
+def user() -> str:
     try:
         name = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

@@ -38,7 +38,7 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
-def _table(headers: str, rows: Iterable[Iterable[object]]) -> None:
+def table(headers: str, rows: Iterable[Iterable[object]]) -> None:
     table = Table(
         *[Column(header, overflow="fold") for header in headers.split("|")],
         box=box.SIMPLE_HEAD,
@@ -62,7 +62,7 @@ def _fit(launch: "Launch") -> str:
 
 
 def kernels(known: "list[KernelDescription]") -> None:
-    _table(
+    table(
         "kernel|what it does|variants",
         [(k.name, k.summary, listing(v.name for v in k.variants)) for k in known],
     )
@@ -80,7 +80,7 @@ def kernel(description: "KernelDescription") -> None:
         )
         for f in description.fields
     ]
-    _table("parameter|default|meaning|choices", fields)
+    table("parameter|default|meaning|choices", fields)
     variants = [
         (
             v.name,
@@ -91,7 +91,7 @@ def kernel(description: "KernelDescription") -> None:
         )
         for v in description.variants
     ]
-    _table("variant|backend|what it does|knobs|constraints", variants)
+    table("variant|backend|what it does|knobs|constraints", variants)
 
 
 def devices(known: "list[Device]", attached: list[tuple[str, str]]) -> None:
@@ -106,7 +106,7 @@ def devices(known: "list[Device]", attached: list[tuple[str, str]]) -> None:
         )
         for device in known
     ]
-    _table("device|attached as|architecture|processors|memory|copy bandwidth", rows)
+    table("device|attached as|architecture|processors|memory|copy bandwidth", rows)
 
 
 def answer(found: "Answer") -> None:
@@ -131,7 +131,7 @@ def answer(found: "Answer") -> None:
             (x.name, format_value(x.grid), x.threads, x.registers, x.shared_bytes, _fit(x))
             for x in found.launches
         ]
-        _table("launch|grid|threads|registers|shared bytes|occupancy", rows)
+        table("launch|grid|threads|registers|shared bytes|occupancy", rows)
 
 
 def tuned(result: "Tuned") -> None:
@@ -152,14 +152,14 @@ def tuned(result: "Tuned") -> None:
         )
         for role, item in [*named, *([("default", result.default)] if result.default else [])]
     ]
-    _table("|variant|config|time|of roof|vs default|occupancy", rows)
+    table("|variant|config|time|of roof|vs default|occupancy", rows)
     if result.failures:
         counts = Counter(failure.status.replace("_", " ") for failure in result.failures)
         print(f"Failed: {listing(f'{count} {status}' for status, count in counts.items())}.")
         examples = list({(item.variant, item.reason[:20]): item for item in result.failures}.values())[
             :SHOWN_FAILURES
         ]
-        _table(
+        table(
             "status|variant|config|reason",
             [(f.status, f.variant, format_values(f.config), f.reason) for f in examples],
         )
@@ -182,7 +182,7 @@ def occupancy(fit: "Occupancy") -> None:
         print(f"{held}, limited by {resource}.")
     else:
         print(f"This cannot launch: a block needs too much of its {resource}.")
-    _table("resource|blocks it allows", fit.limits.items())
+    table("resource|blocks it allows", fit.limits.items())
 
 
 @contextmanager
@@ -214,6 +214,16 @@ def progress() -> "Iterator[Callable[[Result, int, int], None]]":
         yield advance
 
 
+@contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """One changing line on a terminal's stderr, and otherwise nothing."""
+    console = _console(stderr=True)
+    columns = (TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as line:
+        task = line.add_task("starting workers")
+        yield lambda text: line.update(task, description=text)
+
+
 def bench_progress(case: dict[str, Any]) -> None:
     _console(stderr=True).print(f"{case['id']}: {_time(case['ours_us'])}")
 
@@ -230,4 +240,4 @@ def bench(report: dict[str, Any]) -> None:
         for case in report["cases"]
     ]
     print(report["device"])
-    _table("case|time|of roof|peers' share of roof|peers not run", rows)
+    table("case|time|of roof|peers' share of roof|peers not run", rows)

@@ -1,0 +1,51 @@
+"""Makes a process import a repository's code from another checkout of it."""
+
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def import_folders(root: Path) -> list[str]:
+    return [str(folder) for folder in (root, root / "src") if folder.is_dir()]
+
+
+def counterpart(file: str, root: Path, checkout: Path) -> Path | None:
+    """Where the checkout has a file of the repository at `root`, unless it is an environment's."""
+    path = Path(file).resolve()
+    if not path.is_relative_to(root) or path.is_relative_to(checkout):
+        return None
+    inner = path.relative_to(root)
+    prefix = Path(sys.base_prefix).resolve()
+    if _INSTALLED & set(inner.parts) or (prefix.is_relative_to(root) and path.is_relative_to(prefix)):
+        return None
+    return checkout / inner
+
+
+def enter(root: Path, checkout: Path) -> None:
+    """The checkout goes first on the path, or an installed copy would stand in for both revisions."""
+    sys.path[:0] = import_folders(checkout)
+    if checkout != root:
+        sys.meta_path.insert(0, _Redirect(root, checkout))
+
+
+class _Redirect:
+    """For what still leads to the working tree: an editable install, PYTHONPATH, a path set by a script."""
+
+    def __init__(self, root: Path, checkout: Path) -> None:
+        self._root, self._checkout = root, checkout
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is None or not spec.has_location:
+            return spec
+        if (file := counterpart(str(spec.origin), self._root, self._checkout)) is None:
+            return spec
+        if not file.is_file():
+            raise ModuleNotFoundError(f"the revision has no {file.relative_to(self._checkout)}", name=name)
+        return importlib.util.spec_from_file_location(name, file)

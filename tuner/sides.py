@@ -1,0 +1,134 @@
+"""One revision of a repository's kernels, in a worker process of its own, and rounds of timing several."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from time import monotonic
+from typing import Any
+
+import warptune
+from warptune.kernels.errors import WarptuneError
+from warptune.kernels.space import Config
+from warptune.tuner import revisions
+from warptune.tuner.forking import Forker
+from warptune.tuner.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, START_DEADLINE_S, Failure, Worker
+
+# A round has this many blocks, in each of which every side takes two turns of about TURN_US.
+BLOCKS, TURN_US, MAX_TURN_SAMPLES = 3, 1000, 15
+SLOW_US = 50_000
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a side times. `problem` is as it was typed, since revisions may fill in different defaults."""
+
+    kernel: str
+    problem: Mapping[str, Any]
+    config: Config
+
+
+class Side:
+    """Its imports start at once. The device is not touched before `prepare`, and `restart` lets go of it.
+
+    `checkout` is the repository's `root` or a copy of it, to import from first. If the repository is
+    warptune's own, the worker runs the checkout's warptune, so these requests must work across releases.
+    """
+
+    def __init__(self, root: Path, checkout: Path | None, files: Sequence[Path], deadline_s: float) -> None:
+        own = checkout and revisions.counterpart(warptune.__file__, root, checkout)
+        self._forker = Forker([str(own.parents[1])] if own and own.is_file() else [])
+        self._entry, self._deadline_s = (root, checkout, files), deadline_s
+        self._worker: Worker | None = None
+
+    def attach(self, address: str) -> None:
+        """Starts a worker unless one is running."""
+        if self._worker is None:
+            self._worker = self._forker.worker()
+            try:
+                self._worker.call(START_DEADLINE_S, "enter", *self._entry)
+                self._worker.call(START_DEADLINE_S, "attach", address)
+            except Failure as failure:
+                raise WarptuneError(f"A worker could not load the kernels: {failure.reason}") from None
+
+    def admit(self, task: Task, seed: int) -> tuple[Config, str]:
+        """Checks the task's config, or the nearest that this revision allows. Gives it and its hash."""
+        config, source = self._call(PREPARE_DEADLINE_S, "take", task.kernel, task.problem, task.config)
+        self._call(PREPARE_DEADLINE_S, "prepare", task.problem, seed)
+        self._call(self._deadline_s + COMPILE_DEADLINE_S, "check", config)
+        return config, source
+
+    def prepare(self, task: Task, seed: int) -> float:
+        """New inputs in new memory. Gives a first, rough time."""
+        self._call(PREPARE_DEADLINE_S, "place", task.kernel, task.problem, seed)
+        return self._call(3 * self._deadline_s + COMPILE_DEADLINE_S, "sample", task.config, 1)[0]
+
+    def sample(self, task: Task, count: int) -> list[float]:
+        return self._call(self._deadline_s * count, "sample", task.config, count)
+
+    def copy_gbps(self) -> float:
+        return self._call(START_DEADLINE_S, "copy_gbps")
+
+    def waited_s(self) -> float:
+        """How long the worker's threads have been ready to run, with no core free for them."""
+        total = 0
+        for file in Path(f"/proc/{self._worker.pid}/task").glob("*/schedstat") if self._worker else ():
+            with suppress(OSError):  # the thread has ended
+                total += int(file.read_text().split()[1])
+        return total / 1e9
+
+    def restart(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+
+    def close(self) -> None:
+        self._forker.stop()
+        self.restart()
+        self._forker.close()
+
+    def _call(self, deadline_s: float, request: str, *arguments: Any) -> Any:
+        assert self._worker is not None, "attach comes first"
+        try:
+            return self._worker.call(deadline_s, request, *arguments)
+        except Failure as failure:
+            self.restart()
+            raise SideFailure(self, failure) from None
+
+
+class SideFailure(Exception):
+    def __init__(self, side: Side, failure: Failure) -> None:
+        self.side, self.reason = side, failure.reason
+        if failure.status != "wrong":
+            self.reason = f"{failure.status.replace('_', ' ')}: {failure.reason}"
+
+
+@dataclass(frozen=True)
+class Round:
+    """A time for each side. `stalled` is the share of the round that the first spent waiting for a core."""
+
+    times_us: list[float]
+    stalled: float
+
+
+def time_round(turns: Sequence[tuple[Side, Task]], seed: int) -> Round:
+    """The sides take turns forwards and then backwards, so that drift favours none of them."""
+    order = list(range(len(turns)))[:: -1 if seed % 2 else 1]
+    with ThreadPoolExecutor(len(turns)) as threads:
+        rough_us = max(threads.map(lambda turn: turn[0].prepare(turn[1], seed), turns))
+    count = min(int(TURN_US / rough_us) + 1, MAX_TURN_SAMPLES)
+    samples: list[list[float]] = [[] for _ in turns]
+    began, waited_s = monotonic(), turns[0][0].waited_s()
+    for index in (order + order[::-1]) * (1 if rough_us > SLOW_US else BLOCKS):
+        side, task = turns[index]
+        samples[index] += side.sample(task, count)
+    stalled = (turns[0][0].waited_s() - waited_s) / (monotonic() - began)
+    return Round([_middle(times) for times in samples], stalled)
+
+
+def _middle(samples: list[float]) -> float:
+    """The mean of the middle half. A median would move in the timer's steps, 0.6% of a 5 us kernel."""
+    cut = len(samples) // 4
+    return fmean(sorted(samples)[cut : len(samples) - cut])

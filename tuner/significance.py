@@ -1,0 +1,82 @@
+"""Whether one revision is slower than another. These take numbers and touch no device.
+
+Everything is in logarithms of times, where a change is a difference and noise does not depend on size.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Literal
+
+from scipy.special import stdtrit
+
+Finding = Literal["pass", "faster", "regression", "inconclusive"]
+
+# A case is judged after this many rounds, and gets the next count only while it is inconclusive.
+LOOKS = (5, 10, 20)
+# For a whole suite and before the rerun. It is shared out among the cases and the looks.
+FALSE_ALARM_RATE = 0.01
+CONFIDENCE = 0.95
+# Two processes differ by about this much for reasons that more rounds do not average out.
+PROCESS_NOISE = {"cuda": 0.001, "cpu": 0.015}
+# The least spread between runs that a short history is assumed to have, and how many runs that counts as.
+RUN_NOISE = {"cuda": 0.005, "cpu": 0.04}
+ASSUMED_RUNS = 8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A change with its standard error, which has `dof` degrees of freedom."""
+
+    change: float
+    error: float
+    dof: float
+
+    def margin(self, risk: float) -> float:
+        return float(stdtrit(self.dof, 1 - risk)) * self.error
+
+    def fractions(self) -> tuple[float, float, float]:
+        """The change, and its lower and upper bounds at `CONFIDENCE` each."""
+        margin = self.margin(1 - CONFIDENCE)
+        return math.expm1(self.change), math.expm1(self.change - margin), math.expm1(self.change + margin)
+
+
+def paired(rounds: Sequence[float], base_rounds: Sequence[float], backend: str) -> Estimate:
+    """Of two revisions that took turns within each round, so that a drifting machine cancels."""
+    ratios = [math.log(ours / theirs) for ours, theirs in zip(rounds, base_rounds, strict=True)]
+    variance = stdev(ratios) ** 2 / len(ratios)
+    return _summed(fmean(ratios), (variance, len(ratios) - 1), (PROCESS_NOISE[backend] ** 2, math.inf))
+
+
+def against_history(
+    rounds: Sequence[float], history: Sequence[float], spread: float, spread_dof: int, backend: str
+) -> Estimate:
+    """Of one run against earlier ones, whose `spread` is how much unchanged code differs between runs."""
+    logs = [math.log(time) for time in rounds]
+    # A machine that is unsteady within a run is no steadier between runs.
+    assumed, dof = max(RUN_NOISE[backend], stdev(logs)), spread_dof + ASSUMED_RUNS
+    between = (spread_dof * spread**2 + ASSUMED_RUNS * assumed**2) / dof
+    return _summed(
+        fmean(logs) - fmean(map(math.log, history)),
+        (between * (1 + 1 / len(history)), dof),
+        (stdev(logs) ** 2 / len(logs), len(logs) - 1),
+    )
+
+
+def judge(estimate: Estimate, threshold: float, cases: int, machine: float = 0.0) -> Finding:
+    """`machine` is as much of a slowdown as the machine's own state could explain."""
+    limit = math.log1p(threshold)
+    bar = max(limit, estimate.margin(FALSE_ALARM_RATE / (cases * len(LOOKS))))
+    if estimate.change - machine > bar:
+        return "regression"
+    if -estimate.change > bar:
+        return "faster"
+    return "pass" if estimate.change + estimate.margin(1 - CONFIDENCE) < limit else "inconclusive"
+
+
+def _summed(change: float, *parts: tuple[float, float]) -> Estimate:
+    """Independent variances with their degrees of freedom, by Welch and Satterthwaite's rule."""
+    variance = sum(part for part, _ in parts)
+    doubt = sum(part**2 / dof for part, dof in parts)
+    return Estimate(change, math.sqrt(variance), variance**2 / doubt if doubt else math.inf)
