@@ -13,13 +13,13 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from warptune.kernels.errors import InputError, WarptuneError, quoted
 
-HEAD = "0002"
+HEAD = "0003"
 VERSION_TABLE = "warptune_version"
 BUSY_TIMEOUT_S = 60
 # Postgres ends the transaction of a process that froze inside it, and so frees its locks.
 IDLE_TIMEOUT_S = 15
 # Keys of Postgres's advisory locks. SQLite has one writer at a time anyway.
-SCHEMA_LOCK, JOBS_LOCK = 0x77617270, 0x77617271
+SCHEMA_LOCK, JOBS_LOCK, HISTORY_LOCK = 0x77617270, 0x77617271, 0x77617272
 
 _CLOCKS = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400)",

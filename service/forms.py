@@ -8,6 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from warptune.kernels.declare import Backend, Knob
 from warptune.kernels.fields import Role
 from warptune.service import limits
+from warptune.service.history.records import RegressionState
 from warptune.service.records import JobKind, KernelDescription, Result
 from warptune.service.tables import storable
 from warptune.tuner.records import Device, Status
@@ -160,3 +161,10 @@ class PinForm(Body):
     config: dict[str, Any] | None = None
     previous: bool = False
     note: Line = ""
+
+
+class RegressionForm(Body):
+    """A note alone acknowledges. The state `open` takes that back, and drops the note."""
+
+    state: RegressionState = "acknowledged"
+    note: str = ""

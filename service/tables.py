@@ -199,3 +199,90 @@ workers = Table(
     Column("seen_at", Float, nullable=False),
     Column("expires_at", Float, nullable=False),
 )
+
+# Runs name their kernels and devices without a foreign key, so that recording one changes no answer.
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", String(64), primary_key=True),
+    Column("suite", Text, nullable=False),
+    Column("device", String(200), nullable=False),
+    Column("commit", Text, nullable=False),
+    Column("branch", Text, nullable=False),
+    Column("dirty", Boolean, nullable=False),
+    Column("base_commit", Text, nullable=False),
+    Column("moves_baseline", Boolean, nullable=False),
+    Column("environment", JSON, nullable=False),
+    Column("copy_us", Float),
+    Column("started_at", Time, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("outcome", String(16), nullable=False),
+    Column("recorded_by", Text, nullable=False),
+    Index("ix_runs_started_at", "started_at"),
+    Index("ix_runs_suite", "device", "suite", "started_at"),
+    Index("ix_runs_commit", "commit"),
+)
+
+# One history. `name` is that of its newest case, which is in `latest_run`.
+series = Table(
+    "series",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("kernel", String(64), nullable=False),
+    Column("problem", JSON, nullable=False),
+    Column("only", String(64), nullable=False),
+    Column("device", String(200), nullable=False),
+    Column("count", Integer, nullable=False),
+    Column("latest_run", String(64), ForeignKey("runs.id"), nullable=False),
+)
+
+# Only a point of a history has a `series_id`, and a `number` that counts arrivals there. A `rerun` is of a
+# commit that the history had left behind. `detail` has the fields that no query needs.
+cases = Table(
+    "cases",
+    metadata,
+    Column("run_id", String(64), ForeignKey("runs.id"), primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("kernel", String(64), nullable=False),
+    Column("verdict", String(16), nullable=False),
+    Column("threshold", Float, nullable=False),
+    Column("time_us", Float),
+    Column("baseline_us", Float),
+    Column("rounds_us", JSON, nullable=False),
+    Column("detail", JSON, nullable=False),
+    Column("started_at", Time, nullable=False),
+    Column("series_id", String(32), ForeignKey("series.id")),
+    Column("number", Integer),
+    Column("rerun", Boolean, nullable=False),
+    Index("ix_cases_series", "series_id", "started_at", "number"),
+    Index("ix_cases_kernel", "kernel", "run_id"),
+)
+
+# `run` opened it. The other runs place it in its history: the last good point, the first bad one, the newest
+# when it was acknowledged, and the first that had recovered.
+regressions = Table(
+    "regressions",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("series", String(32), ForeignKey("series.id"), nullable=False),
+    Column("kind", String(16), nullable=False),
+    Column("state", String(16), nullable=False),
+    Column("good_commit", Text, nullable=False),
+    Column("bad_commit", Text, nullable=False),
+    Column("before_us", Float, nullable=False),
+    Column("after_us", Float, nullable=False),
+    Column("run", String(64), ForeignKey("runs.id"), nullable=False),
+    Column("opened_at", Time, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("acknowledged_by", Text),
+    Column("acknowledged_at", Time),
+    Column("closed_commit", Text),
+    Column("closed_at", Time),
+    Column("good_run", String(64)),
+    Column("bad_run", String(64), nullable=False),
+    Column("accepted_run", String(64)),
+    Column("recovered_run", String(64)),
+    Index("ix_regressions_series", "series"),
+    Index("ix_regressions_state", "state", "opened_at"),
+)

@@ -100,6 +100,24 @@ def prune(database: Database, days: int) -> int:
         count, last = count + len(rows), rows[-1].id
 
 
+def prune_rounds(database: Database, days: int) -> int:
+    """Drops the rounds of older cases that are in no history. How many it changed."""
+    cases = tables.cases
+    old = (
+        cases.c.series_id.is_(None),
+        cases.c.started_at < now() - timedelta(days=days),
+        sa.func.json_array_length(cases.c.rounds_us) > 0,
+    )
+    with database.reading() as connection:
+        ids = connection.scalars(sa.select(cases.c.run_id).where(*old).distinct()).all()
+    count = 0
+    for start in range(0, len(ids), BATCH):
+        with database.writing() as connection:
+            some = sa.update(cases).where(cases.c.run_id.in_(ids[start : start + BATCH]), *old)
+            count += connection.execute(some.values(rounds_us=[])).rowcount
+    return count
+
+
 def _reflected(connection: sa.Connection) -> sa.MetaData:
     """Our tables as they are in the database, which may be older than the code. Workers are not kept."""
     kept = set(tables.metadata.tables) - {tables.workers.name}

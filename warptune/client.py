@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from warptune.kernels.errors import InputError, NotFoundError, WarptuneError, quoted
 from warptune.kernels.fields import format_value, tupled
 from warptune.service import limits
+from warptune.service.history.records import BaselineQuestion, Baselines, Regression, Run
 from warptune.service.records import Answer, Job, KernelDescription, Page, Pin, Receipt, Result, Worker
 from warptune.tuner.records import Device
 
@@ -189,6 +190,38 @@ class Client:
             "pins", Page[Pin], kernel=kernel, problem=_words(problem), device=device, active=active
         )
 
+    def runs(
+        self,
+        kernel: str | None = None,
+        *,
+        suite: str | None = None,
+        device: str | None = None,
+        branch: str | None = None,
+        commit: str | None = None,
+        outcome: str | None = None,
+    ) -> Iterator[Run]:
+        """Runs of `warptune check`, newest first. `commit` may be the beginning of one."""
+        filters = {"suite": suite, "device": device, "branch": branch, "commit": commit, "outcome": outcome}
+        return self._pages("runs", Page[Run], kernel=kernel, **filters)
+
+    def regressions(
+        self, kernel: str | None = None, *, device: str | None = None, state: str | None = None
+    ) -> Iterator[Regression]:
+        return self._pages("regressions", Page[Regression], kernel=kernel, device=device, state=state)
+
+    def acknowledge(self, id: str, note: str) -> Regression:
+        """Accepts a regression's slower level as the baseline."""
+        return self._send("PATCH", f"regressions/{_checked_id(id)}", Regression, body={"note": note})
+
+    def _reopen(self, id: str) -> Regression:
+        return self._send("PATCH", f"regressions/{_checked_id(id)}", Regression, body={"state": "open"})
+
+    def _record(self, run: Run) -> Run:
+        return self._send("POST", "runs", Run, body=run)
+
+    def _baselines(self, question: BaselineQuestion) -> Baselines:
+        return self._send("POST", "baselines", Baselines, body=question)
+
     def _send_tuning(
         self, kernel: KernelDescription, device: Device, results: Sequence[Result], theirs: Sequence[Result]
     ) -> Receipt:
@@ -268,7 +301,7 @@ def _error(kind: type[WarptuneError], message: str, status: int | None = None) -
 
 def _checked_id(id: object) -> str:
     if not (isinstance(id, str) and re.fullmatch(r"[\w-]+", id, re.ASCII)):
-        raise _error(InputError, f"{quoted(id)} is not an id; give the `id` of a job or a pin.")
+        raise _error(InputError, f"{quoted(id)} is not an id; give the `id` of a job, a pin or a regression.")
     return id
 
 

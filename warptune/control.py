@@ -1,4 +1,4 @@
-"""Pins and queued jobs, on the server or in the store that the settings name."""
+"""Pins, queued jobs and regressions, on the server or in the store that the settings name."""
 
 import getpass
 import os
@@ -10,11 +10,13 @@ from pydantic import ValidationError
 from warptune import api
 from warptune.kernels.errors import InputError, NotFoundError
 from warptune.kernels.fields import Values, format_values
-from warptune.service import pinning
+from warptune.service import limits, pinning
 from warptune.service.forms import Body, JobForm, PinForm
+from warptune.service.history import regressions as slowdowns
+from warptune.service.history.records import Regression
 from warptune.service.jobs import board
 from warptune.service.records import Pin
-from warptune.tuner.devices import Attached
+from warptune.tuner.devices import Attached, find_attached, is_address
 
 Asked = TypeVar("Asked", bound=Body)
 
@@ -50,6 +52,32 @@ def queue(kernel: str, problem: Values, local: Attached) -> None:
         board.submit(
             api.catalog(), _form(JobForm, kernel=kernel, problem=problem, device=local.device.id), user()
         )
+
+
+def regressions(state: str | None, kernel: str | None, device: str | None) -> list[Regression]:
+    if device is not None and is_address(device) and device.strip().lower() != "cpu":
+        device = find_attached(device).device.id
+    if (client := api.server()) is not None:
+        return list(client.regressions(kernel, device=device, state=state))
+    store, found, cursor = api.catalog().writable, [], None
+    while True:
+        page = slowdowns.listed(
+            store, state=state, kernel=kernel, device=device, cursor=cursor, limit=limits.PAGE
+        )
+        found += page.items
+        if (cursor := page.next_cursor) is None:
+            return found
+
+
+def acknowledge(id: str, note: str) -> Regression:
+    if (client := api.server()) is not None:
+        return client.acknowledge(id, note)
+    return slowdowns.acknowledge(api.catalog().writable, id, note, _user())
+
+
+def reopen(id: str) -> Regression:
+    client = api.server()
+    return client._reopen(id) if client else slowdowns.reopen(api.catalog().writable, id)
 
 
 def _form(shape: type[Asked], **values: Any) -> Asked:

@@ -173,6 +173,39 @@ class Baselines:
     expected: list[Subject]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Series(Subject):
+    """One history, under the name of its newest case. `count` is of its points; `regression` is open."""
+
+    id: str
+    device: str
+    count: int
+    latest: Point
+    regression: Regression | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Level:
+    """The points from index `first` up to and with `last`. The band is two standard deviations each way."""
+
+    first: int
+    last: int
+    time_us: float
+    low_us: float
+    high_us: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """The latest points of a series, oldest first. Each change point is the index at which a level starts."""
+
+    series: Series
+    points: list[Point]
+    levels: list[Level]
+    change_points: list[int]
+    regressions: list[Regression]
+
+
 def outcome_of(cases: list[Case]) -> Outcome:
     verdicts = {case.verdict for case in cases}
     if verdicts & set(FAILING):

@@ -17,7 +17,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from warptune.kernels.errors import WarptuneError
 from warptune.service.catalog import Catalog
 from warptune.service.database import StoreError
-from warptune.service.http import jobs, reading, writing
+from warptune.service.http import history, jobs, reading, writing
 from warptune.service.http.guard import Guard
 from warptune.service.http.memory import Memory, Remembering
 from warptune.service.http.metrics import Metrics, Observing
@@ -46,7 +46,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     api = APIRouter(
         prefix="/api/v1", responses=REFUSALS, dependencies=[Depends(HTTPBearer(auto_error=False))]
     )
-    for router in (reading.router, writing.router, jobs.router):
+    for router in (reading.router, writing.router, jobs.router, history.router):
         api.include_router(router)
     app.include_router(api)
     app.add_exception_handler(WarptuneError, handle)
@@ -65,7 +65,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
 
     @app.get("/metrics", response_class=Response)
     def prometheus() -> Response:
-        """Requests, jobs, workers and the process, in Prometheus's text format."""
+        """Requests, jobs, workers, regressions and the process, in Prometheus's text format."""
         return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)

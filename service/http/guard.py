@@ -14,7 +14,11 @@ from warptune.service.http.refusals import refusal
 from warptune.service.mirror import Mirror
 
 # A GET needs `read` and anything else `write`, but for these.
-LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {("POST", BEST): "read"}
+LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {
+    ("POST", BEST): "read",
+    ("POST", "/api/v1/baselines"): "read",
+    ("POST", "/api/v1/runs"): "ci",
+}
 # They hold nothing of a team's, and a probe or a browser has no token to send.
 _OPEN_PATHS = ("/", "/healthz", "/docs", "/openapi.json")
 _OPEN_FOLDER = "/static-offline-docs/"

@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.service.database import StoreError
+from warptune.service.history import regressions
 from warptune.service.http.memory import BEST
 from warptune.service.jobs import board, fleet
 from warptune.service.records import JobState
@@ -43,6 +44,7 @@ class Metrics(Collector):
         up = ("warptune_database_up", "Whether the database answers.")
         try:
             counts, working = board.counts(self._store), fleet.listed(self._store.database)
+            slower = regressions.open_counts(self._store)
         except StoreError:
             yield GaugeMetricFamily(*up, value=0)
             return
@@ -52,7 +54,10 @@ class Metrics(Collector):
         workers = GaugeMetricFamily("warptune_workers", "Workers in each state.", labels=["device", "state"])
         for labels, count in Counter((worker.device, worker.state) for worker in working).items():
             workers.add_metric(labels, count)
-        yield from (GaugeMetricFamily(*up, value=1), jobs, workers)
+        still_open = GaugeMetricFamily("warptune_open_regressions", "Open regressions.", labels=["device"])
+        for device, count in slower.items():
+            still_open.add_metric([device], count)
+        yield from (GaugeMetricFamily(*up, value=1), jobs, workers, still_open)
 
 
 class Observing:

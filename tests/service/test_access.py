@@ -41,8 +41,9 @@ def test_every_route_needs_a_token_of_its_scope_once_one_exists(url, http, store
             else None
             for headers in ({}, bearer("wt_guess"), *map(bearer, secrets.values()))
         ]
-        lesser = None if method == "get" or path == "/api/v1/best" else 403
-        assert refusals == [401, 401, lesser, lesser, None], (method, path)
+        reader = None if method == "get" or path in ("/api/v1/best", "/api/v1/baselines") else 403
+        builder = None if path == "/api/v1/runs" else reader
+        assert refusals == [401, 401, reader, builder, None], (method, path)
     assert (http.get(BEST).status_code, http.get(f"{url}/healthz").status_code) == (401, 200)
     assert http.get(f"{url}/static-offline-docs/swagger-ui.css").status_code == 200
     with store.database.reading() as connection:

@@ -10,6 +10,7 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 from tests import planted  # noqa: F401 (registers double)
+from tests.service import histories
 from tests.service.seeding import CARD, SAXPY, result, timing
 from warptune.kernels import registry
 from warptune.service.catalog import describe
@@ -50,7 +51,11 @@ def test_nor_does_a_good_request_with_one_odd_part(http, client):
         {"n": 64}, {"pause_ms": 0, "chunk": 64}, kernel="double", variant="paced", device=cpu().device
     )
     tuning = {"kernel": describe(registry.get("double")), "device": cpu().device, "results": [trial]}
+    slower = histories.case(110, "regression", baseline_us=100, notes=("new driver",))
+    run = histories.run(0, slower, copy_us=50.0)
     good = {
+        "runs": to_jsonable_python(run),
+        "baselines": to_jsonable_python(histories.question()),
         "results": {
             "kernel": "saxpy",
             "device": CARD,
@@ -66,8 +71,12 @@ def test_nor_does_a_good_request_with_one_odd_part(http, client):
     for route, body in good.items():
         assert http.post(route, json=body).is_success, route
         for changed in mutations(body):
-            if route == "tunings":  # or it would be skipped as a repeat
-                changed = json.loads(json.dumps(changed).replace(trial.id, uuid4().hex))
+            for key in (trial.id, run.id):  # or it would be skipped as a repeat
+                changed = json.loads(json.dumps(changed).replace(key, uuid4().hex))
             assert http.post(route, json=changed).status_code < 500, (route, changed)
-    for route in ("kernels", "devices", "results", "pins", "jobs", "best?kernel=saxpy&device=A100&n=5"):
+    acknowledging = f"regressions/{next(client.regressions()).id}"
+    for changed in mutations({"state": "acknowledged", "note": "why"}):
+        assert http.patch(acknowledging, json=changed).status_code < 500, changed
+    lists = ("kernels", "devices", "results", "pins", "jobs", "runs", "regressions")
+    for route in (*lists, "best?kernel=saxpy&device=A100&n=5"):
         assert http.get(route).status_code < 500, route

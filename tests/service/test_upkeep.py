@@ -12,11 +12,13 @@ from typer.testing import CliRunner
 
 import warptune
 from tests.conftest import both_databases
+from tests.service.histories import Branch, case
 from tests.service.seeding import result, seat, serial
 from warptune.cli import app
 from warptune.service import tables, tokens
 from warptune.service.catalog import Catalog
 from warptune.service.database import HEAD, Database
+from warptune.service.history import runs
 from warptune.service.jobs import board
 from warptune.service.lookup import Lookup
 from warptune.service.records import Question
@@ -69,6 +71,11 @@ def test_a_released_database_is_copied_upgraded_read_and_written(dump, database,
         "cancelled",
     }
     assert seat(store, PROBLEM, serial(256)).id in [winner.id for winner in store.winners("scan")]
+    main = Branch(store)
+    main.hour, states = 9000, main.states()
+    assert states == (["closed", "acknowledged", "open"] if dump.stem >= "0003" else [])
+    assert main.check(100).outcome == "pass"
+    assert main.states() == ["closed"] * len(states)
     store.database.close()
 
 
@@ -118,6 +125,17 @@ def test_pruning_keeps_times_and_the_samples_of_winners_pins_and_recent_trials(s
     assert {r.config["tile"]: (r.time_us, r.samples_us) for r in left if len(r.samples_us) != 3} == {
         1024: (10, (10,))
     }
+
+
+@both_databases
+def test_pruning_drops_only_the_rounds_of_old_runs_that_are_in_no_history(store, database):
+    main = Branch(store)
+    main.record(case(100))
+    main.record(case(101), moves_baseline=False)
+    main.record(case(102), moves_baseline=False, started_at=now())
+    assert [command("prune --days 30", database)["cases"] for _ in range(2)] == [1, 0]
+    left = {item.time_us: len(item.rounds_us) for run in runs.listed(store).items for item in run.cases}
+    assert left == {100: 3, 101: 0, 102: 3}
 
 
 @pytest.mark.parametrize("line", ["token create ann", "token list", "db upgrade", "db prune"])

@@ -50,16 +50,17 @@ def copy(url: Annotated[str, typer.Argument(help="An empty database.")], json: J
 
 @app.command()
 def prune(
-    days: Annotated[int, typer.Option(min=0, max=36500, help="Keep the samples of trials this recent.")] = 90,
+    days: Annotated[int, typer.Option(min=0, max=36500, help="Keep the samples that are this recent.")] = 90,
     json: Json = False,
 ) -> None:
-    """Drop the raw samples of old trials. Their times stay, as do the samples of winners and pins."""
+    """Drop old raw samples. Times stay, as do the samples of winners, pins and the base branch's runs."""
     from warptune.service import upkeep
 
     with closing(_existing()) as database:
         database.upgrade()
-        count = upkeep.prune(database, days)
-    output.show({"trials": count}, json, lambda _: print(f"Dropped the raw samples of {count:,} trials."))
+        counts = {"trials": upkeep.prune(database, days), "cases": upkeep.prune_rounds(database, days)}
+    sentence = "Dropped the raw samples of {trials:,} trials and of {cases:,} cases of runs."
+    output.show(counts, json, lambda _: print(sentence.format(**counts)))
 
 
 def named_url() -> str:

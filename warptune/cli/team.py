@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from warptune.cli import database, pins, tokens
+from warptune.cli import database, pins, regressions, tokens
 from warptune.cli.options import Modules, load
 from warptune.kernels.errors import InputError, quoted
 
 app = typer.Typer()
 app.add_typer(pins.app)
+app.add_typer(regressions.app)
 app.add_typer(tokens.app, name="token")
 app.add_typer(database.app, name="db")
 

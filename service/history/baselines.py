@@ -1,0 +1,45 @@
+"""What the cases of a run are judged against."""
+
+import sqlalchemy as sa
+
+from warptune.service.history import checks, points, regressions, runs
+from warptune.service.history.levels import RECENT
+from warptune.service.history.records import Baseline, BaselineQuestion, Baselines, Subject
+from warptune.service.store import Store
+from warptune.service.tables import cases
+from warptune.service.tables import runs as table
+
+
+def baselines(store: Store, question: BaselineQuestion) -> Baselines:
+    checks.check_question(question)
+    keys = [points.series_id(subject, question.device) for subject in question.subjects]
+    with store.database.snapshot() as connection:
+        found = {key: _baseline(connection, key, question.on_base_branch) for key in set(keys)}
+        return Baselines(baselines=[found[key] for key in keys], expected=_expected(connection, question))
+
+
+def _baseline(connection: sa.Connection, key: str, on_base_branch: bool) -> Baseline | None:
+    if not (readings := points.readings(connection, key)):
+        return None
+    past = points.episodes(connection, key)
+    levels = today = points.levels_of(readings, past)
+    held = next((row for row in past if row.state == "open"), None)
+    if on_base_branch and held and held.good_run:
+        levels = points.levels_of(points.readings(connection, key, until=held.good_run), past)
+    level = [levels.readings[index].run for index in levels.members[-1][-RECENT:]]
+    *chosen, latest = points.of_runs(connection, key, [*level, readings[-1].run])
+    spread, dof = today.spread()
+    regression = regressions.matching(connection, id=held.id)[0] if held else None
+    return Baseline(points=chosen, latest=latest, spread=spread, spread_dof=dof, regression=regression)
+
+
+def _expected(connection: sa.Connection, question: BaselineQuestion) -> list[Subject]:
+    """A rerun of an old commit has that commit's suite, so it is passed over."""
+    query = sa.select(table).filter_by(device=question.device, suite=question.suite, moves_baseline=True)
+    query = query.where(~sa.exists().where(cases.c.run_id == table.c.id, cases.c.rerun))
+    return [
+        Subject(name=case.name, kernel=case.kernel, problem=case.problem, only=case.only)
+        for run in runs.read(connection, query.order_by(table.c.started_at.desc(), table.c.id).limit(1))
+        for case in run.cases
+        if case.verdict not in ("vanished", "skipped")
+    ]

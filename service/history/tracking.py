@@ -1,0 +1,124 @@
+"""Opens and closes a history's regressions when it gains a point."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from warptune.kernels.source import digest
+from warptune.service.history import drift, points, recovery
+from warptune.service.history.levels import Levels
+from warptune.service.tables import regressions
+from warptune.tuner.records import now
+
+
+def follow(connection: sa.Connection, series: str, run_id: str) -> str | None:
+    """After the run's point is stored. If that reveals a drift, the reason for failing its case."""
+    found = points.readings(connection, series)
+    places: dict[str | None, int] = {reading.run: index for index, reading in enumerate(found)}
+    if run_id not in places:  # a rerun, or later than any baseline looks
+        return None
+    at, past = places[run_id], points.episodes(connection, series)
+    levels, newest = points.levels_of(found, past), at == len(found) - 1
+    if newest and _close_recovered(connection, levels, places, past):
+        past = points.episodes(connection, series)
+        levels = points.levels_of(found, past)
+    if any(row.state == "open" for row in past):
+        return None
+    if found[at].verdict == "regression":
+        if step := _step(levels, at, places, past):
+            _open(connection, series, run_id, step)
+    elif newest and (slide := _drift(levels, places, past)):
+        _open(connection, series, run_id, slide)
+        return _reason(slide)
+    return None
+
+
+def _close_recovered(
+    connection: sa.Connection, levels: Levels, places: dict[str | None, int], past: Sequence[Any]
+) -> bool:
+    closed = False
+    for row in (row for row in past if row.state != "closed"):
+        bad = places.get(row.bad_run, -1)
+        if (back := recovery.find(levels, bad, row.good_commit, row.before_us, row.after_us)) is not None:
+            point, closed = levels.readings[back], True
+            closing = sa.update(regressions).filter_by(id=row.id).values(state="closed", closed_at=now())
+            connection.execute(closing.values(closed_commit=point.commit, recovered_run=point.run))
+    return closed
+
+
+def _step(
+    levels: Levels, at: int, places: dict[str | None, int], past: Sequence[Any]
+) -> dict[str, Any] | None:
+    """None if the slowdown is known, or is in a late upload and already over."""
+    point, good = levels.readings[at], levels.readings[at - 1] if at else None
+    before_us, after_us = point.baseline_us or point.time_us, point.time_us
+    good_commit = point.base_commit or (good.commit if good else "")
+    if any(_is_known(row, levels, at, places) for row in past):
+        return None
+    if at < len(levels.readings) - 1:
+        back = not point.base_commit and levels.readings[-1].time_us < math.sqrt(before_us * after_us)
+        if back or recovery.find(levels, at, good_commit, before_us, after_us) is not None:
+            return None
+    return {
+        "kind": "step",
+        "good_commit": good_commit,
+        "good_run": good and good.run,
+        "bad_commit": point.commit,
+        "bad_run": point.run,
+        "before_us": before_us,
+        "after_us": after_us,
+    }
+
+
+def _is_known(row: Any, levels: Levels, at: int, places: dict[str | None, int]) -> bool:
+    """A run that began before an acknowledgement, or has the same base, fails on what was accepted."""
+    if max(places.get(row.bad_run, -1), places.get(row.recovered_run, -1)) > at:
+        return True
+    if row.state != "acknowledged":
+        return False
+    point = levels.readings[at]
+    baseline_us, margin = point.baseline_us or point.time_us, 1 + point.threshold
+    if point.base_commit:
+        earlier = {reading.commit for reading in levels.readings[: max(places.get(row.bad_run, 0), 0)]}
+        same_start = point.base_commit in {row.good_commit, *earlier} or point.commit == row.bad_commit
+        return same_start and point.time_us / baseline_us <= margin * row.after_us / row.before_us
+    accepted_us = max(row.after_us, levels.readings[max(at - 1, 0)].time_us)
+    return baseline_us < row.before_us * (1 + point.threshold / 2) and point.time_us <= margin * accepted_us
+
+
+def _drift(levels: Levels, places: dict[str | None, int], past: Sequence[Any]) -> dict[str, Any] | None:
+    """Whatever came before the last recovery or acknowledgement is settled."""
+    settled = [
+        (places[run], row.after_us if row.state == "acknowledged" else 0)
+        for row in past
+        if (run := row.recovered_run or row.accepted_run) in places
+    ]
+    if (found := drift.find(levels, *max(settled, default=(0, 0)))) is None:
+        return None
+    good, bad = levels.readings[found.good], levels.readings[found.bad]
+    return {
+        "kind": "drift",
+        "good_commit": good.commit,
+        "good_run": good.run,
+        "bad_commit": bad.commit,
+        "bad_run": bad.run,
+        "before_us": found.before_us,
+        "after_us": found.after_us,
+    }
+
+
+def _open(connection: sa.Connection, series: str, run_id: str, slowdown: dict[str, Any]) -> None:
+    row = {"id": digest([series, run_id]), "series": series, "run": run_id, "opened_at": now()}
+    connection.execute(sa.insert(regressions).values(**row, **slowdown, state="open", note=""))
+
+
+def _reason(slide: dict[str, Any]) -> str:
+    before_us, after_us = slide["before_us"], slide["after_us"]
+    good, bad = slide["good_commit"][:12], slide["bad_commit"][:12]
+    where = f", after commit {good} and no later than {bad}" if good and bad else ""
+    return (
+        f"The time has drifted up by {after_us / before_us - 1:.1%}, "
+        f"from {before_us:,.2f} to {after_us:,.2f} us{where}."
+    )

@@ -1,0 +1,96 @@
+"""Routes for runs, baselines and regressions."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import ConfigDict
+
+from warptune.kernels.errors import InputError
+from warptune.service import limits
+from warptune.service.forms import RegressionForm
+from warptune.service.history import baselines, regressions, runs
+from warptune.service.history.records import (
+    BaselineQuestion,
+    Baselines,
+    Outcome,
+    Regression,
+    RegressionState,
+    Run,
+)
+from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters
+from warptune.service.records import Page
+
+router = APIRouter()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunForm(Run):
+    """A run as it is sent. `recorded_by` is set from the token."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+
+@router.post("/runs")
+def record_run(catalog: Known, caller: Caller, run: RunForm) -> Run:
+    """Stores a run, and opens and closes regressions. If it reveals a drift, that case comes back failed.
+
+    It can be repeated, and needs only the scope `ci`.
+    """
+    return runs.record(catalog.writable, run, caller)
+
+
+@router.get("/runs")
+def list_runs(
+    request: Request,
+    catalog: Known,
+    suite: str | None = None,
+    device: str | None = None,
+    branch: str | None = None,
+    commit: str | None = None,
+    outcome: Outcome | None = None,
+    kernel: str | None = None,
+    cursor: Cursor = None,
+    limit: Annotated[int, Query(ge=1, le=limits.RUNS_PAGE)] = limits.RUNS_PAGE,
+) -> Page[Run]:
+    """Newest first. `commit` may be the beginning of one."""
+    given = filters(
+        request, suite=suite, device=device, branch=branch, commit=commit, outcome=outcome, kernel=kernel
+    )
+    return runs.listed(catalog.writable, cursor=cursor, limit=limit, **given)
+
+
+@router.get("/runs/{id}")
+def get_run(catalog: Known, id: Id) -> Run:
+    return runs.get(catalog.writable, id)
+
+
+@router.post("/baselines", summary="Get Baselines (internal)")
+def get_baselines(catalog: Known, question: BaselineQuestion) -> Baselines:
+    """Internal to `warptune check`, and may change in any release. Nothing is changed."""
+    return baselines.baselines(catalog.writable, question)
+
+
+@router.get("/regressions")
+def list_regressions(
+    request: Request,
+    catalog: Known,
+    state: RegressionState | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[Regression]:
+    """The most recently opened first."""
+    given = filters(request, state=state, kernel=kernel, device=device)
+    return regressions.listed(catalog.writable, cursor=cursor, limit=limit, **given)
+
+
+@router.patch("/regressions/{id}")
+def change_regression(catalog: Known, caller: Caller, id: Id, form: RegressionForm) -> Regression:
+    """Accepts the slower level with a note, or with the state `open` takes that back."""
+    if form.state == "closed":
+        raise InputError("A regression closes only when its time recovers; acknowledge it instead.")
+    if form.state == "open":
+        return regressions.reopen(catalog.writable, id)
+    return regressions.acknowledge(catalog.writable, id, form.note, caller)
