@@ -72,7 +72,7 @@ def regressions(state: str | None, kernel: str | None, device: str | None) -> li
 def acknowledge(id: str, note: str) -> Regression:
     if (client := api.server()) is not None:
         return client.acknowledge(id, note)
-    return slowdowns.acknowledge(api.catalog().writable, id, note, _user())
+    return slowdowns.acknowledge(api.catalog().writable, id, note, user())
 
 
 def reopen(id: str) -> Regression:

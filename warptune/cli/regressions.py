@@ -58,4 +58,4 @@ def _show(found: "list[Regression]") -> None:
         )
         for item in found
     ]
-    output._table("id|state|case|device|change|time|commits|opened|note", rows)
+    output.table("id|state|case|device|change|time|commits|opened|note", rows)
