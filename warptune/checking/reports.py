@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from warptune.kernels.errors import listing
 from warptune.kernels.space import Config
+from warptune.service import limits
 from warptune.service.history.records import FAILING, Case, Run
 
 COLUMNS = ("case", "verdict", "time", "baseline", "change", "90% interval", "threshold")
@@ -79,15 +80,16 @@ def _remarks(case: Case) -> list[str]:
             f"A retune would save {retune.gain:.1%}, with the variant {retune.variant} "
             f"and config = {{ {knobs} }}."
         )
-    return [_printable(remark) for remark in found if remark]
+    return [one_line(remark) for remark in found if remark]
 
 
 def _toml_key(name: str) -> str:
     return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name)
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def one_line(text: str) -> str:
+    """A crashed kernel's last words may hold anything."""
+    return "".join(character if character.isprintable() else " " for character in text[: limits.TEXT])
 
 
 def markdown(run: Run) -> str:
@@ -132,9 +134,9 @@ def junit(run: Run) -> str:
     for case in run.cases:
         test = ElementTree.SubElement(suite, "testcase", classname=case.kernel, name=case.name)
         if tag := tags.get(case.verdict):
-            ElementTree.SubElement(test, tag, message=_printable(f"{case.verdict}: {case.reason}"))
+            ElementTree.SubElement(test, tag, message=one_line(f"{case.verdict}: {case.reason}"))
         lines = [f"{name}: {value}" for name, value in zip(COLUMNS, figures[case.name], strict=True) if value]
-        lines += [_printable(f"config: {Config.of(case.variant, case.config)}")] if case.variant else []
+        lines += [one_line(f"config: {Config.of(case.variant, case.config)}")] if case.variant else []
         ElementTree.SubElement(test, "system-out").text = "\n".join([*lines[1:], *_remarks(case)])
     ElementTree.indent(suites)
     return ElementTree.tostring(suites, "unicode", xml_declaration=True) + "\n"

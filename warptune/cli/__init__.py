@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from warptune.cli import commands, exchange, team
+from warptune.cli import check, commands, exchange, team
 from warptune.kernels.errors import WarptuneError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(commands.app)
+app.add_typer(check.app)
 app.add_typer(exchange.app)
 app.add_typer(team.app)
 

@@ -1,0 +1,160 @@
+"""How often `warptune check --base` passes unchanged code, and catches a planted slowdown of 3 to 4%.
+
+Usage: python -m benchmarks.check_trust [--runs 20] [--part unchanged|planted]... [--output FILE]
+
+It makes a repository with a suite of ten cases and a threshold of 2%, and runs the real command in clones of
+it. Each planted run slows one of three kernels, in turn. How much work that takes is found beforehand, and
+its effect is measured apart from `check`: in one process, on the same memory, over 300 interleaved pairs.
+Three commands are started at a time. They wait for the device, so only their imports overlap.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+import triton
+
+from benchmarks import checked_kernels
+from warptune.kernels import registry
+from warptune.tuner.checking import Operands
+from warptune.tuner.timing import GraphStopwatch
+
+PLANTED = {"triad": 8192, "softmax": 8192, "matmul": 4096}
+CASES = [
+    *((name, f"n={n}") for name, n in PLANTED.items()),
+    ("scan", "shape=2^26"),
+    ("scan", "shape=4096x1000 dim=1"),
+    ("reduce", "shape=2^20"),
+    ("dot", "shape=2^26"),
+    ("linear_recurrence", "shape=512x2^16"),
+    ("window_sum", "shape=2^26 radius=16"),
+    ("stencil", "shape=301x301x301 footprint=3x3x3"),
+]
+LOW, AIM, HIGH = 0.03, 0.035, 0.04
+PAIRS, AT_ONCE = 300, 3
+
+
+def calibrate(name: str) -> dict[str, Any]:
+    """The waste whose slowdown is nearest the aim, with that slowdown measured once more."""
+    kernel, watch = registry.get(name), GraphStopwatch("cuda:0")
+    (variant,) = registry.variants(kernel).values()
+    knobs = {knob: values[0] for knob, values in variant.knobs.items()}
+    run = Operands(kernel, kernel.parse({"n": PLANTED[name]}), "cuda:0", 0).bind(variant.launch, knobs)
+
+    def timer(waste: int) -> Any:
+        checked_kernels.WASTE[name] = waste
+        run()
+        return watch.wrap(run)
+
+    def slowdown(waste: int, pairs: int) -> float:
+        clean, slow = timer(0), timer(waste)
+        return median((slow() / clean() * (1 / clean() * slow())) ** 0.5 for _ in range(pairs // 2)) - 1
+
+    waste = min(range(20, 100, 2), key=lambda waste: abs(slowdown(waste, 40) - AIM))
+    return {"waste": waste, "slowdown": round(slowdown(waste, PAIRS), 4)}
+
+
+def git(folder: Path, *words: str) -> None:
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@localhost"]
+    subprocess.run(["git", "-C", folder, *identity, *words], check=True, capture_output=True)
+
+
+def make_clones(folder: Path, plants: dict[str, dict[str, Any]]) -> None:
+    """`unchanged`, and one for each plant. Each is a commit ahead of origin/main."""
+    (origin := folder / "origin").mkdir()
+    source = Path(checked_kernels.__file__).read_text()
+    (origin / "own.py").write_text(source)
+    cases = "".join(f'\n[[case]]\nkernel = "{kernel}"\nproblem = "{problem}"\n' for kernel, problem in CASES)
+    (origin / "warptune.toml").write_text(f'version = 1\nthreshold = "2%"\nmodules = ["own.py"]\n{cases}')
+    git(origin, "init", "--initial-branch=main")
+    git(origin, "add", ".")
+    git(origin, "commit", "--message=Start")
+    for name in ("unchanged", *plants):
+        git(folder, "clone", "origin", name)
+        git(folder / name, "switch", "--create", name)
+        if name in plants:
+            slowed = source.replace(f'"{name}": 0', f'"{name}": {plants[name]["waste"]}')
+            (folder / name / "own.py").write_text(slowed)
+        git(folder / name, "commit", "--all", "--allow-empty", f"--message={name}")
+
+
+def check(clone: Path) -> dict[str, Any]:
+    environment = {name: x for name, x in os.environ.items() if not name.startswith("WARPTUNE_")}
+    environment["WARPTUNE_DB"] = f"sqlite:///{clone.parent}/runs.db"
+    command = [sys.executable, "-m", "warptune", "check", str(clone), "--base", "origin/main", "--json"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    if not done.stdout:
+        sys.exit(done.stderr)
+    cases = json.loads(done.stdout)["cases"]
+    return {
+        "clone": clone.name,
+        "exit": done.returncode,
+        "not_passed": {case["name"]: case["verdict"] for case in cases if case["verdict"] != "pass"},
+        "changes": [case["change"] for case in cases],
+        "rounds": [len(case["rounds_us"]) for case in cases],
+        "times_us": [case["time_us"] for case in cases],
+    }
+
+
+def summary(part: str, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """A catch names the planted case and no other."""
+    exits = Counter(run["exit"] for run in runs)
+    if part == "unchanged":
+        return {"runs": len(runs), "passed": exits[0], "alarms": exits[1], "inconclusive": exits[3]}
+    alarms = [
+        [name for name, verdict in run["not_passed"].items() if verdict == "regression"] for run in runs
+    ]
+    caught = sum(
+        run["exit"] == 1 and [name.split()[0] for name in names] == [run["clone"]]
+        for run, names in zip(runs, alarms, strict=True)
+    )
+    return {"runs": len(runs), "caught": caught, "missed": exits[0], "inconclusive": exits[3]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--part", action="append", choices=["unchanged", "planted"])
+    parser.add_argument("--output", type=Path, default=Path("benchmarks/results/check_trust.json"))
+    options = parser.parse_args()
+    if not torch.cuda.is_available() or triton.knobs.runtime.interpret:
+        sys.exit("This benchmark needs a GPU, and TRITON_INTERPRET unset.")
+    parts = options.part or ["unchanged", "planted"]
+    report = json.loads(options.output.read_text()) if options.output.exists() else {}
+    report["cases"] = [" ".join(case) for case in CASES]
+    plants = {name: calibrate(name) for name in PLANTED if "planted" in parts}
+    print(plants, flush=True)
+    plants = {name: plant for name, plant in plants.items() if LOW <= plant["slowdown"] <= HIGH}
+    if "planted" in parts and not plants:
+        sys.exit("No plant slows its kernel by 3 to 4% on this GPU.")
+    with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(AT_ONCE) as threads:
+        make_clones(folder := Path(temporary), plants)
+        for part in parts:
+            names, runs, began = list(plants) if part == "planted" else [part], [], time.monotonic()
+            for run in threads.map(check, [folder / names[n % len(names)] for n in range(options.runs)]):
+                runs.append(run)
+                print(run["clone"], run["exit"], run["not_passed"], flush=True)
+                report[part] = {
+                    "device": torch.cuda.get_device_name(),
+                    "versions": {"torch": torch.__version__, "triton": triton.__version__},
+                    **({"plants": plants} if part == "planted" else {}),
+                    "summary": summary(part, runs),
+                    "seconds_a_run": round((time.monotonic() - began) / len(runs), 1),
+                    "runs": runs,
+                }
+                options.output.write_text(json.dumps(report) + "\n")
+            print(part, report[part]["summary"], flush=True)
+
+
+if __name__ == "__main__":
+    main()
