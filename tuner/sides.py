@@ -1,9 +1,10 @@
 """One revision of a repository's kernels, in a worker process of its own, and rounds of timing several."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -80,9 +81,9 @@ class Side:
         return total / 1e9
 
     def restart(self) -> None:
-        if self._worker is not None:
-            self._worker.close()
-            self._worker = None
+        worker, self._worker = self._worker, None
+        if worker is not None:
+            worker.close()
 
     def close(self) -> None:
         self._forker.stop()
@@ -116,8 +117,8 @@ class Round:
 def time_round(turns: Sequence[tuple[Side, Task]], seed: int) -> Round:
     """The sides take turns forwards and then backwards, so that drift favours none of them."""
     order = list(range(len(turns)))[:: -1 if seed % 2 else 1]
-    with ThreadPoolExecutor(len(turns)) as threads:
-        rough_us = max(threads.map(lambda turn: turn[0].prepare(turn[1], seed), turns))
+    prepared = together([partial(side.prepare, task, seed) for side, task in turns])
+    rough_us = max(future.result() for future in prepared)
     count = min(int(TURN_US / rough_us) + 1, MAX_TURN_SAMPLES)
     samples: list[list[float]] = [[] for _ in turns]
     began, waited_s = monotonic(), turns[0][0].waited_s()
@@ -126,6 +127,15 @@ def time_round(turns: Sequence[tuple[Side, Task]], seed: int) -> Round:
         samples[index] += side.sample(task, count)
     stalled = (turns[0][0].waited_s() - waited_s) / (monotonic() - began)
     return Round([_middle(times) for times in samples], stalled)
+
+
+def together(calls: Sequence[Callable[[], Any]]) -> list[Future[Any]]:
+    """Runs them at once, until all have ended. Ctrl-C does not wait for them, as one may hang."""
+    threads = ThreadPoolExecutor(len(calls) or 1)
+    futures = [threads.submit(call) for call in calls]
+    threads.shutdown(wait=False)
+    wait(futures)
+    return futures
 
 
 def _middle(samples: list[float]) -> float:

@@ -22,7 +22,7 @@ class Size:
 
 
 def paced(problem, x, out, *, factor):
-    time.sleep(factor * pace.MILLISECONDS.get(problem.n, 2) / 1000)
+    time.sleep(factor * pace.MILLISECONDS.get(problem.n, 5) / 1000)
     if pace.FAULTS.get(problem.n) == "crash":
         ctypes.string_at(0)
     torch.mul(x, 3 if pace.FAULTS.get(problem.n) else 2, out=out)

@@ -18,12 +18,12 @@ from warptune.tuner import revisions
 
 def test_each_verdict_against_a_base_revision(project):
     both = [("twice", "cpu"), ("moved", "cpu")]
-    project.code(milliseconds={3: 60}, faults={6: "wrong"}, kernels=[*both, ("dropped", "cpu")])
+    project.code(milliseconds={3: 100}, faults={6: "wrong"}, kernels=[*both, ("dropped", "cpu")])
     others = [(9, 'kernel = "dropped"'), (10, 'kernel = "moved"')]
     project.suite(1, 2, 3, 4, 5, 6, 7, 8, *others)
     base = project.commit()
     now = {"twice": "cpu", "moved": "cuda", "added": "cpu", "elsewhere": "cuda"}
-    project.code(milliseconds={2: 60}, faults={4: "wrong", 5: "crash"}, kernels=now)
+    project.code(milliseconds={2: 100}, faults={4: "wrong", 5: "crash"}, kernels=now)
     added = [(11, 'kernel = "added"'), (12, 'kernel = "elsewhere"')]
     project.suite((1, 'name = "renamed"'), 2, 3, 4, 5, 6, (8, "retired = true"), *others, *added)
     before = project.git("status", "--porcelain")
@@ -38,7 +38,7 @@ def test_each_verdict_against_a_base_revision(project):
     assert (run["base_commit"], run["dirty"]) == (base, True)
     assert len(cases[2]["rounds_us"]) >= 10  # with the rerun's
     assert cases[2]["change_low"] < cases[2]["change"] < cases[2]["change_high"]
-    assert cases[2]["baseline_us"] < 20_000 < 60_000 < cases[2]["time_us"]
+    assert cases[2]["baseline_us"] < 50_000 < 100_000 < cases[2]["time_us"]
     assert "elements differ" in cases[4]["reason"]
     assert "SIGSEGV" in cases[5]["reason"]
     assert "no kernel 'added'" in cases[11]["reason"]
@@ -72,7 +72,7 @@ class Once:
         first = pathlib.Path({str(project.folder.parent / "first")!r})
         if not first.exists():
             first.write_text(str(os.getpid()))
-        return 60 if first.read_text() == str(os.getpid()) else usual
+        return 100 if first.read_text() == str(os.getpid()) else usual
 MILLISECONDS = Once()
 """
     with (project.folder / "src/mine/pace.py").open("a") as file:

@@ -4,16 +4,15 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean, geometric_mean, median
 
 from warptune.checking.planning import Entry
 from warptune.kernels.errors import WarptuneError
-from warptune.kernels.space import Config
 from warptune.tuner import significance
 from warptune.tuner.devices import Attached
-from warptune.tuner.sides import Round, Side, SideFailure, Task, time_round
+from warptune.tuner.sides import Round, Side, SideFailure, Task, time_round, together
 from warptune.tuner.significance import LOOKS, Estimate, Finding
 
 _MOST_STALLED = 0.9
@@ -59,41 +58,40 @@ class Measuring:
                 self._conclude(attempt, reruns.get(id(attempt)))
 
     def _attach(self) -> None:
-        with ThreadPoolExecutor(2) as threads:
-            started = [threads.submit(side.attach, self._local.address) for side in self._sides]
-        started[0].result()
-        if self._base and (error := started[1].exception()):
+        ours, *theirs = together([partial(side.attach, self._local.address) for side in self._sides])
+        ours.result()
+        if theirs and (error := theirs[0].exception()):
             raise WarptuneError(f"In the base revision: {error}") from error
+
+    def _turns(self, entry: Entry) -> list[tuple[Side, Task]]:
+        """It restarts any worker that an earlier case has crashed."""
+        self._attach()
+        pairs = zip(self._sides, (entry.task, entry.base_task), strict=False)
+        return [(side, task) for side, task in pairs if task]
 
     def _admit(self, entry: Entry) -> None:
         seed = next(self._seeds)
-        self._attach()
-        if self._base and entry.case.verdict == "skipped" and entry.listed and not entry.task:
-            entry.base_task = Task(entry.listed.kernel, entry.listed.problem, Config.of(entry.case.only, {}))
-        with ThreadPoolExecutor(2) as threads:
-            ours = threads.submit(self._head.admit, entry.task, seed) if entry.task else None
-            theirs = (
-                threads.submit(self._base.admit, entry.base_task, seed)
-                if self._base and entry.base_task
-                else None
-            )
-        if ours is None or entry.task is None:
-            if theirs and not theirs.exception() and entry.case.only in ("", theirs.result()[0].variant):
+        admitted = together([partial(side.admit, task, seed) for side, task in self._turns(entry)])
+        if entry.task is None:  # it does not run on this device today, but may have
+            if (
+                admitted
+                and not admitted[0].exception()
+                and entry.case.only in ("", admitted[0].result()[0].variant)
+            ):
                 entry.update(verdict="vanished")
             return
         entry.update(variant=entry.task.config.variant, config=entry.task.config.knobs)
         try:
-            config, source = ours.result()
+            config, source = admitted[0].result()
             entry.update(source=source)
-            if theirs and entry.base_task:
-                base_config, _ = theirs.result()
-                entry.base_task = replace(entry.base_task, config=base_config)
-                if base_config != config:
-                    entry.note(f"The base revision timed another config: {base_config}.")
+            if entry.base_task:
+                entry.base_task = replace(entry.base_task, config=admitted[1].result()[0])
+                if entry.base_task.config != config:
+                    entry.note(f"The base revision timed another config: {entry.base_task.config}.")
         except SideFailure as failure:
             self._blame(entry, failure)
         except WarptuneError as error:
-            if ours.exception():
+            if admitted[0].exception():
                 raise WarptuneError(f"The case {entry.case.name!r} cannot run: {error}") from error
             self._go_without_base(entry, str(error))
 
@@ -127,14 +125,8 @@ class Measuring:
     def _round(self, attempt: _Attempt) -> None:
         entry = attempt.entry
         while entry.task:
-            self._attach()
-            turns = [
-                (side, task)
-                for side, task in zip(self._sides, (entry.task, entry.base_task), strict=False)
-                if task
-            ]
             try:
-                return attempt.rounds.append(time_round(turns, next(self._seeds)))
+                return attempt.rounds.append(time_round(self._turns(entry), next(self._seeds)))
             except SideFailure as failure:
                 self._blame(entry, failure)
 

@@ -61,8 +61,13 @@ def plan(
         entry.baseline = baseline
         _choose(entry, base, local)
     for entry in entries:
-        if entry.space is None and base is None and any(_same(entry.case, old) for old in expected):
-            entry.update(verdict="vanished")
+        if entry.space is None and entry.listed and any(_same(entry.case, old) for old in expected):
+            if base is None:
+                entry.update(verdict="vanished")
+            else:  # only its worker knows whether the base revision could run it here
+                entry.base_task = Task(
+                    entry.case.kernel, entry.listed.problem, Config.of(entry.case.only, {})
+                )
     present = [_typed(listed) for listed in file.suite.case]
     reason = "It is no longer in the suite. To drop a case, mark it `retired = true` for one run first."
     return entries + [

@@ -78,7 +78,7 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     moves = on_base and fit and options.record and not options.only
 
     measuring = Measuring(started.head, base.side if base else None, local, say)
-    if any(entry.task or base for entry in entries):
+    if any(entry.task or entry.base_task for entry in entries):
         with exclusive(local):
             try:
                 measuring.run(entries)
