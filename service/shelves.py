@@ -101,6 +101,11 @@ class Shelves:
     def shelf(self, place: Place) -> Shelf:
         return self._shelves.get(place.options, _EMPTY)
 
+    def by_problem(self) -> Iterator[list[Seat]]:
+        """Each problem's seats. It is safe while another thread updates them."""
+        for shelf in list(self._shelves.values()):
+            yield from shelf.by_problem.values()
+
     def spellings(self, place: Place) -> list[Values]:
         """The problem as it is written now, and as it was stored before, say, its kernel gained a field."""
         return [place.values, *self._older.get(place.items, ())]

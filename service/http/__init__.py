@@ -9,7 +9,7 @@ import structlog
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse, Response
+from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -29,6 +29,8 @@ FOLLOW_S = 0.25
 
 def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = False) -> FastAPI:
     """`loopback` promises that only this machine can connect, so that it may work without tokens."""
+    # Here, because the dashboard builds on this package's modules.
+    from warptune.service import dashboard
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -53,7 +55,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     app.add_exception_handler(RequestValidationError, handle)
     # The last one added is the first to see a request.
     app.add_middleware(Remembering, memory=app.state.memory, mirror=catalog.mirror)
-    app.add_middleware(Guard, mirror=catalog.mirror, loopback=loopback, public_read=public_read)
+    app.add_middleware(Guard, catalog.mirror, loopback, public_read, dashboard.refuse)
     app.add_middleware(Observing, metrics=metrics)
 
     @app.head("/healthz", include_in_schema=False)
@@ -68,10 +70,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
         """Requests, jobs, workers, regressions and the process, in Prometheus's text format."""
         return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/", include_in_schema=False)
-    def home() -> RedirectResponse:
-        return RedirectResponse("docs")
-
+    dashboard.attach(app, catalog)
     return app
 
 

@@ -1,14 +1,16 @@
 """Decides who may make a request, before any of its body is read, and bounds that body."""
 
 import ipaddress
+from collections.abc import Callable
 from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.service import limits, records, tokens
 from warptune.service.database import StoreError
+from warptune.service.http import browsers
+from warptune.service.http.browsers import Headers
 from warptune.service.http.memory import BEST
 from warptune.service.http.refusals import refusal
 from warptune.service.mirror import Mirror
@@ -20,30 +22,44 @@ LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {
     ("POST", "/api/v1/runs"): "ci",
 }
 # They hold nothing of a team's, and a probe or a browser has no token to send.
-_OPEN_PATHS = ("/", "/healthz", "/docs", "/openapi.json")
-_OPEN_FOLDER = "/static-offline-docs/"
+_OPEN_PATHS = ("/healthz", "/docs", "/openapi.json")
+_OPEN_FOLDERS = ("/static-offline-docs/", browsers.ASSETS)
 
-Headers = dict[bytes, bytes]
+# A status and its sentence.
+Refused = tuple[int, str]
 
 
 class Guard:
-    """Puts the token's name in the scope as `caller`."""
+    """Puts the token's name and scope in the scope, as `caller` and `may`.
 
-    def __init__(self, app: ASGIApp, mirror: Mirror, loopback: bool, public_read: bool) -> None:
+    `refuse_page` makes the reply where a browser is refused a page.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        mirror: Mirror,
+        loopback: bool,
+        public_read: bool,
+        refuse_page: Callable[[Scope, int, str], ASGIApp],
+    ) -> None:
+        self._refuse_page = refuse_page
         self._app, self._mirror, self._loopback, self._public_read = app, mirror, loopback, public_read
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        headers = dict(scope["headers"])
-        if (refused := await self._admit(scope, headers)) is not None:
-            return await refused(scope, receive, send)
+        headers, page = dict(scope["headers"]), browsers.is_page(scope["path"])
+        if (refused := await self._admit(scope, headers, page)) is not None:
+            reply = self._refuse_page(scope, *refused) if page else refusal(*refused)
+            return await reply(scope, receive, send)
         if scope["method"] in ("GET", "HEAD"):
             return await self._app(scope, receive, send)
-        limit = limits.QUESTIONS_BYTES if scope["path"] == BEST else limits.BODY_BYTES
+        limit = limits.QUESTIONS_BYTES if page or scope["path"] == BEST else limits.BODY_BYTES
         if (body := await _read(headers, receive, limit)) is None:
             detail = f"The body is over the limit of {limit / 2**20:g} MiB; send it in parts."
-            return await refusal(413, detail)(scope, receive, send)
+            reply = self._refuse_page(scope, 413, detail) if page else refusal(413, detail)
+            return await reply(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -51,49 +67,51 @@ class Guard:
 
         await self._app(scope, replay, send)
 
-    async def _admit(self, scope: Scope, headers: Headers) -> Response | None:
+    async def _admit(self, scope: Scope, headers: Headers, page: bool) -> Refused | None:
         method, path = scope["method"], scope["path"]
         reading = method in ("GET", "HEAD")
         scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
         key = tokens.hashed(secret.strip()) if scheme.lower() == b"bearer" else None
+        if page and not reading and not browsers.sent_from_here(headers):
+            return 403, "A form may be sent only from this server's own pages."
+        if page and key is None and (cookie := browsers.signed_in(headers)):
+            key = tokens.hashed(cookie)
         if not reading or (key and key not in self._mirror.tokens):
             # A token counts from the moment it is made, and a revoked one never writes again.
             with suppress(StoreError):
                 await run_in_threadpool(self._mirror.refresh)
         # Revoked ones count, so that revoking the last token does not open the server.
         if self._loopback and not self._mirror.tokens:
-            scope["caller"] = "localhost"
+            scope["caller"], scope["may"] = "localhost", "write"
             return _from_another_site(headers)
-        if reading and (path in _OPEN_PATHS or path.startswith(_OPEN_FOLDER)):
+        if path in browsers.OPEN_PAGES or (
+            reading and (path in _OPEN_PATHS or path.startswith(_OPEN_FOLDERS))
+        ):
             return None
         needed = LEAST_SCOPE.get((method, path), "read" if reading else "write")
         if key is None:
             if needed == "read" and self._public_read:
                 return None
-            return refusal(
-                401, "This needs a token: send Authorization: Bearer TOKEN, or set WARPTUNE_TOKEN."
-            )
+            return 401, "This needs a token: send Authorization: Bearer TOKEN, or set WARPTUNE_TOKEN."
         token = self._mirror.tokens.get(key)
         if token is None or token.revoked_at:
-            return refusal(401, "The token is unknown or has been revoked.")
-        scope["caller"] = token.name
+            return 401, "The token is unknown or has been revoked."
+        scope["caller"], scope["may"] = token.name, token.scope
         if tokens.SCOPES.index(token.scope) < tokens.SCOPES.index(needed):
-            return refusal(
-                403, f"The token {token.name!r} has the scope {token.scope}, and this needs {needed}."
-            )
+            return 403, f"The token {token.name!r} has the scope {token.scope}, and this needs {needed}."
         return None
 
 
-def _from_another_site(headers: Headers) -> Response | None:
+def _from_another_site(headers: Headers) -> Refused | None:
     """A page can aim its browser at loopback, under its own name (DNS rebinding) or under ours."""
     host = headers.get(b"host", b"").decode("latin-1").lower()
     if not _is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]):
-        return refusal(403, "Without tokens this server answers only to localhost; see `warptune token`.")
+        return 403, "Without tokens this server answers only to localhost; see `warptune token`."
     origin = headers.get(b"origin", f"http://{host}".encode("latin-1")).decode("latin-1").lower()
     # An image or a script tag sends no Origin. A link may still be followed, since its page sees nothing.
     embedded = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
     if origin != f"http://{host}" or (embedded and headers.get(b"sec-fetch-dest") != b"document"):
-        return refusal(403, "A page of another site may not use this server.")
+        return 403, "A page of another site may not use this server."
     return None
 
 

@@ -35,12 +35,17 @@ def refusal(status: int, detail: str) -> JSONResponse:
 async def handle(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         return refusal(422, _first_fault(request, error))
+    return refusal(*explained(error))
+
+
+def explained(error: Exception) -> tuple[int, str]:
+    """The status and the sentence for one of our own errors."""
     if isinstance(error, StoreError):
         # The cause names the database's host and user, which are not the caller's business.
         structlog.get_logger().error("database error", cause=str(error))
-        return refusal(503, "The server cannot use its database; its log has the cause.")
+        return 503, "The server cannot use its database; its log has the cause."
     missing = isinstance(error, NotFoundError | NoConfigError)
-    return refusal(404 if missing else 429 if isinstance(error, QueueFullError) else 422, str(error))
+    return 404 if missing else 429 if isinstance(error, QueueFullError) else 422, str(error)
 
 
 def _first_fault(request: Request, error: RequestValidationError) -> str:

@@ -30,6 +30,9 @@ def test_a_wheel_installs_one_name_and_works_outside_the_checkout(tmp_path):
     zipfile.ZipFile(wheel).extractall(site)
     assert {path.name.partition("-")[0] for path in site.iterdir()} == {"warptune"}
     assert (site / "warptune/bench/cub.cu").exists()
+    dashboard = ROOT / "service/dashboard"
+    files = [path for folder in ("static", "templates") for path in (dashboard / folder).rglob("*")]
+    assert [path for path in files if not (site / "warptune" / path.relative_to(ROOT)).exists()] == []
     # A plug-in, found by its entry point.
     shutil.copy(ROOT / "tests/planted.py", site / "plug_in.py")
     (info := site / "plug_in-1.dist-info").mkdir()

@@ -155,6 +155,6 @@ def test_health_and_offline_docs(url):
     assert httpx.get(f"{url}/healthz").json() == {"status": "ok"}
     assert httpx.head(f"{url}/healthz").status_code == 200
     assert "/api/v1/best" in httpx.get(f"{url}/openapi.json").json()["paths"]
-    page = httpx.get(url, follow_redirects=True).text
+    page = httpx.get(f"{url}/docs").text
     assert "swagger" in page
     assert "https://" not in page

@@ -32,7 +32,7 @@ def serve(
     public_read: Annotated[bool, typer.Option("--public-read", help="Reading needs no token.")] = False,
     module: Modules = None,
 ) -> None:
-    """Serve results and take jobs over HTTP."""
+    """Serve the dashboard and results, and take jobs, over HTTP."""
     from warptune.service import http, logs
     from warptune.service.catalog import Catalog
     from warptune.service.jobs.crew import Crew
@@ -50,7 +50,7 @@ def serve(
     crew = Crew([_worker_words(module)] if with_worker else [], lambda: setattr(server, "should_exit", True))
     address, port = listener.getsockname()[:2]
     address = f"[{address}]" if ":" in address else address
-    print(f"Serving on http://{address}:{port} (API reference at /docs)", flush=True)
+    print(f"Serving the dashboard on http://{address}:{port} (API reference at /docs)", flush=True)
     try:
         # When uvicorn has shut down it raises its signal again, which the crew passes on.
         server.run([listener])

@@ -1,0 +1,113 @@
+"""The look-up form, its answer, and the same question as code to copy."""
+
+import json
+import shlex
+from dataclasses import dataclass, field
+from urllib.parse import urlencode
+
+from fastapi import Request
+
+from warptune.kernels.errors import WarptuneError
+from warptune.kernels.fields import Values, format_value
+from warptune.service.catalog import Catalog
+from warptune.service.dashboard import pages, wording
+from warptune.service.dashboard.standings import Standing, Standings
+from warptune.service.http.refusals import explained
+from warptune.service.lookup import Lookup
+from warptune.service.records import Answer, Question
+
+# Sets the form's inputs apart from the page's filters. A field is never named `device` or `variant`.
+PREFIX = "for."
+
+
+@dataclass
+class Asked:
+    """`typed` fills the form. `base` is the server's address in the snippets, as far as it can tell."""
+
+    typed: dict[str, str]
+    devices: list[str]
+    base: str
+    status: int = 200
+    fault: str = ""
+    answer: Answer | None = None
+    snippets: dict[str, str] = field(default_factory=dict)
+    search: str = ""
+    tune: str = ""
+
+
+def ask(request: Request, catalog: Catalog, standings: Standings, example: Standing | None) -> Asked:
+    """Until something is asked, it shows a winner's problem, if that takes no compiling."""
+    kernel = standings.description
+    typed = {k.removeprefix(PREFIX): v for k, v in request.query_params.items() if k.startswith(PREFIX)}
+    backends, submitted = {variant.backend for variant in kernel.variants}, bool(typed)
+    if example and not submitted:
+        values = wording.telling(example.place.values, kernel.fields)
+        typed = {name: format_value(value) for name, value in values.items()} | {"device": example.device}
+    devices = sorted(device.id for device in catalog.devices() if device.backend in backends)
+    asked = Asked(typed, devices, str(request.base_url).rstrip("/"))
+    if not typed:
+        return asked
+    given = {name: value.strip() for name, value in typed.items() if value.strip()}
+    device, variant = given.pop("device", None), given.pop("variant", None)
+    try:
+        lookup = Lookup(catalog, Question(kernel.name, given, device, variant))
+        if not (submitted or lookup.settled):
+            return asked
+        asked.answer = answer = lookup.answer()
+    except WarptuneError as error:
+        if submitted:
+            asked.status, asked.fault = explained(error)
+        return asked
+    problem = wording.telling(answer.problem, kernel.fields)
+    # An empty token would be refused where none is needed.
+    guarded = bool(catalog.mirror.tokens) and "caller" in request.scope
+    asked.snippets = snippets(asked.base, Question(kernel.name, problem, answer.device, variant), guarded)
+    source = answer.measured
+    if source and (place := standings.atlas.stored_place(source.problem)):
+        asked.search = standings.search_link(place, source.fingerprint.device)
+    if answer.match != "exact" and not kernel.external:
+        asked.tune = tune_link(kernel.name, problem, answer.device)
+    return asked
+
+
+def tune_link(kernel: str, problem: Values, device: str) -> str:
+    """To the job form, filled in."""
+    filled = {"new.kernel": kernel, "new.problem": wording.words(problem), "new.device": device}
+    return pages.link("jobs", **filled)
+
+
+def command(verb: str, kernel: str, problem: Values, device: str | None, variant: str | None = None) -> str:
+    options = [word for pair in (("--device", device), ("--variant", variant)) if pair[1] for word in pair]
+    return shlex.join(["warptune", verb, kernel, *wording.pairs(problem), *map(str, options)])
+
+
+def snippets(base: str, question: Question, guarded: bool) -> dict[str, str]:
+    options = {name: value for name in ("device", "variant") if (value := getattr(question, name))}
+    problem = ", ".join(f"{_literal(name)}: {_literal(value)}" for name, value in question.problem.items())
+    keywords = "".join(f", {name}={_literal(value)}" for name, value in options.items())
+    token = ', os.environ["WARPTUNE_TOKEN"]' * guarded
+    python = [
+        *["import os"] * guarded,
+        "import warptune",
+        f"client = warptune.Client({_literal(base)}{token})",
+        f"answer = client.best({_literal(question.kernel)}, {{{problem}}}{keywords})",
+        "print(answer.variant, answer.config, answer.match)",
+    ]
+    line = command("best", question.kernel, question.problem, question.device, question.variant)
+    fields = {name: format_value(value) for name, value in question.problem.items()}
+    address = f"{base}/api/v1/best?{urlencode({'kernel': question.kernel, **fields, **options})}"
+    header = ' -H "Authorization: Bearer $WARPTUNE_TOKEN"' * guarded
+    return {
+        "Python": "\n".join(python),
+        "CLI": f"WARPTUNE_URL={_quoted(base)} {line}",
+        "curl": f"curl{header} {_quoted(address)}",
+    }
+
+
+def _literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+
+
+def _quoted(address: str) -> str:
+    """Always in quotes, since the page's script may put a proxy's address in its place."""
+    return "'{}'".format(address.replace("'", "%27"))

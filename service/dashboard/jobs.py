@@ -1,0 +1,118 @@
+"""Jobs: the form, the list and the workers, one job's page, and cancelling."""
+
+import shlex
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import Response
+
+from warptune.kernels.errors import InputError, WarptuneError, quoted
+from warptune.service import paging
+from warptune.service.catalog import Catalog
+from warptune.service.dashboard import pages
+from warptune.service.dashboard.parameters import ROWS, Current, Posted, one_of, validating
+from warptune.service.forms import JobForm
+from warptune.service.http.parameters import Caller, problem_words
+from warptune.service.http.refusals import explained
+from warptune.service.jobs import board, fleet
+from warptune.service.records import JobState
+from warptune.service.tuning import DEFAULT_TRIALS
+
+# Sets the form's inputs apart from the list's filters.
+PREFIX = "new."
+STATES = typing.get_args(JobState)
+
+router = APIRouter()
+
+
+@router.get("/jobs")
+def jobs_page(request: Request, catalog: Current) -> Response:
+    return _page(request, catalog, request.query_params)
+
+
+@router.post("/jobs")
+def submit(request: Request, catalog: Current, caller: Caller, posted: Posted) -> Response:
+    try:
+        job = board.submit(catalog, _form(_typed(posted)), caller)
+    except WarptuneError as error:
+        return _page(request, catalog, posted, *explained(error))
+    return pages.see(pages.link("job", id=job.id))
+
+
+@router.get("/job")
+def job_page(request: Request, catalog: Current, id: str = "") -> Response:
+    job = board.job(catalog.writable, id)
+    fields = next((kernel.fields for kernel in catalog.kernels() if kernel.name == job.kernel), ())
+    return pages.render(request, "job", job=job, fields=fields, default_trials=DEFAULT_TRIALS)
+
+
+@router.post("/job")
+def cancel(catalog: Current, caller: Caller, id: str = "") -> Response:
+    board.cancel(catalog.writable, id, caller)
+    return pages.see(pages.link("job", id=id))
+
+
+def _page(
+    request: Request, catalog: Catalog, inputs: Mapping[str, str], status: int = 200, fault: str = ""
+) -> Response:
+    query, store, kernels = request.query_params, catalog.writable, catalog.kernels()
+    one_of("state", query.get("state", ""), STATES)
+    wanted = catalog.resolve(
+        {name: query[name] for name in ("kernel", "device", "state") if query.get(name)}, {}
+    )
+    found = board.listed(store, wanted, after=paging.mark(query.get("cursor") or None), limit=ROWS + 1)
+    typed, runnable = _typed(inputs), {kernel.name: kernel for kernel in kernels if not kernel.external}
+    workers = fleet.listed(store.database)
+    staffed = {worker.device for worker in workers if worker.state != "lost"}
+    return pages.render(
+        request,
+        "jobs",
+        status,
+        fault=fault,
+        typed=typed,
+        runnable=runnable,
+        chosen=runnable.get(typed.get("kernel", "")) or runnable["scan"],
+        default_trials=DEFAULT_TRIALS,
+        fields={kernel.name: kernel.fields for kernel in kernels},
+        models={item.id: item.id + " (no worker)" * (item.id not in staffed) for item in catalog.devices()},
+        states=STATES,
+        wanted=wanted,
+        jobs=paging.by_time(found, lambda job: (job.submitted_at, job.id), ROWS),
+        workers=workers,
+    )
+
+
+def _typed(inputs: Mapping[str, str]) -> dict[str, str]:
+    return {name.removeprefix(PREFIX): value for name, value in inputs.items() if name.startswith(PREFIX)}
+
+
+def _form(typed: Mapping[str, str]) -> JobForm:
+    body: dict[str, Any] = {name: typed[name] for name in ("kernel", "device", "kind") if typed.get(name)}
+    body |= {"problem": problem_words(typed.get("problem", "")), "sweep": _sweep(typed.get("sweep", ""))}
+    for name, kind, what in (("trials", int, "a whole number"), ("seconds", float, "a number")):
+        if text := typed.get(name, "").strip():
+            try:
+                body[name] = kind(text)
+            except ValueError:
+                raise InputError(f"{name}={quoted(text)} is not {what}.") from None
+    with validating():
+        return JobForm.model_validate(body | {"fresh": "fresh" in typed})
+
+
+def _sweep(text: str) -> dict[str, list[str]]:
+    """A line for each field: `shape=2^20 2^24`. Commas cannot part the values, since they part axes."""
+    sweep = {}
+    for line in filter(str.strip, text.splitlines()):
+        name, _, rest = (part.strip() for part in line.partition("="))
+        try:
+            values = shlex.split(rest)
+        except ValueError as error:
+            raise InputError(f"sweep: {error}.") from None
+        if not (name and values):
+            raise InputError(f"{quoted(line)} is no line of a sweep; write it as in shape=2^20 2^24.")
+        if name in sweep:
+            raise InputError(f"The sweep has two lines for {quoted(name)}; keep one.")
+        sweep[name] = values
+    return sweep

@@ -1,0 +1,186 @@
+"""One kernel: a look-up, its share of the roof against size, and its winners."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import Response
+
+from warptune.kernels.declare import as_tuple, call_declared
+from warptune.kernels.errors import InputError, WarptuneError, listing, quoted
+from warptune.service.catalog import Catalog, check_variant
+from warptune.service.dashboard import asking, pages, wording
+from warptune.service.dashboard.parameters import Current, leaf, one_of, thinned
+from warptune.service.dashboard.standings import Standing, Standings
+from warptune.service.http.parameters import problem_words
+from warptune.service.nearness import Atlas
+
+POINTS = 1000
+# No field can have this name.
+BYTES = "bytes moved"
+ORDERS: dict[str, Callable[[Standing], Any]] = {
+    "size": lambda item: (item.volume, item.place.sizes),
+    "share": lambda item: -(item.result.share_of_roof or 0),
+    "time": lambda item: item.result.time_us or 0,
+    "newest": lambda item: -item.result.measured_at.timestamp(),
+}
+
+router = APIRouter()
+
+
+@router.get("/kernel")
+def kernel_page(
+    request: Request,
+    catalog: Current,
+    kernel: str = "",
+    device: str = "",
+    variant: str = "",
+    where: str = "",
+    x: str = "",
+    sort: str = "",
+    rivals: str = "",
+    page: str = "",
+) -> Response:
+    standings = Standings(catalog, kernel or _most_tuned(catalog))
+    check_variant(standings.description, variant or None)
+    device = device and catalog.device(device).id
+    everything = list(standings)
+    chosen = [
+        item for item in everything if device in ("", item.device) and variant in ("", item.result.variant)
+    ]
+    fault = ""
+    try:
+        wanted = _wanted(standings.atlas, where)
+        chosen = [item for item in chosen if wanted.issubset(item.place.items)] if wanted else chosen
+    except InputError as error:
+        chosen, fault = [], str(error)
+    chosen.sort(key=ORDERS["size"])
+    listed = chosen if rivals or variant else [item for item in chosen if item.served]
+    axes, drawn = _axes(standings.atlas, everything), _drawn(chosen)
+    x = x if x in axes else _telling_axis(standings.atlas, axes, drawn)
+    served = (item for item in chosen or everything if item.served)
+    example = max(served, key=lambda item: (not item.stale, item.result.measured_at), default=None)
+    lookup = asking.ask(request, catalog, standings, example)
+    if one_of("sort", sort, ORDERS):
+        listed = sorted(listed, key=ORDERS[sort])
+    return pages.render(
+        request,
+        "kernel",
+        422 if fault else lookup.status,
+        kernels=catalog.kernels(),
+        kernel=standings.description,
+        has_code=standings.atlas.code is not None,
+        search_link=standings.search_link,
+        devices=sorted({item.device for item in everything} | ({device} - {""})),
+        device=device,
+        fault=fault,
+        tuned=bool(everything),
+        axes=axes,
+        x=x,
+        chart=_chart(standings, drawn, x) if drawn else None,
+        thinned=(len(drawn), len(chosen)),
+        roofless=not all(item.result.share_of_roof for item in drawn),
+        winners=leaf(listed, page),
+        lookup=lookup,
+    )
+
+
+def _most_tuned(catalog: Catalog) -> str:
+    def problems(name: str) -> int:
+        return sum(1 for _ in catalog.mirror.shelves(catalog.kernel(name)[1]).by_problem())
+
+    return max((kernel.name for kernel in catalog.kernels()), key=problems)
+
+
+def _wanted(atlas: Atlas, where: str) -> set[tuple[str, Any]]:
+    fields, given = {field.name: field for field in atlas.fields}, problem_words(where)
+    for name in given.keys() - fields.keys():
+        raise InputError(f"{atlas.name} has no parameter {quoted(name)}; it takes {listing(fields)}.")
+    return {(name, fields[name].parse(value)) for name, value in given.items()}
+
+
+def _drawn(chosen: Sequence[Standing]) -> list[Standing]:
+    """Thinned series by series, so that a device or variant with few winners keeps them all."""
+    series = defaultdict(list)
+    for item in chosen:
+        series[item.device, item.result.variant].append(item)
+    each = max(POINTS // max(len(series), 1), 50) if len(chosen) > POINTS else POINTS
+    return [item for key in sorted(series) for item in thinned(series[key], each)]
+
+
+def _axes(atlas: Atlas, winners: Sequence[Standing]) -> list[str]:
+    """The sizes, and any other count that takes many values, such as a window's radius."""
+    few = [item.place.values for item in thinned(winners, 100)]
+    return [BYTES] * (atlas.code is not None) + [
+        field.name
+        for field in atlas.fields
+        if field.role == "size"
+        or (
+            field.type == "int" and field.role != "layout" and len({values[field.name] for values in few}) > 4
+        )
+    ]
+
+
+def _telling_axis(atlas: Atlas, axes: Sequence[str], drawn: Sequence[Standing]) -> str:
+    """The first on which the problems differ."""
+    few = thinned(drawn, 100)
+    varied = (axis for axis in axes if len({_size(atlas, item, axis) for item in few}) > 1)
+    return next(varied, axes[0] if axes else "")
+
+
+def _size(atlas: Atlas, item: Standing, axis: str) -> int | None:
+    values = item.place.values
+    if axis == BYTES and atlas.code is not None:
+        with suppress(WarptuneError):
+            return call_declared(atlas.code.bytes, atlas.code.problem(**values))
+    return None if values.get(axis) is None else math.prod(as_tuple(values[axis]))
+
+
+def _chart(standings: Standings, drawn: Sequence[Standing], axis: str) -> dict[str, Any] | None:
+    """Uploads and drop-in kernels declare no bytes, so they have no roof, and their time is drawn instead."""
+    roofed = any(item.result.share_of_roof for item in drawn)
+    fields, several = standings.description.fields, len({item.device for item in drawn}) > 1
+    names = [variant.name for variant in standings.description.variants]
+    models = sorted({item.device for item in drawn})
+    series: dict[tuple[str, str], dict[str, Any]] = {}
+    for item in drawn:
+        result, share = item.result, item.result.share_of_roof
+        x, y = _size(standings.atlas, item, axis), share and 100 * share if roofed else result.time_us
+        if not (x and y) or x < 0:
+            continue
+        name = f"{result.variant} on {item.device}" if several else result.variant
+        style = {"colour": names.index(result.variant), "shape": models.index(item.device)}
+        labels = ["stale"] * bool(item.stale) + ["unverified"] * (not result.verified)
+        tip = [
+            wording.words(wording.telling(item.place.values, fields)),
+            f"{name}: {wording.words(result.config)}",
+            ", ".join(
+                [
+                    wording.duration(result.time_us),
+                    *[f"{wording.percent(share)} of the roof"] * roofed,
+                    *labels,
+                ]
+            ),
+        ]
+        point = {"x": x, "y": y, "tip": tip, "hollow": not item.served}
+        point["href"] = standings.search_link(item.place, item.device)
+        series.setdefault((item.device, result.variant), {"name": name, **style, "points": []})[
+            "points"
+        ].append(point)
+    if not series:
+        return None
+    elements = any(field.name == axis and field.type == "ints" for field in fields)
+    return {
+        "kind": "scatter",
+        "x": {"name": "Bytes moved", "scale": "bytes"}
+        if axis == BYTES
+        else {"name": f"{axis} ({'elements' if elements else 'count'})", "scale": "log"},
+        "y": {"name": "Share of roof (%)", "scale": "percent"}
+        if roofed
+        else {"name": "Time", "scale": "time"},
+        "rule": {"y": 100, "name": "roof"} if roofed else None,
+        "series": list(series.values()),
+    }

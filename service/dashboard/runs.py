@@ -1,0 +1,126 @@
+"""Runs of `warptune check`: the list, one run, and two side by side."""
+
+import typing
+from collections import Counter
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from fastapi import APIRouter, Request
+from fastapi.responses import Response
+
+from warptune.service import tables
+from warptune.service.dashboard import pages, timeline
+from warptune.service.dashboard.parameters import Current, leaf
+from warptune.service.history import points, runs
+from warptune.service.history.records import FAILING, Case, Outcome, Run
+from warptune.service.store import Store
+
+RUNS, CASES = 15, 50
+FILTERS = ("suite", "device", "outcome", "branch", "commit")
+
+router = APIRouter()
+
+
+class Pair(NamedTuple):
+    """One case in two runs, either of which may lack it."""
+
+    before: Case | None
+    after: Case | None
+    case: Case
+
+    @property
+    def change(self) -> float | None:
+        if self.before and self.after and self.before.time_us and self.after.time_us:
+            return self.after.time_us / self.before.time_us - 1
+        return None
+
+    @property
+    def finding(self) -> str:
+        """The two were not timed in turns, so a change counts only if no round of one reaches the other's."""
+        before, after, change = self.before, self.after, self.change
+        if before is None or after is None:
+            return "new" if after else "gone"
+        if "wrong" in (before.verdict, after.verdict):
+            return "wrong"
+        if change is None:
+            return "untimed"
+        fast, slow = (
+            x.rounds_us or (x.time_us or 0,) for x in ((before, after) if change > 0 else (after, before))
+        )
+        if max(1 + change, 1 / (1 + change)) <= 1 + after.threshold:
+            return "same"
+        return "inconclusive" if max(fast) >= min(slow) else "slower" if change > 0 else "faster"
+
+    @property
+    def changed(self) -> list[timeline.Difference]:
+        return (
+            timeline.of_launch(self.before, self.after)
+            if self.before and self.after and self.change is not None
+            else []
+        )
+
+
+@router.get("/runs")
+def runs_page(request: Request, catalog: Current, cursor: str = "") -> Response:
+    return _list(request, catalog.writable, cursor)
+
+
+@router.get("/run")
+def run_page(request: Request, catalog: Current, id: str = "", page: str = "") -> Response:
+    store = catalog.writable
+    run = runs.get(store, id)
+    shown = leaf(
+        sorted(run.cases, key=lambda case: (case.verdict not in FAILING, case.verdict == "pass")), page, CASES
+    )
+    keys = [points.series_id(case, run.device) for case in shown.rows]
+    with store.database.reading() as connection:
+        known = set(connection.scalars(sa.select(tables.series.c.id).where(tables.series.c.id.in_(keys))))
+    histories = [key if key in known else None for key in keys]
+    return pages.render(
+        request, "run", run=run, cases=shown, histories=histories, previous=_previous(store, run)
+    )
+
+
+@router.get("/compare")
+def compare(request: Request, catalog: Current, a: str = "", b: str = "", page: str = "") -> Response:
+    store = catalog.writable
+    if not (a and b) or a == b:
+        return _list(request, store, "", "Choose two different runs to compare: one as A and one as B.")
+    first, second = runs.get(store, a), runs.get(store, b)
+    before, after = ({points.series_id(case, ""): case for case in run.cases} for run in (first, second))
+    pairs = [Pair(before.get(key), after.get(key), case) for key, case in (before | after).items()]
+    pairs.sort(key=lambda pair: (pair.finding == "same", -(pair.change or 0)))
+    return pages.render(
+        request,
+        "compare",
+        a=first,
+        b=second,
+        findings=Counter(pair.finding for pair in pairs),
+        pairs=leaf(pairs, page, CASES),
+    )
+
+
+def _list(request: Request, store: Store, cursor: str, fault: str = "") -> Response:
+    wanted = {name: value for name in FILTERS if (value := request.query_params.get(name, "").strip())}
+    with store.database.reading() as connection:
+        known = connection.execute(sa.select(*tables.runs.c["device", "suite"]).distinct()).all()
+    return pages.render(
+        request,
+        "runs",
+        422 if fault else 200,
+        fault=fault,
+        wanted=wanted,
+        devices=sorted({row.device for row in known}),
+        suites=sorted({row.suite for row in known}),
+        FAILING=FAILING,
+        outcomes=typing.get_args(Outcome),
+        runs=runs.listed(store, cursor=cursor or None, limit=RUNS, **wanted),
+    )
+
+
+def _previous(store: Store, run: Run) -> str | None:
+    """The base branch's last run of the same suite and device before this one."""
+    query = sa.select(tables.runs.c.id).filter_by(device=run.device, suite=run.suite, moves_baseline=True)
+    query = query.where(tables.runs.c.started_at < run.started_at).order_by(tables.runs.c.started_at.desc())
+    with store.database.reading() as connection:
+        return connection.scalar(query.limit(1))

@@ -1,0 +1,165 @@
+"""Reads searches from the store, each query by an index, so that the count of all trials does not matter."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from pydantic_core import from_json
+
+from warptune.kernels.declare import Knob
+from warptune.kernels.fields import Values, tupled
+from warptune.service.dashboard.standings import Standings
+from warptune.service.queries import problem_id
+from warptune.service.store import Store
+from warptune.service.tables import fingerprints, problems, trials, winners
+from warptune.tuner.records import Fingerprint
+
+
+class Row(NamedTuple):
+    """A trial, with no more than the charts need. `key` is equal for equal configs."""
+
+    id: str
+    variant: str
+    config: dict[str, Knob]
+    key: object
+    stage: str
+    status: str
+    reason: str
+    time_us: float
+    launches: list[Mapping[str, Any]]
+    verified: bool
+
+
+@dataclass(frozen=True)
+class Edition:
+    """Trials whose times can be compared: one device and toolchain, and one source of each variant.
+
+    `variants` is by fingerprint id. `stale` names what has changed since.
+    """
+
+    variants: dict[str, str]
+    fingerprint: Fingerprint
+    stale: tuple[str, ...]
+    count: int
+    latest: datetime
+
+    @property
+    def id(self) -> str:
+        return min(self.variants)
+
+    @property
+    def toolchain(self) -> str:
+        used = self.fingerprint
+        return ", ".join(filter(None, [used.driver, used.compiler]))
+
+    @property
+    def label(self) -> str:
+        return f"{self.toolchain or 'another program'}, {self.latest:%Y-%m-%d}{' (stale)' * bool(self.stale)}"
+
+
+def editions(store: Store, standings: Standings, spellings: Iterable[Values]) -> list[Edition]:
+    """One problem's, the current ones first and then the newest."""
+    totals = (
+        sa.select(
+            trials.c.fingerprint_id,
+            sa.func.count().label("trials"),
+            sa.func.max(trials.c.measured_at).label("latest"),
+        )
+        .where(_of(standings.atlas.name, spellings))
+        .group_by(trials.c.fingerprint_id)
+        .subquery()
+    )
+    query = sa.select(fingerprints, totals).join(totals, totals.c.fingerprint_id == fingerprints.c.id)
+    with store.database.reading() as connection:
+        rows = connection.execute(query.order_by(totals.c.latest.desc())).all()
+    groups: dict[object, list[Any]] = defaultdict(list)
+    older: dict[object, int] = defaultdict(int)
+    for row in rows:
+        used = Fingerprint(row.device, row.driver, row.compiler, row.source, row.timing)
+        stale, toolchain = (
+            standings.changes(row.variant, used),
+            (row.device, row.driver, row.compiler, row.timing),
+        )
+        older[toolchain, row.variant] += "source" in stale
+        groups[toolchain, "source" in stale and older[toolchain, row.variant]].append((row, used, stale))
+    found = [
+        Edition(
+            variants={row.id: row.variant for row, _, _ in group},
+            fingerprint=group[0][1],
+            stale=group[0][2],
+            count=sum(row.trials for row, _, _ in group),
+            latest=group[0][0].latest,
+        )
+        for group in groups.values()
+    ]
+    return sorted(found, key=lambda edition: bool(edition.stale))
+
+
+def read(store: Store, kernel: str, spellings: Iterable[Values], edition: Edition) -> list[Row]:
+    """Oldest first. The timing of a bench job is no part of a search, unless it failed."""
+    query = sa.select(
+        *(
+            trials.c[name]
+            for name in ("id", "fingerprint_id", "stage", "status", "reason", "time_us", "verified")
+        ),
+        # As text, which parses several times faster here than through the column's type.
+        sa.cast(trials.c.config, sa.Text),
+        sa.cast(trials.c.launches, sa.Text),
+    ).where(
+        _of(kernel, spellings),
+        trials.c.fingerprint_id.in_(edition.variants),
+        sa.or_(trials.c.stage != "bench", trials.c.status != "ok"),
+    )
+    with store.database.reading() as connection:
+        found: Sequence[Any] = connection.execute(query.order_by(trials.c.measured_at)).all()
+    rows = []
+    for id, fingerprint, stage, status, reason, time_us, verified, text, launches in found:
+        variant, config = edition.variants[fingerprint], json.loads(text)
+        key = (variant, frozenset(config.items()))
+        rows.append(
+            Row(
+                id, variant, config, key, stage, status, reason, time_us or 0.0, from_json(launches), verified
+            )
+        )
+    return rows
+
+
+def without_winner(store: Store, kernel: str) -> Sequence[tuple[str, Values, str, datetime]]:
+    """The kernel, problem, device and last trial of searches that are under way, or in which all failed."""
+    lonely = sa.select(problems.c.id).where(~sa.exists().where(winners.c.problem_id == problems.c.id))
+    with store.database.reading() as connection:
+        # Read first, or a planner may choose to walk every trial.
+        ids = connection.scalars(
+            (lonely.where(problems.c.kernel == kernel) if kernel else lonely).limit(500)
+        ).all()
+        query = (
+            sa.select(trials.c.problem_id, fingerprints.c.device, sa.func.max(trials.c.measured_at))
+            .join(fingerprints)
+            .where(trials.c.problem_id.in_(ids))
+            .group_by(trials.c.problem_id, fingerprints.c.device)
+        )
+        named = {row.id: row for row in connection.execute(sa.select(problems).where(problems.c.id.in_(ids)))}
+        return [
+            (named[key].kernel, tupled(named[key].fields), device, latest)
+            for key, device, latest in connection.execute(query)
+        ]
+
+
+def counts(store: Store, problem_ids: Collection[str]) -> dict[tuple[str, str], int]:
+    """Of trials, by problem and device."""
+    query = (
+        sa.select(trials.c.problem_id, fingerprints.c.device, sa.func.count())
+        .join(fingerprints)
+        .where(trials.c.problem_id.in_(problem_ids))
+        .group_by(trials.c.problem_id, fingerprints.c.device)
+    )
+    with store.database.reading() as connection:
+        return {(problem, device): count for problem, device, count in connection.execute(query)}
+
+
+def _of(kernel: str, spellings: Iterable[Values]) -> sa.ColumnElement[bool]:
+    return trials.c.problem_id.in_([problem_id(kernel, values) for values in spellings])

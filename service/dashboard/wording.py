@@ -1,0 +1,99 @@
+"""How numbers, problems and configs read on a page."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from warptune.kernels.fields import Field, Values, format_value
+
+NOTHING = "\N{EN DASH}"
+
+
+def duration(time_us: float | None) -> str:
+    if time_us is None:
+        return NOTHING
+    scale, unit = (1e6, "s") if time_us >= 1e6 else (1e3, "ms") if time_us >= 1e3 else (1, "\N{MICRO SIGN}s")
+    value = time_us / scale
+    digits = f"{value:,.1f}" if value >= 100 else f"{value:.2f}" if value >= 1 else f"{value:.3g}"
+    return f"{digits}\N{NO-BREAK SPACE}{unit}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return NOTHING
+    return f"{share:.1%}" if share < 0.1 else f"{share:,.0%}"
+
+
+def change(fraction: float | None) -> str:
+    return NOTHING if fraction is None else f"{fraction:+,.1%}".replace("-", "\N{MINUS SIGN}")
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.2f}\N{MULTIPLICATION SIGN}"
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return NOTHING
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.4g}\N{NO-BREAK SPACE}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
+
+
+def commit(hash: str) -> str:
+    return hash[:8] or "no commit"
+
+
+def spaced(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def pairs(values: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={format_value(value)}" for name, value in values.items() if value is not None]
+
+
+def words(values: Mapping[str, Any]) -> str:
+    """As a shell reads them."""
+    return shlex.join(pairs(values))
+
+
+def telling(problem: Values, fields: Sequence[Field]) -> Values:
+    """Without the fields that are at their defaults, so it still names the same problem. A dtype stays."""
+    plain = {field.name: field.default for field in fields if not field.required and field.type != "dtype"}
+    return {
+        name: value
+        for name, value in problem.items()
+        if value is not None and (name not in plain or plain[name] != value)
+    }
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    function.__name__: function
+    for function in (
+        duration,
+        percent,
+        change,
+        times,
+        size,
+        counted,
+        moment,
+        commit,
+        spaced,
+        listed,
+        pairs,
+        words,
+        telling,
+    )
+} | {"value": format_value, "number": "{:,.0f}".format}

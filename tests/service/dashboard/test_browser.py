@@ -1,0 +1,213 @@
+import threading
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.processes import wait_for
+from tests.service.dashboard import browsing, world
+from tests.service.dashboard.world import HOSTILE
+from tests.service.team import GATED
+from warptune.service import tokens
+from warptune.service.jobs import fleet
+
+pytestmark = pytest.mark.skipif(browsing.CHROMIUM is None, reason="needs chromium, which .ci/run installs")
+expect.set_options(timeout=60_000)
+SEARCH = "search?kernel=scan&problem=shape%3D4000x1000"
+# The share of a chart's pixels that are painted.
+INKED = """box => {
+  const canvas = box.querySelector("canvas"), {width, height} = canvas;
+  const pixels = canvas.getContext("2d").getImageData(0, 0, width, height).data;
+  return pixels.filter((value, at) => at % 4 === 3 && value).length / width / height;
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with browsing.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. Whatever it then logs as an error, or asks of another origin, fails the test."""
+    faults = []
+
+    def start(url, **options):
+        page, own = browsing.watched(stack.enter_context(browser.new_context(**options)), url)
+        faults.append(own)
+        page.set_default_timeout(60_000)
+        page.goto(url)
+        return page
+
+    with ExitStack() as stack:
+        yield start
+    assert not any(faults), faults
+
+
+def drawn(page):
+    page.locator("[data-chart]:not([data-drawn])").first.wait_for(state="detached")
+    return page.locator("[data-chart]").all()
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
+def test_every_page_draws_fits_and_is_labelled(furnished, url, visit, width, scheme):
+    page, charts = visit(url, viewport={"width": width, "height": 800}, color_scheme=scheme), 0
+    background = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert (int(background[4:].partition(",")[0]) < 128) == (scheme == "dark")
+    route = [
+        *("main a:text-is('foreign')", "#winners a", "nav :text('Kernel')", "nav :text('Search')"),
+        *("#searches a:has-text('4000x1000')", "nav :text('History')", "#cases a", "#points a"),
+        *(":text('the run before')", ":text('Choose others')", "nav :text('Jobs')", "#job-table a", ".brand"),
+    ]
+    for link in route:
+        with page.expect_navigation():
+            page.locator(link).first.click()
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
+        unnamed = "fields => fields.filter(x => !x.labels.length && !x.ariaLabel).map(x => x.name)"
+        assert page.locator("select, textarea, input:not([type=hidden])").evaluate_all(unnamed) == []
+        for chart in drawn(page):
+            assert chart.evaluate(INKED) > 0.005, page.url
+            charts += 1
+    assert charts == 10
+
+
+def test_users_text_stays_text_in_tooltips_and_legends(furnished, url, visit):
+    page = visit(f"{url}/kernel?kernel=foreign")
+    for link in ("#winners a", "nav :text('History')", "#cases a", None):
+        for chart in drawn(page):
+            chart.scroll_into_view_if_needed()
+            tips = chart.evaluate("""box => {
+              const chart = echarts.getInstanceByDom(box), tips = [];
+              const {series, tooltip: [{formatter}]} = chart.getOption();
+              series.forEach(({type, data}, seriesIndex) => data.forEach((item, dataIndex) => {
+                // ECharts cannot aim at a line of parallel coordinates.
+                if (type === "parallel") return tips.push(formatter({data: item}).textContent);
+                chart.dispatchAction({type: "showTip", seriesIndex, dataIndex});
+                tips.push(box.querySelector(".tip")?.textContent);
+              }));
+              return tips.join();
+            }""")
+            assert HOSTILE[:28] in tips, chart.get_attribute("id")
+        expect(page.locator("main img")).to_have_count(0)
+        if link:
+            with page.expect_navigation():
+                page.locator(link).first.click()
+
+
+def test_filters_work_by_keyboard_and_live_in_the_url(store, url, visit):
+    world.search(store)
+    page = visit(f"{url}/{SEARCH}")
+    page.keyboard.press("Tab")
+    expect(page.get_by_text("Skip to the content")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_be_focused()
+
+    page.locator("#heat-summary").press("Enter")
+    page.locator("#variant").press("ArrowDown")
+    expect(page.get_by_role("heading", name="Knobs of lookback")).to_be_visible()
+    expect(page.locator("#variant")).to_be_focused()
+    assert page.locator("#variant").evaluate("x => getComputedStyle(x).outlineStyle") == "solid"
+    expect(page.locator("#heat-table")).to_be_visible()
+    assert len(drawn(page)) == 4
+    page.reload()
+    expect(page.locator("#variant")).to_have_value("lookback")
+    page.go_back()
+    expect(page.get_by_role("heading", name="Knobs of serial")).to_be_visible()
+
+    light = drawn(page)[0].screenshot()
+    for _ in ("light", "dark"):
+        page.locator("#theme").press("Enter")
+    assert page.locator("#progress").screenshot() != light
+    page.reload()
+    expect(page.locator("#theme")).to_have_text("Theme: dark")
+
+
+@contextmanager
+def proxy(url, prefix):
+    """Serves `url` under a prefix, and nothing outside it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if not self.path.startswith(f"{prefix}/"):
+                return self.send_error(404)
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            headers = httpx.Headers(self.headers.items())
+            headers["accept-encoding"] = "identity"
+            reply = httpx.request(
+                self.command, url + self.path.removeprefix(prefix), content=body, headers=headers
+            )
+            self.send_response_only(reply.status_code)
+            for name, value in reply.headers.multi_items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def test_sign_in_look_up_copy_and_acknowledge_on_plain_http_under_a_prefix(furnished, store, serve, visit):
+    secret = tokens.create(store, "ann", "write")
+    with proxy(serve(loopback=False), "/tools/tune") as port:
+        base = f"http://{browsing.PLAIN_HOST}:{port}/tools/tune"
+        page = visit(f"{base}/kernel?kernel=scan")
+        page.get_by_label("Token").fill(secret)
+        page.keyboard.press("Enter")
+        page.wait_for_url(f"{base}/kernel?kernel=scan")
+        assert [cookie["path"] for cookie in page.context.cookies()] == ["/tools/tune"]
+        assert page.evaluate("[document.cookie, isSecureContext]") == ["", False]
+
+        page.get_by_role("textbox", name="shape").fill("4000x1000")
+        page.keyboard.press("Enter")
+        expect(page.locator("#answer")).to_contain_text("12.00")
+        page.get_by_role("button", name="Copy the curl snippet").click()
+        page.get_by_label("Only problems with").press("ControlOrMeta+v")
+        pasted = page.get_by_label("Only problems with").input_value()
+        assert f"'{base}/api/v1/best?kernel=scan&shape=4000x1000&" in pasted
+
+        page.goto(f"{base}/")
+        page.locator("#regressions a").click()
+        page.get_by_label("Why the slower time").fill(HOSTILE)
+        page.get_by_role("button", name="Acknowledge").click()
+        expect(page.locator(".episode")).to_contain_text(HOSTILE)
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_real_jobs_are_submitted_watched_and_cancelled(team, store, visit):
+    team.gate.touch()
+    team.start("worker", "--device", "cpu", f"--module={GATED}")
+    team.serve("--no-worker")
+    wait_for(lambda: fleet.listed(store.database), team.log.read_text)
+    page = visit(team.url)
+
+    def submit():
+        page.goto(f"{team.url}/jobs")
+        page.locator("#submit").get_by_label("Kernel").select_option("gated")
+        expect(page.locator("#takes")).to_contain_text("n (required)")
+        page.get_by_label("Problem").fill("n=64")
+        page.get_by_role("button", name="Submit").click()
+        page.locator("#cancel").focus()
+
+    submit()
+    expect(page.locator("#tasks")).to_contain_text("3 of 8")
+    expect(page.locator("#cancel")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#state")).to_have_text("cancelled")
+
+    submit()
+    team.gate.unlink()
+    expect(page.get_by_role("status")).to_have_text("The job is done")
+    expect(page.locator("#live")).to_be_focused()
+    page.locator("#tasks a").click()
+    expect(page.locator("#duel")).to_contain_text("The default is the config that the search began with")
+    assert page.locator("#passed tbody tr").count() == 8
