@@ -1,7 +1,7 @@
-"""Compiling workers are forked from one process that has done their imports.
+"""Workers are forked from one process that has done their imports.
 
 Fifteen interpreters that import torch at once take far longer than one. That process runs no user code and
-never touches CUDA. The runner, which needs the device, is always a new interpreter.
+never touches CUDA, so its children can.
 """
 
 import os
@@ -20,12 +20,26 @@ from warptune.kernels.errors import WarptuneError
 from warptune.tuner.child import die_with_parent
 from warptune.tuner.processes import START_DEADLINE_S, Failure, Worker
 
+_early: dict[type, Any] = {}
+
+
+def start_early() -> None:
+    """Starts the next session's interpreters, so that their imports overlap this process's own."""
+    _early[Worker] = Worker()
+    if os.path.exists("/dev/nvidiactl"):  # asking torch would take as long as they do
+        _early[_Template] = _Template(())
+
+
+def new_interpreter() -> Worker:
+    return _early.pop(Worker, None) or Worker()
+
 
 class Forker:
     """Starts its process at once, and again if that has died."""
 
     def __init__(self, ahead: Sequence[str] = ()) -> None:
-        self._ahead, self._template, self._closed = ahead, _Template(ahead), False
+        self._ahead, self._closed = ahead, False
+        self._template = _early.pop(_Template, None) or _Template(ahead)
         self._lock = threading.Lock()
 
     def worker(self) -> Worker:

@@ -1,7 +1,9 @@
 """What a worker process does: the only place where the tuner runs a candidate."""
 
+import importlib
 import os
 import random
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -32,6 +34,9 @@ class Requests:
     def __init__(self) -> None:
         self._operands: Operands | None = None
         self._timed: dict[Config, timing.Timed] = {}
+
+    def extend_path(self, folders: Sequence[str]) -> None:
+        sys.path += [folder for folder in folders if folder not in sys.path]
 
     def load(
         self, name: str, origins: tuple[registry.Origin, ...], sources: dict[str, str], arrays: Any
@@ -86,6 +91,10 @@ class Requests:
         self._local = devices.find_attached(address)
         if address != "cpu":
             torch.cuda.set_device(address)
+            # Now, while the first configs compile. A kernel in CUDA C++ can do without Triton's driver.
+            with suppress(Exception):
+                triton.runtime.driver.active.get_current_target()
+            _preload_triton()
         self._stopwatch = timing.stopwatch(address)
 
     def copy_gbps(self) -> float:
@@ -142,10 +151,17 @@ def _answer(request: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return processes.Failure("crashed", compiling.explain(error))
 
 
+def _preload_triton() -> None:
+    triton_key()  # a hash of the compiler's own files, which Triton keeps
+    with suppress(ImportError):
+        importlib.import_module("triton.experimental.gluon.nvidia.hopper")  # as any first launch does
+
+
 def _preload() -> None:
     """What every forked worker would otherwise do for itself."""
     registry.load_built_ins()
-    triton_key()  # a hash of the compiler's own files, which Triton keeps
+    _preload_triton()
+    torch.randn(1, device="meta")  # the first one imports SymPy
 
 
 def serve(connection: Connection) -> None:

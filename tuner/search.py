@@ -100,6 +100,8 @@ class Search(Generic[AnySpace]):
         configs = [config for name in self._variants for config in self.space.ranked(name)]
         self._planned = int(max(min(self.budget.trials, len(configs)), resumed))
         proposer = self._proposer(configs)
+        if resumed < self._planned:
+            self.runner.prepare(self.space, self.seed)  # while the seeds compile
         default = self._seed(proposer)
         self._explore(proposer)
         holders = [config for config in self.history.holders if self.space.allows(config)]
@@ -154,7 +156,6 @@ class Search(Generic[AnySpace]):
         return default
 
     def _explore(self, proposer: Proposer) -> None:
-        self.runner.prepare(self.space, self.seed)
         pending: list[Future[Trial]] = []
         # Looking far ahead would spend a small budget before any result could steer it. With nothing to
         # steer, a second batch waits, so that no compiler is idle while a config is timed.

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +13,7 @@ from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import WarptuneError
 from warptune.kernels.space import Config, Space
 from warptune.tuner import devices
-from warptune.tuner.forking import Forker
+from warptune.tuner.forking import Forker, new_interpreter
 from warptune.tuner.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, START_DEADLINE_S, Failure, Worker
 from warptune.tuner.records import Trial
 
@@ -50,6 +51,8 @@ class _Slot:
         }
         code = (kernel.name, registry.origins(kernel), sources, kernel.arrays)
         if code != self._loaded:
+            # The import path may have grown since the worker started.
+            self.set_up(START_DEADLINE_S, "extend_path", list(map(os.path.abspath, sys.path)))
             self.set_up(START_DEADLINE_S, "load", *code)
             self._loaded = code
 
@@ -124,7 +127,7 @@ class Runner:
 
     def __init__(self, local: devices.Attached, deadline_s: float) -> None:
         self._local, self.deadline_s = local, deadline_s
-        self._slot = _Slot(Worker)
+        self._slot = _Slot(new_interpreter)
         self._slot.revive()
         self._attached = self._prepared = False
 
@@ -135,6 +138,7 @@ class Runner:
     def prepare(self, space: Space, seed: int) -> None:
         """Later requests use new inputs, drawn from `seed`."""
         self._space, self._seed, self._prepared = space, seed, False
+        self._get_ready()
 
     def check(self, built: Trial) -> None:
         uncompiled = self._local.device.backend == "cuda" and not built.launches
@@ -155,13 +159,16 @@ class Runner:
             self._slot.set_up(START_DEADLINE_S, "attach", self._local.address)
             self._attached = True
 
-    def _call(self, deadline_s: float, request: str, *arguments: Any) -> Any:
+    def _get_ready(self) -> None:
         self._attach()
         if not self._prepared:
             self._slot.load(self._space.kernel)
             values = self._space.kernel.values(self._space.problem)
             self._slot.set_up(PREPARE_DEADLINE_S, "prepare", values, self._seed)
             self._prepared = True
+
+    def _call(self, deadline_s: float, request: str, *arguments: Any) -> Any:
+        self._get_ready()
         try:
             return self._slot.worker.call(deadline_s, request, *arguments)
         except (Failure, WarptuneError) as error:

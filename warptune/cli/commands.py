@@ -60,6 +60,9 @@ def tune(
     json: Json = False,
 ) -> None:
     """Search for the fastest correct config of a problem, and store it."""
+    from warptune.tuner.forking import start_early
+
+    start_early()
     from warptune import api
 
     load(module)
