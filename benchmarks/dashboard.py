@@ -119,8 +119,6 @@ def measure(store: Store) -> dict[str, object]:
             with browser.new_context(viewport={"width": 1360, "height": 900}) as context:
                 page, faults = browsing.watched(context, url)
                 page.add_init_script(WHEN_DRAWN)
-                # So that the start of the context's own process is not counted.
-                page.goto(url + "/static/icon.svg")
                 page.goto(url + address[1:])
                 drawn_ms = page.wait_for_function("() => window.drawnAt", polling=200).json_value()
                 reply_ms = page.evaluate("performance.getEntriesByType('navigation')[0].responseEnd")

@@ -2,7 +2,6 @@
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import Response
-from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
@@ -10,8 +9,21 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.kernels.errors import WarptuneError, quoted
 from warptune.service.catalog import Catalog
-from warptune.service.dashboard import history, jobs, kernel, overview, pages, runs, search, signing
+from warptune.service.dashboard import (
+    assets,
+    history,
+    jobs,
+    kernel,
+    overview,
+    pages,
+    runs,
+    search,
+    searches,
+    signing,
+)
 from warptune.service.dashboard.parameters import check_query
+from warptune.service.dashboard.standings import Standings
+from warptune.service.history import changes, regressions
 from warptune.service.http import browsers
 from warptune.service.http.refusals import explained
 
@@ -30,10 +42,10 @@ def attach(app: FastAPI, catalog: Catalog) -> None:
     """It gets what the app has no route for, so it costs the API nothing and is not in its schema."""
     site = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(check_query)])
     site.state.catalog = catalog
-    for module in (overview, kernel, search, history, runs, jobs, signing):
+    for module in (overview, kernel, searches, search, history, runs, jobs, signing):
         site.include_router(module.router)
-    history.prepare(catalog.writable)
-    site.mount(browsers.ASSETS, StaticFiles(directory=pages.STATIC))
+    _warm_up(catalog)
+    site.mount(browsers.ASSETS, assets.Assets())
     for kind in (WarptuneError, HTTPException, Exception):
         site.add_exception_handler(kind, _error_page)
     served, not_found = _with_headers(GZipMiddleware(site, compresslevel=3)), app.router.default
@@ -47,6 +59,14 @@ def attach(app: FastAPI, catalog: Catalog) -> None:
 def refuse(scope: Scope, status: int, detail: str) -> ASGIApp:
     request = Request(scope)
     return _with_headers(signing.demand(request) if status == 401 else pages.error(request, status, detail))
+
+
+def _warm_up(catalog: Catalog) -> None:
+    """What takes up to a second the first time is done now, rather than in somebody's page."""
+    for description in catalog.kernels():
+        Standings(catalog.lately(), description.name).every()
+    if regressions.open_counts(catalog.writable):
+        changes.change_points([1.0] * 2 * changes.SHORTEST_LEVEL)
 
 
 async def _error_page(request: Request, error: Exception) -> Response:

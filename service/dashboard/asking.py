@@ -65,7 +65,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     source = answer.measured
     if source and (place := standings.atlas.stored_place(source.problem)):
         asked.search = standings.search_link(place, source.fingerprint.device)
-    if answer.match != "exact" and not kernel.external:
+    if answer.match != "exact" and not (kernel.external or standings.drop_in):
         asked.tune = tune_link(kernel.name, problem, answer.device)
     return asked
 

@@ -9,7 +9,7 @@ from warptune.kernels.errors import InputError
 from warptune.service.catalog import Catalog
 from warptune.service.dashboard import pages, timeline
 from warptune.service.dashboard.parameters import Current, Posted, leaf, one_of
-from warptune.service.history import changes, filters, points, regressions, series
+from warptune.service.history import filters, points, regressions, series
 from warptune.service.history.records import Series
 from warptune.service.http.parameters import Caller
 from warptune.service.store import Store
@@ -19,12 +19,6 @@ REGRESSIONS, SPARK_POINTS = 10, 40
 SPANS = ("30", "100", "500")
 
 router = APIRouter()
-
-
-def prepare(store: Store) -> None:
-    """Loads the detector, which takes a second, at the server's start rather than in somebody's page."""
-    if regressions.open_counts(store):
-        changes.change_points([1.0] * 2 * changes.SHORTEST_LEVEL)
 
 
 @router.get("/history")

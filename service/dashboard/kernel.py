@@ -18,11 +18,11 @@ from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.parameters import problem_words
 from warptune.service.nearness import Atlas
 
-POINTS = 1000
+POINTS = 600
 # No field can have this name.
 BYTES = "bytes moved"
 ORDERS: dict[str, Callable[[Standing], Any]] = {
-    "size": lambda item: (item.volume, item.place.sizes),
+    "size": lambda item: item.size,
     "share": lambda item: -(item.result.share_of_roof or 0),
     "time": lambda item: item.result.time_us or 0,
     "newest": lambda item: -item.result.measured_at.timestamp(),
@@ -47,7 +47,7 @@ def kernel_page(
     standings = Standings(catalog, kernel or _most_tuned(catalog))
     check_variant(standings.description, variant or None)
     device = device and catalog.device(device).id
-    everything = list(standings)
+    everything = standings.every()
     chosen = [
         item for item in everything if device in ("", item.device) and variant in ("", item.result.variant)
     ]

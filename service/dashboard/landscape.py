@@ -12,7 +12,7 @@ from warptune.service.dashboard import wording
 from warptune.service.dashboard.parameters import thinned
 from warptune.service.dashboard.trials import Row
 
-POINTS, LINES, FASTEST = 600, 200, 40
+POINTS, LINES, FASTEST = 400, 150, 30
 AXIS_VALUES = 32
 _LIMITS = ("warps", "registers", "shared_memory", "blocks")
 _TIME = {"name": "Time", "scale": "time"}
@@ -68,20 +68,15 @@ def progress(tried: Sequence[Row], colours: Mapping[str, int], winner: Row | Non
     return Figure(chart, leaders)
 
 
-def main_launch(launches: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    """Of a variant with several passes, the one with the most threads."""
-    return max(reversed(launches), key=lambda launch: math.prod(launch["grid"]) * launch["threads"])
-
-
 def occupancy(passed: Sequence[Row], winner: Row | None) -> Figure | None:
     """`passed` are fastest first. The table has the count and the fastest for each occupancy and limit."""
-    launched = [(main_launch(row.launches), row) for row in passed if row.launches]
-    if not launched:
-        return None
     groups = defaultdict(list)
-    for launch, row in launched:
-        groups[launch["occupancy"], launch["limited_by"]].append(row)
-    each = max(POINTS // len(groups), 2) if len(launched) > POINTS else POINTS
+    for row in passed:
+        if row.fit:
+            groups[row.fit].append(row)
+    if not (total := sum(map(len, groups.values()))):
+        return None
+    each = max(POINTS // len(groups), 2) if total > POINTS else POINTS
     by_limit: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for (share, limit), rows in groups.items():
         drawn = {row.id: row for row in (*thinned(rows, each), *(row for row in rows if row is winner))}
@@ -100,7 +95,7 @@ def occupancy(passed: Sequence[Row], winner: Row | None) -> Figure | None:
             for limit, points in sorted(by_limit.items())
         ],
         "drawn": sum(map(len, by_limit.values())),
-        "total": len(launched),
+        "total": total,
     }
     return Figure(chart, [(*key, len(rows), rows[0]) for key, rows in sorted(groups.items(), reverse=True)])
 
@@ -115,13 +110,14 @@ class Knobs:
         self._passed = sorted((row for row in tried if row.status == "ok"), key=lambda row: row.time_us)
         self.best_us = self._passed[0].time_us if self._passed else None
         self.won = won or {}
-        # Fastest first, so that the first config with a value is that value's best.
-        ordered = [*self._passed, *(row for row in tried if row.status != "ok")]
+        # Fastest last, so that the last config with a value is that value's best.
+        ordered = [*self._passed, *(row for row in tried if row.status != "ok")][::-1]
         names = dict.fromkeys([*declared, *ordered[0].config, *ordered[-1].config])
+        configs = [row.config for row in ordered]
         self.costs: dict[str, dict[Knob | None, float | None]] = {}
         self.clipped = 0
         for name in names:
-            best = {row.config.get(name): row for row in reversed(ordered)}
+            best = dict(zip([config.get(name) for config in configs], ordered, strict=True))
             if len(best) > AXIS_VALUES:
                 self.clipped = AXIS_VALUES
             if len(best) > 1:

@@ -67,7 +67,7 @@ def _activity(catalog: Catalog) -> dict[str, Any]:
 
 def _summaries(catalog: Catalog, kernel: KernelDescription) -> list[Summary]:
     standings, by_device = Standings(catalog, kernel.name), defaultdict(list)
-    for standing in standings:
+    for standing in standings.every():
         if standing.served:
             by_device[standing.device].append(standing)
     summaries = []

@@ -1,7 +1,6 @@
 """Renders templates, and makes the links between pages."""
 
 import functools
-import hashlib
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,9 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from warptune.service.dashboard import wording
+from warptune.service.dashboard import assets, wording
 from warptune.service.http import browsers
 from warptune.service.tables import storable
-
-STATIC = Path(__file__).with_name("static")
 
 
 def link(page: str, /, **parameters: object) -> str:
@@ -60,11 +57,6 @@ def see(address: str) -> RedirectResponse:
     return RedirectResponse(address, HTTPStatus.SEE_OTHER)
 
 
-@functools.cache
-def _asset(name: str) -> str:
-    return f"static/{name}?v={hashlib.sha256((STATIC / name).read_bytes()).hexdigest()[:10]}"
-
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -73,6 +65,6 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(link=link, asset=_asset)
+_TEMPLATES.globals.update(link=link, asset=assets.address)
 _TEMPLATES.filters.update(wording.FILTERS)
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -1,14 +1,16 @@
 """One kernel's winners as lookup ranks them, from the seats that the server holds in memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from warptune.service.catalog import Catalog
 from warptune.service.dashboard import pages, wording
 from warptune.service.nearness import Place
+from warptune.service.queries import problem_id
 from warptune.service.records import Pin, Result
-from warptune.service.shelves import Seat
+from warptune.service.shelves import Seat, Shelves
 from warptune.tuner.devices import TIMING
 from warptune.tuner.records import Fingerprint
 
@@ -18,38 +20,44 @@ class Standing(NamedTuple):
 
     result: Result
     place: Place
+    device: str
     pin: Pin | None
     stale: tuple[str, ...]
     served: bool
+    size: tuple[int, ...]
 
-    @property
-    def device(self) -> str:
-        return self.result.fingerprint.device
 
-    @property
-    def volume(self) -> int:
-        return math.prod(self.place.sizes)
+class _Ranking(NamedTuple):
+    """Of one problem. `stored` has each device's best that was searched here, even if a shipped one wins."""
+
+    seats: list[Seat]
+    standings: list[Standing]
+    stored: list[Standing]
+
+
+# Ranking 30,000 seats takes a fifth of a second. A problem's list of seats is replaced and never changed, so
+# its ranking holds for as long as that list, the kernel's description and the mirror's edition do.
+_remembered: WeakKeyDictionary[Shelves, tuple[object, dict[int, _Ranking]]] = WeakKeyDictionary()
 
 
 class Standings:
     def __init__(self, catalog: Catalog, kernel: str) -> None:
+        self._edition = catalog.mirror.edition
         self.description, self.atlas = catalog.kernel(kernel)
-        self._catalog = catalog
+        self._catalog, self._shelves = catalog, catalog.mirror.shelves(self.atlas)
         self._variants = {variant.name: variant for variant in self.description.variants}
+        # The mark of `warptune.autotune`, whose variant's one constraint is the user's list of configs.
+        self.drop_in = any(variant.constraints == ["listed"] for variant in self.description.variants)
         self._changes: dict[tuple[str, Fingerprint], tuple[str, ...]] = {}
 
-    def __iter__(self) -> Iterator[Standing]:
-        for seats in self._catalog.mirror.shelves(self.atlas).by_problem():
-            yield from self._ranked(seats)
+    def every(self) -> list[Standing]:
+        return [item for ranking in self._rankings() for item in ranking.standings]
 
-    def stored(self) -> Iterator[Standing]:
-        """The best of each problem and device that was searched here, even if a shipped one outranks it."""
-        for seats in self._catalog.mirror.shelves(self.atlas).by_problem():
-            ranked = self._ranked([seat for seat in seats if seat.result.origin == "store"])
-            yield from {item.device: item for item in reversed(list(ranked))}.values()
+    def stored(self) -> list[Standing]:
+        return [item for ranking in self._rankings() for item in ranking.stored]
 
     def served(self, place: Place, device: str) -> Standing | None:
-        seats = self._catalog.mirror.shelves(self.atlas).shelf(place).by_problem.get(place.items, [])
+        seats = self._shelves.shelf(place).by_problem.get(place.items, [])
         return next((item for item in self._ranked(seats) if item.served and item.device == device), None)
 
     def changes(self, variant: str, used: Fingerprint) -> tuple[str, ...]:
@@ -60,15 +68,35 @@ class Standings:
             if not self.description.external:
                 device = next((item for item in self._catalog.devices() if item.id == used.device), None)
                 driver, compiler = (device and self._catalog.newest(device)) or ("", "")
-                timing = TIMING.get(device.backend, "") if device else ""
+                # A drop-in kernel is timed by a method of its caller's choice.
+                timing = TIMING.get(device.backend, "") if device and not self.drop_in else ""
                 today = {"driver": driver, "compiler": compiler, **today, "timing": timing}
             known = tuple(name for name, value in today.items() if value not in ("", getattr(used, name)))
             self._changes[variant, used] = known
         return known
 
+    def problem_ids(self, place: Place) -> list[str]:
+        """One for each form that the problem is stored in."""
+        return [problem_id(self.atlas.name, values) for values in self._shelves.spellings(place)]
+
     def search_link(self, place: Place, device: str, **more: object) -> str:
         problem = wording.words(wording.telling(place.values, self.description.fields))
         return pages.link("search", kernel=self.atlas.name, problem=problem, device=device, **more)
+
+    def _rankings(self) -> Iterable[_Ranking]:
+        basis = (self._edition, self.description)
+        known_basis, known = _remembered.get(self._shelves, (None, {}))
+        known = known if known_basis == basis else {}
+        fresh = {
+            id(seats): known.get(id(seats)) or self._ranking(seats) for seats in self._shelves.by_problem()
+        }
+        _remembered[self._shelves] = basis, fresh
+        return fresh.values()
+
+    def _ranking(self, seats: list[Seat]) -> _Ranking:
+        standings, own = list(self._ranked(seats)), [seat for seat in seats if seat.result.origin == "store"]
+        stored = standings if len(own) == len(seats) else list(self._ranked(own))
+        return _Ranking(seats, standings, list({item.device: item for item in reversed(stored)}.values()))
 
     def _ranked(self, seats: list[Seat]) -> Iterator[Standing]:
         """One problem's seats, best first, without those that are superseded."""
@@ -84,7 +112,8 @@ class Standings:
                 seen.add((device, variant))
                 if served := device not in taken and (overall or not stale):
                     taken.add(device)
-                yield Standing(seat.result, seat.place, seat.pin, stale, served)
+                size = (math.prod(seat.place.sizes), *seat.place.sizes)
+                yield Standing(seat.result, seat.place, device, seat.pin, stale, served, size)
 
     def _declared(self, result: Result) -> bool:
         variant = self._variants.get(result.variant)

@@ -1,8 +1,8 @@
 """Reads searches from the store, each query by an index, so that the count of all trials does not matter."""
 
-import json
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -13,14 +13,17 @@ from pydantic_core import from_json
 from warptune.kernels.declare import Knob
 from warptune.kernels.fields import Values, tupled
 from warptune.service.dashboard.standings import Standings
-from warptune.service.queries import problem_id
+from warptune.service.nearness import Place
 from warptune.service.store import Store
 from warptune.service.tables import fingerprints, problems, trials, winners
 from warptune.tuner.records import Fingerprint
 
+# The timing of a bench job is no part of a search, unless it failed.
+_SEARCHED = sa.or_(trials.c.stage != "bench", trials.c.status != "ok")
+
 
 class Row(NamedTuple):
-    """A trial, with no more than the charts need. `key` is equal for equal configs."""
+    """A trial, with no more than the charts need. `fit` is its occupancy and what limits that."""
 
     id: str
     variant: str
@@ -30,7 +33,7 @@ class Row(NamedTuple):
     status: str
     reason: str
     time_us: float
-    launches: list[Mapping[str, Any]]
+    fit: tuple[float, str] | None
     verified: bool
 
 
@@ -61,7 +64,7 @@ class Edition:
         return f"{self.toolchain or 'another program'}, {self.latest:%Y-%m-%d}{' (stale)' * bool(self.stale)}"
 
 
-def editions(store: Store, standings: Standings, spellings: Iterable[Values]) -> list[Edition]:
+def editions(store: Store, standings: Standings, place: Place) -> list[Edition]:
     """One problem's, the current ones first and then the newest."""
     totals = (
         sa.select(
@@ -69,7 +72,7 @@ def editions(store: Store, standings: Standings, spellings: Iterable[Values]) ->
             sa.func.count().label("trials"),
             sa.func.max(trials.c.measured_at).label("latest"),
         )
-        .where(_of(standings.atlas.name, spellings))
+        .where(trials.c.problem_id.in_(standings.problem_ids(place)), _SEARCHED)
         .group_by(trials.c.fingerprint_id)
         .subquery()
     )
@@ -99,8 +102,8 @@ def editions(store: Store, standings: Standings, spellings: Iterable[Values]) ->
     return sorted(found, key=lambda edition: bool(edition.stale))
 
 
-def read(store: Store, kernel: str, spellings: Iterable[Values], edition: Edition) -> list[Row]:
-    """Oldest first. The timing of a bench job is no part of a search, unless it failed."""
+def read(store: Store, problem_ids: Collection[str], edition: Edition) -> list[Row]:
+    """Oldest first."""
     query = sa.select(
         *(
             trials.c[name]
@@ -110,22 +113,34 @@ def read(store: Store, kernel: str, spellings: Iterable[Values], edition: Editio
         sa.cast(trials.c.config, sa.Text),
         sa.cast(trials.c.launches, sa.Text),
     ).where(
-        _of(kernel, spellings),
+        trials.c.problem_id.in_(problem_ids),
         trials.c.fingerprint_id.in_(edition.variants),
-        sa.or_(trials.c.stage != "bench", trials.c.status != "ok"),
+        _SEARCHED,
     )
     with store.database.reading() as connection:
         found: Sequence[Any] = connection.execute(query.order_by(trials.c.measured_at)).all()
     rows = []
-    for id, fingerprint, stage, status, reason, time_us, verified, text, launches in found:
-        variant, config = edition.variants[fingerprint], json.loads(text)
-        key = (variant, frozenset(config.items()))
-        rows.append(
-            Row(
-                id, variant, config, key, stage, status, reason, time_us or 0.0, from_json(launches), verified
-            )
-        )
+    for id, fingerprint, stage, status, reason, time_us, verified, knobs, launches in found:
+        variant, config, fit = edition.variants[fingerprint], from_json(knobs), None
+        if launches != "[]":
+            launch = main_launch(from_json(launches))
+            fit = launch["occupancy"], launch["limited_by"]
+        key = key_of(variant, config)
+        rows.append(Row(id, variant, config, key, stage, status, reason, time_us or 0.0, fit, verified))
     return rows
+
+
+def key_of(variant: str, config: Mapping[str, Knob]) -> object:
+    """Equal for equal configs. It is flat, since 18,000 nested ones keep the garbage collector busy."""
+    names = sorted(config)
+    return variant, *names, *map(config.get, names)
+
+
+def main_launch(launches: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    """Of a variant with several passes, the one with the most threads."""
+    if len(launches) == 1:
+        return launches[0]
+    return max(reversed(launches), key=lambda launch: math.prod(launch["grid"]) * launch["threads"])
 
 
 def without_winner(store: Store, kernel: str) -> Sequence[tuple[str, Values, str, datetime]]:
@@ -139,7 +154,7 @@ def without_winner(store: Store, kernel: str) -> Sequence[tuple[str, Values, str
         query = (
             sa.select(trials.c.problem_id, fingerprints.c.device, sa.func.max(trials.c.measured_at))
             .join(fingerprints)
-            .where(trials.c.problem_id.in_(ids))
+            .where(trials.c.problem_id.in_(ids), _SEARCHED)
             .group_by(trials.c.problem_id, fingerprints.c.device)
         )
         named = {row.id: row for row in connection.execute(sa.select(problems).where(problems.c.id.in_(ids)))}
@@ -149,17 +164,14 @@ def without_winner(store: Store, kernel: str) -> Sequence[tuple[str, Values, str
         ]
 
 
-def counts(store: Store, problem_ids: Collection[str]) -> dict[tuple[str, str], int]:
-    """Of trials, by problem and device."""
+def counts(store: Store, searches: Sequence[tuple[Collection[str], str]]) -> list[int]:
+    """The trials of each, which is given by its problem's ids and its device."""
     query = (
         sa.select(trials.c.problem_id, fingerprints.c.device, sa.func.count())
         .join(fingerprints)
-        .where(trials.c.problem_id.in_(problem_ids))
+        .where(trials.c.problem_id.in_({key for ids, _ in searches for key in ids}))
         .group_by(trials.c.problem_id, fingerprints.c.device)
     )
     with store.database.reading() as connection:
-        return {(problem, device): count for problem, device, count in connection.execute(query)}
-
-
-def _of(kernel: str, spellings: Iterable[Values]) -> sa.ColumnElement[bool]:
-    return trials.c.problem_id.in_([problem_id(kernel, values) for values in spellings])
+        found = {(key, device): count for key, device, count in connection.execute(query)}
+    return [sum(found.get((key, device), 0) for key in ids) for ids, device in searches]

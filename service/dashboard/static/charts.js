@@ -65,7 +65,8 @@
         scale === "bytes" ? [2, 1024, [" B", " KiB", " MiB", " GiB", " TiB"]] : [10, 1000, ["", "k", "M", "G", "T"]];
       format = (value) => scaled(value, step, units);
       range = { type: "log", logBase: base, min: least / 1.4, max: most * 1.4 };
-      if (base === 10) ticks = logTicks(range.min, range.max);
+      if (least === most) ticks = [least];
+      else if (base === 10) ticks = logTicks(range.min, range.max);
       else {
         const [first, last] = [Math.ceil(Math.log2(range.min)), Math.floor(Math.log2(range.max))];
         const stride = Math.ceil((last - first + 1) / 8);
@@ -100,7 +101,7 @@
         customValues: ticks,
         showMaxLabel: scale === "count" ? false : undefined,
       },
-      splitLine: { show: scale !== "labels", showMaxLine: false, lineStyle: { color: ink.line } },
+      splitLine: { show: scale !== "labels", showMaxLine: scale !== "count", lineStyle: { color: ink.line } },
     };
   }
 
@@ -188,7 +189,12 @@
   function heat(chart, ink, box) {
     const { depth, shade, worst } = shades(chart.cells.map(({ ratio }) => ratio ?? 1), ink);
     const [columns, rows] = [chart.x.values.length, chart.y.values.length];
-    const roomy = (box.clientWidth - 70) / columns > 36 && rows <= 10;
+    const width = (box.clientWidth - 70) / columns;
+    const roomy = width > 36 && rows <= 14;
+    const label = (ratio, winner) => {
+      const figure = ratio < 10 ? ratio.toFixed(2) : digits(ratio, 2);
+      return !winner ? figure : roomy && width > 54 ? `★ ${figure}` : "★";
+    };
     const data = chart.cells.map(({ x, y, ratio, winner, tip }) => ({
       value: [x, y, ratio ?? 0],
       tip,
@@ -196,7 +202,7 @@
       label: {
         show: roomy || winner || !ratio,
         color: !ratio ? ink.bad : depth(ratio) < 0.33 ? ink.card : ink.text,
-        formatter: () => (!ratio ? "✕" : [winner && "★", roomy && (ratio < 10 ? ratio.toFixed(2) : digits(ratio, 2))].filter(Boolean).join("\n")),
+        formatter: () => (!ratio ? "✕" : label(ratio, winner)),
       },
     }));
     const legend = [["■", ink.fast, "fastest"], ["■", ink.slow, worst]];

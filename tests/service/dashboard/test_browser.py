@@ -209,5 +209,5 @@ def test_real_jobs_are_submitted_watched_and_cancelled(team, store, visit):
     expect(page.get_by_role("status")).to_have_text("The job is done")
     expect(page.locator("#live")).to_be_focused()
     page.locator("#tasks a").click()
-    expect(page.locator("#duel")).to_contain_text("The default is the config that the search began with")
+    expect(page.locator("#duel")).to_contain_text("Both times are from the final race")
     assert page.locator("#passed tbody tr").count() == 8

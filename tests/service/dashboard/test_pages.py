@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.autotuning import subjects
 from tests.conftest import both_databases
 from tests.processes import ROOT, environment
 from tests.service import histories
@@ -15,17 +16,20 @@ from tests.service.dashboard import world
 from tests.service.dashboard.reading import Page
 from tests.service.dashboard.world import HOSTILE
 from tests.service.seeding import H100, H200, result, seat, serial
-from warptune.service import tokens
+from warptune.service import pinning, tokens
 from warptune.service.catalog import Catalog
 from warptune.service.dashboard import landscape
 from warptune.service.dashboard.standings import Standings
 from warptune.service.database import StoreError
 from warptune.service.exchange.importing import Choice, import_file
+from warptune.service.forms import PinForm
 from warptune.service.history import runs
 from warptune.service.lookup import Lookup
 from warptune.service.records import Question
 from warptune.service.shipped import shipments
 from warptune.service.store import Store
+from warptune.tuner import devices
+from warptune.tuner.records import now
 
 SEARCH = {"kernel": "scan", "problem": "shape=4000x1000 dim=1"}
 PAGES = {
@@ -106,11 +110,13 @@ def test_the_winners_are_those_that_lookup_serves(store, catalog):
     seat(store, {"shape": "8192x16384"}, serial(2048), driver="570")
     checked = Counter()
     for name in ("scan", "foreign"):
-        for item in Standings(catalog.now(), name):
+        for item in Standings(catalog.now(), name).every():
             if item.served:
                 first = Lookup(catalog, Question(name, item.place.values, item.device)).candidates()[0]
                 assert (first.config, first.match) == (item.result.config, "stale" if item.stale else "exact")
                 checked[first.match, first.pinned] += 1
+    newer = seat(store, {"shape": 4096}, serial(512), driver="590")
+    assert newer.id in {item.result.id for item in Standings(catalog.now(), "scan").every() if item.served}
     assert checked.keys() == {("exact", False), ("exact", True), ("stale", False)}
 
 
@@ -173,13 +179,48 @@ def test_a_search_is_explained(store, site):
     assert (steps[0], steps[-1], steps) == (30, 12, sorted(steps, reverse=True))
     limits = {series["name"] for series in page.chart("occupancy")["series"]}
     assert {"limited by warps", "limited by registers"} <= limits
-    assert [row.split(" serial")[0] for row in page.rows("failed")[:2]] == ["wrong", "out of resources"]
+    assert [row.split(" serial")[0] for row in page.rows("failed")[:2]] == ["out of resources", "wrong"]
     assert len(Page(site.get("/search", params=SEARCH | {"status": "crashed"})).rows("failed")) == 1
 
     heat = Page(site.get("/search", params=SEARCH | {"x": "num_warps", "y": "tile"})).chart("heat")
     (best,) = [cell for cell in heat["cells"] if cell["winner"]]
     place = [heat[axis]["values"][best[axis]] for axis in "xy"]
     assert (place, best["ratio"]) == ([str(winner.config[knob]) for knob in ("num_warps", "tile")], 1)
+
+
+def test_the_default_is_from_the_winners_own_race(store, site):
+    winner, default = world.search(store)
+    again = [
+        replace(item, id=f"again{time_us}", time_us=time_us, measured_at=now())
+        for item, time_us in ((winner, 10.0), (default, 40.0))
+    ]
+    store.add_many(again)
+    store.crown(again[:1])
+    assert "4.00" in Page(site.get("/search", params=SEARCH)).text("#duel h2")
+
+
+def test_a_pinned_shipped_winner_is_listed_once(catalog, site):
+    pinning.pin(
+        catalog, PinForm(kernel="dot", problem={"shape": "2^27"}, device="H100", note="as it is"), "ann"
+    )
+    listed = Page(site.get("/searches"))
+    assert ["pinned" in row for row in listed.rows("searches")] == [True]
+    page = Page(site.get(listed.link("dot")))
+    assert (page.text("q"), page.text("#duel h2")) == ("as it is", "The winner")
+
+
+def test_a_drop_in_kernel_is_drawn_by_its_time_and_is_not_stale(site, monkeypatch):
+    cpu = devices.cpu()
+    monkeypatch.setattr(
+        devices, "fakes", [replace(cpu, device=replace(cpu.device, id="fake-card"), uuid="fake")]
+    )
+    for n in (200, 4000):
+        subjects.run(subjects.tuned(subjects.blocks(16, 32, 64)), n)
+    kernel = Page(site.get("/kernel?kernel=twofold"))
+    assert (kernel.chart("roof")["y"]["name"], len(kernel.rows("winners"))) == ("Time", 2)
+    search = Page(site.get(kernel.link("n=200")))
+    assert "stale" not in kernel.text("#winners") + search.text()
+    assert (search.chart("heat")["x"]["values"], "No default" in search.text()) == (["16", "32", "64"], True)
 
 
 def test_times_under_different_fingerprints_are_never_mixed(store, site):

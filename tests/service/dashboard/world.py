@@ -42,7 +42,7 @@ def current(found):
 
 
 def search(store, problem=SEARCHED, each=20):
-    """As `tune` stores one: the default first, and a race at the end. Returns the winner and the default."""
+    """As `tune` stores one, ending in a race. Returns the winner and the default."""
     scan, chance, began = registry.get("scan"), random.Random(1), now() - timedelta(hours=1)
     space, tried = Space(scan, scan.parse(problem), "cuda"), []
     for name in ("serial", "lookback"):
@@ -57,9 +57,11 @@ def search(store, problem=SEARCHED, each=20):
         tried[at] = replace(
             tried[at], status=status, reason=f"{status} {HOSTILE}", time_us=None, share_of_roof=None
         )
+    default = tried[0]
+    tried.insert(0, tried.pop(5))  # it failed to build while the default was being chosen
     passed = sorted((item for item in tried if item.status == "ok"), key=lambda item: item.time_us)
     second = next(item for item in passed if item.variant != passed[0].variant)
-    finalists = ((passed[0], "overall", 12.0), (second, "variant", 16.0), (tried[0], None, 30.0))
+    finalists = ((passed[0], "overall", 12.0), (second, "variant", 16.0), (default, None, 30.0))
     race = [
         replace(item, id=uuid4().hex, stage="final", winner=rank, time_us=time_us, share_of_roof=11 / time_us)
         for item, rank, time_us in finalists
