@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 Logs = NDArray[np.float64]
 
-SHORTEST_LEVEL = 3
-# Twice the Schwarz criterion, since a history is searched again after every run and its noise is estimated.
-PENALTY = 4
+# Fewer points that stand out together are taken for outliers.
+SHORTEST_LEVEL = 5
+# Times the log of the count of points, it is Schwarz's criterion: a change costs its place and its level.
+PENALTY = 2
 # No timer resolves less, and equal times would otherwise have no noise at all.
 LEAST_NOISE = 1e-4
-_NEIGHBOURS, _BLOCK = 5, 8
+MAD_TO_SIGMA = 1.48
+_BLOCK = 8
 
 
 def change_points(times: Sequence[float]) -> list[int]:
@@ -36,8 +38,13 @@ def scatter(deviations: Logs) -> float:
 
 
 def noise(logs: Logs) -> float:
-    """The standard deviation of one point. It comes from neighbours' differences, which steps hardly move."""
-    return max(scatter(np.diff(logs)) / math.sqrt(2), LEAST_NOISE)
+    """The standard deviation of one point, from how far each lies off the line between its neighbours.
+
+    Steps hardly move that, and a steady climb does not at all.
+    """
+    return max(
+        min(scatter(np.diff(logs)) / math.sqrt(2), scatter(np.diff(logs, 2)) / math.sqrt(6)), LEAST_NOISE
+    )
 
 
 def lasting_noise(logs: Logs) -> float:
@@ -50,13 +57,17 @@ def lasting_noise(logs: Logs) -> float:
         return noise(logs)
     means = sliding_window_view(logs, block).mean(axis=1)
     moves = means[block:] - means[:-block]
-    # About their median, so that a steady climb is not taken for noise.
-    return max(noise(logs), 1.48 * float(np.median(np.abs(moves - np.median(moves)))) * math.sqrt(block / 2))
+    bends = moves[block:] - moves[:-block]
+    typical = min(np.median(np.abs(moves)) / math.sqrt(2), np.median(np.abs(bends)) / math.sqrt(6))
+    return max(noise(logs), MAD_TO_SIGMA * float(typical) * math.sqrt(block))
 
 
 def despiked(logs: Logs) -> Logs:
     """Points far from the median of their neighbours take that median."""
-    if len(logs) < _NEIGHBOURS:
-        return logs
-    middles = np.pad(np.median(sliding_window_view(logs, _NEIGHBOURS), axis=1), _NEIGHBOURS // 2, "edge")
-    return np.where(np.abs(logs - middles) > 3 * noise(logs), middles, logs)
+    limit = 3 * noise(logs)
+    # Lone ones first, or one near a step would tip the wider median, and move the step.
+    for width in (3, 2 * SHORTEST_LEVEL - 1):
+        if len(logs) >= width:
+            middles = np.pad(np.median(sliding_window_view(logs, width), axis=1), width // 2, "edge")
+            logs = np.where(np.abs(logs - middles) > limit, middles, logs)
+    return logs

@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 from statistics import median
 
 import numpy as np
 
 from warptune.service.history import changes
+from warptune.service.history.changes import SHORTEST_LEVEL
 from warptune.service.history.levels import RECENT, Levels
 
-# Fewer points than this are not a level to raise an alarm on, or against.
-LEAST_POINTS = 5
 # In standard errors: how far the slowdown must be from none, and from the threshold. The first is high
-# because the levels were chosen for being different, and are compared after every run.
-FROM_NONE, FROM_THRESHOLD = 7, 2
+# because levels are chosen for being different and compared after every run, and a rare long spell is
+# missing from the noise. At 7, one in ten flat histories of a busy machine without copy_us raised an alarm.
+FROM_NONE, FROM_THRESHOLD = 11, 2
 # A busy machine can slow a kernel by more than it slows a copy.
 MACHINE_FACTOR = 2
 
@@ -34,24 +35,33 @@ def find(levels: Levels, since: int = 0, accepted_us: float = 0) -> Drift | None
     Levels before the one that holds the point `since` are settled, and that one counts as no faster than
     `accepted_us`.
     """
-    logs, present = levels.logs, levels.members[-1][-RECENT:]
-    if len(levels.spans) < 2 or len(present) < LEAST_POINTS or present[-1] != len(logs) - 1:
-        return None
+    logs, threshold = levels.logs, math.log1p(levels.readings[-1].threshold)
     restarts = [index for index, reading in enumerate(levels.readings) if reading.verdict == "new"]
-    first = levels.holding(max([since, *restarts]))
-    sigma = max(changes.lasting_noise(changes.despiked(logs)), levels.spread()[0])
-    after, threshold = float(np.median(logs[present])), math.log1p(levels.readings[-1].threshold)
-    for level in reversed(range(first, len(levels.spans) - 1)):
-        earlier = levels.members[level][-RECENT:]
+    first, last = levels.holding(max([since, *restarts])), len(levels.spans) - 1
+    if first == last:
+        return None
+    sigma = changes.lasting_noise(changes.despiked(logs))
+    # Where noise can reach the threshold, so can a slow spell, and only many points tell the two apart.
+    least, most = (RECENT, 3 * RECENT) if sigma > threshold / 2 else (SHORTEST_LEVEL, RECENT)
+
+    def ending(level: int) -> list[int]:
+        """A short level borrows from those before it, since a steep climb is cut into many."""
+        count = min(max(len(levels.members[level]), least), most)
+        return list(chain(*levels.members[first : level + 1]))[-count:]
+
+    present = ending(last)
+    after = float(np.median(logs[present]))
+    for level in reversed(range(first, last)):
+        earlier = ending(level)
         before = float(np.median(logs[earlier]))
         if level == first and accepted_us:
             before = max(before, math.log(accepted_us))
-        if len(earlier) < LEAST_POINTS or logs[-1] < (before + after) / 2:
+        if len(earlier) < least or earlier[-1] >= present[0] or logs[-1] < (before + after) / 2:
             continue
         error = sigma * math.sqrt(1 / len(earlier) + 1 / len(present))
         slowdown = after - before - MACHINE_FACTOR * _machine_slowdown(levels, earlier, present)
         if slowdown > max(FROM_NONE * error, threshold + FROM_THRESHOLD * error):
-            return Drift(earlier[-1], levels.members[-1][0], math.exp(before), math.exp(after))
+            return Drift(earlier[-1], levels.members[last][0], math.exp(before), math.exp(after))
     return None
 
 

@@ -10,7 +10,7 @@ from statistics import median
 import numpy as np
 
 from warptune.service.history import changes
-from warptune.service.history.changes import SHORTEST_LEVEL, Logs
+from warptune.service.history.changes import MAD_TO_SIGMA, SHORTEST_LEVEL, Logs
 from warptune.service.history.records import Verdict
 
 # How many of a level's latest points give its time.
@@ -89,7 +89,9 @@ class Levels:
 
     def _without_outliers(self) -> list[list[int]]:
         offsets = [self.logs[group] - _middle(self.logs[group]) for group in self._groups]
-        sigma = 1.48 * np.median(np.abs(np.concatenate([x for x in offsets if len(x) > 1] or offsets)))
+        sigma = MAD_TO_SIGMA * np.median(
+            np.abs(np.concatenate([x for x in offsets if len(x) > 1] or offsets))
+        )
         limit = max(OUTLIER_SIGMAS * sigma, math.log1p(self.readings[-1].threshold))
         return [group[np.abs(x) <= limit].tolist() for group, x in zip(self._groups, offsets, strict=True)]
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median, stdev
+from statistics import fmean, median, median_high, stdev
 
 from warptune.service.history.levels import RECENT, Levels, Reading
 
-# How many standard errors below the slow time the recovered one must be.
-SIGMAS = 3
+# How many standard errors below the slow time the recovered one must be. It is asked after every run, of
+# noise that has heavy tails.
+SIGMAS = 6
+DOUBTFUL_RUNS = 3
 
 
 def find(levels: Levels, bad: int, good_commit: str, before_us: float, after_us: float) -> int | None:
@@ -26,9 +28,12 @@ def find(levels: Levels, bad: int, good_commit: str, before_us: float, after_us:
         return None
     # What a faster machine explains is doubted like noise: a few such runs close nothing, and many do.
     machine = _machine_gain(readings, bad) if left is None else max(left - offsets[-1], 0)
-    sigma = math.hypot(max(levels.spread()[0], _error(readings[-1].rounds_us)), machine)
-    for count in range(1 + (readings[-1].verdict == "inconclusive"), min(len(offsets), RECENT) + 1):
-        level = fmean(offsets[-count:])
+    sigma = math.hypot(max(levels.spread()[0], _error(readings[-1].rounds_us)), machine / 2)
+    # One run will do on a quiet machine, or after a slowdown that is far beyond any luck.
+    sure = sigma <= allowed or slowdown > 2 * SIGMAS * sigma
+    least = 1 if sure and readings[-1].verdict != "inconclusive" else DOUBTFUL_RUNS
+    for count in range(least, min(len(offsets), 3 * RECENT) + 1):
+        level = max(fmean(offsets[-count:]), median_high(offsets[-count:]))
         if level <= allowed and slowdown - level > SIGMAS * sigma / math.sqrt(count):
             slow = [at for at, offset in enumerate(offsets) if offset > slowdown / 2]
             return bad + 1 + (slow[-1] + 1 if slow else 0)
@@ -43,7 +48,8 @@ def _left_by_pairs(
     Such a run may be on another machine, and passes if its base is as slow. So its change is added to what
     its base had left; for a base that was never measured, to what the point before had.
     """
-    by_commit = {reading.commit: 0.0 for reading in readings[: max(bad, 0)]} | {good_commit: 0.0}
+    by_commit = {x.commit: max(math.log(x.time_us / before_us), 0.0) for x in readings[: max(bad, 0)]}
+    by_commit[good_commit] = 0.0
     left, paired = slowdown, False
     for index, reading in enumerate(readings[max(bad, 0) :], max(bad, 0)):
         paired = bool(reading.base_commit and reading.baseline_us)
@@ -51,8 +57,8 @@ def _left_by_pairs(
             left = (
                 by_commit.get(reading.base_commit, left) if paired else math.log(reading.time_us / before_us)
             )
-            # A pass adds nothing, or its noise would pile up along a chain of commits.
-            if paired and reading.baseline_us and (reading.verdict != "pass" or not left):
+            # A pass against a slow base adds nothing, or its noise would pile up along a chain of commits.
+            if paired and reading.baseline_us and (reading.verdict != "pass" or left < slowdown / 2):
                 left += math.log(reading.time_us / reading.baseline_us)
         if reading.commit != good_commit:
             by_commit[reading.commit] = left

@@ -143,8 +143,11 @@ def test_against_a_base_only_a_real_gain_closes(main):
     assert [(item.state, item.closed_commit) for item in main.regressions()] == [("closed", "c4")]
 
 
-def test_a_pass_against_the_good_commit_closes(main):
+def test_a_pass_against_the_good_commit_closes_and_one_against_a_slower_does_not(main):
+    main.check(120)
     main.paired(100, 104, "regression", base="release")
+    main.paired(120, 104, "faster", base="c0")
+    assert main.states() == ["open"]
     main.paired(107, 107, base="release")
     assert main.states() == ["closed"]
 
@@ -153,7 +156,7 @@ def test_a_pass_against_the_good_commit_closes(main):
     ("noise", "lucky", "fields"),
     [
         (0.08, case(100), {}),
-        (0, case(100, rounds_us=(80, 100, 125)), {}),
+        (0, case(100, rounds_us=(92, 100, 109)), {}),
         (0, case(100, "inconclusive"), {}),
         (0, case(100), {"copy_us": 43.5}),
     ],
