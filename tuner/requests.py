@@ -34,6 +34,7 @@ class Requests:
     def __init__(self) -> None:
         self._operands: Operands | None = None
         self._timed: dict[Config, timing.Timed] = {}
+        self._idle: timing.Timed | None = None
 
     def extend_path(self, folders: Sequence[str]) -> None:
         sys.path += [folder for folder in folders if folder not in sys.path]
@@ -113,6 +114,7 @@ class Requests:
     def place(self, name: str, values: Values, seed: int) -> None:
         """`prepare` for timing alone. Where operands lie in memory sways a time, so each call moves them."""
         self._kernel, self._operands, self._timed, address = registry.get(name), None, {}, self._local.address
+        self._idle = None
         if address != "cpu":
             torch.cuda.empty_cache()
         size = random.SystemRandom().randrange(self.MAX_SPACER_BYTES)
@@ -132,6 +134,13 @@ class Requests:
             run()
             self._timed[config] = self._stopwatch.wrap(run)
         return [self._timed[config]() for _ in range(count)]
+
+    def overhead(self, count: int) -> list[float]:
+        """Times of next to no work."""
+        if self._idle is None:
+            nothing = torch.zeros(1, device=self._local.address).zero_
+            self._idle = self._stopwatch.wrap(nothing)
+        return [self._idle() for _ in range(count)]
 
     def _bind(self, config: Config) -> Callable[[], object]:
         assert self._operands is not None, "prepare or place comes first"

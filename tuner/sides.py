@@ -1,5 +1,6 @@
 """One revision of a repository's kernels, in a worker process of its own, and rounds of timing several."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -10,7 +11,6 @@ from statistics import fmean
 from time import monotonic
 from typing import Any
 
-import warptune
 from warptune.kernels.errors import WarptuneError
 from warptune.kernels.space import Config
 from warptune.tuner import revisions
@@ -20,6 +20,9 @@ from warptune.tuner.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, STA
 # A round has this many blocks, in each of which every side takes two turns of about TURN_US.
 BLOCKS, TURN_US, MAX_TURN_SAMPLES = 3, 1000, 15
 SLOW_US = 50_000
+# On an H100 each process adds an offset of its own to every time, about 0.08 us: over 1% of a small kernel.
+# More than this is a disturbance, and no offset.
+MAX_OFFSET_US = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Side:
     """
 
     def __init__(self, root: Path, checkout: Path | None, files: Sequence[Path], deadline_s: float) -> None:
-        own = checkout and revisions.counterpart(warptune.__file__, root, checkout)
+        own = checkout and revisions.counterpart(str(sys.modules["warptune"].__file__), root, checkout)
         self._forker = Forker([str(own.parents[1])] if own and own.is_file() else [])
         self._entry, self._deadline_s = (root, checkout, files), deadline_s
         self._worker: Worker | None = None
@@ -68,6 +71,9 @@ class Side:
 
     def sample(self, task: Task, count: int) -> list[float]:
         return self._call(self._deadline_s * count, "sample", task.config, count)
+
+    def overhead(self, count: int) -> list[float]:
+        return self._call(START_DEADLINE_S, "overhead", count)
 
     def copy_gbps(self) -> float:
         return self._call(START_DEADLINE_S, "copy_gbps")
@@ -121,12 +127,16 @@ def time_round(turns: Sequence[tuple[Side, Task]], seed: int) -> Round:
     rough_us = max(future.result() for future in prepared)
     count = min(int(TURN_US / rough_us) + 1, MAX_TURN_SAMPLES)
     samples: list[list[float]] = [[] for _ in turns]
+    overheads: list[list[float]] = [[] for _ in turns]
     began, waited_s = monotonic(), turns[0][0].waited_s()
     for index in (order + order[::-1]) * (1 if rough_us > SLOW_US else BLOCKS):
         side, task = turns[index]
         samples[index] += side.sample(task, count)
+        overheads[index] += side.overhead(count) if len(turns) > 1 else [0.0]
     stalled = (turns[0][0].waited_s() - waited_s) / (monotonic() - began)
-    return Round([_middle(times) for times in samples], stalled)
+    usual = fmean(map(_middle, overheads))
+    offsets = [min(max(_middle(own) - usual, -MAX_OFFSET_US), MAX_OFFSET_US) for own in overheads]
+    return Round([_middle(own) - offset for own, offset in zip(samples, offsets, strict=True)], stalled)
 
 
 def together(calls: Sequence[Callable[[], Any]]) -> list[Future[Any]]:

@@ -20,6 +20,8 @@ FALSE_ALARM_RATE = 0.01
 CONFIDENCE = 0.95
 # Two processes differ by about this much for reasons that more rounds do not average out.
 PROCESS_NOISE = {"cuda": 0.001, "cpu": 0.015}
+# Their timers differ too, by a fixed time. Two that take turns can measure and remove most of that.
+TIMER_US, PAIRED_TIMER_US = 0.1, 0.03
 # The least spread between runs that a short history is assumed to have, and how many runs that counts as.
 RUN_NOISE = {"cuda": 0.005, "cpu": 0.04}
 ASSUMED_RUNS = 8
@@ -46,7 +48,8 @@ def paired(rounds: Sequence[float], base_rounds: Sequence[float], backend: str) 
     """Of two revisions that took turns within each round, so that a drifting machine cancels."""
     ratios = [math.log(ours / theirs) for ours, theirs in zip(rounds, base_rounds, strict=True)]
     variance = stdev(ratios) ** 2 / len(ratios)
-    return _summed(fmean(ratios), (variance, len(ratios) - 1), (PROCESS_NOISE[backend] ** 2, math.inf))
+    lasting = PROCESS_NOISE[backend] ** 2 + (PAIRED_TIMER_US / fmean(rounds)) ** 2
+    return _summed(fmean(ratios), (variance, len(ratios) - 1), (lasting, math.inf))
 
 
 def against_history(
@@ -55,7 +58,7 @@ def against_history(
     """Of one run against earlier ones, whose `spread` is how much unchanged code differs between runs."""
     logs = [math.log(time) for time in rounds]
     # A machine that is unsteady within a run is no steadier between runs.
-    assumed, dof = max(RUN_NOISE[backend], stdev(logs)), spread_dof + ASSUMED_RUNS
+    assumed, dof = max(RUN_NOISE[backend], TIMER_US / fmean(rounds), stdev(logs)), spread_dof + ASSUMED_RUNS
     between = (spread_dof * spread**2 + ASSUMED_RUNS * assumed**2) / dof
     return _summed(
         fmean(logs) - fmean(map(math.log, history)),
