@@ -1,7 +1,10 @@
 """What `make run` does before it serves: tunes one problem of each family on the GPU, or else on the CPU."""
 
+import sys
+
 import torch
 
+from warptune import WarptuneError
 from warptune.cli import app
 
 ON_GPU = [
@@ -22,5 +25,8 @@ if not has_gpu:
     print(
         "There is no NVIDIA GPU here, so the CPU is tuned. The shipped H100 results are served beside it.\n"
     )
-for problem in ON_GPU if has_gpu else ON_CPU:
-    app(["tune", *problem.split(), "--trials", "24" if has_gpu else "10"], standalone_mode=False)
+try:
+    for problem in ON_GPU if has_gpu else ON_CPU:
+        app(["tune", *problem.split(), "--trials", "24" if has_gpu else "10"], standalone_mode=False)
+except WarptuneError as error:
+    sys.exit(f"warptune: {error}")

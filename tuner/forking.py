@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -25,6 +26,8 @@ _early: dict[type, Any] = {}
 
 def start_early() -> None:
     """Starts the next session's interpreters, so that their imports overlap this process's own."""
+    if "torch" in sys.modules:
+        return
     _early[Worker] = Worker()
     if os.path.exists("/dev/nvidiactl"):  # asking torch would take as long as they do
         _early[_Template] = _Template(())

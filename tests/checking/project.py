@@ -62,7 +62,7 @@ class Project:
         text = "".join(f"{name} = {value!r}\n" for name, value in (values | {"FACTORS": factors}).items())
         (self.folder / "src/mine/pace.py").write_text(text)
 
-    def suite(self, *cases, top=""):
+    def suite(self, *cases, top='device = "cpu"'):
         """A case is a size, or a size and more of its table. The threshold suits a busy test machine."""
         text = f'version = 1\nthreshold = "200%"\nmodules = ["own.py"]\n{top}\n'
         for n, *more in (case if isinstance(case, tuple) else (case,) for case in cases):

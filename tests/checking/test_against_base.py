@@ -31,7 +31,7 @@ def test_each_verdict_against_a_base_revision(project):
     # As an editable install would, this leads the base revision to the working tree.
     path = os.pathsep.join([str(project.folder / "src"), str(ROOT)])
     reports = ["--junit", "out/j.xml", "--markdown", "out/m.md"]
-    run, cases = project.check("--base", "HEAD", "--device", "cpu", *reports, code=1, PYTHONPATH=path)
+    run, cases = project.check("--base", "HEAD", *reports, code=1, PYTHONPATH=path)
 
     timed = {1: "pass", 2: "regression", 3: "faster", 4: "wrong", 5: "wrong", 6: "new", 11: "new"}
     assert verdicts(cases) == timed | {7: "vanished", 9: "vanished", 10: "vanished", 12: "skipped"}

@@ -97,7 +97,7 @@ def test_a_drop_in_with_inputs_is_checked_by_name(project):
 @pytest.mark.parametrize(
     ("top", "words", "code", "message"),
     [
-        ("", ["--only", "nothing*"], 4, "Nothing was measured"),
+        ("device = 'cpu'", ["--only", "nothing*"], 4, "Nothing was measured"),
         ("device = 'V100'", ["--advisory"], 4, "the suite is for another device"),
         ("", ["--device", "V100"], 2, "No device 'V100' is attached"),
         ("", ["--base=--all"], 2, "no revision '--all'"),

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import jsonschema
@@ -48,6 +49,12 @@ def test_an_import_is_served_as_unverified_and_adds_nothing_twice(tmp_path):
     answer = warptune.best("blur", {"problem_size": "512x256"}, device="A100")
     assert (answer.config, answer.time_us, answer.verified) == ({"block": 128, "layout": "row"}, 100, False)
     assert sorted(r.status for r in stored() if not r.time_us) == ["crashed", "out_of_resources"]
+
+
+def test_a_file_just_written_in_tokyo_is_not_from_the_future(tmp_path):
+    local = datetime.now(timezone(timedelta(hours=9))).replace(tzinfo=None)
+    file = saved(tmp_path / "a.json", with_entry(timestamp=str(local)))
+    assert [run("import", file)["added"] for _ in range(2)] == [8, 0]
 
 
 def test_kernel_tuner_searches_our_export_and_we_read_the_t4_that_it_writes(tmp_path):
