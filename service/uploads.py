@@ -69,7 +69,7 @@ def check_medians(form: UploadForm) -> None:
                 raise InputError("time_us is not the median of samples_us; send one or the other.")
 
 
-def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
+def take_timings(catalog: Catalog, form: UploadForm, *, leeway: timedelta = timedelta(0)) -> Receipt:
     """Stores a program's own timings as unverified, and seats the fastest of them."""
     store, (description, atlas) = catalog.writable, catalog.kernel(form.kernel)
     variants = {variant.name: variant for variant in description.variants}
@@ -102,7 +102,7 @@ def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
                 share_of_roof=None,
                 launches=(),
                 clocks_mhz={},
-                measured_at=timing.measured_at or now(),
+                measured_at=_no_later_than_now(timing.measured_at, leeway),
             )
             results.append(plausible(result))
     catalog.adopt(description, device)
@@ -119,6 +119,11 @@ def take_timings(catalog: Catalog, form: UploadForm) -> Receipt:
             if digest(race[0].problem) in changed
         }
     return Receipt(device.id, len(new), sorted(result.id for result in new if result.id in winners))
+
+
+def _no_later_than_now(at: datetime | None, leeway: timedelta) -> datetime:
+    """One that is further ahead than `leeway` stays, to be refused."""
+    return now() if at is None or now() < at <= now() + leeway else at
 
 
 def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -119,9 +120,9 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
         for entry in recording.entries
     ]
     # Without validation, which has been done, and whose limits are those of a request.
-    receipt = uploads.take_timings(
-        catalog, UploadForm.model_construct(kernel=name, device=device, results=timings)
-    )
+    form = UploadForm.model_construct(kernel=name, device=device, results=timings)
+    # A timestamp without a zone was read as UTC, and may be local time from as far east as UTC+14.
+    receipt = uploads.take_timings(catalog, form, leeway=timedelta(hours=14))
     return Imported(len(timings), receipt.added, [name], [receipt.device], len(timings))
 
 

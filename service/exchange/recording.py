@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -20,9 +20,7 @@ UNNAMED = "imported"
 VARIANT = "variant"
 
 Duration = Annotated[float, Field(ge=0, lt=1e15, strict=True)]
-# A time without a zone is read as the earliest that it could mean, so a fresh file is never from the future.
-_FURTHEST_EAST = timezone(timedelta(hours=14))
-Timestamp = Annotated[datetime, AfterValidator(lambda at: at.replace(tzinfo=at.tzinfo or _FURTHEST_EAST))]
+Timestamp = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
 
 
 @dataclass(frozen=True)
