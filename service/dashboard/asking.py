@@ -14,6 +14,7 @@ from warptune.service.dashboard import pages, wording
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.refusals import explained
 from warptune.service.lookup import Lookup
+from warptune.service.nearness import Atlas
 from warptune.service.records import Answer, Question
 
 # Sets the form's inputs apart from the page's filters. A field is never named `device` or `variant`.
@@ -41,7 +42,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     typed = {k.removeprefix(PREFIX): v for k, v in request.query_params.items() if k.startswith(PREFIX)}
     backends, submitted = {variant.backend for variant in kernel.variants}, bool(typed)
     if example and not submitted:
-        values = wording.telling(example.place.values, kernel.fields)
+        values = _briefest(standings.atlas, example.place.values)
         typed = {name: format_value(value) for name, value in values.items()} | {"device": example.device}
     devices = sorted(device.id for device in catalog.devices() if device.backend in backends)
     asked = Asked(typed, devices, str(request.base_url).rstrip("/"))
@@ -58,7 +59,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
         if submitted:
             asked.status, asked.fault = explained(error)
         return asked
-    problem = wording.telling(answer.problem, kernel.fields)
+    problem = _briefest(standings.atlas, answer.problem)
     # An empty token would be refused where none is needed.
     guarded = bool(catalog.mirror.tokens) and "caller" in request.scope
     asked.snippets = snippets(asked.base, Question(kernel.name, problem, answer.device, variant), guarded)
@@ -68,6 +69,15 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     if answer.match != "exact" and not (kernel.external or standings.drop_in):
         asked.tune = tune_link(kernel.name, problem, answer.device)
     return asked
+
+
+def _briefest(atlas: Atlas, values: Values) -> Values:
+    """Also without what the kernel works out itself, which would not follow when another field is edited."""
+    brief, place = wording.telling(values, atlas.fields), atlas.stored_place(values)
+    for name in [item.name for item in reversed(atlas.fields) if item.type != "dtype"]:
+        fewer = {key: value for key, value in brief.items() if key != name}
+        brief = fewer if name in brief and atlas.stored_place(fewer) == place else brief
+    return brief
 
 
 def tune_link(kernel: str, problem: Values, device: str) -> str:

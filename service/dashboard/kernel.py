@@ -11,6 +11,7 @@ from fastapi.responses import Response
 
 from warptune.kernels.declare import as_tuple, call_declared
 from warptune.kernels.errors import InputError, WarptuneError, listing, quoted
+from warptune.kernels.fields import Field
 from warptune.service.catalog import Catalog, check_variant
 from warptune.service.dashboard import asking, pages, wording
 from warptune.service.dashboard.parameters import Current, leaf, one_of, thinned
@@ -145,7 +146,7 @@ def _chart(standings: Standings, drawn: Sequence[Standing], axis: str) -> dict[s
     fields, several = standings.description.fields, len({item.device for item in drawn}) > 1
     names = [variant.name for variant in standings.description.variants]
     models = sorted({item.device for item in drawn})
-    series: dict[tuple[str, str], dict[str, Any]] = {}
+    series: dict[str, dict[str, Any]] = {}
     for item in drawn:
         result, share = item.result, item.result.share_of_roof
         x, y = _size(standings.atlas, item, axis), share and 100 * share if roofed else result.time_us
@@ -153,23 +154,9 @@ def _chart(standings: Standings, drawn: Sequence[Standing], axis: str) -> dict[s
             continue
         name = f"{result.variant} on {item.device}" if several else result.variant
         style = {"colour": names.index(result.variant), "shape": models.index(item.device)}
-        labels = ["stale"] * bool(item.stale) + ["unverified"] * (not result.verified)
-        tip = [
-            wording.words(wording.telling(item.place.values, fields)),
-            f"{name}: {wording.words(result.config)}",
-            ", ".join(
-                [
-                    wording.duration(result.time_us),
-                    *[f"{wording.percent(share)} of the roof"] * roofed,
-                    *labels,
-                ]
-            ),
-        ]
-        point = {"x": x, "y": y, "tip": tip, "hollow": not item.served}
+        point = {"x": x, "y": y, "tip": _tip(item, name, fields), "hollow": not item.served}
         point["href"] = standings.search_link(item.place, item.device)
-        series.setdefault((item.device, result.variant), {"name": name, **style, "points": []})[
-            "points"
-        ].append(point)
+        series.setdefault(name, {"name": name, **style, "points": []})["points"].append(point)
     if not series:
         return None
     elements = any(field.name == axis and field.type == "ints" for field in fields)
@@ -184,3 +171,12 @@ def _chart(standings: Standings, drawn: Sequence[Standing], axis: str) -> dict[s
         "rule": {"y": 100, "name": "roof"} if roofed else None,
         "series": list(series.values()),
     }
+
+
+def _tip(item: Standing, series: str, fields: Sequence[Field]) -> list[str]:
+    result = item.result
+    facts = [wording.duration(result.time_us)]
+    facts += [f"{wording.percent(result.share_of_roof)} of the roof"] * bool(result.share_of_roof)
+    facts += ["stale"] * bool(item.stale) + ["unverified"] * (not result.verified)
+    problem = wording.words(wording.telling(item.place.values, fields))
+    return [problem, f"{series}: {wording.words(result.config)}", ", ".join(facts)]

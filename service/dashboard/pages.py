@@ -14,6 +14,8 @@ from warptune.service.dashboard import assets, wording
 from warptune.service.http import browsers
 from warptune.service.tables import storable
 
+_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "The database is away"}
+
 
 def link(page: str, /, **parameters: object) -> str:
     """Relative, and without the parameters that are empty."""
@@ -50,7 +52,7 @@ def render(request: Request, template: str, /, status: int = 200, **values: Any)
 
 
 def error(request: Request, status: int, detail: str) -> HTMLResponse:
-    return render(request, "error", status, title=HTTPStatus(status).phrase, detail=detail)
+    return render(request, "error", status, title=_TITLES.get(status, "That cannot be done"), detail=detail)
 
 
 def see(address: str) -> RedirectResponse:

@@ -20,13 +20,11 @@ router = APIRouter()
 
 def demand(request: Request) -> Response:
     """Sends a browser without a valid token to the form, and back afterwards."""
-    polling, ended = "hx-request" in request.headers, COOKIE in request.cookies
-    back = pages.here(request) if request.method == "GET" else None
-    form = pages.root(request) + pages.link("sign-in", next=back, ended="1" * ended)
     # htmx would follow a redirect, and put the form inside the page. After a reload the page itself asks.
-    if polling:
+    if "hx-request" in request.headers:
         return Response(headers={"HX-Refresh": "true"})
-    reply = pages.see(form)
+    back, ended = pages.here(request) if request.method == "GET" else None, COOKIE in request.cookies
+    reply = pages.see(pages.root(request) + pages.link("sign-in", next=back, ended="1" * ended))
     if ended:
         reply.delete_cookie(COOKIE, **_attributes(request))
     return reply

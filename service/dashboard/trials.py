@@ -57,7 +57,8 @@ class Edition:
     @property
     def toolchain(self) -> str:
         used = self.fingerprint
-        return ", ".join(filter(None, [used.driver, used.compiler]))
+        driver = f"driver {used.driver}" if used.driver[:1].isdigit() else used.driver
+        return ", ".join(filter(None, [driver, used.compiler]))
 
     @property
     def label(self) -> str:

@@ -3,7 +3,12 @@
 "use strict";
 
 (() => {
-  const SHAPES = [["circle", "●"], ["rect", "■"], ["triangle", "▲"], ["diamond", "◆"]];
+  const SHAPES = [
+    ["circle", "●"],
+    ["rect", "■"],
+    ["triangle", "▲"],
+    ["diamond", "◆"],
+  ];
   const SERIES = 8;
   const drawn = new Map();
 
@@ -18,7 +23,19 @@
       probe.style.color = `var(--${name})`;
       return getComputedStyle(probe).color;
     };
-    const names = ["card", "line", "edge", "text", "muted", "good", "doubt", "bad", "fast", "middling", "slow"];
+    const names = [
+      "card",
+      "line",
+      "edge",
+      "text",
+      "muted",
+      "good",
+      "doubt",
+      "bad",
+      "fast",
+      "middling",
+      "slow",
+    ];
     const ink = Object.fromEntries(names.map((name) => [name, read(name)]));
     ink.series = Array.from({ length: SERIES }, (_, index) => read(`series-${index}`));
     probe.remove();
@@ -29,7 +46,10 @@
   const short = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
   function scaled(value, step, units) {
-    const power = Math.min(Math.max(Math.floor(Math.log(value) / Math.log(step) + 1e-9), 0), units.length - 1);
+    const power = Math.min(
+      Math.max(Math.floor(Math.log(value) / Math.log(step) + 1e-9), 0),
+      units.length - 1,
+    );
     return digits(value / step ** power) + units[power];
   }
 
@@ -58,11 +78,15 @@
       const [divisor, unit] = timeUnit(most);
       format = (value) => digits(value / divisor, 5);
       ticks = most > 3 * least ? logTicks(least, most) : undefined;
-      range = ticks ? { type: "log", min: ticks[0] * 0.93, max: ticks.at(-1) } : { type: "value", scale: true };
+      range = ticks
+        ? { type: "log", min: ticks[0] * 0.93, max: ticks.at(-1) }
+        : { type: "value", scale: true };
       name += ` (${unit}${ticks ? ", log scale" : ""})`;
     } else if (scale === "bytes" || scale === "log") {
       const [base, step, units] =
-        scale === "bytes" ? [2, 1024, [" B", " KiB", " MiB", " GiB", " TiB"]] : [10, 1000, ["", "k", "M", "G", "T"]];
+        scale === "bytes"
+          ? [2, 1024, [" B", " KiB", " MiB", " GiB", " TiB"]]
+          : [10, 1000, ["", "k", "M", "G", "T"]];
       format = (value) => scaled(value, step, units);
       range = { type: "log", logBase: base, min: least / 1.4, max: most * 1.4 };
       if (least === most) ticks = [least];
@@ -124,18 +148,35 @@
         itemStyle: { color, opacity: 0.8 },
         cursor: points[0]?.href ? "pointer" : "default",
         z: 4,
-        data: points.map(({ x, y, tip, href, hollow: empty }) => ({ value: [x, y], tip, href, ...(empty && { itemStyle: hollow }) })),
+        data: points.map(({ x, y, tip, href, hollow: empty }) => ({
+          value: [x, y],
+          tip,
+          href,
+          ...(empty && { itemStyle: hollow }),
+        })),
       };
     });
     const line = { type: "line", symbol: "none", silent: true };
     if (chart.steps) {
       legend.push(["━", ink.text, chart.steps.name]);
-      series.push({ ...line, step: "end", data: chart.steps.points, lineStyle: { color: ink.text, width: 1.5 } });
+      series.push({
+        ...line,
+        step: "end",
+        data: chart.steps.points,
+        lineStyle: { color: ink.text, width: 1.5 },
+      });
     }
     if (chart.bands?.length) {
       legend.push(["▬", ink.middling, "noise band"], ["━", ink.muted, "level"]);
-      const areas = chart.bands.map(({ from, to, low, high }) => [{ coord: [from, low] }, { coord: [to, high] }]);
-      const levels = chart.bands.flatMap(({ from, to, level }) => [[from, level], [to, level], [to, null]]);
+      const areas = chart.bands.map(({ from, to, low, high }) => [
+        { coord: [from, low] },
+        { coord: [to, high] },
+      ]);
+      const levels = chart.bands.flatMap(({ from, to, level }) => [
+        [from, level],
+        [to, level],
+        [to, null],
+      ]);
       const markArea = { silent: true, data: areas, itemStyle: { color: ink.middling, opacity: 0.25 } };
       series.push({ ...line, data: levels, lineStyle: { color: ink.muted, width: 1 }, markArea });
     }
@@ -145,7 +186,9 @@
       lineStyle: { color: ink[tone], type: dashed ? "dashed" : "solid", width: 1 },
       label: { show: Boolean(name), position, color: ink[tone], formatter: () => name },
     });
-    const rules = (chart.marks ?? []).map((mark) => rule({ xAxis: mark.x }, { ...mark, position: mark.inside ? "insideEndBottom" : "end" }));
+    const rules = (chart.marks ?? []).map((mark) =>
+      rule({ xAxis: mark.x }, { ...mark, position: mark.inside ? "insideEndBottom" : "end" }),
+    );
     if (chart.rule) rules.push(rule({ yAxis: chart.rule.y }, chart.rule));
     series.push({ type: "line", data: [], markLine: { symbol: "none", precision: 6, data: rules } });
     legend.push(...(chart.keys ?? []).map(({ glyph, tone, name }) => [glyph, ink[tone], name]));
@@ -153,14 +196,42 @@
     if (ringed.length) {
       legend.push(["◯", ink.text, ringed[0].mark]);
       const itemStyle = { color: "transparent", borderColor: ink.text, borderWidth: 1.5, opacity: 1 };
-      series.push({ type: "scatter", silent: true, z: 5, symbolSize: 16, itemStyle, data: ringed.map(({ x, y }) => [x, y]) });
+      series.push({
+        type: "scatter",
+        silent: true,
+        z: 5,
+        symbolSize: 16,
+        itemStyle,
+        data: ringed.map(({ x, y }) => [x, y]),
+      });
     }
-    const heights = [...points.map(({ y }) => y), ...(chart.bands ?? []).flatMap(({ low, high }) => [low, high])];
+    const heights = [
+      ...points.map(({ y }) => y),
+      ...(chart.bands ?? []).flatMap(({ low, high }) => [low, high]),
+    ];
     const widths = [...points.map(({ x }) => x), ...(chart.steps?.points ?? []).map(([x]) => x)];
     const yAxis = axis(chart.y, heights, ink);
-    // A band is no data, so ECharts would not make room for it.
-    if (chart.bands) series.push({ type: "scatter", silent: true, symbolSize: 0, data: heights.slice(points.length).map((y) => [0, y]) });
-    return { legend, option: { grid: { ...GRID, right: chart.rule ? 38 : GRID.right }, xAxis: axis(chart.x, widths, ink), yAxis, series } };
+    // Unseen points make room for the bands, and keep a difference of nearly nothing from filling the chart.
+    const [least, most] = [Math.min(...heights), Math.max(...heights)];
+    const margin = most < 1.02 * least ? 1.01 : 1;
+    series.push({
+      type: "scatter",
+      silent: true,
+      symbolSize: 0,
+      data: [
+        [widths[0], least / margin],
+        [widths[0], most * margin],
+      ],
+    });
+    return {
+      legend,
+      option: {
+        grid: { ...GRID, right: chart.rule ? 38 : GRID.right },
+        xAxis: axis(chart.x, widths, ink),
+        yAxis,
+        series,
+      },
+    };
   }
 
   // From the fastest to the slowest, or to four times the fastest, in logarithmic steps.
@@ -172,7 +243,7 @@
     return { depth, shade, worst: `${worst.toFixed(2)}×${more}` };
   }
 
-  function categories({ name, values }, ink, room) {
+  function categories({ name, values }, ink) {
     return {
       type: "category",
       data: values.map((_, at) => String(at)),
@@ -182,12 +253,15 @@
       nameTextStyle: { color: ink.muted },
       axisLine: { show: false },
       axisTick: { show: false },
-      axisLabel: { color: ink.muted, formatter: (at) => short(values[at], room) },
+      axisLabel: { color: ink.muted, formatter: (at) => short(values[at], 12) },
     };
   }
 
   function heat(chart, ink, box) {
-    const { depth, shade, worst } = shades(chart.cells.map(({ ratio }) => ratio ?? 1), ink);
+    const { depth, shade, worst } = shades(
+      chart.cells.map(({ ratio }) => ratio ?? 1),
+      ink,
+    );
     const [columns, rows] = [chart.x.values.length, chart.y.values.length];
     const width = (box.clientWidth - 70) / columns;
     const roomy = width > 36 && rows <= 14;
@@ -198,21 +272,28 @@
     const data = chart.cells.map(({ x, y, ratio, winner, tip }) => ({
       value: [x, y, ratio ?? 0],
       tip,
-      itemStyle: { color: ratio ? shade(ratio) : ink.card, borderColor: ink.card, borderWidth: roomy ? 2 : 1 },
+      itemStyle: {
+        color: ratio ? shade(ratio) : ink.card,
+        borderColor: ink.card,
+        borderWidth: roomy ? 2 : 1,
+      },
       label: {
         show: roomy || winner || !ratio,
         color: !ratio ? ink.bad : depth(ratio) < 0.33 ? ink.card : ink.text,
         formatter: () => (!ratio ? "✕" : label(ratio, winner)),
       },
     }));
-    const legend = [["■", ink.fast, "fastest"], ["■", ink.slow, worst]];
+    const legend = [
+      ["■", ink.fast, "fastest"],
+      ["■", ink.slow, worst],
+    ];
     if (chart.cells.some(({ winner }) => winner)) legend.push(["★", ink.text, "the variant's winner"]);
     if (chart.cells.some(({ ratio }) => !ratio)) legend.push(["✕", ink.bad, "all failed"]);
     if (chart.cells.length < columns * rows) legend.push(["□", ink.muted, "not tried"]);
     const option = {
       grid: { ...GRID, top: 4 },
-      xAxis: categories(chart.x, ink, 12),
-      yAxis: { ...categories(chart.y, ink, 12), inverse: true },
+      xAxis: categories(chart.x, ink),
+      yAxis: { ...categories(chart.y, ink), inverse: true },
       // ECharts wants one for a heat map. Each cell's own colour overrides it.
       visualMap: { show: false, inRange: { opacity: 1 } },
       series: [{ type: "heatmap", progressive: 0, cursor: "default", emphasis: { disabled: true }, data }],
@@ -223,12 +304,18 @@
   function parallel(chart, ink, box) {
     const times = chart.lines.map(({ time }) => time);
     const [least, most] = [Math.min(...times), Math.max(...times)];
-    const { depth } = shades(times.map((time) => time / least), ink);
+    const { depth } = shades(
+      times.map((time) => time / least),
+      ink,
+    );
     const upright = box.clientHeight > box.clientWidth;
     const room = upright ? 12 : Math.floor(box.clientWidth / (chart.axes.length + 1) / 7);
     const time = axis({ name: "Time", scale: "time" }, times, ink);
     const axes = [
-      ...chart.axes.map((knob) => categories({ ...knob, name: short(knob.name, room) }, ink, 8)),
+      // Not category axes, on which a drag would also pick out the neighbouring values.
+      ...chart.axes.map(({ name, values }) =>
+        axis({ name: short(name, room), scale: "labels", labels: values }, [], ink),
+      ),
       { ...time, name: `Time (${timeUnit(most)[1]})` },
     ];
     const fading = times.length > 40 ? 0.6 : 0.15;
@@ -236,16 +323,22 @@
     const data = chart.lines
       .toSorted((a, b) => a.winner - b.winner || b.time - a.time)
       .map(({ at, time, winner, tip }) => ({
-        value: [...at.map(String), time],
+        value: [...at, time],
         tip,
         lineStyle: winner
           ? { color: ink.series[1], width: 3, opacity: 1 }
-          : { color: echarts.color.lerp(depth(time / least), [ink.fast, ink.middling]), width: 1, opacity: 0.85 - fading * depth(time / least) },
+          : {
+              color: echarts.color.lerp(depth(time / least), [ink.fast, ink.middling]),
+              width: 1,
+              opacity: 0.85 - fading * depth(time / least),
+            },
       }));
     const option = {
       parallel: {
         layout: upright ? "vertical" : "horizontal",
-        ...(upright ? { left: 92, right: 16, top: 14, bottom: 26 } : { left: 34, right: 52, top: 30, bottom: 10 }),
+        ...(upright
+          ? { left: 92, right: 16, top: 14, bottom: 26 }
+          : { left: 34, right: 52, top: 30, bottom: 10 }),
       },
       parallelAxis: axes.map((item, dim) => ({
         ...item,
@@ -258,7 +351,10 @@
       })),
       series: [{ type: "parallel", progressive: 0, inactiveOpacity: 0.04, data }],
     };
-    const legend = [["━", ink.fast, "fastest"], ["━", ink.middling, "slower"]];
+    const legend = [
+      ["━", ink.fast, "fastest"],
+      ["━", ink.middling, "slower"],
+    ];
     if (chart.lines.some(({ winner }) => winner)) legend.push(["━", ink.series[1], "the variant's winner"]);
     return { legend, option };
   }

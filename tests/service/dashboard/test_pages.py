@@ -144,6 +144,12 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
         word in nearest.text("#answer") for word in ("no time of its own", "unverified", "not applied")
     )
     assert "µs" not in nearest.text("#answer")
+    example = Page(site.get("/kernel?kernel=galerkin_matvec"))
+    assert (example.text("#match"), example.value("for.rows"), example.value("for.size")) == (
+        "exact",
+        "32768",
+        "",
+    )
     refused = look_up(site, "scan", 422, shape="4,000", device="H100")
     assert ("thousands" in refused.text("#answer"), refused.value("for.shape")) == (True, "4,000")
 
