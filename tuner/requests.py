@@ -63,11 +63,10 @@ class Requests:
             raise InputError(f"The code of {name} has changed since this process loaded it; start it again.")
         self._kernel: Kernel = kernel.reading(arrays)
 
-    def enter(self, root: Path, checkout: Path | None, files: Sequence[Path]) -> None:
+    def enter(self, root: Path, checkout: Path, builds: str, files: Sequence[Path]) -> None:
         """Loads a revision's kernels, whatever they are. `load` insists on the parent's."""
         processes.inside_worker = True
-        if checkout is not None:
-            revisions.enter(root, checkout)
+        revisions.enter(root, checkout, builds)
         for file in files:
             with suppress(processes.DoneLoading):
                 registry.load_file(file)

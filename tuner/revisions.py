@@ -1,6 +1,7 @@
 """Makes a process import a repository's code from another checkout of it."""
 
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -10,11 +11,12 @@ from typing import Any
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
-def import_folders(root: Path) -> list[str]:
-    return [str(folder) for folder in (root, root / "src") if folder.is_dir()]
+def put_first(root: Path) -> None:
+    """Or an installed copy of the repository's package, of whatever age, would stand in for it."""
+    sys.path[:0] = [str(folder) for folder in (root, root / "src") if folder.is_dir()]
 
 
-def counterpart(file: str, root: Path, checkout: Path) -> Path | None:
+def counterpart(file: str | Path, root: Path, checkout: Path) -> Path | None:
     """Where the checkout has a file of the repository at `root`, unless it is an environment's."""
     path = Path(file).resolve()
     if not path.is_relative_to(root) or path.is_relative_to(checkout):
@@ -26,11 +28,20 @@ def counterpart(file: str, root: Path, checkout: Path) -> Path | None:
     return checkout / inner
 
 
-def enter(root: Path, checkout: Path) -> None:
-    """The checkout goes first on the path, or an installed copy would stand in for both revisions."""
-    sys.path[:0] = import_folders(checkout)
+def enter(root: Path, checkout: Path, builds: str) -> None:
+    """`builds` is a new folder for the caches that cannot tell revisions apart.
+
+    Numba's misses an edit to a helper in another file, and torch's extensions are kept by name alone.
+    """
+    os.environ.update(NUMBA_CACHE_DIR=builds, TORCH_EXTENSIONS_DIR=builds)
+    if "numba" in sys.modules:
+        sys.modules["numba"].config.reload_config()
+    put_first(checkout)
     if checkout != root:
         sys.meta_path.insert(0, _Redirect(root, checkout))
+        if folder := counterpart(Path.cwd(), root, checkout):  # for files opened by a relative path
+            folder.mkdir(parents=True, exist_ok=True)
+            os.chdir(folder)
 
 
 class _Redirect:

@@ -1,6 +1,7 @@
 """One revision of a repository's kernels, in a worker process of its own, and rounds of timing several."""
 
 import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -41,10 +42,11 @@ class Side:
     warptune's own, the worker runs the checkout's warptune, so these requests must work across releases.
     """
 
-    def __init__(self, root: Path, checkout: Path | None, files: Sequence[Path], deadline_s: float) -> None:
-        own = checkout and revisions.counterpart(str(sys.modules["warptune"].__file__), root, checkout)
+    def __init__(self, root: Path, checkout: Path, files: Sequence[Path], deadline_s: float) -> None:
+        own = revisions.counterpart(str(sys.modules["warptune"].__file__), root, checkout)
         self._forker = Forker([str(own.parents[1])] if own and own.is_file() else [])
-        self._entry, self._deadline_s = (root, checkout, files), deadline_s
+        self._builds = tempfile.TemporaryDirectory(prefix="warptune-builds-", ignore_cleanup_errors=True)
+        self._entry, self._deadline_s = (root, checkout, self._builds.name, files), deadline_s
         self._worker: Worker | None = None
 
     def attach(self, address: str) -> None:
@@ -95,6 +97,7 @@ class Side:
         self._forker.stop()
         self.restart()
         self._forker.close()
+        self._builds.cleanup()
 
     def _call(self, deadline_s: float, request: str, *arguments: Any) -> Any:
         assert self._worker is not None, "attach comes first"
@@ -107,7 +110,7 @@ class Side:
 
 class SideFailure(Exception):
     def __init__(self, side: Side, failure: Failure) -> None:
-        self.side, self.reason = side, failure.reason
+        self.side, self.status, self.reason = side, failure.status, failure.reason
         if failure.status != "wrong":
             self.reason = f"{failure.status.replace('_', ' ')}: {failure.reason}"
 

@@ -22,7 +22,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 2 # a pull request is checked out merged, with its base as the first parent
+          fetch-depth: 0 # for the base revision
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -30,14 +30,19 @@ jobs:
       - name: Install
         run: pip install --constraint constraints.txt --editable .
       - name: Check
+        env:
+          BEFORE: ${{ github.event.before }}
         run: |
-          # A push is judged against the history, which a runner without a server does not keep.
-          against=()
-          if [[ $GITHUB_EVENT_NAME == pull_request || -z $WARPTUNE_URL ]]; then against=(--base HEAD^); fi
+          against=() # the history, which only a server keeps between jobs
+          if [[ $GITHUB_EVENT_NAME == pull_request ]]; then
+            against=(--base HEAD^) # it is checked out merged, with its base as the first parent
+          elif [[ -z $WARPTUNE_URL ]] && git cat-file -e "$BEFORE^{commit}"; then
+            against=(--base "$BEFORE")
+          fi
           code=0
           warptune check "${against[@]}" --markdown "$GITHUB_STEP_SUMMARY" --junit warptune-junit.xml || code=$?
           if ((code == 3)); then
-            echo "::warning::warptune check was inconclusive: the runner is too noisy for the thresholds."
+            echo "::warning::warptune check was inconclusive: see the job's summary."
           else
             exit "$code"
           fi

@@ -34,7 +34,7 @@ def upgrade() -> None:
     op.create_index("ix_runs_commit", "runs", ["commit"])
     op.create_table(
         "series",
-        *_required(id=SERIES, name=sa.Text, kernel=KERNEL, problem=sa.JSON, only=sa.String(64)),
+        *_required(id=SERIES, name=sa.Text, kernel=KERNEL, problem=sa.JSON, listed_variant=sa.String(64)),
         *_required(device=DEVICE, count=sa.Integer, latest_run=RUN),
         sa.PrimaryKeyConstraint("id", name="pk_series"),
         sa.ForeignKeyConstraint(["latest_run"], ["runs.id"], "fk_series_latest_run"),

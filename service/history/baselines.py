@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from warptune.service.history import checks, points, regressions, runs
-from warptune.service.history.levels import RECENT
+from warptune.service.history.levels import RECENT, settled
 from warptune.service.history.records import Baseline, BaselineQuestion, Baselines, Subject
 from warptune.service.store import Store
 from warptune.service.tables import cases
@@ -22,7 +22,7 @@ def _baseline(connection: sa.Connection, key: str, on_base_branch: bool) -> Base
     if not (readings := points.readings(connection, key)):
         return None
     past = points.episodes(connection, key)
-    levels = today = points.levels_of(readings, past)
+    levels = today = points.levels_of(readings[: settled(readings)], past)
     held = next((row for row in past if row.state == "open"), None)
     if on_base_branch and held and held.good_run:
         levels = points.levels_of(points.readings(connection, key, until=held.good_run), past)
@@ -34,12 +34,12 @@ def _baseline(connection: sa.Connection, key: str, on_base_branch: bool) -> Base
 
 
 def _expected(connection: sa.Connection, question: BaselineQuestion) -> list[Subject]:
-    """A rerun of an old commit has that commit's suite, so it is passed over."""
+    """A rerun of an old commit has that commit's suite, so it is passed over. A vanished case stays."""
     query = sa.select(table).filter_by(device=question.device, suite=question.suite, moves_baseline=True)
     query = query.where(~sa.exists().where(cases.c.run_id == table.c.id, cases.c.rerun))
     return [
-        Subject(name=case.name, kernel=case.kernel, problem=case.problem, only=case.only)
+        Subject(name=case.name, kernel=case.kernel, problem=case.problem, listed_variant=case.listed_variant)
         for run in runs.read(connection, query.order_by(table.c.started_at.desc(), table.c.id).limit(1))
         for case in run.cases
-        if case.verdict not in ("vanished", "skipped")
+        if case.verdict != "skipped"
     ]

@@ -66,7 +66,7 @@ def _check_place(suite: str, device: str, what: str, subjects: Sequence[Subject]
     for index, subject in enumerate(subjects):
         with _naming(f"{what}.{index}: "):
             _check_text("name", subject.name, limits.TEXT)
-            _check_text("only", subject.only, 64)
+            _check_text("listed_variant", subject.listed_variant, 64)
             if not re.fullmatch(r"[A-Za-z][\w.-]{0,63}", subject.kernel, re.ASCII):
                 raise InputError(f"{quoted(subject.kernel)} cannot name a kernel.")
             _check_values("problem", subject.problem)

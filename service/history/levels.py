@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 
 import numpy as np
@@ -33,6 +33,21 @@ class Reading:
     baseline_us: float | None = None
     copy_us: float | None = None
     rounds_us: Sequence[float] = ()
+
+
+def settled(readings: Sequence[Reading]) -> int:
+    """How many readings there are without the latest that were slower, but inconclusive.
+
+    In a baseline they would hide a regression that landed on a busy day. They count once a later run has
+    another verdict, or when there are so many that the machine itself has changed.
+    """
+    doubtful = takewhile(
+        lambda r: (
+            r.verdict == "inconclusive" and r.time_us > (r.baseline_us or math.inf) * (1 + r.threshold / 2)
+        ),
+        reversed(readings[1:]),
+    )
+    return len(readings) - (count if (count := len(list(doubtful))) <= RECENT else 0)
 
 
 class Levels:

@@ -25,7 +25,7 @@ _READING = [item.name for item in fields(Reading)]
 
 
 def series_id(subject: Subject, device: str) -> str:
-    return digest([subject.kernel, subject.problem, subject.only, device])
+    return digest([subject.kernel, subject.problem, subject.listed_variant, device])
 
 
 def within(series: str | sa.Column[str]) -> sa.ColumnElement[bool]:

@@ -28,12 +28,12 @@ class Environment:
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """With a device model, what one history is about. `only` is the variant that the suite asks for."""
+    """With a device model, what one history is about. `listed_variant` is one that the suite names."""
 
     name: str
     kernel: str
     problem: Values
-    only: str = ""
+    listed_variant: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -109,7 +109,7 @@ def _count_in(database: Database, connection: sa.Connection, key: str, run: Run,
     """Adds one to a history's count, which it returns."""
     query = sa.select(*series.c["name", "count", "latest_run"], runs.c.started_at).join_from(series, runs)
     known = connection.execute(query.where(series.c.id == key)).mappings().first()
-    row = {name: getattr(case, name) for name in ("name", "kernel", "problem", "only")}
+    row = {name: getattr(case, name) for name in ("name", "kernel", "problem", "listed_variant")}
     row |= {
         "id": key,
         "device": run.device,

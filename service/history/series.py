@@ -57,7 +57,7 @@ def _levels(rows: Sequence[Any], past: Sequence[Any]) -> list[Level]:
 
 def _read(connection: sa.Connection, wanted: dict[str, str]) -> list[Series]:
     newest = sa.and_(cases.c.run_id == series.c.latest_run, points.within(series.c.id))
-    own = series.c["id", "name", "kernel", "problem", "only", "device"]
+    own = series.c["id", "name", "kernel", "problem", "listed_variant", "device"]
     query = sa.select(*own, series.c["count"].label("total"), *points.COLUMNS)
     query = query.select_from(series.join(cases, newest).join(runs, runs.c.id == cases.c.run_id))
     query = query.where(*[series.c[name] == value for name, value in wanted.items()])
@@ -65,7 +65,7 @@ def _read(connection: sa.Connection, wanted: dict[str, str]) -> list[Series]:
     still_open = {item.series: item for item in regressions.matching(connection, state="open")}
     return [
         Series(
-            **{name: getattr(row, name) for name in ("id", "name", "kernel", "only", "device")},
+            **{name: getattr(row, name) for name in ("id", "name", "kernel", "listed_variant", "device")},
             problem=tupled(row.problem),
             count=row.total,
             latest=points.to_point(row),

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from warptune.kernels.source import digest
 from warptune.service.history import drift, points, recovery
-from warptune.service.history.levels import Levels
+from warptune.service.history.levels import Levels, settled
 from warptune.service.tables import regressions
 from warptune.tuner.records import now
 
@@ -52,7 +52,7 @@ def _step(
     levels: Levels, at: int, places: dict[str | None, int], past: Sequence[Any]
 ) -> dict[str, Any] | None:
     """None if the slowdown is known, or is in a late upload and already over."""
-    point, good = levels.readings[at], levels.readings[at - 1] if at else None
+    point, good = levels.readings[at], levels.readings[settled(levels.readings[:at]) - 1] if at else None
     before_us, after_us = point.baseline_us or point.time_us, point.time_us
     good_commit = point.base_commit or (good.commit if good else "")
     if any(_is_known(row, levels, at, places) for row in past):
@@ -90,12 +90,12 @@ def _is_known(row: Any, levels: Levels, at: int, places: dict[str | None, int]) 
 
 def _drift(levels: Levels, places: dict[str | None, int], past: Sequence[Any]) -> dict[str, Any] | None:
     """Whatever came before the last recovery or acknowledgement is settled."""
-    settled = [
+    ends = [
         (places[run], row.after_us if row.state == "acknowledged" else 0)
         for row in past
         if (run := row.recovered_run or row.accepted_run) in places
     ]
-    if (found := drift.find(levels, *max(settled, default=(0, 0)))) is None:
+    if (found := drift.find(levels, *max(ends, default=(0, 0)))) is None:
         return None
     good, bad = levels.readings[found.good], levels.readings[found.bad]
     return {

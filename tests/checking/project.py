@@ -15,6 +15,8 @@ import torch
 import warptune
 from mine import pace
 
+print("a module may print")
+
 
 @dataclass(frozen=True)
 class Size:

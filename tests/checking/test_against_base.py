@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -79,6 +80,35 @@ MILLISECONDS = Once()
         file.write(once)
     _, cases = project.check("--base", "HEAD", code=3)
     assert "rerun did not confirm" in cases[1]["reason"]
+
+
+def test_each_revision_reads_its_own_files_through_renames_and_links(project):
+    project.suite(1, 2)
+    pace = project.folder / "src/mine/pace.py"
+    pace.write_text(f"""{pace.read_text()}
+class Read:
+    def get(self, n, usual):
+        return int(open("ms.txt" if n == 1 else "built.txt").read())
+MILLISECONDS = Read()
+""")
+    (project.folder / ".gitignore").write_text("built.txt\n")
+    (project.folder / "own.py").rename(project.folder / "first.py")
+    (project.folder / "own.py").symlink_to("first.py")
+    (project.folder / "second.py").write_text("raise SystemExit('only today')")
+    for name in ("ms.txt", "built.txt"):
+        (project.folder / name).write_text("5")
+    project.commit()
+    (project.folder / "ms.txt").write_text("100")
+    (project.folder / "first.py").replace(project.folder / "second.py")
+    (project.folder / "own.py").unlink()
+    (project.folder / "own.py").symlink_to("second.py")
+    project.git("mv", "warptune.toml", "suite.toml")
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{down.getsockname()[1]}"
+        _, cases = project.check("suite.toml", "--base", "HEAD", "--no-record", code=1, WARPTUNE_URL=url)
+    assert verdicts(cases) == {1: "regression", 2: "inconclusive"}
+    assert "base revision cannot run it: crashed: FileNotFoundError" in cases[2]["reason"]
 
 
 def test_a_change_to_warptunes_own_kernels_is_measured_too(project):

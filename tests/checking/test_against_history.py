@@ -97,8 +97,8 @@ def test_a_drop_in_with_inputs_is_checked_by_name(project):
 @pytest.mark.parametrize(
     ("top", "words", "code", "message"),
     [
-        ("device = 'cpu'", ["--only", "nothing*"], 4, "Nothing was measured"),
-        ("device = 'V100'", ["--advisory"], 4, "the suite is for another device"),
+        ("", ["--only", "twice*", "--only", "twcie"], 2, "'twcie' matches no case"),
+        ("device = 'V100'", ["--advisory"], 4, "Nothing was measured: 1 skipped"),
         ("", ["--device", "V100"], 2, "No device 'V100' is attached"),
         ("", ["--base=--all"], 2, "no revision '--all'"),
         ("", ["--junit", "own.py/report.xml"], 2, "cannot be written"),
@@ -124,10 +124,53 @@ def test_branches_as_ci_systems_check_them_out(project, monkeypatch):
     repository = Repository(project.folder / "src")
     assert (repository.name, repository.branch, repository.default_branch) == ("solver", "master", "master")
     project.git("switch", "--detach")
-    assert repository.branch == ""
+    project.git("branch", "fix/main")
     monkeypatch.setenv("GITHUB_HEAD_REF", "master")
     monkeypatch.setenv("GITHUB_REF_NAME", "7/merge")
+    monkeypatch.setenv("GITHUB_SHA", "another commit than the one checked out")
+    assert (repository.branch, repository.default_branch) == ("", "master")
+    monkeypatch.setenv("GITHUB_SHA", repository.commit)
     assert repository.branch == "7/merge"
+
+
+def test_a_hooks_environment_does_not_move_the_root(project, monkeypatch):
+    project.commit()
+    monkeypatch.setenv("GIT_DIR", str(project.folder / ".git"))
+    assert Repository(project.folder / "src").root == project.folder
+
+
+def test_an_untracked_suite_counts_as_uncommitted(project):
+    project.commit()
+    project.suite(1)
+    repository = Repository(project.folder)
+    assert [repository.differs([project.folder / name]) for name in ("own.py", "warptune.toml")] == [
+        False,
+        True,
+    ]
+
+
+def test_a_branch_is_not_blamed_for_being_behind_nor_an_installed_copy_timed(project):
+    project.code(milliseconds={1: 100})
+    project.suite(1)
+    project.commit()
+    project.git("branch", "behind")
+    installed = shutil.copytree(project.folder / "src", project.folder.parent / "installed")
+    project.code()
+    project.suite(1, 2)
+    project.commit()
+    assert project.check(code=0, PYTHONPATH=f"{installed}:{ROOT}")[1][1]["time_us"] < 50_000
+    project.git("switch", "behind")
+    _, cases = project.check(code=3)
+    assert verdicts(cases) == {1: "inconclusive", 2: "skipped"}
+    assert "which this branch lacks" in cases[1]["reason"]
+    repository = Repository(project.folder)
+    assert repository.fork_point("main") == repository.commit
+
+
+def test_a_mistake_leaves_no_older_report(project):
+    project.suite(1, top="typo = 1")
+    (report := project.folder / "junit.xml").write_text("passed")
+    assert (project.cli("check", "--junit", "junit.xml").returncode, report.read_text()) == (2, "")
 
 
 def test_help_lists_the_exit_codes():

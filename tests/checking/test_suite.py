@@ -7,9 +7,9 @@ import pytest
 from tests import planted  # noqa: F401
 from tests.processes import ROOT
 from warptune.checking import planning
+from warptune.checking.ledger import Ledger
 from warptune.checking.suite import MAX_BYTES, SuiteFile
 from warptune.kernels.errors import InputError
-from warptune.service.history.records import Baselines
 from warptune.tuner import devices
 
 GOOD = """\
@@ -39,12 +39,8 @@ def plan(tmp_path, content):
     (path := tmp_path / "warptune.toml").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    return planning.plan(
-        SuiteFile(path),
-        None,
-        devices.cpu(),
-        lambda asked: Baselines(baselines=[None] * len(asked), expected=[]),
-    )
+    ledger = Ledger("suite", devices.cpu().device.id, on_base_branch=True, optional=False)
+    return planning.plan(SuiteFile(path), None, devices.cpu(), ledger)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +54,7 @@ def plan(tmp_path, content):
 )
 def test_a_suite_reads_the_same_however_it_was_typed(tmp_path, content):
     first, second = plan(tmp_path, content)
-    assert (first.case.problem, first.case.threshold) == ({"n": 64, "dtype": "float32"}, 0.02)
+    assert (first.case.problem, first.case.threshold) == ({"n": 64}, 0.02)
     assert (second.case.name, second.case.threshold) == ("größer", 0.1)
     assert repr(second.task.config.knobs) == "{'chunk': 64, 'pause_ms': 4}"
 

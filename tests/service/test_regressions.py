@@ -64,6 +64,15 @@ def test_an_acknowledged_level_counts_and_is_not_opened_again(main, store):
         regressions.reopen(store, first.id)
 
 
+def test_a_slowdown_that_lands_on_a_busy_day_does_not_become_the_baseline(main):
+    main.check(100, 100, 100)
+    for _ in range(6):
+        main.record(case(120, "inconclusive", baseline_us=100))
+    assert (main.level(), main.baseline().spread) == (100, 0)
+    assert main.check(120).outcome == "fail"
+    assert [(item.before_us, item.good_commit) for item in main.regressions()] == [(100, "c2")]
+
+
 def test_the_held_level_outlasts_the_window(main, monkeypatch):
     monkeypatch.setattr("warptune.service.history.points.WINDOW", 10)
     main.check(100, 100, *[110] * 15)
@@ -205,7 +214,11 @@ def test_a_drift_is_slower_code_past_the_threshold(main, time_us, copy_us, kinds
 
 @both_databases
 def test_a_history_spans_suites_and_names_and_only_the_base_branch_moves_it(main, store):
-    others = [replace(SUBJECT, only="serial"), replace(SUBJECT, kernel="scan"), replace(SUBJECT, problem={})]
+    others = [
+        replace(SUBJECT, listed_variant="serial"),
+        replace(SUBJECT, kernel="scan"),
+        replace(SUBJECT, problem={}),
+    ]
     main.check(100)
     main.record(case(100.5, name="renamed"), suite="quick")
     main.record(case(200, "regression", baseline_us=100), moves_baseline=False)
@@ -218,7 +231,7 @@ def test_a_history_spans_suites_and_names_and_only_the_base_branch_moves_it(main
     verdicts = zip(others, ("wrong", "vanished", "skipped"), strict=True)
     runs.record(store, run(9, *[case(None, verdict, **vars(x)) for x, verdict in verdicts]), "builder")
     runs.record(store, run(10, case(100), commit="c0"), "builder")
-    assert baselines.baselines(store, question()).expected == others[:1]
+    assert baselines.baselines(store, question()).expected == others[:2]
     assert baselines.baselines(store, question(suite="other")).expected == []
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean, geometric_mean, median
 
-from warptune.checking.planning import Entry
+from warptune.checking.entries import Entry
 from warptune.kernels.errors import WarptuneError
+from warptune.service.history.records import Verdict
 from warptune.tuner import significance
 from warptune.tuner.devices import Attached
 from warptune.tuner.sides import Round, Side, SideFailure, Task, time_round, together
@@ -36,17 +37,16 @@ class Measuring:
         self._sides = [head, base] if base else [head]
         self._backend = local.device.backend
         self._seeds = itertools.count(random.SystemRandom().randrange(2**30))
-        self.copy_us: float | None = None
 
-    def run(self, entries: Sequence[Entry]) -> None:
-        """Gives each entry its verdict."""
+    def run(self, entries: Sequence[Entry]) -> float | None:
+        """Gives each entry its verdict, and returns the time of a copy of 1 GB."""
         self._attach()
         for entry in entries:
             self._say(f"checking {entry.case.name}")
             self._admit(entry)
         first = [_Attempt(entry) for entry in entries if entry.task]
         self._cases = len(first)
-        self.copy_us = self._time(first)
+        copy_us = self._time(first)
         changed = [attempt for attempt in first if attempt.finding in ("regression", "faster")]
         reruns = {id(attempt): _Attempt(attempt.entry) for attempt in changed}
         if reruns:
@@ -56,6 +56,7 @@ class Measuring:
         for attempt in first:
             if attempt.entry.task:
                 self._conclude(attempt, reruns.get(id(attempt)))
+        return copy_us
 
     def _attach(self) -> None:
         ours, *theirs = together([partial(side.attach, self._local.address) for side in self._sides])
@@ -73,11 +74,8 @@ class Measuring:
         seed = next(self._seeds)
         admitted = together([partial(side.admit, task, seed) for side, task in self._turns(entry)])
         if entry.task is None:  # it does not run on this device today, but may have
-            if (
-                admitted
-                and not admitted[0].exception()
-                and entry.case.only in ("", admitted[0].result()[0].variant)
-            ):
+            found = [future.result()[0].variant for future in admitted if not future.exception()]
+            if found and entry.case.listed_variant in ("", *found):
                 entry.update(verdict="vanished")
             return
         entry.update(variant=entry.task.config.variant, config=entry.task.config.knobs)
@@ -93,17 +91,20 @@ class Measuring:
         except WarptuneError as error:
             if admitted[0].exception():
                 raise WarptuneError(f"The case {entry.case.name!r} cannot run: {error}") from error
-            self._go_without_base(entry, str(error))
+            self._go_without_base(entry, str(error), excused=False)
 
     def _blame(self, entry: Entry, failure: SideFailure) -> None:
-        if failure.side is self._head:
-            entry.settle("wrong", f"{failure.reason[0].upper()}{failure.reason[1:]}.")
+        if failure.side is not self._head:
+            self._go_without_base(entry, failure.reason, excused=failure.status == "wrong")
         else:
-            self._go_without_base(entry, failure.reason)
+            verdict: Verdict = "inconclusive" if "OutOfMemoryError" in failure.reason else "wrong"
+            entry.settle(verdict, f"{failure.reason[0].upper()}{failure.reason[1:]}.")
 
-    def _go_without_base(self, entry: Entry, why: str) -> None:
+    def _go_without_base(self, entry: Entry, why: str, excused: bool) -> None:
+        """A case that the base revision lists is not new just because our copy of that cannot run it."""
         entry.base_task = None
-        entry.update(reason=f"The base revision cannot run it: {why.rstrip('.')}.")
+        verdict = "new" if excused or entry.old is None else "inconclusive"
+        entry.update(verdict=verdict, reason=f"The base revision cannot run it: {why.rstrip('.')}.")
 
     def _time(self, attempts: list[_Attempt], doing: str = "timing") -> float | None:
         """A round of every open case, then the next, so that no passing disturbance covers one case's all."""
@@ -158,14 +159,15 @@ class Measuring:
         time_us = geometric_mean(one.times_us[0] for one in rounds)
         entry.update(time_us=round(time_us, 3), rounds_us=tuple(round(one.times_us[0], 3) for one in rounds))
         if (estimate := self._estimate(entry, rounds)) is None:
-            return entry.settle("new", entry.case.reason)
+            return entry.settle(entry.case.verdict if self._base else "new", entry.case.reason)
         change, low, high = (round(fraction, 5) for fraction in estimate.fractions())
         baseline_us = round(time_us / math.exp(estimate.change), 3)
         entry.update(baseline_us=baseline_us, change=change, change_low=low, change_high=high)
-        entry.settle(*_verdict(first, rerun, change, entry.case.threshold))
+        entry.settle(*_verdict(first, rerun, change, high - change))
 
 
-def _verdict(first: _Attempt, rerun: _Attempt | None, change: float, threshold: float) -> tuple[str, str]:
+def _verdict(first: _Attempt, rerun: _Attempt | None, change: float, margin: float) -> tuple[Verdict, str]:
+    threshold = first.entry.case.threshold
     limit = f"the threshold of {100 * threshold:g}%"
     if first.finding == "pass":
         return "pass", ""
@@ -179,7 +181,6 @@ def _verdict(first: _Attempt, rerun: _Attempt | None, change: float, threshold: 
         return "inconclusive", "A rerun did not confirm what the first timing showed."
     if change > threshold and (machine := math.expm1(first.machine)) > threshold / 4:
         return "inconclusive", f"The machine was busy or slower, enough to explain a change of {machine:.1%}."
-    return (
-        "inconclusive",
-        f"After {len(first.rounds)} rounds the noise still hides which side of {limit} it is on.",
-    )
+    if margin > threshold:
+        return "inconclusive", f"The noise, {margin:.1%} either way, is more than {limit}."
+    return "inconclusive", f"The noise, {margin:.1%} either way, hides which side of {limit} it is on."

@@ -30,7 +30,8 @@ def context(run: Run) -> list[str]:
     """What was compared with what, and what that did to the baseline."""
     code = (run.commit[:12] or "The code") + (" with uncommitted changes" if run.dirty else "")
     against = f"the revision {run.base_commit[:12]}" if run.base_commit else "its history"
-    under = listing(filter(None, (run.device, f"driver {run.environment.driver}", run.environment.compiler)))
+    driver = run.environment.driver
+    under = listing(filter(None, (run.device, driver and f"driver {driver}", run.environment.compiler)))
     lines = [f"{code}{f' on {run.branch}' if run.branch else ''}, against {against} ({under})."]
     if (new := sum(case.verdict == "new" for case in run.cases)) and not run.base_commit:
         some = f"{new} {'case' if new == 1 else 'cases'}"

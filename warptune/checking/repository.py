@@ -5,15 +5,21 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from warptune.kernels.errors import InputError, WarptuneError, quoted
 
-# Where GitHub, GitLab and Jenkins name the branch of a detached checkout. For a pull request these are not
-# the fork's own branch name, which could be `main` too.
-_CI_BRANCHES = ("GITHUB_REF_NAME", "CI_COMMIT_BRANCH", "BRANCH_NAME")
+# Where GitHub, GitLab and Jenkins name a detached checkout's branch, and the commit that they mean. For a
+# pull request the branch is not the fork's own, which could be `main` too.
+_CI_BRANCHES = {
+    "GITHUB_REF_NAME": "GITHUB_SHA",
+    "CI_COMMIT_BRANCH": "CI_COMMIT_SHA",
+    "BRANCH_NAME": "GIT_COMMIT",
+}
+# A hook has these set, for another working folder than ours.
+_OF_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 class Repository:
@@ -36,29 +42,49 @@ class Repository:
         return self._ask("rev-parse", "--verify", "HEAD")
 
     @property
-    def dirty(self) -> bool:
-        return bool(self._ask("status", "--porcelain", "--untracked-files=no"))
-
-    @property
     def branch(self) -> str:
-        named = filter(None, map(os.environ.get, _CI_BRANCHES))
-        return self._ask("branch", "--show-current") or next(named, "")
+        named = (
+            os.environ.get(name) for name, sha in _CI_BRANCHES.items() if os.environ.get(sha) == self.commit
+        )
+        return self._ask("branch", "--show-current") or next(filter(None, named), "")
 
     @property
     def default_branch(self) -> str:
         if remote := self._ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
             return remote.removeprefix("origin/")
-        names = self._ask(
-            "for-each-ref", "--format=%(refname:lstrip=-1)", "refs/heads", "refs/remotes"
-        ).split()
-        return "master" if "master" in (*names, self.branch) and "main" not in names else "main"
+        refs = self._ask("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes/origin").split()
+        names = {self.branch, *(re.sub("^refs/(heads|remotes/origin)/", "", ref) for ref in refs)}
+        return "master" if "master" in names and "main" not in names else "main"
 
-    def resolve(self, revision: str) -> str:
+    def within(self, file: Path) -> Path:
+        return (file.parent.resolve() / file.name).relative_to(self.root)
+
+    def differs(self, files: Sequence[Path]) -> bool:
+        """Whether a tracked file has uncommitted changes, or one of `files` is not tracked."""
+        ours = [str(self.within(file)) for file in files if file.parent.resolve().is_relative_to(self.root)]
+        changed = self._ask("status", "--porcelain", "--untracked-files=no")
+        return bool(changed or self._ask("--literal-pathspecs", "ls-files", "--others", "--", *ours))
+
+    def lacks(self, commit: str) -> bool:
+        """True only where this clone has the commit, and shares other history with it."""
+        if not re.fullmatch("[0-9a-f]{7,64}", commit):
+            return False
+        shared = self._ask("merge-base", "HEAD", commit)
+        return bool(shared) and not shared.startswith(commit)
+
+    def fork_point(self, revision: str) -> str:
+        """Where HEAD left the revision, whose later gains are no losses of ours."""
         if not self.exists:
             raise InputError(f"--base needs a git repository, and {self.root} is in none.")
         if commit := self._ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"):
-            return commit
+            return self._ask("merge-base", "HEAD", commit) or commit
         raise InputError(f"This clone has no revision {quoted(revision)}; a shallow one must fetch it first.")
+
+    def former_name(self, file: Path, commit: str) -> str:
+        words = self._ask("diff", "--name-status", "--find-renames", "--diff-filter=R", "-z", commit).split(
+            "\0"
+        )
+        return dict(zip(words[2::3], words[1::3], strict=False)).get(str(file), str(file))
 
     @contextmanager
     def checkout(self, commit: str) -> Iterator[Path]:
@@ -77,12 +103,13 @@ class Repository:
     def _git(self, *words: str, must: bool = True, index: str | None = None) -> str:
         if shutil.which("git") is None:
             raise WarptuneError(f"{self.root} is in a git repository, but git is not installed.")
+        environment = {name: value for name, value in os.environ.items() if name not in _OF_HOOKS}
         done = subprocess.run(
             ["git", "-C", str(self.root), *words],
             capture_output=True,
             text=True,
             errors="replace",
-            env=os.environ | ({"GIT_INDEX_FILE": index} if index else {}),
+            env=environment | ({"GIT_INDEX_FILE": index} if index else {}),
         )
         if done.returncode and must:
             raise WarptuneError(f"git {words[0]} failed: {' '.join(done.stderr.split())}")

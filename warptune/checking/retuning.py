@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from warptune.checking.planning import Entry
+from warptune.checking.entries import Entry
 from warptune.kernels.space import Config
 from warptune.service.history.records import Retune
 from warptune.service.tuning import DEFAULT_TRIALS

@@ -1,6 +1,5 @@
-"""One check, from a suite to a judged run, and where runs are kept."""
+"""One check, from a suite to a judged run."""
 
-import logging
 import platform
 import time
 from collections.abc import Callable, Sequence
@@ -12,29 +11,18 @@ from uuid import uuid4
 
 import torch
 
-from warptune import api, control
-from warptune.checking import planning, retuning
+from warptune.checking import circumstances, planning, retuning
+from warptune.checking.entries import Entry, subject_of
+from warptune.checking.ledger import Ledger
 from warptune.checking.measuring import Measuring
 from warptune.checking.start import Started
 from warptune.checking.suite import MAX_NAME
 from warptune.kernels import registry
-from warptune.kernels.errors import NotFoundError, WarptuneError
-from warptune.service.history import baselines, runs
-from warptune.service.history.records import (
-    BaselineQuestion,
-    Baselines,
-    Environment,
-    Run,
-    Subject,
-    outcome_of,
-)
+from warptune.kernels.errors import InputError, NotFoundError, quoted
+from warptune.service.history.records import Case, Environment, Run, outcome_of
 from warptune.tuner import devices
 from warptune.tuner.records import now
 from warptune.tuner.session import exclusive, open_session
-
-
-class NoDeviceError(NotFoundError):
-    """The suite is for a device that this machine lacks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,92 +37,101 @@ class Options:
 
 
 def judged(started: Started, options: Options, say: Callable[[str], None]) -> Run:
-    began, started_at = time.monotonic(), now()
+    began, run = time.monotonic(), _blank(started, options)
     file, repository, base = started.file, started.repository, started.base
+    try:
+        local = devices.find_attached(file.suite.device if options.device is None else options.device)
+    except NotFoundError as error:
+        if options.device is not None:
+            raise
+        cases = [
+            Case(
+                **vars(subject_of(listed)),
+                verdict="skipped",
+                reason=str(error),
+                threshold=file.suite.threshold,
+            )
+            for listed in file.suite.case
+            if not listed.retired
+        ]
+        return replace(run, device=str(file.suite.device), cases=cases)
     for index, module in enumerate(file.modules):
         with file.at("modules", index):
             registry.load_file(module)
-    local, name = _device(options.device, file.suite.device), file.suite.name or _name(started)
-    branch = repository.branch if options.branch is None else options.branch
-    on_base = branch == (file.suite.base_branch or repository.default_branch) or not (
-        branch or repository.exists
-    )
+    base_branch = (file.suite.base_branch or repository.default_branch).removeprefix("origin/")
+    on_base = run.branch == base_branch or not (run.branch or repository.exists)
+    ledger = Ledger(run.suite, local.device.id, on_base, optional=base is not None)
+    entries = _selected(planning.plan(file, base.cases if base else None, local, ledger), options.only)
 
-    def recall(subjects: list[Subject]) -> Baselines:
-        question = BaselineQuestion(
-            suite=name, device=local.device.id, on_base_branch=on_base, subjects=subjects
-        )
-        client = api.server()
-        return (
-            client._baselines(question) if client else baselines.baselines(api.catalog().writable, question)
-        )
-
-    entries = planning.plan(file, base.cases if base else None, local, recall)
-    if options.only:
-        entries = [e for e in entries if any(fnmatchcase(e.case.name, pattern) for pattern in options.only)]
-    dirty = options.commit is None and repository.dirty
-    # Uncommitted code may start a history, since the suite itself is often new. It never continues one.
-    fit = not (dirty and any(entry.baseline for entry in entries))
-    moves = on_base and fit and options.record and not options.only
-
-    measuring = Measuring(started.head, base.side if base else None, local, say)
-    if any(entry.task or entry.base_task for entry in entries):
-        with exclusive(local):
-            try:
-                measuring.run(entries)
-            finally:
-                for side in (started.head, *([base.side] if base else [])):
-                    side.restart()  # the next holder of the device should find it empty
+    copy_us = _measure(started, entries, local, say)
     if options.retune and any(entry.case.time_us for entry in entries):
         with open_session(local, options.timeout) as session:
             retuning.advise(entries, session, say)
 
     environment = _environment(local)
-    for entry in entries:
-        if entry.baseline and entry.case.time_us and not base:
-            planning.name_changes(entry, environment)
+    for entry in entries if base is None else ():
+        circumstances.name_changes(entry, environment)
+        if not on_base:
+            circumstances.excuse_if_behind(entry, repository)
+            if entry.case.verdict == "new":
+                entry.note(f"The base branch is {base_branch}; `base_branch` in the suite can name another.")
     cases = [entry.case for entry in entries]
-    return Run(
-        id=uuid4().hex,
-        suite=name,
+    # Uncommitted code may start a history, since the suite itself is often new, but not continue one.
+    unfit = options.only or (run.dirty and options.commit is None and any(e.baseline for e in entries))
+    return replace(
+        run,
         device=local.device.id,
-        commit=repository.commit if options.commit is None else options.commit,
-        branch=branch,
-        dirty=dirty,
-        base_commit=base.commit if base else "",
-        moves_baseline=moves and outcome_of(cases) != "empty",
+        moves_baseline=on_base and options.record and not unfit and outcome_of(cases) != "empty",
         environment=environment,
-        copy_us=measuring.copy_us,
-        started_at=started_at,
+        copy_us=copy_us,
         seconds=round(time.monotonic() - began, 1),
         outcome=outcome_of(cases),
         cases=cases,
     )
 
 
-def recorded(run: Run) -> tuple[Run, bool]:
-    """The run as it was stored, which may have failed it for a drift. If it was not, it is still reported."""
-    try:
-        if client := api.server():
-            return client._record(run), True
-        return runs.record(api.catalog().writable, run, control.user()), True
-    except WarptuneError as error:
-        logging.getLogger("warptune").error("warptune: the run was not recorded. %s", error)
-        return replace(run, moves_baseline=False), False
+def _blank(started: Started, options: Options) -> Run:
+    file, repository = started.file, started.repository
+    name = f"{repository.name}/{repository.within(file.path)}".removesuffix("/warptune.toml")
+    return Run(
+        id=uuid4().hex,
+        suite=file.suite.name or name[-MAX_NAME:],
+        device="",
+        commit=repository.commit if options.commit is None else options.commit,
+        branch=repository.branch if options.branch is None else options.branch,
+        dirty=repository.differs([file.path, *file.modules]),
+        base_commit=started.base.commit if started.base else "",
+        moves_baseline=False,
+        environment=Environment(),
+        started_at=now(),
+        seconds=0,
+        outcome="empty",
+        cases=[],
+    )
 
 
-def _device(asked: str | None, in_suite: str | None) -> devices.Attached:
-    try:
-        return devices.find_attached(in_suite if asked is None else asked)
-    except NotFoundError as error:
-        if asked is not None:
-            raise
-        raise NoDeviceError(f"Nothing was measured, as the suite is for another device. {error}") from None
+def _selected(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
+    def matches(entry: Entry, pattern: str) -> bool:
+        return entry.case.name == pattern or fnmatchcase(entry.case.name, pattern)
+
+    for pattern in patterns:
+        if not any(matches(entry, pattern) for entry in entries):
+            raise InputError(f"--only {quoted(pattern)} matches no case's whole name; * stands for any text.")
+    return [entry for entry in entries if not patterns or any(matches(entry, p) for p in patterns)]
 
 
-def _name(started: Started) -> str:
-    inner = started.file.path.resolve().relative_to(started.repository.root)
-    return f"{started.repository.name}/{inner}".removesuffix("/warptune.toml")[-MAX_NAME:]
+def _measure(
+    started: Started, entries: list[Entry], local: devices.Attached, say: Callable[[str], None]
+) -> float | None:
+    if not any(entry.task or entry.base_task for entry in entries):
+        return None
+    base = started.base.side if started.base else None
+    with exclusive(local):
+        try:
+            return Measuring(started.head, base, local, say).run(entries)
+        finally:
+            for side in filter(None, (started.head, base)):
+                side.restart()  # the next holder of the device should find it empty
 
 
 def _environment(local: devices.Attached) -> Environment:

@@ -1,8 +1,9 @@
 """The first steps of a check. They need no torch, so the workers' imports overlap this process's own."""
 
-import sys
+import logging
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,26 +31,37 @@ class Started:
 
 @contextmanager
 def started(path: Path, revision: str | None, deadline_s: float) -> Iterator[Started]:
-    file, repository = SuiteFile(path), Repository(path.resolve().parent)
+    file, repository = SuiteFile(path), Repository(path.parent)
     root, base = repository.root, None
-    sys.path += revisions.import_folders(root)
     with ExitStack() as stack:
         if revision is not None:
-            commit = repository.resolve(revision)
+            commit = repository.fork_point(revision)
             checkout = stack.enter_context(repository.checkout(commit))
-            cases, modules = _base_suite(file, root, checkout)
-            side = stack.enter_context(closing(Side(root, checkout, modules, deadline_s)))
-            base = Base(commit, cases, side)
-        head = stack.enter_context(closing(Side(root, root if base else None, file.modules, deadline_s)))
+            cases, modules = _base_suite(file, repository, commit, checkout)
+            base = Base(
+                commit, cases, stack.enter_context(closing(Side(root, checkout, modules, deadline_s)))
+            )
+        head = stack.enter_context(closing(Side(root, root, file.modules, deadline_s)))
+        revisions.put_first(root)
         yield Started(file, repository, head, base)
 
 
-def _base_suite(file: SuiteFile, root: Path, checkout: Path) -> tuple[list[Listed], list[Path]]:
+def _base_suite(
+    file: SuiteFile, repository: Repository, commit: str, checkout: Path
+) -> tuple[list[Listed], list[Path]]:
     """The base revision's own suite or, if it has none that can be read, today's modules as they were."""
-    with suppress(InputError):
-        old = SuiteFile(checkout / file.path.resolve().relative_to(root))
-        # A path that leaves the repository is meant from where the suite really is.
-        moved = [(file.path.parent / name).resolve() for name in old.suite.modules]
-        return old.suite.case, [revisions.counterpart(str(m), root, checkout) or m for m in moved]
-    modules = [revisions.counterpart(str(module), root, checkout) or module for module in file.modules]
-    return [], [module for module in modules if module.is_file()]
+    path = checkout / repository.former_name(repository.within(file.path), commit)
+
+    def as_it_was(name: str) -> Path:
+        inside = Path(os.path.normpath(path.parent / name)).is_relative_to(checkout)
+        module = ((path if inside else file.path).parent / name).resolve()
+        return revisions.counterpart(module, repository.root, checkout) or module
+
+    try:
+        old = SuiteFile(path).suite
+        return old.case, [as_it_was(name) for name in old.modules]
+    except InputError:
+        logging.getLogger("warptune").warning(
+            "warptune: the base revision has no readable %s, so no case counts as vanished.", path.name
+        )
+        return [], [module for module in map(as_it_was, file.suite.modules) if module.is_file()]

@@ -42,6 +42,12 @@ def _line(text: str) -> str:
     return text
 
 
+def _path(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError(f"{quoted(text)} is no file name; write paths with /")
+    return text
+
+
 def _fields(problem: Any) -> Any:
     return read_words(shlex.split(problem)) if isinstance(problem, str) else problem
 
@@ -84,7 +90,7 @@ class Suite(_Table):
     base_branch: Line | None = None
     device: Line | None = None
     threshold: Threshold = 0.05
-    modules: list[str] = []
+    modules: list[Annotated[str, AfterValidator(_path)]] = []
     case: Annotated[list[Listed], Field(max_length=MAX_CASES)] = []
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,27 +52,27 @@ def check(
     from warptune.checking import reports
     from warptune.checking.start import started
 
+    suite = suite / "warptune.toml" if suite.is_dir() else suite
+    if suite.resolve() in [file.resolve() for file in (markdown, junit) if file]:
+        raise InputError(f"A report would overwrite the suite {suite}.")
     for flag, text in {"--commit": commit, "--branch": branch}.items():
         if text is not None and not (text.isprintable() and len(text) <= 200):
             raise InputError(f"{flag} {quoted(text)} must be at most 200 printable characters.")
     files = {file: write for file, write in ((markdown, reports.markdown), (junit, reports.junit)) if file}
     try:
-        with started(suite / "warptune.toml" if suite.is_dir() else suite, base, timeout) as begun:
-            for file in files:
-                _write(file, "")  # before the measuring, and so that an older report is never taken for ours
-            from warptune.checking import run as checking
+        for file in files:
+            _write(file, "")  # first, so that an older report is never taken for this run's
+        with started(suite, base, timeout) as begun:
+            from warptune.checking import ledger
+            from warptune.checking.run import Options, judged
 
-            options = checking.Options(
+            options = Options(
                 device=device, commit=commit, branch=branch, only=only or (), retune=retune, record=record,
                 timeout=timeout,
             )  # fmt: skip
-            try:
-                with output.status() as say:
-                    run = checking.judged(begun, options, say)
-            except checking.NoDeviceError as error:
-                print(f"warptune: {error}", file=sys.stderr)
-                sys.exit(NOTHING)
-        run, stored = checking.recorded(run) if record else (run, True)
+            with redirect_stdout(sys.stderr), output.status() as say:  # a suite's modules may print
+                run = judged(begun, options, say)
+        run, stored = ledger.recorded(run) if record and run.outcome != "empty" else (run, True)
         output.show(run, json, _print)
         for file, render in files.items():
             _write(file, render(run))
