@@ -7,7 +7,7 @@ from fastapi.responses import Response
 
 from warptune.kernels.errors import InputError
 from warptune.service.catalog import Catalog
-from warptune.service.dashboard import pages, timeline
+from warptune.service.dashboard import broken, pages, timeline
 from warptune.service.dashboard.parameters import Current, Posted, leaf, one_of
 from warptune.service.history import filters, points, regressions, series
 from warptune.service.history.records import Series
@@ -35,7 +35,8 @@ def history(
     wanted = filters.resolve(store, kernel=kernel or None, device=device or None)
     everything = series.listed(store)
     chosen = [item for item in everything if all(getattr(item, name) == x for name, x in wanted.items())]
-    shown = leaf(sorted(chosen, key=lambda item: item.regression is None), page)
+    untimed = broken.by_series(store)
+    shown = leaf(sorted(chosen, key=lambda item: (item.id not in untimed, item.regression is None)), page)
     return pages.render(
         request,
         "history",
@@ -52,6 +53,12 @@ def history(
             limit=REGRESSIONS,
         ),
         cases=shown,
+        untimed=untimed,
+        broken=[
+            item
+            for item in untimed.values()
+            if wanted.items() <= {("kernel", item.case.kernel), ("device", item.run.device)}
+        ],
         sparks=_sparks(store, shown.rows),
     )
 
@@ -89,6 +96,7 @@ def _case(
         fault=fault,
         notes=notes or {},
         series=found.series,
+        broken=broken.by_series(catalog.writable).get(found.series.id),
         fields=next((item.fields for item in catalog.kernels() if item.name == found.series.kernel), None),
         regressions=found.regressions,
         spans=SPANS,

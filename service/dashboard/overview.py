@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from warptune.service.catalog import Catalog
-from warptune.service.dashboard import pages
+from warptune.service.dashboard import broken, pages
 from warptune.service.dashboard.parameters import Current
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.history import regressions
@@ -61,6 +61,7 @@ def _activity(catalog: Catalog) -> dict[str, Any]:
         "regressions": regressions.listed(store, state="open", limit=SHOWN).items,
         "open_count": sum(still_open.values()),
         "tracked": bool(still_open),
+        "broken": list(broken.by_series(store).values()),
         "fields": {kernel.name: kernel.fields for kernel in catalog.kernels()},
     }
 

@@ -2,6 +2,7 @@
 
 import typing
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -30,18 +31,21 @@ class Pair(NamedTuple):
 
     @property
     def change(self) -> float | None:
-        if self.before and self.after and self.before.time_us and self.after.time_us:
-            return self.after.time_us / self.before.time_us - 1
-        return None
+        before, after = (x.time_us if x and x.verdict != "wrong" else None for x in (self.before, self.after))
+        return after / before - 1 if before and after else None
 
     @property
     def finding(self) -> str:
         """The two were not timed in turns, so a change counts only if no round of one reaches the other's."""
         before, after, change = self.before, self.after, self.change
-        if before is None or after is None:
-            return "new" if after else "gone"
-        if "wrong" in (before.verdict, after.verdict):
+        if after is None:
+            return "gone"
+        if after.verdict == "wrong":
             return "wrong"
+        if before is None:
+            return "new"
+        if before.verdict == "wrong" and after.time_us:
+            return "fixed"
         if change is None:
             return "untimed"
         fast, slow = (
@@ -72,10 +76,7 @@ def run_page(request: Request, catalog: Current, id: str = "", page: str = "") -
     shown = leaf(
         sorted(run.cases, key=lambda case: (case.verdict not in FAILING, case.verdict == "pass")), page, CASES
     )
-    keys = [points.series_id(case, run.device) for case in shown.rows]
-    with store.database.reading() as connection:
-        known = set(connection.scalars(sa.select(tables.series.c.id).where(tables.series.c.id.in_(keys))))
-    histories = [key if key in known else None for key in keys]
+    histories = _histories(store, shown.rows, run.device)
     return pages.render(
         request, "run", run=run, cases=shown, histories=histories, previous=_previous(store, run)
     )
@@ -87,16 +88,21 @@ def compare(request: Request, catalog: Current, a: str = "", b: str = "", page: 
     if not (a and b) or a == b:
         return _list(request, store, "", "Choose two different runs to compare: one as A and one as B.")
     first, second = runs.get(store, a), runs.get(store, b)
-    before, after = ({points.series_id(case, ""): case for case in run.cases} for run in (first, second))
+    before, after = (
+        {points.series_id(case, ""): case for case in run.cases if case.verdict != "vanished"}
+        for run in (first, second)
+    )
     pairs = [Pair(before.get(key), after.get(key), case) for key, case in (before | after).items()]
-    pairs.sort(key=lambda pair: (pair.finding == "same", -(pair.change or 0)))
+    pairs.sort(key=lambda pair: (pair.finding != "wrong", pair.finding == "same", -(pair.change or 0)))
+    shown = leaf(pairs, page, CASES)
     return pages.render(
         request,
         "compare",
         a=first,
         b=second,
         findings=Counter(pair.finding for pair in pairs),
-        pairs=leaf(pairs, page, CASES),
+        pairs=shown,
+        histories=_histories(store, [pair.case for pair in shown.rows], second.device),
     )
 
 
@@ -104,6 +110,7 @@ def _list(request: Request, store: Store, cursor: str, fault: str = "") -> Respo
     wanted = {name: value for name in FILTERS if (value := request.query_params.get(name, "").strip())}
     with store.database.reading() as connection:
         known = connection.execute(sa.select(*tables.runs.c["device", "suite"]).distinct()).all()
+    found = runs.listed(store, cursor=cursor or None, limit=RUNS, **wanted)
     return pages.render(
         request,
         "runs",
@@ -114,8 +121,23 @@ def _list(request: Request, store: Store, cursor: str, fault: str = "") -> Respo
         suites=sorted({row.suite for row in known}),
         FAILING=FAILING,
         outcomes=typing.get_args(Outcome),
-        runs=runs.listed(store, cursor=cursor or None, limit=RUNS, **wanted),
+        runs=found,
+        chosen=_chosen([run.id for run in found.items], request.query_params),
     )
+
+
+def _chosen(listed: list[str], query: Mapping[str, str]) -> dict[str, str]:
+    """Unless they are given, B is the newest run and A the one before B."""
+    b = query.get("b") or next((key for key in listed if key != query.get("a")), "")
+    at = listed.index(b) if b in listed else -1
+    return {"a": query.get("a") or next(iter(listed[at + 1 :] or listed[: max(at, 0)]), ""), "b": b}
+
+
+def _histories(store: Store, cases: Sequence[Case], device: str) -> list[str | None]:
+    keys = [points.series_id(case, device) for case in cases]
+    with store.database.reading() as connection:
+        known = set(connection.scalars(sa.select(tables.series.c.id).where(tables.series.c.id.in_(keys))))
+    return [key if key in known else None for key in keys]
 
 
 def _previous(store: Store, run: Run) -> str | None:

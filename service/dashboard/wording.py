@@ -25,6 +25,11 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}" if share < 0.1 else f"{share:,.0%}"
 
 
+def exact_percent(share: float) -> str:
+    """For what is set or counted rather than measured: an occupancy of 12.5% is not one of 12%."""
+    return f"{float(f'{100 * share:.3g}'):g}%"
+
+
 def change(fraction: float | None) -> str:
     return NOTHING if fraction is None else f"{fraction:+,.1%}".replace("-", "\N{MINUS SIGN}")
 
@@ -84,6 +89,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     for function in (
         duration,
         percent,
+        exact_percent,
         change,
         times,
         size,

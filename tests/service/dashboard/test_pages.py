@@ -312,6 +312,45 @@ def test_a_regression_is_acknowledged_with_a_note_and_can_be_reopened(store, sit
     assert branch.states() == ["open"]
 
 
+@both_databases
+def test_a_case_that_is_wrong_on_the_base_branch_is_shown_until_it_is_timed_again(store, site):
+    branch = histories.Branch(store)
+    branch.check(100, 100)
+    addresses = ("/", "/history", Page(site.get("/history")).link("rows"))
+
+    def notices():
+        return [Page(site.get(address)).text(".broken") for address in addresses]
+
+    wrong = histories.case(None, "wrong", reason="off by one")
+    branch.record(wrong, moves_baseline=False)
+    assert notices() == [""] * 3
+    branch.record(wrong)
+    assert all(text.startswith("wrong rows") and text.endswith("off by one") for text in notices())
+    assert Page(site.get("/history")).text("#cases .tag") == "wrong"
+    branch.check(100, suite="renamed")
+    assert notices() == [""] * 3
+
+
+def test_a_comparison_tells_a_fixed_case_from_a_broken_one(store, site):
+    def case(name, verdict):
+        return histories.case(10 if verdict == "pass" else None, verdict, name=name, problem={"n": name})
+
+    verdicts = {"a": ("wrong", "pass"), "b": ("pass", "vanished"), "c": ("pass", "wrong")}
+    a, b = (
+        runs.record(store, histories.run(at, *(case(name, x[at]) for name, x in verdicts.items())), "ci").id
+        for at in (0, 1)
+    )
+    rows = Page(site.get("/compare", params={"a": a, "b": b})).rows("cases")
+    assert [(row[0], row.split()[-1]) for row in rows] == [("c", "wrong"), ("a", "fixed"), ("b", "gone")]
+
+
+def test_the_list_of_runs_offers_each_with_the_one_before(store, site):
+    oldest, middle, newest = (run.id for run in histories.Branch(store).passes(10, 10, 10))
+    for b, offered in [("", (middle, newest)), (middle, (oldest, middle)), (oldest, (newest, oldest))]:
+        checked = Page(site.get("/runs", params={"b": b})).soup.select("input[checked]")
+        assert {x["name"]: x["value"] for x in checked} == dict(zip("ab", offered, strict=True))
+
+
 def test_two_runs_are_compared_case_by_case(store, site):
     def case(name, time_us, *rounds):
         return histories.case(time_us, name=name, problem={"n": name}, rounds_us=rounds or (time_us,))
