@@ -10,6 +10,7 @@
     ["diamond", "◆"],
   ];
   const SERIES = 8;
+  const LETTER = 7; // about as wide in pixels, on an axis
   const drawn = new Map();
 
   function element(tag, text, className = "") {
@@ -44,6 +45,9 @@
 
   const digits = (value, most = 4) => value.toLocaleString("en-US", { maximumSignificantDigits: most });
   const short = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+  // Knobs often differ only at the end, as block_size_x and block_size_y do.
+  const abridged = (text, most) =>
+    text.length > most ? short(text, Math.ceil(most / 2)) + text.slice(-Math.floor(most / 2)) : text;
 
   function scaled(value, step, units) {
     const power = Math.min(
@@ -54,7 +58,7 @@
   }
 
   function timeUnit(most) {
-    return most >= 1e7 ? [1e6, "s"] : most >= 1e4 ? [1e3, "ms"] : [1, "µs"];
+    return most >= 1e6 ? [1e6, "s"] : most >= 1e3 ? [1e3, "ms"] : [1, "µs"];
   }
 
   // Round bounds and ticks for a logarithmic axis, where ECharts would offer only powers of ten.
@@ -309,12 +313,17 @@
       ink,
     );
     const upright = box.clientHeight > box.clientWidth;
-    const room = upright ? 12 : Math.floor(box.clientWidth / (chart.axes.length + 1) / 7);
+    const longest = Math.max(9, ...chart.axes.map(({ name }) => name.length));
+    const left = upright ? Math.min(longest, 16) * LETTER + 14 : (Math.min(longest, 24) * LETTER) / 2;
+    const apart = (box.clientWidth - left - 52) / chart.axes.length / LETTER;
+    // Names that do not fit side by side take turns on two lines.
+    const staggered = !upright && longest + 1 > apart;
+    const room = upright ? 16 : Math.min(Math.max(Math.floor(apart * (staggered ? 2 : 1)) - 1, 4), 24);
     const time = axis({ name: "Time", scale: "time" }, times, ink);
     const axes = [
       // Not category axes, on which a drag would also pick out the neighbouring values.
       ...chart.axes.map(({ name, values }) =>
-        axis({ name: short(name, room), scale: "labels", labels: values }, [], ink),
+        axis({ name: abridged(name, room), scale: "labels", labels: values }, [], ink),
       ),
       { ...time, name: `Time (${timeUnit(most)[1]})` },
     ];
@@ -336,15 +345,15 @@
     const option = {
       parallel: {
         layout: upright ? "vertical" : "horizontal",
-        ...(upright
-          ? { left: 92, right: 16, top: 14, bottom: 26 }
-          : { left: 34, right: 52, top: 30, bottom: 10 }),
+        left,
+        ...(upright ? { right: 16, top: 14, bottom: 26 } : { right: 52, top: staggered ? 44 : 30, bottom: 10 }),
       },
       parallelAxis: axes.map((item, dim) => ({
         ...item,
         dim,
         nameLocation: upright ? "start" : "end",
-        nameGap: 12,
+        nameGap: staggered && (axes.length - dim) % 2 === 0 ? 28 : 12,
+        nameTruncate: { maxWidth: box.clientWidth }, // or ECharts cuts it to the gap between two axes
         axisLine: { show: true, lineStyle: { color: ink.edge } },
         axisLabel: { ...item.axisLabel, ...halo, margin: 4 },
         splitLine: { show: false },
