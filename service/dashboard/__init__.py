@@ -51,7 +51,10 @@ def attach(app: FastAPI, catalog: Catalog) -> None:
     served, not_found = _with_headers(GZipMiddleware(site, compresslevel=3)), app.router.default
 
     async def fall_back(scope: Scope, receive: Receive, send: Send) -> None:
-        await (served if browsers.is_page(scope["path"]) else not_found)(scope, receive, send)
+        if not browsers.is_page(scope["path"]):
+            return await not_found(scope, receive, send)
+        # A FastAPI route takes no HEAD, which monitors send. The server leaves the body out.
+        await served({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, receive, send)
 
     app.router.default = fall_back
 

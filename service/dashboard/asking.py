@@ -23,15 +23,15 @@ PREFIX = "for."
 
 @dataclass
 class Asked:
-    """`typed` fills the form. `base` is the server's address in the snippets, as far as it can tell."""
+    """`typed` fills the form."""
 
     typed: dict[str, str]
     devices: list[str]
-    base: str
     status: int = 200
     fault: str = ""
     answer: Answer | None = None
     snippets: dict[str, str] = field(default_factory=dict)
+    arch: str | None = None
     search: str = ""
     tune: str = ""
 
@@ -45,7 +45,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
         values = _briefest(standings.atlas, example.place.values)
         typed = {name: format_value(value) for name, value in values.items()} | {"device": example.device}
     devices = sorted(device.id for device in catalog.devices() if device.backend in backends)
-    asked = Asked(typed, devices, str(request.base_url).rstrip("/"))
+    asked = Asked(typed, devices)
     if not typed:
         return asked
     given = {name: value.strip() for name, value in typed.items() if value.strip()}
@@ -62,7 +62,9 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     problem = _briefest(standings.atlas, answer.problem)
     # An empty token would be refused where none is needed.
     guarded = bool(catalog.mirror.tokens) and "caller" in request.scope
-    asked.snippets = snippets(asked.base, Question(kernel.name, problem, answer.device, variant), guarded)
+    question = Question(kernel.name, problem, answer.device, variant)
+    asked.snippets = snippets(pages.base(request), question, guarded)
+    asked.arch = catalog.device(answer.device).arch if answer.launches else None
     source = answer.measured
     if source and (place := standings.atlas.stored_place(source.problem)):
         asked.search = standings.search_link(place, source.fingerprint.device)
@@ -109,15 +111,10 @@ def snippets(base: str, question: Question, guarded: bool) -> dict[str, str]:
     header = ' -H "Authorization: Bearer $WARPTUNE_TOKEN"' * guarded
     return {
         "Python": "\n".join(python),
-        "CLI": f"WARPTUNE_URL={_quoted(base)} {line}",
-        "curl": f"curl{header} {_quoted(address)}",
+        "CLI": wording.at_server(line, base),
+        "curl": f"curl{header} {wording.shell_address(address)}",
     }
 
 
 def _literal(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
-
-
-def _quoted(address: str) -> str:
-    """Always in quotes, since the page's script may put a proxy's address in its place."""
-    return "'{}'".format(address.replace("'", "%27"))

@@ -14,7 +14,7 @@ from warptune.service.dashboard.trials import Row
 
 POINTS, LINES, FASTEST = 400, 150, 30
 AXIS_VALUES = 32
-_LIMITS = ("warps", "registers", "shared_memory", "blocks")
+_LIMITS = ("warps", "registers", "shared memory", "registers and shared memory", "blocks")
 _TIME = {"name": "Time", "scale": "time"}
 
 
@@ -81,15 +81,16 @@ def occupancy(passed: Sequence[Row], winner: Row | None) -> Figure | None:
     for (share, limit), rows in groups.items():
         drawn = {row.id: row for row in (*thinned(rows, each), *(row for row in rows if row is winner))}
         by_limit[limit] += [_point(100 * share, row, winner) for row in drawn.values()]
+    order = list(dict.fromkeys([*_LIMITS, *by_limit]))
     chart = {
         "kind": "scatter",
         "x": {"name": "Occupancy (% of an SM's warps)", "scale": "percent"},
         "y": _TIME,
         "series": [
             {
-                "name": f"limited by {wording.spaced(limit)}",
-                "colour": (*_LIMITS, limit).index(limit),
-                "shape": (*_LIMITS, limit).index(limit),
+                "name": f"limited by {limit}",
+                "colour": order.index(limit),
+                "shape": order.index(limit),
                 "points": points,
             }
             for limit, points in sorted(by_limit.items())

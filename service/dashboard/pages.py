@@ -10,7 +10,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from warptune.service.dashboard import assets, wording
+from warptune.service.dashboard import assets, scarcity, wording
 from warptune.service.http import browsers
 from warptune.service.tables import storable
 
@@ -33,6 +33,11 @@ def root(request: Request) -> str:
     return "../" * (request.scope["path"].count("/") - 1)
 
 
+def base(request: Request) -> str:
+    """The server's address in snippets, as far as it can tell."""
+    return str(request.base_url).rstrip("/")
+
+
 def may_write(request: Request) -> bool:
     return request.scope.get("may") == "write"
 
@@ -40,6 +45,7 @@ def may_write(request: Request) -> bool:
 def render(request: Request, template: str, /, status: int = 200, **values: Any) -> HTMLResponse:
     text = _TEMPLATES.get_template(f"{template}.html").render(
         root=root(request),
+        base=base(request),
         query=request.query_params,
         here=functools.partial(here, request),
         caller=request.scope.get("caller"),
@@ -67,6 +73,6 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(link=link, asset=assets.address)
-_TEMPLATES.filters.update(wording.FILTERS)
+_TEMPLATES.globals.update(link=link, asset=assets.address, vars=vars)
+_TEMPLATES.filters.update(wording.FILTERS, limits=scarcity.limits)
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -34,11 +34,13 @@ def search(
         device = (catalog.device(device) if device else catalog.only_device(backends)).id
     device = device or everywhere[0].fingerprint.device
     editions = [item for item in everywhere if item.fingerprint.device == device]
+    arch = next((item.arch for item in catalog.devices() if item.id == device), None)
     told = wording.telling(place.values, description.fields)
     heading: dict[str, Any] = {
         "kernel": description,
         "problem": told,
         "device": device,
+        "arch": arch,
         "devices": sorted({item.fingerprint.device for item in everywhere} | {device}),
         "editions": {item.id: item.label for item in editions},
         "served": standings.served(place, device),
@@ -50,7 +52,7 @@ def search(
         return pages.render(request, "problem", **heading)
     # Here and below, a choice that does not apply is passed over, since filters change one at a time.
     edition = next((item for item in editions if under in item.variants), editions[0])
-    rows = trials.read(store, standings.problem_ids(place), edition)
+    rows = trials.read(store, standings.problem_ids(place), edition, arch)
     where = {"kernel": kernel, "problem": catalog.spellings(standings.atlas, place.values), "device": device}
     # A shipped winner is among the stored trials once it has been pinned.
     seats = [*store.results(where, winning=True, limit=limits.PAGE), *catalog.shipped(where)]

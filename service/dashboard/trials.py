@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from warptune.kernels.declare import Knob
 from warptune.kernels.fields import Values, tupled
+from warptune.service.dashboard import scarcity, wording
 from warptune.service.dashboard.standings import Standings
 from warptune.service.nearness import Place
 from warptune.service.store import Store
@@ -56,9 +57,7 @@ class Edition:
 
     @property
     def toolchain(self) -> str:
-        used = self.fingerprint
-        driver = f"driver {used.driver}" if used.driver[:1].isdigit() else used.driver
-        return ", ".join(filter(None, [driver, used.compiler]))
+        return wording.toolchain(self.fingerprint.driver, self.fingerprint.compiler)
 
     @property
     def label(self) -> str:
@@ -103,7 +102,7 @@ def editions(store: Store, standings: Standings, place: Place) -> list[Edition]:
     return sorted(found, key=lambda edition: bool(edition.stale))
 
 
-def read(store: Store, problem_ids: Collection[str], edition: Edition) -> list[Row]:
+def read(store: Store, problem_ids: Collection[str], edition: Edition, arch: str | None) -> list[Row]:
     """Oldest first."""
     query = sa.select(
         *(
@@ -125,7 +124,7 @@ def read(store: Store, problem_ids: Collection[str], edition: Edition) -> list[R
         variant, config, fit = edition.variants[fingerprint], from_json(knobs), None
         if launches != "[]":
             launch = main_launch(from_json(launches))
-            fit = launch["occupancy"], launch["limited_by"]
+            fit = launch["occupancy"], scarcity.limits(launch, arch)
         key = key_of(variant, config)
         rows.append(Row(id, variant, config, key, stage, status, reason, time_us or 0.0, fit, verified))
     return rows

@@ -53,6 +53,20 @@ def moment(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M} UTC"
 
 
+def toolchain(driver: str, compiler: str) -> str:
+    return ", ".join(filter(None, [f"driver {driver}" if driver[:1].isdigit() else driver, compiler]))
+
+
+def shell_address(address: str) -> str:
+    """Always in quotes, since the page's script may put a proxy's address in its place."""
+    return "'{}'".format(address.replace("'", "%27"))
+
+
+def at_server(command: str, base: str) -> str:
+    """Without it, a command would use the database of whoever runs it."""
+    return f"WARPTUNE_URL={shell_address(base)} {command}"
+
+
 def commit(hash: str) -> str:
     return hash[:8] or "no commit"
 
@@ -95,6 +109,8 @@ FILTERS: dict[str, Callable[..., object]] = {
         size,
         counted,
         moment,
+        toolchain,
+        at_server,
         commit,
         spaced,
         listed,

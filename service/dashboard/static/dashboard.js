@@ -57,6 +57,18 @@
     addressSnippets();
   });
 
+  // A refused form's page is the reply to a POST. As a GET, Back and reload do not ask to send it again.
+  history.replaceState(history.state, "");
+
+  // The browser fills a form in again only after this event, and reports no change.
+  addEventListener("pageshow", () =>
+    setTimeout(() => {
+      if (byId("new.kernel")?.selectedOptions[0].defaultSelected === false) {
+        document.dispatchEvent(new Event("restored"));
+      }
+    }),
+  );
+
   on("click", ({ target }) => {
     if (target.dataset.copy) copy(target);
     if (target.id === "theme") {
@@ -110,6 +122,7 @@
     place = {
       id: target.id,
       focused: target.contains(document.activeElement),
+      refuge: document.activeElement.closest("[tabindex='-1']")?.id,
       opened: [...target.querySelectorAll("details[open]")].map((details) => details.id),
       scrolled: [...target.querySelectorAll(".scroll")].map((box) => [box.id, box.scrollLeft]),
       said: (target.querySelector("[data-say]") ?? target).dataset.say,
@@ -121,8 +134,10 @@
     if (!part) return;
     for (const id of place.opened) byId(id)?.setAttribute("open", "");
     for (const [id, left] of place.scrolled) byId(id)?.scrollTo({ left });
-    // htmx gives the focus back by id. This is for a control that is gone, such as Cancel when a job ends.
-    if (place.focused && !part.contains(document.activeElement)) part.focus({ preventScroll: true });
+    // htmx gives the focus back by id. This is for a control that is gone, such as Next on the last page.
+    if (place.focused && !part.contains(document.activeElement)) {
+      (byId(place.refuge) ?? part).focus({ preventScroll: true });
+    }
     const news = (part.querySelector("[data-say]") ?? part).dataset.say;
     if (news && news !== place.said) say(news);
     place = null;

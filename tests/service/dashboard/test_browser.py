@@ -10,7 +10,9 @@ from tests.processes import wait_for
 from tests.service.dashboard import browsing, world
 from tests.service.dashboard.world import HOSTILE
 from tests.service.team import GATED
-from warptune.service import tokens
+from warptune.service import tokens, uploads
+from warptune.service.catalog import Catalog
+from warptune.service.forms import KernelForm, UploadForm
 from warptune.service.jobs import fleet
 
 pytestmark = pytest.mark.skipif(browsing.CHROMIUM is None, reason="needs chromium, which .ci/run installs")
@@ -66,6 +68,8 @@ def test_every_page_draws_fits_and_is_labelled(furnished, url, visit, width, sch
         with page.expect_navigation():
             page.locator(link).first.click()
         assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
+        clipped = "boxes => boxes.filter(x => x.scrollWidth > x.clientWidth + 1).map(x => x.id)"
+        assert page.locator(".scroll:not(details *)").evaluate_all(clipped) == [], page.url
         unnamed = "fields => fields.filter(x => !x.labels.length && !x.ariaLabel).map(x => x.name)"
         assert page.locator("select, textarea, input:not([type=hidden])").evaluate_all(unnamed) == []
         for chart in drawn(page):
@@ -97,6 +101,22 @@ def test_users_text_stays_text_in_tooltips_and_legends(furnished, url, visit):
                 page.locator(link).first.click()
 
 
+@pytest.mark.parametrize("width", [1280, 360])
+def test_parallel_coordinates_name_each_knob_in_full(store, url, visit, width):
+    names = [f"{name}_size_{axis}" for name in ("block", "tile", "halo", "grid") for axis in "xy"]
+    catalog, variant = Catalog(store, [], serving=True), {"name": "v", "knobs": dict.fromkeys(names, (1, 2))}
+    uploads.register(catalog, KernelForm(name="wide", fields=[], variants=[variant]))
+    results = [
+        {"problem": {}, "variant": "v", "config": dict.fromkeys(names, n), "time_us": n} for n in (1, 2)
+    ]
+    uploads.take_timings(catalog, UploadForm(kernel="wide", device={"name": "Card"}, results=results))
+    page = visit(f"{url}/search?kernel=wide", viewport={"width": width, "height": 800})
+    painted = (
+        "box => echarts.getInstanceByDom(box).getZr().storage.getDisplayList(true).map(x => x.style.text)"
+    )
+    assert {*names, "Time (µs)"} <= set(drawn(page)[-1].evaluate(painted))
+
+
 def test_filters_work_by_keyboard_and_live_in_the_url(store, url, visit):
     world.search(store)
     page = visit(f"{url}/{SEARCH}")
@@ -123,6 +143,35 @@ def test_filters_work_by_keyboard_and_live_in_the_url(store, url, visit):
     assert page.locator("#progress").screenshot() != light
     page.reload()
     expect(page.locator("#theme")).to_have_text("Theme: dark")
+
+
+def test_back_and_paging_keep_a_readers_place(url, visit):
+    page = visit(f"{url}/kernel?kernel=scan")
+    page.locator("#page-on").press("Enter")
+    expect(page.locator("#page-pager")).to_be_focused()
+
+    page.goto(f"{url}/jobs")
+    page.locator("#submit").get_by_label("Kernel").select_option("stencil")
+    page.get_by_label("Problem").fill("shape=8x8")
+    with page.expect_navigation():
+        page.locator(".brand").click()
+    page.go_back()
+    expect(page.get_by_label("Problem")).to_have_value("shape=8x8")
+    expect(page.locator("#takes")).to_contain_text("stencil takes")
+
+
+def test_back_returns_to_a_form_that_was_once_refused(url, browser):
+    """Not through `visit`, since Chromium logs the refusal's status as an error."""
+    with browser.new_page() as page:
+        page.goto(f"{url}/jobs")
+        page.locator("#submit").get_by_label("Device").select_option("h100-80gb-hbm3")
+        for problem in ("shape", "shape=64"):
+            page.get_by_label("Problem").fill(problem)
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+        expect(page.locator("#state")).to_have_text("waiting")
+        assert page.go_back().request.method == "GET"
+        expect(page.locator("#job-table")).to_contain_text("shape=64")
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from tests.service.dashboard.world import HOSTILE
 from tests.service.seeding import H100, H200, result, seat, serial
 from warptune.service import pinning, tokens
 from warptune.service.catalog import Catalog
-from warptune.service.dashboard import landscape
+from warptune.service.dashboard import landscape, scarcity
 from warptune.service.dashboard.standings import Standings
 from warptune.service.database import StoreError
 from warptune.service.exchange.importing import Choice, import_file
@@ -29,7 +29,7 @@ from warptune.service.records import Question
 from warptune.service.shipped import shipments
 from warptune.service.store import Store
 from warptune.tuner import devices
-from warptune.tuner.records import now
+from warptune.tuner.records import Launch, now
 
 SEARCH = {"kernel": "scan", "problem": "shape=4000x1000 dim=1"}
 PAGES = {
@@ -79,7 +79,7 @@ def test_every_link_leads_to_a_page_on_which_users_text_is_text(furnished, site)
     assert set(texts.split()) >= PAGES - {"/jobs", "/job"}
 
 
-def test_a_fresh_install_shows_the_shipped_winners_and_how_to_fill_the_rest(site):
+def test_a_fresh_install_shows_the_shipped_winners_and_how_to_fill_the_rest(url, site):
     best = max(
         w.share_of_roof for w in shipments()[0].winners if (w.kernel, w.winner) == ("stencil", "overall")
     )
@@ -90,7 +90,7 @@ def test_a_fresh_install_shows_the_shipped_winners_and_how_to_fill_the_rest(site
     assert all("shipped" in row for row in kernel.rows("winners"))
     search = Page(site.get(kernel.link("radius=1000")))
     assert search.text("#command").startswith(
-        "warptune tune window_sum shape=8192x16384 dtype=float32 radius=1000"
+        f"WARPTUNE_URL='{url}' warptune tune window_sum shape=8192x16384 dtype=float32 radius=1000"
     )
     for path, command in [
         ("/searches", "tune"),
@@ -99,6 +99,7 @@ def test_a_fresh_install_shows_the_shipped_winners_and_how_to_fill_the_rest(site
         ("/jobs", "worker"),
     ]:
         assert f"warptune {command}" in Page(site.get(path)).text()
+    assert (site.head("/").status_code, site.head("/").content) == (200, b"")
     assert not PAGES & site.get("/openapi.json").json()["paths"].keys()
 
 
@@ -194,15 +195,28 @@ def test_a_search_is_explained(store, site):
     assert (place, best["ratio"]) == ([str(winner.config[knob]) for knob in ("num_warps", "tile")], 1)
 
 
-def test_the_default_is_from_the_winners_own_race(store, site):
+def test_every_resource_that_limits_occupancy_is_named(store, site):
+    launch = Launch("_scan", (4000,), 256, 192 * 1024, 208, 0, 1, 0.125, "registers")
+    tied = world.current(replace(result(world.SEARCHED, serial(256), winner="overall"), launches=(launch,)))
+    seat(store, {"shape": 64}, serial(256))
+    store.add(tied)
+    store.crown([tied])
+    page = Page(site.get("/search", params=SEARCH))
+    assert page.rows("race")[0].endswith("12.5% registers and shared memory")
+    assert page.chart("occupancy")["series"][0]["name"] == "limited by registers and shared memory"
+    assert scarcity.limits(vars(launch), "gfx90a") == "registers"
+
+
+@pytest.mark.parametrize(("default_us", "verdict"), [(40.0, "is 4.00"), (10.01, "ties with")])
+def test_the_default_is_from_the_winners_own_race(store, site, default_us, verdict):
     winner, default = world.search(store)
     again = [
         replace(item, id=f"again{time_us}", time_us=time_us, measured_at=now())
-        for item, time_us in ((winner, 10.0), (default, 40.0))
+        for item, time_us in ((winner, 10.0), (default, default_us))
     ]
     store.add_many(again)
     store.crown(again[:1])
-    assert "4.00" in Page(site.get("/search", params=SEARCH)).text("#duel h2")
+    assert verdict in Page(site.get("/search", params=SEARCH)).text("#duel h2")
 
 
 def test_a_pinned_shipped_winner_is_listed_once(catalog, site):
