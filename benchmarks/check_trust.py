@@ -5,7 +5,7 @@ Usage: python -m benchmarks.check_trust [--runs 20] [--part unchanged|planted]..
 It makes a repository with a suite of ten cases and a threshold of 2%, and runs the real command in clones of
 it. Each planted run slows one of three kernels, in turn. How much work that takes is found beforehand, and
 its effect is measured apart from `check`: in one process, on the same memory, over 300 interleaved pairs.
-Three commands are started at a time. They wait for the device, so only their imports overlap.
+Four commands are started at a time. They wait for the device, so only their imports overlap.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -26,7 +27,9 @@ import triton
 
 from benchmarks import checked_kernels
 from warptune.kernels import registry
+from warptune.tuner import devices
 from warptune.tuner.checking import Operands
+from warptune.tuner.session import exclusive
 from warptune.tuner.timing import GraphStopwatch
 
 PLANTED = {"triad": 8192, "softmax": 8192, "matmul": 4096}
@@ -41,7 +44,7 @@ CASES = [
     ("stencil", "shape=301x301x301 footprint=3x3x3"),
 ]
 LOW, AIM, HIGH = 0.03, 0.035, 0.04
-PAIRS, AT_ONCE = 300, 3
+PAIRS, AT_ONCE = 300, 4
 
 
 def calibrate(name: str) -> dict[str, Any]:
@@ -132,16 +135,19 @@ def main() -> None:
     parts = options.part or ["unchanged", "planted"]
     report = json.loads(options.output.read_text()) if options.output.exists() else {}
     report["cases"] = [" ".join(case) for case in CASES]
-    plants = {name: calibrate(name) for name in PLANTED if "planted" in parts}
+    with exclusive(devices.find_attached("cuda:0")):
+        plants = {name: calibrate(name) for name in PLANTED if "planted" in parts}
     print(plants, flush=True)
     plants = {name: plant for name, plant in plants.items() if LOW <= plant["slowdown"] <= HIGH}
     if "planted" in parts and not plants:
         sys.exit("No plant slows its kernel by 3 to 4% on this GPU.")
     with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(AT_ONCE) as threads:
         make_clones(folder := Path(temporary), plants)
+        turns = [cycle(plants if part == "planted" else [part]) for part in parts]
+        done = threads.map(check, [folder / name for names in turns for name in islice(names, options.runs)])
         for part in parts:
-            names, runs, began = list(plants) if part == "planted" else [part], [], time.monotonic()
-            for run in threads.map(check, [folder / names[n % len(names)] for n in range(options.runs)]):
+            runs, began = [], time.monotonic()
+            for run in islice(done, options.runs):
                 runs.append(run)
                 print(run["clone"], run["exit"], run["not_passed"], flush=True)
                 report[part] = {

@@ -45,6 +45,10 @@ class Forker:
         self._template = _early.pop(_Template, None) or _Template(ahead)
         self._lock = threading.Lock()
 
+    def preload(self) -> None:
+        """Begins the seconds of preparation that the first `worker` would wait for. It returns at once."""
+        self._template.preload()
+
     def worker(self) -> Worker:
         with self._lock:
             if self._closed:
@@ -74,6 +78,10 @@ class _Template(Worker):
     def __init__(self, ahead: Sequence[str]) -> None:
         super().__init__(ahead)
         self._lock, self.has_forked = threading.RLock(), False
+
+    def preload(self) -> None:
+        with self._lock, suppress(OSError):  # `fork` will say why it died
+            self._connection.send(("preload", ()))
 
     def fork(self, *files: int) -> int:
         with self._lock:

@@ -71,14 +71,14 @@ class Requests:
             with suppress(processes.DoneLoading):
                 registry.load_file(file)
 
-    def take(self, name: str, values: Values, wanted: Config) -> tuple[Config, str]:
-        """The legal config that shares the most with the wanted one, and its variant's source hash."""
+    def take(self, name: str, values: Values, wanted: Config) -> Config:
+        """The legal config that shares the most with the wanted one."""
         self._kernel = registry.get(name)
         space = Space(self._kernel, self._kernel.parse(values), self._local.device.backend)
         if not space.allows(config := wanted):
             variant = wanted.variant if wanted.variant in space.order() else space.order()[0]
             config = max(space.ranked(variant), key=lambda legal: len({*legal.items} & {*wanted.items}))
-        return config, space.variants[config.variant].source
+        return config
 
     def reap(self, pid: int) -> int | None:
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -177,7 +177,9 @@ def serve(connection: Connection) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             name, arguments = connection.recv()
-            if name == "fork":
+            if name == "preload":
+                _preload()
+            elif name == "fork":
                 _preload()
                 connection = forking.fork(connection)
             else:

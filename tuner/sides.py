@@ -45,6 +45,7 @@ class Side:
     def __init__(self, root: Path, checkout: Path, files: Sequence[Path], deadline_s: float) -> None:
         own = revisions.counterpart(str(sys.modules["warptune"].__file__), root, checkout)
         self._forker = Forker([str(own.parents[1])] if own and own.is_file() else [])
+        self._forker.preload()
         self._builds = tempfile.TemporaryDirectory(prefix="warptune-builds-", ignore_cleanup_errors=True)
         self._entry, self._deadline_s = (root, checkout, self._builds.name, files), deadline_s
         self._worker: Worker | None = None
@@ -59,12 +60,12 @@ class Side:
             except Failure as failure:
                 raise WarptuneError(f"A worker could not load the kernels: {failure.reason}") from None
 
-    def admit(self, task: Task, seed: int) -> tuple[Config, str]:
-        """Checks the task's config, or the nearest that this revision allows. Gives it and its hash."""
-        config, source = self._call(PREPARE_DEADLINE_S, "take", task.kernel, task.problem, task.config)
+    def admit(self, task: Task, seed: int) -> Config:
+        """Checks the task's config, or the nearest that this revision allows, and gives that."""
+        config = self._call(PREPARE_DEADLINE_S, "take", task.kernel, task.problem, task.config)
         self._call(PREPARE_DEADLINE_S, "prepare", task.problem, seed)
         self._call(self._deadline_s + COMPILE_DEADLINE_S, "check", config)
-        return config, source
+        return config
 
     def prepare(self, task: Task, seed: int) -> float:
         """New inputs in new memory. Gives a first, rough time."""

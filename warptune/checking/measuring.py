@@ -40,6 +40,12 @@ class Measuring:
 
     def run(self, entries: Sequence[Entry]) -> float | None:
         """Gives each entry its verdict, and returns the time of a copy of 1 GB."""
+        try:
+            return self._run(entries)
+        finally:
+            self._restart()  # the next holder of the device should find it empty
+
+    def _run(self, entries: Sequence[Entry]) -> float | None:
         self._attach()
         for entry in entries:
             self._say(f"checking {entry.case.name}")
@@ -50,13 +56,16 @@ class Measuring:
         changed = [attempt for attempt in first if attempt.finding in ("regression", "faster")]
         reruns = {id(attempt): _Attempt(attempt.entry) for attempt in changed}
         if reruns:
-            for side in self._sides:
-                side.restart()
+            self._restart()
             self._time(list(reruns.values()), "confirming")
         for attempt in first:
             if attempt.entry.task:
                 self._conclude(attempt, reruns.get(id(attempt)))
         return copy_us
+
+    def _restart(self) -> None:
+        for ended in together([side.restart for side in self._sides]):
+            ended.result()
 
     def _attach(self) -> None:
         ours, *theirs = together([partial(side.attach, self._local.address) for side in self._sides])
@@ -74,16 +83,17 @@ class Measuring:
         seed = next(self._seeds)
         admitted = together([partial(side.admit, task, seed) for side, task in self._turns(entry)])
         if entry.task is None:  # it does not run on this device today, but may have
-            found = [future.result()[0].variant for future in admitted if not future.exception()]
+            found = [future.result().variant for future in admitted if not future.exception()]
             if found and entry.case.listed_variant in ("", *found):
                 entry.update(verdict="vanished")
             return
-        entry.update(variant=entry.task.config.variant, config=entry.task.config.knobs)
+        assert entry.space is not None
+        variant = entry.space.variants[entry.task.config.variant]
+        entry.update(variant=variant.name, config=entry.task.config.knobs, source=variant.source)
         try:
-            config, source = admitted[0].result()
-            entry.update(source=source)
+            config = admitted[0].result()
             if entry.base_task:
-                entry.base_task = replace(entry.base_task, config=admitted[1].result()[0])
+                entry.base_task = replace(entry.base_task, config=admitted[1].result())
                 if entry.base_task.config != config:
                     entry.note(f"The base revision timed another config: {entry.base_task.config}.")
         except SideFailure as failure:

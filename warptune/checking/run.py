@@ -127,11 +127,7 @@ def _measure(
         return None
     base = started.base.side if started.base else None
     with exclusive(local):
-        try:
-            return Measuring(started.head, base, local, say).run(entries)
-        finally:
-            for side in filter(None, (started.head, base)):
-                side.restart()  # the next holder of the device should find it empty
+        return Measuring(started.head, base, local, say).run(entries)
 
 
 def _environment(local: devices.Attached) -> Environment:
