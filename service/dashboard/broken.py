@@ -1,13 +1,13 @@
 """Cases that the base branch's last run could not time. They add no point, so their histories look well."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from warptune.service.history import points, runs
 from warptune.service.history.records import Case, Run
 from warptune.service.store import Store
-from warptune.service.tables import cases, series
+from warptune.service.tables import cases
 from warptune.service.tables import runs as table
 
 VERDICTS = ("wrong", "vanished")
@@ -20,11 +20,9 @@ class Broken(NamedTuple):
 
 def by_series(store: Store) -> dict[str, Broken]:
     """Newest first, without those that another suite has timed since."""
-    order = (table.c.device, table.c.suite, table.c.started_at)
-    last = sa.select(*order[:2], sa.func.max(order[2])).where(table.c.moves_baseline).group_by(*order[:2])
     query = sa.select(table).where(
         table.c.moves_baseline,
-        sa.tuple_(*order).in_(last),
+        sa.tuple_(*table.c["device", "suite", "started_at"]).in_(_last_runs()),
         sa.exists().where(cases.c.run_id == table.c.id, cases.c.verdict.in_(VERDICTS)),
     )
     with store.database.snapshot() as connection:
@@ -33,8 +31,20 @@ def by_series(store: Store) -> dict[str, Broken]:
             for case in run.cases:
                 if case.verdict in VERDICTS:
                     found.setdefault(points.series_id(case, run.device), Broken(case, run))
-        timed = sa.select(series.c.id, table.c.started_at).join(table, table.c.id == series.c.latest_run)
-        for key, started_at in connection.execute(timed.where(series.c.id.in_(found))).all():
-            if started_at > found[key].run.started_at:
+        for key, item in list(found.items()):
+            timed = points.newest(key, [cases.c.started_at]).where(~cases.c.rerun).limit(1)
+            if (started_at := connection.scalar(timed)) and started_at > item.run.started_at:
                 del found[key]
     return found
+
+
+def _last_runs() -> sa.Select[Any]:
+    """Each device's and suite's latest run of its newest commit, so not a rerun of an older one."""
+    place, commit = (
+        table.c["device", "suite"],
+        sa.case((table.c.commit == "", table.c.id), else_=table.c.commit),
+    )
+    age = sa.func.row_number().over(partition_by=place, order_by=sa.func.min(table.c.started_at).desc())
+    commits = sa.select(*place, sa.func.max(table.c.started_at).label("latest"), age.label("age"))
+    ranked = commits.where(table.c.moves_baseline).group_by(*place, commit).subquery()
+    return sa.select(*ranked.c["device", "suite", "latest"]).where(ranked.c.age == 1)

@@ -345,6 +345,20 @@ def test_a_case_that_is_wrong_on_the_base_branch_is_shown_until_it_is_timed_agai
     assert notices() == [""] * 3
 
 
+@both_databases
+def test_a_rerun_of_an_old_commit_neither_hides_a_wrong_case_nor_brings_one_back(store, site):
+    branch, wrong = histories.Branch(store), histories.case(None, "wrong")
+    branch.check(100, 100)
+    branch.record(wrong)
+    branch.check(100, commit="c0")
+    assert "of c2 on" in Page(site.get("/")).text(".broken")
+    branch.check(100)
+    branch.record(wrong, commit="c2")
+    assert not Page(site.get("/")).text(".broken")
+    branch.record(wrong, commit="c4")
+    assert "of c4 on" in Page(site.get("/")).text(".broken")
+
+
 def test_a_comparison_tells_a_fixed_case_from_a_broken_one(store, site):
     def case(name, verdict):
         return histories.case(10 if verdict == "pass" else None, verdict, name=name, problem={"n": name})
