@@ -122,15 +122,21 @@ def _list(request: Request, store: Store, cursor: str, fault: str = "") -> Respo
         FAILING=FAILING,
         outcomes=typing.get_args(Outcome),
         runs=found,
-        chosen=_chosen([run.id for run in found.items], request.query_params),
+        chosen=_chosen(found.items, request.query_params),
     )
 
 
-def _chosen(listed: list[str], query: Mapping[str, str]) -> dict[str, str]:
-    """Unless they are given, B is the newest run and A the one before B."""
-    b = query.get("b") or next((key for key in listed if key != query.get("a")), "")
-    at = listed.index(b) if b in listed else -1
-    return {"a": query.get("a") or next(iter(listed[at + 1 :] or listed[: max(at, 0)]), ""), "b": b}
+def _chosen(listed: Sequence[Run], query: Mapping[str, str]) -> dict[str, str]:
+    """Unless they are given, B is the newest run and A the one before B that is most like it."""
+    b = query.get("b") or next((run.id for run in listed if run.id != query.get("a")), "")
+    others = listed
+    for at, own in enumerate(listed):
+        if own.id == b:
+            others = sorted(
+                [*listed[at + 1 :], *listed[:at]],
+                key=lambda run: (run.suite != own.suite, run.device != own.device, not run.moves_baseline),
+            )
+    return {"a": query.get("a") or next((run.id for run in others), ""), "b": b}
 
 
 def _histories(store: Store, cases: Sequence[Case], device: str) -> list[str | None]:

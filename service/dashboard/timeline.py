@@ -26,6 +26,13 @@ class Step(NamedTuple):
     shift: float | None
     changed: list[Difference]
 
+    @property
+    def departure(self) -> float | None:
+        """From the level, if outside its band: a slowdown can come before the run that confirms it."""
+        time_us, level = self.point.time_us, self.level
+        outside = level.low_us < level.high_us and not level.low_us <= time_us <= level.high_us
+        return time_us / level.time_us - 1 if outside else None
+
 
 def steps(history: History) -> list[Step]:
     found = []

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.processes import wait_for
+from tests.service import histories
 from tests.service.dashboard import browsing, world
 from tests.service.dashboard.world import HOSTILE
 from tests.service.team import GATED
@@ -76,6 +77,13 @@ def test_every_page_draws_fits_and_is_labelled(furnished, url, visit, width, sch
             assert chart.evaluate(INKED) > 0.005, page.url
             charts += 1
     assert charts == 10
+
+
+def test_the_list_of_runs_fits_a_phone_with_its_longest_outcome(store, url, visit):
+    (run,) = histories.Branch(store).passes(100, verdict="inconclusive")
+    table = visit(f"{url}/runs", viewport={"width": 360, "height": 800}).locator("#runs")
+    assert table.evaluate("box => box.scrollWidth <= box.clientWidth + 1")
+    assert f"{run.started_at:%Y-%m-%d}" in table.inner_text()
 
 
 def test_users_text_stays_text_in_tooltips_and_legends(furnished, url, visit):

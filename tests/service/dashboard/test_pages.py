@@ -176,6 +176,14 @@ def test_the_snippets_ask_the_same_question(store, catalog, site):
         )
 
 
+def test_a_winner_with_a_higher_median_than_the_default_is_not_called_faster(store, site):
+    world.search(store, default_us=11.8)
+    assert (
+        Page(site.get("/search", params=SEARCH)).text("#duel h2")
+        == "The winner is no faster than the default"
+    )
+
+
 @both_databases
 def test_a_search_is_explained(store, site):
     winner, default = world.search(store)
@@ -377,6 +385,26 @@ def test_the_list_of_runs_offers_each_with_the_one_before(store, site):
     for b, offered in [("", (middle, newest)), (middle, (oldest, middle)), (oldest, (newest, oldest))]:
         checked = Page(site.get("/runs", params={"b": b})).soup.select("input[checked]")
         assert {x["name"]: x["value"] for x in checked} == dict(zip("ab", offered, strict=True))
+
+
+def test_a_run_is_offered_with_the_base_branch_s_run_of_its_own_suite_and_device(store, site):
+    branch = histories.Branch(store)
+    alike = branch.check(10)
+    for unlike in ({"device": "a10"}, {"suite": "weekly"}, {"branch": "topic", "moves_baseline": False}):
+        branch.check(10, **unlike)
+    newest = branch.check(10)
+    assert [x["value"] for x in Page(site.get("/runs")).soup.select("input[checked]")] == [
+        newest.id,
+        alike.id,
+    ]
+
+
+def test_a_change_whose_run_was_slower_but_inconclusive_is_not_called_the_same(store, site):
+    branch = histories.Branch(store)
+    branch.check(*[100] * 8, noise=0.003)
+    branch.record(histories.case(400, "inconclusive", baseline_us=100, config={"tile": 64}))
+    (row,) = Page(site.get(Page(site.get("/history")).link("rows"))).rows("events")
+    assert "% in this run config tile=256 to tile=64" in row
 
 
 def test_two_runs_are_compared_case_by_case(store, site):

@@ -41,7 +41,7 @@ def current(found):
     return replace(found, fingerprint=replace(TOOLCHAIN, source=found.fingerprint.source))
 
 
-def search(store, problem=SEARCHED, each=20):
+def search(store, problem=SEARCHED, each=20, default_us=30.0):
     """As `tune` stores one, ending in a race. Returns the winner and the default."""
     scan, chance, began = registry.get("scan"), random.Random(1), now() - timedelta(hours=1)
     space, tried = Space(scan, scan.parse(problem), "cuda"), []
@@ -61,7 +61,7 @@ def search(store, problem=SEARCHED, each=20):
     tried.insert(0, tried.pop(5))  # it failed to build while the default was being chosen
     passed = sorted((item for item in tried if item.status == "ok"), key=lambda item: item.time_us)
     second = next(item for item in passed if item.variant != passed[0].variant)
-    finalists = ((passed[0], "overall", 12.0), (second, "variant", 16.0), (default, None, 30.0))
+    finalists = ((passed[0], "overall", 12.0), (second, "variant", 16.0), (default, None, default_us))
     race = [
         replace(item, id=uuid4().hex, stage="final", winner=rank, time_us=time_us, share_of_roof=11 / time_us)
         for item, rank, time_us in finalists
