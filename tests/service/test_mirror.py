@@ -73,7 +73,7 @@ def test_a_repeated_question_is_not_worked_out_again_until_another_process_chang
 
     for n in range(1024, 1024 + 16 * 16, 16):
         seat(store, {"shape": [4096, n]}, serial(512))
-    assert tile() == 512
+    wait_for(lambda: tile() == 512)
     with monkeypatch.context() as patch:
         patch.setattr(Lookup, "answer", None)
         store.save_device(replace(H100, copy_gbps=1.0), "580", "triton 3.6.0")
@@ -86,6 +86,7 @@ def test_a_repeated_question_is_not_worked_out_again_until_another_process_chang
 
 def test_a_server_never_answers_for_its_own_device(store, http):
     seat(store, {"shape": 64}, serial(512), device=H200)
+    wait_for(lambda: http.get("best", params={"kernel": "scan", "shape": 64, "device": "h200"}).is_success)
     for device, words in [({}, "Name a device (h100-80gb-hbm3, h200"), ({"device": "cuda:0"}, "cannot tell")]:
         reply = http.get("best", params={"kernel": "scan", "shape": 64, **device})
         assert (reply.status_code, words in reply.json()["detail"]) == (422, True)

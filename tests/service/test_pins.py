@@ -68,7 +68,7 @@ def test_only_a_config_that_passed_can_be_pinned_and_a_wrong_result_ends_it(stor
         with pytest.raises(warptune.WarptuneError, match=message):
             command(f"pin --config {knobs}")
     assert command("pin --config tile=512")["pinned_by"].startswith(f"{getpass.getuser()}@")
-    assert served(client).config == serial(512)
+    wait_for(lambda: served(client).config == serial(512))
     store.add(result(PROBLEM, serial(512), status="wrong", **FAILED))
     wait_for(lambda: served(client).config == serial(1024))
     assert next(client.pins()).unpinned_by.endswith("(wrong)")
