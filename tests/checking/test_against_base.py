@@ -111,6 +111,25 @@ MILLISECONDS = Read()
     assert "base revision cannot run it: crashed: FileNotFoundError" in cases[2]["reason"]
 
 
+def test_an_edit_to_a_helper_is_not_hidden_by_numbas_cache(project):
+    project.suite(1)
+    helper, pace = project.folder / "src/mine/helper.py", project.folder / "src/mine/pace.py"
+    helper.write_text("import numba\nmilliseconds = numba.njit(lambda: 5)\n")
+    pace.write_text(f"""{pace.read_text()}
+import numba
+from mine.helper import milliseconds
+@numba.njit(cache=True)
+def cached():
+    return milliseconds()
+MILLISECONDS = {{1: cached()}}
+""")
+    project.commit()
+    project.check(code=0)  # it leaves a cache in the working tree
+    assert list(project.folder.rglob("*.nbi"))
+    helper.write_text(helper.read_text().replace("5", "100"))
+    assert verdicts(project.check("--base", "HEAD", code=1)[1]) == {1: "regression"}
+
+
 def test_a_change_to_warptunes_own_kernels_is_measured_too(project):
     for name in ("warptune", "kernels", "tuner", "service", "migrations"):
         shutil.copytree(
