@@ -99,6 +99,7 @@ def test_a_drop_in_with_inputs_is_checked_by_name(project):
     [
         ("", ["--only", "twice*", "--only", "twcie"], 2, "'twcie' matches no case"),
         ("device = 'V100'", ["--advisory"], 4, "Nothing was measured: 1 skipped"),
+        ("device = 'cdua'", [], 4, "warptune.toml, line 4: No device 'cdua' is attached"),
         ("", ["--device", "V100"], 2, "No device 'V100' is attached"),
         ("", ["--base=--all"], 2, "no revision '--all'"),
         ("", ["--junit", "own.py/report.xml"], 2, "cannot be written"),

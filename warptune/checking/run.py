@@ -44,13 +44,9 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     except NotFoundError as error:
         if options.device is not None:
             raise
+        reason = str(file.error(("device",), str(error)))  # it may be a typo
         cases = [
-            Case(
-                **vars(subject_of(listed)),
-                verdict="skipped",
-                reason=str(error),
-                threshold=file.suite.threshold,
-            )
+            Case(**vars(subject_of(listed)), verdict="skipped", reason=reason, threshold=file.suite.threshold)
             for listed in file.suite.case
             if not listed.retired
         ]
