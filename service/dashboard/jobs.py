@@ -112,6 +112,11 @@ def _sweep(text: str) -> dict[str, list[str]]:
             raise InputError(f"sweep: {error}.") from None
         if not (name and values):
             raise InputError(f"{quoted(line)} is no line of a sweep; write it as in shape=2^20 2^24.")
+        if len(values) == 1 and "," in values[0].rstrip(","):
+            raise InputError(
+                f"{quoted(line)} sweeps one value, since commas do not separate values; put spaces "
+                "between them, as in shape=2^20 2^24, or move a single value to the problem."
+            )
         if name in sweep:
             raise InputError(f"The sweep has two lines for {quoted(name)}; keep one.")
         sweep[name] = values
