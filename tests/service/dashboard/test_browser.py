@@ -168,7 +168,7 @@ def test_back_and_paging_keep_a_readers_place(url, visit):
     expect(page.locator("#takes")).to_contain_text("stencil takes")
 
 
-def test_back_returns_to_a_form_that_was_once_refused(url, browser):
+def test_a_refused_form_has_the_focus_and_back_returns_to_it(url, browser):
     """Not through `visit`, since Chromium logs the refusal's status as an error."""
     with browser.new_page() as page:
         page.goto(f"{url}/jobs")
@@ -177,6 +177,8 @@ def test_back_returns_to_a_form_that_was_once_refused(url, browser):
             page.get_by_label("Problem").fill(problem)
             with page.expect_navigation():
                 page.keyboard.press("Enter")
+            if problem == "shape":
+                expect(page.locator("#submit [role=alert]")).to_be_focused()
         expect(page.locator("#state")).to_have_text("waiting")
         assert page.go_back().request.method == "GET"
         expect(page.locator("#job-table")).to_contain_text("shape=64")
