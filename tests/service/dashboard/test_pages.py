@@ -145,6 +145,10 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
         word in nearest.text("#answer") for word in ("no time of its own", "unverified", "not applied")
     )
     assert "µs" not in nearest.text("#answer")
+    borrowed = look_up(site, "scan", shape="4001x1000", device="H100")
+    assert "See that search. Tune this problem." in borrowed.text("#answer")
+    pinned = look_up(site, "foreign", n="1000", label=HOSTILE, device="card")
+    assert "exact unverified pinned " in pinned.text("#answer")
     example = Page(site.get("/kernel?kernel=galerkin_matvec"))
     assert (example.text("#match"), example.value("for.rows"), example.value("for.size")) == (
         "exact",
