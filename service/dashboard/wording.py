@@ -22,6 +22,8 @@ def duration(time_us: float | None) -> str:
 def percent(share: float | None) -> str:
     if share is None:
         return NOTHING
+    if 0 < share < 0.0005:
+        return "<0.1%"
     return f"{share:.1%}" if share < 0.1 else f"{share:,.0%}"
 
 

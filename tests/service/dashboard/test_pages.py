@@ -159,6 +159,11 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
     assert ("thousands" in refused.text("#answer"), refused.value("for.shape")) == (True, "4,000")
 
 
+def test_a_tiny_share_of_the_roof_is_not_shown_as_zero(store, site):
+    seat(store, {"shape": 64}, serial(512), share_of_roof=0.0003)
+    assert "<0.1%" in Page(site.get("/kernel?kernel=scan&where=shape%3D64")).text("#winners")
+
+
 def test_the_snippets_ask_the_same_question(store, catalog, site):
     device = world.uploaded(catalog)
     secret = tokens.create(store, "ann", "read")
