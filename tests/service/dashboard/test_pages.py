@@ -273,6 +273,13 @@ def test_times_under_different_fingerprints_are_never_mixed(store, site):
     assert f"{older.time_us:.2f} µs" in stale[1].rows("race")[0]
 
 
+def test_a_problem_that_was_only_benched_has_no_search(store, site):
+    world.search(store)
+    store.add_many([result({"shape": 777}, serial(512), stage="bench")])
+    page = Page(site.get("/search", params={"kernel": "scan", "problem": "shape=777", "device": H100.id}))
+    assert page.text("h2") == "No search is stored for this problem"
+
+
 def test_a_search_without_a_winner_is_listed_with_its_failures(store, site):
     seat(store, {"shape": 64}, serial(256))
     store.add(
