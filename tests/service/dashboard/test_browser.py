@@ -184,6 +184,13 @@ def test_a_refused_form_has_the_focus_and_back_returns_to_it(url, browser):
         expect(page.locator("#job-table")).to_contain_text("shape=64")
 
 
+def test_the_sign_in_form_keeps_its_notice_clear_of_the_heading(store, serve, visit):
+    tokens.create(store, "ann", "read")
+    page = visit(f"{serve(loopback=False)}/sign-in?ended=1")
+    heading, notice = (page.locator(part).bounding_box() for part in ("h1", "main .notice"))
+    assert notice["y"] - heading["y"] - heading["height"] >= 8
+
+
 @contextmanager
 def proxy(url, prefix):
     """Serves `url` under a prefix, and nothing outside it."""
