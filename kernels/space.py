@@ -49,8 +49,10 @@ class Space:
             )
         if only is not None:
             if only not in self.variants:
+                where = f" for {_HOMES[backend]}" if only in registry.variants(kernel) else ""
                 raise NotFoundError(
-                    f"{kernel.name} has no variant {quoted(only)}; its variants are {listing(self.variants)}."
+                    f"{kernel.name} has no variant {quoted(only)}{where}; "
+                    f"its variants{' there' if where else ''} are {listing(self.variants)}."
                 )
             self.variants = {only: self.variants[only]}
 

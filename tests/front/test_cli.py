@@ -83,6 +83,7 @@ def test_replay(tmp_path):
         ("tune scan shape = 8", "not KEY=VALUE"),
         ("tune scan shape=8 shape=9", "given twice"),
         ("best double n=64 --device H100", "no variant for NVIDIA GPUs; it runs on the CPU"),
+        ("best scan shape=8 --device cpu --variant serial", "'serial' for the CPU; its variants there are"),
         ("tune scan shape=8 --device A4", "this machine has"),
         ("tune double n=2^39", "GiB, and cpu-"),
         ("tune double n=64 --trials 0", "trials=0"),
