@@ -151,9 +151,9 @@ def _failure(parts: list[Task]) -> str:
     first, *others = [task for task in parts if task.state == "failed"]
     if len(parts) == 1:
         return first.reason
-    return (
-        f"{len(others) + 1} of {len(parts)} problems failed; {format_values(first.problem)}: {first.reason}"
-    )
+    problem = format_values(first.problem)
+    reason = first.reason if problem in first.reason else f"{problem}: {first.reason}"
+    return f"{len(others) + 1} of {len(parts)} problems failed; {reason}"
 
 
 def _delay(row: Any, workers: Sequence[Worker]) -> str:

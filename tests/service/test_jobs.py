@@ -9,6 +9,7 @@ from tests.conftest import both_databases
 from tests.postgres import free_port
 from tests.service.seeding import H100, H200, SAXPY, result, seat, serial
 from warptune import api
+from warptune.kernels.fields import format_values
 from warptune.service import limits
 from warptune.service.jobs import board, fleet, tasks
 from warptune.service.jobs.worker import Worker
@@ -71,6 +72,11 @@ def test_a_sweep_goes_on_past_a_failure_and_then_names_it(client, store):
     job = client.cancel(job.id)
     assert (job.state, job.tasks[1].result.config) == ("failed", serial(1024))
     assert job.reason.startswith("1 of 2 problems failed; shape=32 ")
+
+    job = client.submit("scan", sweep={"shape": [16, 32]}, device="H100")
+    for task in job.tasks:
+        tasks.fail(store.database, take(store), f"No config of {format_values(task.problem)} passed.")
+    assert client.job(job.id).reason.count("shape=16 ") == 1
 
 
 def test_a_job_past_a_limit_is_refused_at_once(client, http, monkeypatch):
