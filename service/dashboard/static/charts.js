@@ -149,6 +149,9 @@
         symbol,
         symbolSize: size,
         progressive: 0,
+        // A thinned search's points are one path, which draws faster but cannot have hollow ones.
+        large: chart.drawn < chart.total,
+        largeThreshold: 50,
         itemStyle: { color, opacity: 0.8 },
         cursor: points[0]?.href ? "pointer" : "default",
         z: 4,

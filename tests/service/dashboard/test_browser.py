@@ -13,6 +13,7 @@ from tests.service.dashboard.world import HOSTILE
 from tests.service.team import GATED
 from warptune.service import tokens, uploads
 from warptune.service.catalog import Catalog
+from warptune.service.dashboard import landscape
 from warptune.service.forms import KernelForm, UploadForm
 from warptune.service.jobs import fleet
 
@@ -107,6 +108,24 @@ def test_users_text_stays_text_in_tooltips_and_legends(furnished, url, visit):
         if link:
             with page.expect_navigation():
                 page.locator(link).first.click()
+
+
+def test_a_point_of_a_thinned_search_tells_its_config(store, url, visit, monkeypatch):
+    monkeypatch.setattr(landscape, "POINTS", 60)
+    catalog, variant = Catalog(store, [], serving=True), {"name": "v", "knobs": {"n": list(range(120))}}
+    uploads.register(catalog, KernelForm(name="long", fields=[], variants=[variant]))
+    results = [
+        {"problem": {}, "variant": "v", "config": {"n": n}, "time_us": 20 + n if n else 1} for n in range(120)
+    ]
+    uploads.take_timings(catalog, UploadForm(kernel="long", device={"name": "Card"}, results=results))
+    page = visit(f"{url}/search?kernel=long")
+    chart = drawn(page)[0]
+    x, y = chart.evaluate("""box => {
+      const chart = echarts.getInstanceByDom(box), [{data}] = chart.getOption().series;
+      return chart.convertToPixel("grid", data.find(({value}) => value[1] === 1).value);
+    }""")
+    chart.hover(position={"x": x, "y": y})
+    expect(chart.locator(".tip > div").first).to_have_text("v n=0")
 
 
 @pytest.mark.parametrize("width", [1280, 360])
