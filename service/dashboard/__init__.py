@@ -66,6 +66,8 @@ def refuse(scope: Scope, status: int, detail: str) -> ASGIApp:
 
 def _warm_up(catalog: Catalog) -> None:
     """What takes up to a second the first time is done now, rather than in somebody's page."""
+    pages.compile_templates()
+    assets.compress()
     for description in catalog.kernels():
         Standings(catalog.lately(), description.name).every()
     if regressions.open_counts(catalog.writable):

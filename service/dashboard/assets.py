@@ -30,6 +30,11 @@ class Assets(StaticFiles):
         return Response(_compressed(Path(full_path)), status_code, headers, plain.media_type)
 
 
+def compress() -> None:
+    for path in FOLDER.rglob("*.js"):
+        _compressed(path.resolve())
+
+
 @functools.cache
 def address(name: str) -> str:
     return f"static/{name}?v={hashlib.sha256((FOLDER / name).read_bytes()).hexdigest()[:10]}"

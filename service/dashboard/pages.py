@@ -42,6 +42,11 @@ def may_write(request: Request) -> bool:
     return request.scope.get("may") == "write"
 
 
+def compile_templates() -> None:
+    for name in _TEMPLATES.list_templates(["html"]):
+        _TEMPLATES.get_template(name)
+
+
 def render(request: Request, template: str, /, status: int = 200, **values: Any) -> HTMLResponse:
     text = _TEMPLATES.get_template(f"{template}.html").render(
         root=root(request),

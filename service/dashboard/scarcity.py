@@ -3,17 +3,18 @@
 import functools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 from warptune.kernels.errors import WarptuneError
 from warptune.service.dashboard import wording
 from warptune.tuner.occupancy import occupancy
 
-_FACTS = ("threads", "registers", "shared_bytes", "blocks_per_sm", "limited_by")
+_FACTS = itemgetter("threads", "registers", "shared_bytes", "blocks_per_sm", "limited_by")
 
 
 def limits(launch: Mapping[str, Any], arch: str | None) -> str:
-    return _limits(arch or "", *(launch[name] for name in _FACTS))
+    return _limits(arch or "", *_FACTS(launch))
 
 
 @functools.lru_cache(4096)
