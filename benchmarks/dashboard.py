@@ -38,6 +38,8 @@ from warptune.tuner.records import now
 TRIALS, LARGE_SEARCH = 1_000_000, 18_000
 LARGE = {"shape": "12345x6789"}
 ROUNDS = 7
+# Chromium spends most of a second of CPU on a new window's own toolbar, which is no part of a page.
+OPENING_MS = 2000
 RESULTS = Path(__file__).with_name("results") / "dashboard.json"
 # It gives the milliseconds since the navigation began.
 WHEN_DRAWN = """addEventListener("DOMContentLoaded", () => requestAnimationFrame(() => setTimeout(() => {
@@ -119,6 +121,7 @@ def measure(store: Store) -> dict[str, object]:
             with browser.new_context(viewport={"width": 1360, "height": 900}) as context:
                 page, faults = browsing.watched(context, url)
                 page.add_init_script(WHEN_DRAWN)
+                page.wait_for_timeout(OPENING_MS)
                 page.goto(url + address[1:])
                 drawn_ms = page.wait_for_function("() => window.drawnAt", polling=200).json_value()
                 reply_ms = page.evaluate("performance.getEntriesByType('navigation')[0].responseEnd")
