@@ -66,14 +66,15 @@ def test_an_answer_is_either_dropped_or_still_right_after_any_change(store, monk
 
 
 def test_a_repeated_question_is_not_worked_out_again_until_another_process_changes_it(
-    store, client, monkeypatch
+    store, client, http, monkeypatch
 ):
     def tile():
         return client.best("scan", {"shape": "4096x1024"}, device="H100").config["tile"]
 
     for n in range(1024, 1024 + 16 * 16, 16):
         seat(store, {"shape": [4096, n]}, serial(512))
-    wait_for(lambda: tile() == 512)
+    http.get("jobs").raise_for_status()  # the server catches up with all 16 before it answers this
+    assert tile() == 512
     with monkeypatch.context() as patch:
         patch.setattr(Lookup, "answer", None)
         store.save_device(replace(H100, copy_gbps=1.0), "580", "triton 3.6.0")
