@@ -56,6 +56,14 @@ def drawn(page):
     return page.locator("[data-chart]").all()
 
 
+def upload(store, kernel, knobs, timings):
+    """A kernel of one variant, `v`. `timings` are pairs of a config and its time."""
+    catalog = Catalog(store, [], serving=True)
+    uploads.register(catalog, KernelForm(name=kernel, fields=[], variants=[{"name": "v", "knobs": knobs}]))
+    results = [{"problem": {}, "variant": "v", "config": config, "time_us": us} for config, us in timings]
+    uploads.take_timings(catalog, UploadForm(kernel=kernel, device={"name": "Card"}, results=results))
+
+
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
 def test_every_page_draws_fits_and_is_labelled(furnished, url, visit, width, scheme):
     page, charts = visit(url, viewport={"width": width, "height": 800}, color_scheme=scheme), 0
@@ -112,12 +120,8 @@ def test_users_text_stays_text_in_tooltips_and_legends(furnished, url, visit):
 
 def test_a_point_of_a_thinned_search_tells_its_config(store, url, visit, monkeypatch):
     monkeypatch.setattr(landscape, "POINTS", 60)
-    catalog, variant = Catalog(store, [], serving=True), {"name": "v", "knobs": {"n": list(range(120))}}
-    uploads.register(catalog, KernelForm(name="long", fields=[], variants=[variant]))
-    results = [
-        {"problem": {}, "variant": "v", "config": {"n": n}, "time_us": 20 + n if n else 1} for n in range(120)
-    ]
-    uploads.take_timings(catalog, UploadForm(kernel="long", device={"name": "Card"}, results=results))
+    timings = [({"n": n}, 20 + n if n else 1) for n in range(120)]
+    upload(store, "long", {"n": list(range(120))}, timings)
     page = visit(f"{url}/search?kernel=long")
     chart = drawn(page)[0]
     x, y = chart.evaluate("""box => {
@@ -131,12 +135,7 @@ def test_a_point_of_a_thinned_search_tells_its_config(store, url, visit, monkeyp
 @pytest.mark.parametrize("width", [1280, 360])
 def test_parallel_coordinates_name_each_knob_in_full(store, url, visit, width):
     names = [f"{name}_size_{axis}" for name in ("block", "tile", "halo", "grid") for axis in "xy"]
-    catalog, variant = Catalog(store, [], serving=True), {"name": "v", "knobs": dict.fromkeys(names, (1, 2))}
-    uploads.register(catalog, KernelForm(name="wide", fields=[], variants=[variant]))
-    results = [
-        {"problem": {}, "variant": "v", "config": dict.fromkeys(names, n), "time_us": n} for n in (1, 2)
-    ]
-    uploads.take_timings(catalog, UploadForm(kernel="wide", device={"name": "Card"}, results=results))
+    upload(store, "wide", dict.fromkeys(names, (1, 2)), [(dict.fromkeys(names, n), n) for n in (1, 2)])
     page = visit(f"{url}/search?kernel=wide", viewport={"width": width, "height": 800})
     painted = (
         "box => echarts.getInstanceByDom(box).getZr().storage.getDisplayList(true).map(x => x.style.text)"
