@@ -2,6 +2,13 @@ import httpx
 import pytest
 
 from tests.service.dashboard import world
+from warptune.service.catalog import Catalog
+from warptune.service.shipped import shipments
+
+
+@pytest.fixture
+def catalog(store):
+    return Catalog(store, shipments(), serving=True)
 
 
 @pytest.fixture

@@ -1,0 +1,103 @@
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+from tests.processes import environment
+from tests.service.dashboard import world
+from tests.service.dashboard.reading import Page
+from tests.service.dashboard.world import HOSTILE
+from tests.service.seeding import seat, serial
+from warptune.service import tokens
+from warptune.service.dashboard.standings import Standings
+from warptune.service.lookup import Lookup
+from warptune.service.records import Question
+
+
+def look_up(site, kernel, status=200, **typed):
+    asked = {f"for.{name}": value for name, value in typed.items()}
+    return Page(site.get("/kernel", params={"kernel": kernel, **asked}), status)
+
+
+def test_the_winners_are_those_that_lookup_serves(store, catalog):
+    world.furnish(store)
+    for shape, driver in [(4096, "570"), (4096, "590"), (8192, "570")]:
+        seat(store, {"shape": shape}, serial(2048 if driver == "570" else 1024), driver=driver)
+    seat(store, {"shape": 8192}, serial(2048), driver="590", source="gone", winner="variant")
+    seat(store, {"shape": "8192x16384"}, serial(2048), driver="570")
+    checked = Counter()
+    for name in ("scan", "foreign"):
+        for item in Standings(catalog.now(), name).every():
+            if item.served:
+                first = Lookup(catalog, Question(name, item.place.values, item.device)).candidates()[0]
+                assert (first.config, first.match) == (item.result.config, "stale" if item.stale else "exact")
+                checked[first.match, first.pinned] += 1
+    newer = seat(store, {"shape": 4096}, serial(512), driver="590")
+    assert newer.id in {item.result.id for item in Standings(catalog.now(), "scan").every() if item.served}
+    assert checked.keys() == {("exact", False), ("exact", True), ("stale", False)}
+
+
+def test_the_winners_can_be_filtered_sorted_and_paged(furnished, site):
+    def winners(**filters):
+        return Page(site.get("/kernel", params={"kernel": "scan", **filters})).rows("winners")
+
+    (row,) = winners(device="H200")
+    assert "stale" in row
+    assert [row.split()[0] for row in winners(where="shape=4000x1000", rivals="1")] == ["shape=4000x1000"] * 2
+    assert all("lookback" in row for row in winners(variant="lookback"))
+    assert winners(sort="newest")[0] == row
+    assert not set(winners()) & set(winners(page="2"))
+    assert winners(page="99") == winners(page="2")
+    refused = Page(site.get("/kernel?kernel=scan&where=shap%3D4"), 422)
+    assert ("no parameter 'shap'" in refused.text("[role=alert]"), refused.value("where")) == (True, "shap=4")
+
+
+def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
+    exact = look_up(site, "scan", shape="4000x1000", device="H100")
+    assert "exact 12.00 µs, 92% of the roof" in exact.text("#answer")
+    nearest = look_up(site, "foreign", n="1001", label=HOSTILE, device="card")
+    assert nearest.text("#match") == "nearest"
+    assert all(
+        word in nearest.text("#answer") for word in ("no time of its own", "unverified", "not applied")
+    )
+    assert "µs" not in nearest.text("#answer")
+    borrowed = look_up(site, "scan", shape="4001x1000", device="H100")
+    assert "See that search. Tune this problem." in borrowed.text("#answer")
+    pinned = look_up(site, "foreign", n="1000", label=HOSTILE, device="card")
+    assert "exact unverified pinned " in pinned.text("#answer")
+    example = Page(site.get("/kernel?kernel=galerkin_matvec"))
+    assert (example.text("#match"), example.value("for.rows"), example.value("for.size")) == (
+        "exact",
+        "32768",
+        "",
+    )
+    refused = look_up(site, "scan", 422, shape="4,000", device="H100")
+    assert ("thousands" in refused.text("#answer"), refused.value("for.shape")) == (True, "4,000")
+
+
+def test_a_tiny_share_of_the_roof_is_not_shown_as_zero(store, site):
+    seat(store, {"shape": 64}, serial(512), share_of_roof=0.0003)
+    assert "<0.1%" in Page(site.get("/kernel?kernel=scan&where=shape%3D64")).text("#winners")
+
+
+def test_the_snippets_ask_the_same_question(store, catalog, site):
+    device = world.uploaded(catalog)
+    secret = tokens.create(store, "ann", "read")
+    site.post("/sign-in", data={"token": secret})
+    page = look_up(site, "foreign", n="1000", label=HOSTILE, device=device, variant="single")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = environment() | {"WARPTUNE_TOKEN": secret, "PATH": path}
+
+    def run(name, *program, more=""):
+        text = page.soup.find(id=f"snippet-{name}").get_text() + more
+        return subprocess.check_output([*program, "-c", text], env=variables, text=True)
+
+    assert run("python", sys.executable) == "single {'block': 64} exact\n"
+    for answer in map(json.loads, (run("cli", "sh", more=" --json"), run("curl", "sh"))):
+        assert (answer["variant"], answer["match"], answer["problem"]["label"]) == (
+            "single",
+            "exact",
+            HOSTILE,
+        )
