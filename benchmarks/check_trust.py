@@ -1,11 +1,14 @@
-"""How often `warptune check --base` passes unchanged code, and catches a planted slowdown of 3 to 4%.
+"""How often `warptune check` passes unchanged code, and catches a planted slowdown of 3 to 4%.
 
-Usage: python -m benchmarks.check_trust [--runs 20] [--part unchanged|planted]... [--output FILE]
+Usage: python -m benchmarks.check_trust [--history] [--runs 20] [--part unchanged|planted]... [--output FILE]
 
 It makes a repository with a suite of ten cases and a threshold of 2%, and runs the real command in clones of
 it. Each planted run slows one of three kernels, in turn. How much work that takes is found beforehand, and
 its effect is measured apart from `check`: in one process, on the same memory, over 300 interleaved pairs.
 Four commands are started at a time. They wait for the device, so only their imports overlap.
+
+Runs use `--base`, unless `--history` is given. Then one run sets the baseline, the unchanged runs add to its
+history on the base branch, and the planted ones are judged against that.
 """
 
 import argparse
@@ -17,6 +20,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -91,10 +95,10 @@ def make_clones(folder: Path, plants: dict[str, dict[str, Any]]) -> None:
         git(folder / name, "commit", "--all", "--allow-empty", f"--message={name}")
 
 
-def check(clone: Path) -> dict[str, Any]:
+def check(words: list[str], clone: Path) -> dict[str, Any]:
     environment = {name: x for name, x in os.environ.items() if not name.startswith("WARPTUNE_")}
     environment["WARPTUNE_DB"] = f"sqlite:///{clone.parent}/runs.db"
-    command = [sys.executable, "-m", "warptune", "check", str(clone), "--base", "origin/main", "--json"]
+    command = [sys.executable, "-m", "warptune", "check", str(clone), *words, "--json"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     if not done.stdout:
         sys.exit(done.stderr)
@@ -126,6 +130,7 @@ def summary(part: str, runs: list[dict[str, Any]]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--history", action="store_true")
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--part", action="append", choices=["unchanged", "planted"])
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/check_trust.json"))
@@ -143,14 +148,19 @@ def main() -> None:
         sys.exit("No plant slows its kernel by 3 to 4% on this GPU.")
     with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(AT_ONCE) as threads:
         make_clones(folder := Path(temporary), plants)
+        judge = partial(check, [] if options.history else ["--base", "origin/main"])
+        if options.history:
+            git(folder / "unchanged", "switch", "main")
+            judge(folder / "unchanged")
         turns = [cycle(plants if part == "planted" else [part]) for part in parts]
-        done = threads.map(check, [folder / name for names in turns for name in islice(names, options.runs)])
+        done = threads.map(judge, [folder / name for names in turns for name in islice(names, options.runs)])
         for part in parts:
             runs, began = [], time.monotonic()
+            key = f"{part}_history" if options.history else part
             for run in islice(done, options.runs):
                 runs.append(run)
                 print(run["clone"], run["exit"], run["not_passed"], flush=True)
-                report[part] = {
+                report[key] = {
                     "device": torch.cuda.get_device_name(),
                     "versions": {"torch": torch.__version__, "triton": triton.__version__},
                     **({"plants": plants} if part == "planted" else {}),
@@ -159,7 +169,7 @@ def main() -> None:
                     "runs": runs,
                 }
                 options.output.write_text(json.dumps(report) + "\n")
-            print(part, report[part]["summary"], flush=True)
+            print(key, report[key]["summary"], flush=True)
 
 
 if __name__ == "__main__":
