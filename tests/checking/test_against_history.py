@@ -118,6 +118,14 @@ def test_an_advisory_check_fails_on_a_wrong_result(project):
     assert verdicts(project.check("--advisory", code=1)[1]) == {1: "wrong"}
 
 
+def test_a_kernel_with_no_config_to_serve_fails_as_its_own_case(project):
+    project.code(faults={1: "wrong"})
+    project.suite(1, 2)
+    tuned = project.cli("tune", "twice", "n=1", "--module", "own.py", PYTHONPATH=f"{ROOT}:src")
+    assert "No config of twice n=1 passed" in tuned.stderr
+    assert verdicts(project.check(code=1)[1]) == {1: "wrong", 2: "new"}
+
+
 def test_branches_as_ci_systems_check_them_out(project, monkeypatch):
     project.commit()
     project.git("branch", "--move", "master")

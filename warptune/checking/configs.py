@@ -29,12 +29,14 @@ def stated(space: Space, knobs: dict[str, Any]) -> Config:
     return config
 
 
-def choose(entry: Entry, answer: Answer, with_base: bool) -> None:
+def choose(entry: Entry, answer: Answer | None, with_base: bool) -> None:
     """Gives the entry its tasks. `answer` is what is served for its problem."""
     assert entry.listed is not None
-    served = unstated = Config.of(answer.variant, answer.config)
-    tuned = answer.match in ("exact", "stale")
-    if entry.baseline and entry.space and not (tuned and answer.pin):
+    assert entry.space is not None
+    first = next(entry.space.ranked(entry.space.order()[0]))
+    served = unstated = Config.of(answer.variant, answer.config) if answer else first
+    tuned = answer if answer and answer.match in ("exact", "stale") else None
+    if entry.baseline and not (tuned and tuned.pin):
         last = Config.of(entry.baseline.latest.variant, entry.baseline.latest.config)
         unstated = last if entry.space.allows(last) else served
     if entry.task is None and tuned and unstated != served:

@@ -10,7 +10,7 @@ from warptune.kernels.space import Space
 from warptune.service.catalog import Catalog
 from warptune.service.history import baselines, runs
 from warptune.service.history.records import BaselineQuestion, Baselines, Run, Subject
-from warptune.service.lookup import Lookup
+from warptune.service.lookup import Lookup, NoConfigError
 from warptune.service.records import Answer
 from warptune.service.shipped import shipments
 
@@ -43,11 +43,15 @@ class Ledger:
             self._down = True
             return Baselines(baselines=[None] * len(subjects), expected=[])
 
-    def best(self, space: Space, variant: str | None) -> Answer:
-        if not self._down:
-            return api.best(space.kernel, space.problem, device=self.device, variant=variant)
-        question, _ = api.question(space.kernel, space.problem, self.device, variant)
-        return Lookup(Catalog(None, shipments()), question).answer()
+    def best(self, space: Space, variant: str | None) -> Answer | None:
+        """None if no config works, which is for the case's verdict to say."""
+        try:
+            if not self._down:
+                return api.best(space.kernel, space.problem, device=self.device, variant=variant)
+            question, _ = api.question(space.kernel, space.problem, self.device, variant)
+            return Lookup(Catalog(None, shipments()), question).answer()
+        except NoConfigError:
+            return None
 
 
 def recorded(run: Run) -> tuple[Run, bool]:
