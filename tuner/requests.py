@@ -20,7 +20,7 @@ from warptune.kernels.declare import Kernel
 from warptune.kernels.errors import InputError, WarptuneError
 from warptune.kernels.fields import Values, format_values
 from warptune.kernels.space import Config, Space
-from warptune.tuner import compiling, devices, forking, processes, revisions, timing
+from warptune.tuner import compiling, contexts, devices, forking, processes, revisions, timing
 from warptune.tuner.checking import Fixture, Operands
 from warptune.tuner.records import Device, Trial
 
@@ -140,6 +140,9 @@ class Requests:
             nothing = torch.zeros(1, device=self._local.address).zero_
             self._idle = self._stopwatch.wrap(nothing)
         return [self._idle() for _ in range(count)]
+
+    def switch_contexts(self) -> None:
+        contexts.switch(self._local.address)
 
     def _bind(self, config: Config) -> Callable[[], object]:
         assert self._operands is not None, "prepare or place comes first"

@@ -78,6 +78,9 @@ class Side:
     def overhead(self, count: int) -> list[float]:
         return self._call(START_DEADLINE_S, "overhead", count)
 
+    def switch_contexts(self) -> None:
+        self._call(START_DEADLINE_S, "switch_contexts")
+
     def copy_gbps(self) -> float:
         return self._call(START_DEADLINE_S, "copy_gbps")
 
@@ -129,6 +132,8 @@ def time_round(turns: Sequence[tuple[Side, Task]], seed: int) -> Round:
     order = list(range(len(turns)))[:: -1 if seed % 2 else 1]
     prepared = together([partial(side.prepare, task, seed) for side, task in turns])
     rough_us = max(future.result() for future in prepared)
+    if len(turns) == 1:
+        turns[0][0].switch_contexts()
     count = min(int(TURN_US / rough_us) + 1, MAX_TURN_SAMPLES)
     samples: list[list[float]] = [[] for _ in turns]
     overheads: list[list[float]] = [[] for _ in turns]
