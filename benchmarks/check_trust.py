@@ -30,11 +30,11 @@ import torch
 import triton
 
 from benchmarks import checked_kernels
-from warptune.kernels import registry
-from warptune.tuner import devices
-from warptune.tuner.checking import Operands
-from warptune.tuner.session import exclusive
-from warptune.tuner.timing import GraphStopwatch
+from warptune.kernels.core import registry
+from warptune.tuner.backends import devices
+from warptune.tuner.measure.timers import GraphTimer
+from warptune.tuner.measure.verification import Operands
+from warptune.tuner.workers.session import exclusive
 
 PLANTED = {"triad": 8192, "softmax": 8192, "matmul": 4096}
 CASES = [
@@ -53,7 +53,7 @@ PAIRS, AT_ONCE = 300, 4
 
 def calibrate(name: str) -> dict[str, Any]:
     """The waste whose slowdown is nearest the aim, with that slowdown measured once more."""
-    kernel, watch = registry.get(name), GraphStopwatch("cuda:0")
+    kernel, watch = registry.get(name), GraphTimer("cuda:0")
     (variant,) = registry.variants(kernel).values()
     knobs = {knob: values[0] for knob, values in variant.knobs.items()}
     run = Operands(kernel, kernel.parse({"n": PLANTED[name]}), "cuda:0", 0).bind(variant.launch, knobs)

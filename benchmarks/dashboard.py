@@ -25,14 +25,14 @@ from tests import postgres, processes
 from tests.service import histories
 from tests.service.dashboard import browsing, world
 from tests.service.seeding import H100, result, serial
-from warptune.service import tables
-from warptune.service.catalog import Catalog
 from warptune.service.dashboard.pages import link
 from warptune.service.forms import JobForm
 from warptune.service.history import runs, series
-from warptune.service.jobs import board
-from warptune.service.store import Store
-from warptune.tuner import devices
+from warptune.service.jobs import submissions
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.store import tables
+from warptune.service.store.results import Store
+from warptune.tuner.backends import devices
 from warptune.tuner.records import now
 
 TRIALS, LARGE_SEARCH = 1_000_000, 18_000
@@ -63,7 +63,7 @@ def large_search(store: Store) -> None:
         )
     fastest = min(trials, key=lambda trial: trial.time_us or 1e9)
     store.add_many(trials)
-    store.crown([replace(fastest, winner="overall")])
+    store.set_winners([replace(fastest, winner="overall")])
 
 
 def history(store: Store) -> None:
@@ -88,9 +88,9 @@ def fill(store: Store) -> None:
         form = JobForm(
             kernel="scan", sweep={"shape": [f"{number + 1}x{n + 1}" for n in range(100)]}, device=H100.id
         )
-        job = board.submit(catalog, form, "benchmark")
+        job = submissions.submit(catalog, form, "benchmark")
         if number < 295:
-            board.cancel(store, job.id, "benchmark")
+            submissions.cancel(store, job.id, "benchmark")
 
 
 def addresses(store: Store) -> dict[str, str]:
@@ -109,7 +109,7 @@ def addresses(store: Store) -> dict[str, str]:
         "run": link("run", id=newest.id),
         "two runs": link("compare", a=before.id, b=newest.id),
         "jobs": link("jobs"),
-        "job": link("job", id=board.listed(store, {}, limit=1)[0].id),
+        "job": link("job", id=submissions.listed(store, {}, limit=1)[0].id),
     }
 
 

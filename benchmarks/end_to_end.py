@@ -17,8 +17,8 @@ import torch
 from tests.processes import cli, serving
 from warptune.bench.cases import Case
 from warptune.bench.run import public_call
-from warptune.kernels import registry
-from warptune.tuner import compiling, devices
+from warptune.kernels.core import registry
+from warptune.tuner.backends import compiling, devices
 
 # None of them is a shipped problem.
 PROBLEMS = [

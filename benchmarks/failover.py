@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests import postgres
 from tests.service import team as drills
-from warptune.tuner import devices
+from warptune.tuner.backends import devices
 
 OUTAGE_S = 30
 RESULTS = Path(__file__).with_name("results") / "failover.json"

@@ -17,7 +17,7 @@ import torch
 import warptune
 from warptune.bench.cases import CASES, Case
 from warptune.bench.run import public_call
-from warptune.kernels import registry
+from warptune.kernels.core import registry
 
 HOST_CASES = [
     Case("scan", "scan", "shape=2^20"),

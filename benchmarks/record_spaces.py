@@ -14,11 +14,11 @@ from warptune.bench.run import model_name
 from warptune.service import tuning
 from warptune.service.exchange import files, kernel_tuner
 from warptune.service.exchange.recording import Entry, Labels, Recording
-from warptune.tuner import devices
-from warptune.tuner.processes import Failure
+from warptune.tuner.backends import devices
 from warptune.tuner.records import Trial, now
-from warptune.tuner.session import open_session
-from warptune.tuner.workers import Runner
+from warptune.tuner.workers.pool import Runner
+from warptune.tuner.workers.processes import Failure
+from warptune.tuner.workers.session import open_session
 
 # The quickest to compile come first.
 PROBLEMS = {

@@ -23,10 +23,10 @@ import numpy as np
 
 from benchmarks.simulated_spaces import FAMILIES
 from warptune.service.exchange.reading import read_recording
-from warptune.tuner.proposals import DEFAULT_SAMPLER, SAMPLERS, Proposer
 from warptune.tuner.records import Trial
-from warptune.tuner.replay import Replay, replay
-from warptune.tuner.search import History
+from warptune.tuner.search.loop import History
+from warptune.tuner.search.proposals import DEFAULT_SAMPLER, SAMPLERS, Proposer
+from warptune.tuner.search.replay import Replay, replay
 
 ROOT = Path(__file__).parents[1]
 

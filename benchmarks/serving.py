@@ -27,15 +27,16 @@ from uuid import uuid4
 import httpx
 
 from tests import postgres
-from tests.service.seeding import H100, result, seat
-from warptune.kernels import registry
-from warptune.kernels.fields import format_value
-from warptune.kernels.space import Space
-from warptune.service import http, logs, tokens
-from warptune.service.catalog import Catalog
+from tests.service.seeding import H100, result, store_winner
+from warptune.kernels.core import registry
+from warptune.kernels.core.fields import format_value
+from warptune.kernels.core.space import Space
+from warptune.service import http, logs
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import Result
-from warptune.service.store import Store
-from warptune.tuner import devices
+from warptune.service.store import tokens
+from warptune.service.store.results import Store
+from warptune.tuner.backends import devices
 
 SIZES = (100_000, 1_000_000)
 TRIALS_A_PROBLEM = 60
@@ -75,7 +76,7 @@ def fill(store: Store, size: int) -> list[Result]:
     }
     samples = tuple(round(chance.uniform(10, 11), 3) for _ in range(20))
     stored = list(islice(problems(0), -(-size // TRIALS_A_PROBLEM)))
-    seat(store, stored[0], knobs["serial"][0])
+    store_winner(store, stored[0], knobs["serial"][0])
     for start in range(0, len(stored), 200):
         trials, winners = [], []
         for problem in stored[start : start + 200]:
@@ -85,7 +86,7 @@ def fill(store: Store, size: int) -> list[Result]:
                 others = (knobs[name] * 30)[: TRIALS_A_PROBLEM // 2 - 1]
                 trials += [first, *[replace(first, id=uuid4().hex, config=item) for item in others]]
         store.add_many(trials)
-        store.crown(winners)
+        store.set_winners(winners)
         overall += winners[1::2]
     return overall
 
@@ -159,7 +160,7 @@ class Server:
         old = random.choice(self.winners)
         winner = result(old.problem, old.config, winner="overall")
         self.store.add(winner)
-        self.store.crown([winner])
+        self.store.set_winners([winner])
         return winner
 
     def seconds_to_see_a_winner(self) -> float:

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from warptune.bench.cases import CASES, Case
 from warptune.bench.run import current_commit, model_name, versions
-from warptune.kernels import registry
+from warptune.kernels.core import registry
 from warptune.service import shipped, tuning
-from warptune.service.catalog import Catalog
-from warptune.service.store import Store
-from warptune.tuner import devices
-from warptune.tuner.session import open_session
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.store.results import Store
+from warptune.tuner.backends import devices
+from warptune.tuner.workers.session import open_session
 
 # Odd sizes spread over the ways a tensor can fold, for untuned shapes to borrow from.
 SPREAD = [

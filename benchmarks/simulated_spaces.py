@@ -10,7 +10,7 @@ import math
 import random
 from collections.abc import Callable, Iterator
 
-from warptune.kernels.space import Config
+from warptune.kernels.core.space import Config
 from warptune.tuner.records import Trial
 
 Model = Callable[..., float | None]

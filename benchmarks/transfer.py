@@ -12,14 +12,14 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from warptune.kernels.space import Config
+from warptune.kernels.core.space import Config
 from warptune.service import tuning
-from warptune.service.catalog import Catalog
-from warptune.service.lookup import Lookup
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.ranking import Lookup
 from warptune.service.shipped import shipments
-from warptune.service.store import Store
-from warptune.tuner import devices
-from warptune.tuner.session import Session, open_session
+from warptune.service.store.results import Store
+from warptune.tuner.backends import devices
+from warptune.tuner.workers.session import Session, open_session
 
 SHAPES = 12
 

@@ -16,13 +16,13 @@ import triton.language as tl
 
 from warptune.kernels.axis import tiles
 from warptune.kernels.axis.operators import Operator
-from warptune.kernels.declare import Variant
-from warptune.kernels.dtypes import working_dtype
+from warptune.kernels.core.declarations import Variant
+from warptune.kernels.core.dtypes import working_dtype
+from warptune.kernels.core.hashing import source_hash
 from warptune.kernels.reduction import declaration as reductions
 from warptune.kernels.reduction import passes
 from warptune.kernels.scan import declaration as scans
 from warptune.kernels.scan import lookback, walk
-from warptune.kernels.source import source_hash
 
 MAX_OPERANDS = 4
 

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 import triton
 
-from warptune.kernels import grafting, registry
-from warptune.kernels.built_in import kernel_of
-from warptune.kernels.declare import Kernel, as_tuple
-from warptune.kernels.dtypes import FLOATS
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import about
+from warptune.kernels import grafting
+from warptune.kernels.core import registry
+from warptune.kernels.core.built_in import kernel_of
+from warptune.kernels.core.declarations import Kernel, as_tuple
+from warptune.kernels.core.dtypes import FLOATS
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.fields import about
 from warptune.kernels.reduction.problem import ReduceProblem, _Reduction
 from warptune.kernels.scan.problem import _AlongAxis
 from warptune.kernels.tensors import TensorProblem, require_dtype, resolve_dim, shared_layout

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from warptune.kernels.dtypes import FLOATS, ITEMSIZE, dtype_name
-from warptune.kernels.errors import InputError, listing, quoted
-from warptune.kernels.fields import MAX_SIZE, about, format_values
+from warptune.kernels.core.dtypes import FLOATS, ITEMSIZE, dtype_name
+from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.fields import MAX_SIZE, about, format_values
 
 Shape = tuple[int, ...]
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from warptune.kernels.declare import Backend, Knob
-from warptune.kernels.fields import Role
+from warptune.kernels.core.declarations import Backend, Knob
+from warptune.kernels.core.fields import Role
 from warptune.service import limits
 from warptune.service.history.records import RegressionState
 from warptune.service.records import JobKind, KernelDescription, Result
-from warptune.service.tables import storable
+from warptune.service.store.tables import storable
 from warptune.tuner.records import Device, Status
 
 # Thirty years. A bound keeps every sum and ratio of times finite.

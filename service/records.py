@@ -6,9 +6,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import ConfigDict
 
-from warptune.kernels.declare import Knob
-from warptune.kernels.errors import InputError
-from warptune.kernels.fields import Field, Values
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.fields import Field, Values
 from warptune.tuner.records import Fingerprint, Launch, Status
 
 Match = Literal["exact", "stale", "nearest", "other_device", "heuristic"]

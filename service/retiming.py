@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from warptune.kernels.space import Config, Space
-from warptune.service.catalog import Catalog, describe
-from warptune.service.lookup import Lookup, NoConfigError
+from warptune.kernels.core.space import Config, Space
+from warptune.service.lookup.catalog import Catalog, describe
+from warptune.service.lookup.ranking import Lookup, NoConfigError
 from warptune.service.records import Result
 from warptune.service.tuning import as_result, question_for
-from warptune.tuner import statistics
-from warptune.tuner.processes import Failure
+from warptune.tuner.measure import statistics
 from warptune.tuner.records import Trial
-from warptune.tuner.session import Session
+from warptune.tuner.workers.processes import Failure
+from warptune.tuner.workers.session import Session
 
 
 def time_served(catalog: Catalog, session: Session, space: Space, result_id: str) -> Result:

@@ -9,21 +9,21 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from warptune.kernels import registry
-from warptune.kernels.declare import Kernel
-from warptune.kernels.errors import InputError, listing, quoted
-from warptune.kernels.fields import Values, format_values
-from warptune.kernels.source import digest
-from warptune.kernels.space import Config, Space
-from warptune.service.catalog import Catalog, describe
-from warptune.service.lookup import Lookup, NoConfigError, check_fits, standing
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import Kernel
+from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.fields import Values, format_values
+from warptune.kernels.core.hashing import digest
+from warptune.kernels.core.space import Config, Space
+from warptune.service.lookup.catalog import Catalog, describe
+from warptune.service.lookup.ranking import Lookup, NoConfigError, check_fits, standing
 from warptune.service.records import Candidate, Question, Result, Tuned
-from warptune.service.store import Store
-from warptune.tuner.devices import Attached
-from warptune.tuner.proposals import DEFAULT_SAMPLER, check_sampler
+from warptune.service.store.results import Store
+from warptune.tuner.backends.devices import Attached
 from warptune.tuner.records import Fingerprint, Trial
-from warptune.tuner.search import Budget, History, Search
-from warptune.tuner.session import Session
+from warptune.tuner.search.loop import Budget, History, Search
+from warptune.tuner.search.proposals import DEFAULT_SAMPLER, check_sampler
+from warptune.tuner.workers.session import Session
 
 DEFAULT_TRIALS = 60
 HINTS = 3
@@ -125,7 +125,7 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
             verdict.by_variant.values(), key=lambda trial: (trial is not verdict.winner, trial.time_us)
         )
     ]
-    store.crown(winners)
+    store.set_winners(winners)
     return Tuned(
         **vars(Lookup(catalog, question).answer()),
         default=result_of(verdict.default) if verdict.default else None,

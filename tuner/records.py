@@ -6,8 +6,8 @@ from statistics import median
 from typing import Literal
 from uuid import uuid4
 
-from warptune.kernels.declare import Backend
-from warptune.kernels.space import Config
+from warptune.kernels.core.declarations import Backend
+from warptune.kernels.core.space import Config
 
 Status = Literal["ok", "wrong", "compile_error", "out_of_resources", "crashed", "timed_out"]
 

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from warptune.api import best, tune
-    from warptune.autotuning.decorator import autotune
     from warptune.client import Client
-    from warptune.dispatch import launch
+    from warptune.dropin.decorator import autotune
     from warptune.functions import (
         dot,
         dots,
@@ -23,12 +22,13 @@ if TYPE_CHECKING:
         stencil_dots,
         window_sum,
     )
+    from warptune.kernels.core.declarations import Kernel, Variant
+    from warptune.kernels.core.errors import WarptuneError
+    from warptune.kernels.core.registry import register
     from warptune.kernels.cuda.kernel import CudaKernel
-    from warptune.kernels.declare import Kernel, Variant
-    from warptune.kernels.errors import WarptuneError
     from warptune.kernels.own_operators import register_reduction, register_scan
     from warptune.kernels.product_tensor.tensor import ProductTensor
-    from warptune.kernels.registry import register
+    from warptune.runtime.dispatch import launch
 
 __all__ = [
     "Client",
@@ -58,14 +58,14 @@ __all__ = [
 _HOMES = {
     "Client": "client",
     "CudaKernel": "kernels.cuda.kernel",
-    "Kernel": "kernels.declare",
+    "Kernel": "kernels.core.declarations",
     "ProductTensor": "kernels.product_tensor.tensor",
-    "Variant": "kernels.declare",
-    "WarptuneError": "kernels.errors",
-    "autotune": "autotuning.decorator",
+    "Variant": "kernels.core.declarations",
+    "WarptuneError": "kernels.core.errors",
+    "autotune": "dropin.decorator",
     "best": "api",
-    "launch": "dispatch",
-    "register": "kernels.registry",
+    "launch": "runtime.dispatch",
+    "register": "kernels.core.registry",
     "register_reduction": "kernels.own_operators",
     "register_scan": "kernels.own_operators",
     "tune": "api",

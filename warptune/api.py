@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from warptune.client import Client
-from warptune.kernels import registry
-from warptune.kernels.arrays_file import ArraysFile
-from warptune.kernels.declare import Kernel
-from warptune.kernels.errors import InputError, NotFoundError, quoted
-from warptune.kernels.space import Config, Space
+from warptune.kernels.core import registry
+from warptune.kernels.core.arrays_file import ArraysFile
+from warptune.kernels.core.declarations import Kernel
+from warptune.kernels.core.errors import InputError, NotFoundError, quoted
+from warptune.kernels.core.space import Config, Space
 from warptune.service import tuning
-from warptune.service.catalog import Catalog
 from warptune.service.exchange.reading import read_shipments
-from warptune.service.lookup import Lookup, check_fits
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.ranking import Lookup, check_fits
 from warptune.service.records import Answer, Candidate, Question, Tuned
 from warptune.service.shipped import shipments
-from warptune.service.store import Store
+from warptune.service.store.results import Store
 from warptune.settings import settings
 from warptune.sharing import Sharing
-from warptune.tuner import devices
-from warptune.tuner.processes import stop_if_worker
-from warptune.tuner.session import DEADLINE_S, open_session
+from warptune.tuner.backends import devices
+from warptune.tuner.workers.processes import stop_if_worker
+from warptune.tuner.workers.session import DEADLINE_S, open_session
 
 # Called after every tune, to drop what was cached from before it.
 on_tuned: list[Callable[[], None]] = []

@@ -12,8 +12,8 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from warptune.kernels.errors import InputError, NotFoundError, WarptuneError, quoted
-from warptune.kernels.fields import format_value, tupled
+from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, quoted
+from warptune.kernels.core.fields import format_value, tupled
 from warptune.service import limits
 from warptune.service.history.records import BaselineQuestion, Baselines, Regression, Run
 from warptune.service.records import Answer, Job, KernelDescription, Page, Pin, Receipt, Result, Worker

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from warptune import api
-from warptune.kernels.errors import InputError, NotFoundError
-from warptune.kernels.fields import Values, format_values
-from warptune.service import limits, pinning
+from warptune.kernels.core.errors import InputError, NotFoundError
+from warptune.kernels.core.fields import Values, format_values
+from warptune.service import limits
 from warptune.service.forms import Body, JobForm, PinForm
 from warptune.service.history import regressions as slowdowns
 from warptune.service.history.records import Regression
-from warptune.service.jobs import board
+from warptune.service.jobs import submissions
+from warptune.service.lookup import pinning
 from warptune.service.records import Pin
-from warptune.tuner.devices import Attached, find_attached, is_address
+from warptune.tuner.backends.devices import Attached, find_attached, is_address
 
 Asked = TypeVar("Asked", bound=Body)
 
@@ -49,7 +50,7 @@ def queue(kernel: str, problem: Values, local: Attached) -> None:
     if (client := api.server(retries=0)) is not None:
         client.submit(kernel, problem, device=local.device.id)
     else:
-        board.submit(
+        submissions.submit(
             api.catalog(), _form(JobForm, kernel=kernel, problem=problem, device=local.device.id), user()
         )
 

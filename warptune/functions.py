@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warptune.dispatch import launch, signature
-from warptune.kernels.errors import InputError
+from warptune.kernels.core.errors import InputError
 from warptune.kernels.product_tensor.tensor import ProductTensor
 from warptune.kernels.reduction.problem import MAX_PAIRS
 from warptune.kernels.stencil.weights import Weights
+from warptune.runtime.dispatch import launch, signature
 
 
 def scan(

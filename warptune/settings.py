@@ -7,7 +7,7 @@ from platformdirs import user_data_path
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.core.errors import InputError, quoted
 
 
 class Settings(BaseSettings):

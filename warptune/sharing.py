@@ -10,15 +10,15 @@ from dataclasses import replace
 from itertools import islice
 
 from warptune.client import Client, ServerError
-from warptune.kernels.errors import InputError, NotFoundError
-from warptune.kernels.fields import Values
-from warptune.kernels.space import Config, Space
+from warptune.kernels.core.errors import InputError, NotFoundError
+from warptune.kernels.core.fields import Values
+from warptune.kernels.core.space import Config, Space
 from warptune.service import limits
-from warptune.service.catalog import describe
+from warptune.service.lookup.catalog import describe
 from warptune.service.records import Receipt, Result
-from warptune.service.store import Store
+from warptune.service.store.results import Store
 from warptune.service.tuning import question_for
-from warptune.tuner.devices import Attached
+from warptune.tuner.backends.devices import Attached
 
 NEIGHBOURS = 3
 BATCH = limits.RESULTS // 2
@@ -50,7 +50,7 @@ class Sharing:
             if used := prints.get(device.id):
                 store.save_device(device, used.driver, used.compiler)
         store.add_many(found)
-        store.crown([result for result in found if result.winner])
+        store.set_winners([result for result in found if result.winner])
 
     def send(self, winners: Sequence[Result]) -> None:
         """Every trial of the problem that the server lacks, with the final race's `winners` last."""

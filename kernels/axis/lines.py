@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.tensors import Shape
 
 VECTOR_BYTES = 16

@@ -9,8 +9,8 @@ import torch
 import triton
 import triton.language as tl
 
-from warptune.kernels.dtypes import FLOATS, ITEMSIZE, working_dtype
-from warptune.kernels.source import source_hash
+from warptune.kernels.core.dtypes import FLOATS, ITEMSIZE, working_dtype
+from warptune.kernels.core.hashing import source_hash
 
 
 @dataclass(frozen=True)

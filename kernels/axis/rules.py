@@ -3,7 +3,7 @@
 from typing import Any
 
 from warptune.kernels.axis.lines import VECTOR_BYTES, alignment, tile_counts, tile_shape
-from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.core.integers import next_power_of_2
 
 TILE_KNOBS = {
     "tile": (256, 512, 1024, 2048, 4096, 8192, 16384),

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from warptune.kernels.dtypes import EPSILON, FLOATS, working_dtype
+from warptune.kernels.core.dtypes import EPSILON, FLOATS, working_dtype
 from warptune.kernels.tensors import fill_random
 
 

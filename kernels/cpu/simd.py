@@ -11,9 +11,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from warptune.kernels.axis.operators import identity_of
+from warptune.kernels.core.dtypes import FLOATS
+from warptune.kernels.core.hashing import source_hash
 from warptune.kernels.cpu.memory import AHEAD_BYTES, emit_prefetch, emit_store, vector_at
-from warptune.kernels.dtypes import FLOATS
-from warptune.kernels.source import source_hash
 
 PRODUCT_STREAMS = 8
 _INSTRUCTIONS = {

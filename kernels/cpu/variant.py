@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from warptune.kernels.core.declarations import Variant
 from warptune.kernels.cpu import threads
-from warptune.kernels.declare import Variant
 
 
 def threaded(launch: Callable[..., None], summary: str, **knobs: tuple[int, ...]) -> Variant:
@@ -12,6 +12,7 @@ def threaded(launch: Callable[..., None], summary: str, **knobs: tuple[int, ...]
         name="threaded",
         summary=summary,
         backend="cpu",
+        any_size=True,
         launch=launch,
         knobs={**threads.KNOBS, **knobs},
         start=lambda problem: threads.START,

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from cuda.bindings import driver
 
+from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.hashing import Text
 from warptune.kernels.cuda import nvrtc
-from warptune.kernels.errors import InputError
-from warptune.kernels.source import Text
 
 _TOKENS = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|\w+|\S)', re.DOTALL)
 _CODES: dict[tuple[type | None, int], str] = {

@@ -11,7 +11,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 from platformdirs import user_cache_path
 
-from warptune.kernels.source import digest
+from warptune.kernels.core.hashing import digest
 
 
 class CompileError(RuntimeError):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.tensors import require_choice
 
 FAMILIES = ("legendre", "hermite", "jacobi")

@@ -11,11 +11,11 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.copying import copy
 from warptune.kernels.cpu.memory import borrowed, vector_at
 from warptune.kernels.cpu.simd import compiled, emit_add_scaled
-from warptune.kernels.integers import cdiv
 from warptune.kernels.product_tensor.tensor import ProductTensor, tables
 
 BATCH = 32

@@ -1,14 +1,14 @@
 """Registers `galerkin_matvec`."""
 
-from warptune.kernels.built_in import kernel_of
+from warptune.kernels.core.built_in import kernel_of
+from warptune.kernels.core.declarations import Variant
+from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Variant
 from warptune.kernels.product_tensor import rules
 from warptune.kernels.product_tensor.cpu import gram_threaded
 from warptune.kernels.product_tensor.launches import stokhos, tiles, unrolled
 from warptune.kernels.product_tensor.multiply import direct, gram
 from warptune.kernels.product_tensor.problem import GalerkinProblem, describe
-from warptune.kernels.registry import register
 
 register(
     kernel_of(
@@ -23,6 +23,7 @@ register(
         summary="forms the needed tiles of a row's product on the tensor cores, then applies the tensor once",
         launch=tiles,
         replayable=True,
+        any_size=True,
         knobs=rules.TILE_KNOBS,
         constraints=(rules.tiles_fit_shared_memory, rules.warps_have_tiles, rules.entries_suit_rows),
         start=rules.start_tiles,
@@ -32,6 +33,7 @@ register(
         summary="straight-line code for a small tensor, with the lanes over matrix entries",
         launch=unrolled,
         replayable=True,
+        any_size=True,
         knobs=rules.UNROLLED_KNOBS,
         constraints=(rules.vectors_fit_registers, rules.lanes_have_entries),
         start=rules.start_unrolled,
@@ -41,6 +43,7 @@ register(
         summary="Stokhos's algorithm: applies the tensor to a few entries staged in shared memory",
         launch=stokhos,
         replayable=True,
+        any_size=True,
         knobs=rules.STOKHOS_KNOBS,
         constraints=(rules.staged_entries_fit, rules.warps_fill_device),
         start=rules.start_stokhos,
@@ -50,6 +53,7 @@ register(
         summary="sums a row's entries by a dense product in Triton, then applies the tensor once",
         launch=gram,
         replayable=True,
+        any_size=True,
         knobs={
             "block": (16, 32, 64, 128),
             "entries": (16, 32),
@@ -64,6 +68,7 @@ register(
         summary="applies the tensor to every matrix entry, with no shared memory: for any P",
         launch=direct,
         replayable=True,
+        any_size=True,
         knobs={"block": (4, 8, 16, 32, 64), "entries": (4, 8, 16, 32), "num_warps": (1, 2, 4, 8)},
         constraints=(rules.basis_is_small_or_huge, rules.block_fits_basis, rules.threads_have_work),
         start=rules.start_direct,

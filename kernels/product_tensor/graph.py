@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from warptune.kernels.errors import InputError
+from warptune.kernels.core.errors import InputError
 
 # Each storage's views that have passed, and the version and bound that they passed with.
 _checked: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()

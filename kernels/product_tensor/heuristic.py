@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from warptune.kernels.errors import InputError
-from warptune.kernels.integers import cdiv
+from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.integers import cdiv
 
 ASSUMED_ENTRIES = 27
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
-from warptune.kernels.integers import cdiv
 from warptune.kernels.product_tensor.schedule import MAX_WEIGHTS, schedule
 from warptune.kernels.product_tensor.tensor import ProductTensor, derived, tables
 

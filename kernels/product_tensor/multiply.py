@@ -11,7 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.product_tensor.tensor import ProductTensor, tables
 
 SLAB = tl.constexpr(8)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from warptune.kernels.dtypes import dtype_name
-from warptune.kernels.errors import InputError, listing
+from warptune.kernels.core.dtypes import dtype_name
+from warptune.kernels.core.errors import InputError, listing
 from warptune.kernels.product_tensor.graph import check_graph
 from warptune.kernels.product_tensor.tensor import ProductTensor
 

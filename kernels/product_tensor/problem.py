@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from warptune.kernels.dtypes import ITEMSIZE, dtype_name
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import about
-from warptune.kernels.integers import cdiv
+from warptune.kernels.core.dtypes import ITEMSIZE, dtype_name
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.fields import about
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.product_tensor import basis
 from warptune.kernels.product_tensor.graph import check_graph, cube_entries, sample_graph
 from warptune.kernels.product_tensor.own_inputs import Arrays, fields_in, graph_in, tensor_in

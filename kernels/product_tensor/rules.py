@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from warptune.kernels.core.dtypes import ITEMSIZE
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import MOST_SHARED_BYTES, shared_limit
-from warptune.kernels.dtypes import ITEMSIZE
-from warptune.kernels.integers import cdiv, next_power_of_2
 from warptune.kernels.product_tensor.launches import stokhos_bytes, tiles_bytes
 from warptune.kernels.product_tensor.schedule import MAX_SIZE
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numba
 import numpy as np
 
-from warptune.kernels.integers import cdiv
+from warptune.kernels.core.integers import cdiv
 
 MAX_SIZE = 2046
 MAX_WEIGHTS = 2048

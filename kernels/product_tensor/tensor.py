@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.product_tensor import basis
 from warptune.kernels.tensors import require_choice
 

@@ -5,15 +5,15 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import rules
-from warptune.kernels.built_in import kernel_of
+from warptune.kernels.core.built_in import kernel_of
+from warptune.kernels.core.declarations import Variant
+from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.integers import next_power_of_2
+from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Variant
-from warptune.kernels.errors import InputError
-from warptune.kernels.integers import next_power_of_2
 from warptune.kernels.reduction.cpu import dots_threaded, reduce_threaded
 from warptune.kernels.reduction.passes import one_pass, two_pass
 from warptune.kernels.reduction.problem import DotProblem, DotsProblem, ReduceProblem
-from warptune.kernels.registry import register
 from warptune.kernels.tensors import layout_of, shared_layout
 
 
@@ -56,6 +56,7 @@ VARIANTS = (
         summary="a program reduces whole lines: for many results, or a small input",
         launch=one_pass,
         replayable=True,
+        any_size=True,
         knobs=_KNOBS,
         constraints=(*_TILED, enough_results),
         start=_start,
@@ -65,6 +66,7 @@ VARIANTS = (
         summary="programs share lines and a second launch combines them: for few results",
         launch=two_pass,
         replayable=True,
+        any_size=True,
         knobs={**_KNOBS, "waves": rules.WAVES},
         constraints=(*_TILED, worth_splitting),
         start=_start,

@@ -15,9 +15,9 @@ import torch
 from warptune.kernels.axis.lines import Lines, fold
 from warptune.kernels.axis.operators import identity_of, operator_for, result_dtype
 from warptune.kernels.axis.samples import fill_for, tolerance_for
-from warptune.kernels.dtypes import FLOATS, INTEGERS, ITEMSIZE
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import about
+from warptune.kernels.core.dtypes import FLOATS, INTEGERS, ITEMSIZE
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.fields import about
 from warptune.kernels.tensors import (
     Shape,
     TensorProblem,

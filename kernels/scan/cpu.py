@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.memory import STREAMING_BYTES, borrowed
 from warptune.kernels.cpu.simd import combine, compiled, scan_lanes, start_of
-from warptune.kernels.integers import cdiv
 from warptune.kernels.reduction.cpu import reducer
 
 REDUCE_LANES = 128

@@ -6,11 +6,11 @@ import torch
 
 from warptune.kernels.axis import rules
 from warptune.kernels.axis.lines import tile_shape
-from warptune.kernels.built_in import kernel_of
+from warptune.kernels.core.built_in import kernel_of
+from warptune.kernels.core.declarations import Variant
+from warptune.kernels.core.integers import next_power_of_2
+from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Variant
-from warptune.kernels.integers import next_power_of_2
-from warptune.kernels.registry import register
 from warptune.kernels.scan.cpu import recurrence_threaded, scan_threaded
 from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
 from warptune.kernels.scan.problem import RecurrenceProblem, ScanProblem
@@ -71,6 +71,7 @@ VARIANTS = (
         summary="a program walks along whole lines: for many lines, short or long",
         launch=serial,
         replayable=True,
+        any_size=True,
         knobs={**rules.TILE_KNOBS, "num_stages": rules.STAGES},
         constraints=(*_TILED, rules.stages_can_overlap, rules.enough_lines),
         start=_start_serial,
@@ -80,6 +81,7 @@ VARIANTS = (
         summary="one pass in which tiles share their totals: for few, long lines",
         launch=lookback,
         replayable=True,
+        any_size=True,
         knobs={**rules.TILE_KNOBS, "radix": (8, 16, 32, 128, 256), "registers": (96, 128, 168, UNCAPPED)},
         constraints=(*_TILED, rules.lines_are_long, cap_suits_tile, window_fits_registers, status_is_small),
         start=_start_lookback,
@@ -89,6 +91,7 @@ VARIANTS = (
         summary="totals of chunks, then their scans: for few lines that fit in the L2 cache",
         launch=reduce_then_scan,
         replayable=True,
+        any_size=True,
         knobs={**rules.TILE_KNOBS, "num_stages": (1, 3), "waves": rules.WAVES[:4]},
         constraints=(*_TILED, rules.stages_can_overlap, rules.lines_are_long, rules.lines_are_few),
         start=lambda problem: _start_serial(problem) | {"waves": 8},

@@ -17,7 +17,7 @@ import triton.language as tl
 
 from warptune.kernels.axis import tiles
 from warptune.kernels.axis.operators import operator_for
-from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.scan.walk import plan_scan, tile_start, walk
 
 # The ticket counter has a cache line to itself.

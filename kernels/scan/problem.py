@@ -13,8 +13,8 @@ import torch
 from warptune.kernels.axis.lines import Lines, fold
 from warptune.kernels.axis.operators import identity_of, operator_for, result_dtype
 from warptune.kernels.axis.samples import fill_for, tolerance_for
-from warptune.kernels.dtypes import FLOATS, ITEMSIZE
-from warptune.kernels.fields import about
+from warptune.kernels.core.dtypes import FLOATS, ITEMSIZE
+from warptune.kernels.core.fields import about
 from warptune.kernels.tensors import (
     Shape,
     TensorProblem,

@@ -13,7 +13,7 @@ import triton.language as tl
 from warptune.kernels.axis import tiles
 from warptune.kernels.axis.lines import Plan, fold, plan, split_count
 from warptune.kernels.axis.operators import operator_for
-from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.target import processors
 
 

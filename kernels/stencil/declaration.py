@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import rules
-from warptune.kernels.built_in import kernel_of
+from warptune.kernels.core.built_in import kernel_of
+from warptune.kernels.core.declarations import Variant
+from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.declare import Variant
-from warptune.kernels.registry import register
 from warptune.kernels.stencil import sweep, sweep_rules, window_rules
 from warptune.kernels.stencil.cpu import stencil_dots_threaded, stencil_threaded
 from warptune.kernels.stencil.problem import StencilDotsProblem, StencilProblem
@@ -34,6 +34,7 @@ register(
         summary="streams lines through a ring in shared memory, at one cost for every radius that fits",
         launch=ring,
         replayable=True,
+        any_size=True,
         knobs=window_rules.RING_KNOBS,
         constraints=(
             window_rules.run_fits_window,
@@ -47,6 +48,7 @@ register(
         summary="window sums of block totals, then the two ends of each window: for any larger radius",
         launch=levels,
         replayable=True,
+        any_size=True,
         knobs=window_rules.LEVEL_KNOBS,
         constraints=(
             window_rules.run_fits_window,
@@ -61,6 +63,7 @@ register(
         summary="a load for each shift: for small radii, along any axis",
         launch=shifts,
         replayable=True,
+        any_size=True,
         knobs={**rules.TILE_KNOBS, "num_stages": (1, 3)},
         constraints=(
             rules.cols_match_layout,
@@ -75,6 +78,7 @@ register(
         summary="an overlapping 2-D tile, summed down its columns",
         launch=overlap,
         replayable=True,
+        any_size=True,
         knobs=_LINE_KNOBS,
         constraints=(rules.tile_fits_registers, window_rules.tile_holds_windows),
         start=lambda problem: {"tile": 4096, "num_warps": 4},
@@ -84,6 +88,7 @@ register(
         summary="suffix and prefix scans of segments: for middling radii",
         launch=segments,
         replayable=True,
+        any_size=True,
         knobs=_LINE_KNOBS,
         constraints=(rules.tile_fits_registers, window_rules.segments_are_few),
         start=lambda problem: {"tile": 1024, "num_warps": 4},
@@ -109,6 +114,7 @@ for name, summary, problem, on_cpu in (
             summary="carries planes in registers; neighbours come through the cache or by shuffles",
             launch=sweep.march,
             replayable=True,
+            any_size=True,
             knobs={**sweep_rules.KNOBS, "batch": (1, 2, 4), "shuffle": (False, True)},
             constraints=(*_MARCH_RULES, sweep_rules.batch_fits_march),
             start=sweep_rules.start_march,
@@ -118,6 +124,7 @@ for name, summary, problem, on_cpu in (
             summary="the same march, over a ring of tiles that is copied ahead into shared memory",
             launch=sweep.march,
             replayable=True,
+            any_size=True,
             knobs={**sweep_rules.KNOBS, "stages": (2, 3, 4, 6)},
             constraints=(*_MARCH_RULES, sweep_rules.ring_fits_shared_memory),
             start=sweep_rules.start_staged,
@@ -127,6 +134,7 @@ for name, summary, problem, on_cpu in (
             summary="a load for each weight: for patterns too large for registers",
             launch=sweep.loads,
             replayable=True,
+            any_size=True,
             knobs={"each": (4, 8), "num_warps": (4, 8)},
             start=lambda problem: {"each": 4, "num_warps": 8},
         ),

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from warptune.kernels.axis.samples import tolerance_for
-from warptune.kernels.dtypes import EPSILON, FLOATS, working_dtype
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import about, format_value
+from warptune.kernels.core.dtypes import EPSILON, FLOATS, working_dtype
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.fields import about, format_value
 from warptune.kernels.stencil.weights import MAX_TAPS, Weights, check_footprint, mask_of
 from warptune.kernels.tensors import (
     Shape,

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from warptune.kernels.core.dtypes import working_dtype
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
-from warptune.kernels.dtypes import working_dtype
-from warptune.kernels.integers import cdiv
 from warptune.kernels.tensors import Shape, axis_order
 
 _MARCH = CudaKernel("stencil_march", read_sources(__package__, "field.cu", "march.cu"))

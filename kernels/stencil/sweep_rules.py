@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from warptune.kernels.integers import next_power_of_2
+from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.stencil.sweep import Grid, Tile, grid_of
 
 KNOBS = {

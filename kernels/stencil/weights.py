@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
+from warptune.kernels.core.dtypes import FLOATS, dtype_name
+from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.cuda.kernel import Floats
-from warptune.kernels.dtypes import FLOATS, dtype_name
-from warptune.kernels.errors import InputError, quoted
 from warptune.kernels.tensors import Shape
 
 MAX_POSITIONS = 2**15

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from warptune.kernels.axis import tiles
 from warptune.kernels.axis.lines import Lines, Plan, fold, plan
-from warptune.kernels.integers import cdiv, next_power_of_2
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 
 
 @triton.jit

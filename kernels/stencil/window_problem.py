@@ -9,9 +9,9 @@ import torch
 
 from warptune.kernels.axis.lines import Lines, fold
 from warptune.kernels.axis.samples import tolerance_for
-from warptune.kernels.dtypes import FLOATS
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import about
+from warptune.kernels.core.dtypes import FLOATS
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.fields import about
 from warptune.kernels.tensors import Shape, TensorProblem, dense_like, require_dtype, resolve_dim
 
 

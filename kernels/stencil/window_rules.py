@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import shared_limit
-from warptune.kernels.integers import cdiv, next_power_of_2
 from warptune.kernels.stencil.window_runs import Ring
 
 RING_KNOBS = {

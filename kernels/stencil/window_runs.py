@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis.lines import fold
+from warptune.kernels.core.dtypes import working_dtype
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
-from warptune.kernels.dtypes import working_dtype
-from warptune.kernels.integers import cdiv
 from warptune.kernels.stencil.window import segments
 
 _RING = CudaKernel("window_ring", read_sources(__package__, "runs.cu", "ring.cu"))

@@ -7,8 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from warptune.kernels.errors import WarptuneError, quoted
-from warptune.service.catalog import Catalog
+from warptune.kernels.core.errors import WarptuneError, quoted
 from warptune.service.dashboard import (
     assets,
     history,
@@ -26,6 +25,7 @@ from warptune.service.dashboard.standings import Standings
 from warptune.service.history import changes, regressions
 from warptune.service.http import browsers
 from warptune.service.http.refusals import explained
+from warptune.service.lookup.catalog import Catalog
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -7,14 +7,14 @@ from urllib.parse import urlencode
 
 from fastapi import Request
 
-from warptune.kernels.errors import WarptuneError
-from warptune.kernels.fields import Values, format_value
-from warptune.service.catalog import Catalog
+from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.fields import Values, format_value
 from warptune.service.dashboard import pages, wording
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.refusals import explained
-from warptune.service.lookup import Lookup
-from warptune.service.nearness import Atlas
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.distances import ProblemType
+from warptune.service.lookup.ranking import Lookup
 from warptune.service.records import Answer, Question
 
 # Sets the form's inputs apart from the page's filters. A field is never named `device` or `variant`.
@@ -42,7 +42,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     typed = {k.removeprefix(PREFIX): v for k, v in request.query_params.items() if k.startswith(PREFIX)}
     backends, submitted = {variant.backend for variant in kernel.variants}, bool(typed)
     if example and not submitted:
-        values = _briefest(standings.atlas, example.place.values)
+        values = _briefest(standings.problem_type, example.place.values)
         typed = {name: format_value(value) for name, value in values.items()} | {"device": example.device}
     devices = sorted(device.id for device in catalog.devices() if device.backend in backends)
     asked = Asked(typed, devices)
@@ -59,26 +59,26 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
         if submitted:
             asked.status, asked.fault = explained(error)
         return asked
-    problem = _briefest(standings.atlas, answer.problem)
+    problem = _briefest(standings.problem_type, answer.problem)
     # An empty token would be refused where none is needed.
-    guarded = bool(catalog.mirror.tokens) and "caller" in request.scope
+    guarded = bool(catalog.cache.tokens) and "caller" in request.scope
     question = Question(kernel.name, problem, answer.device, variant)
     asked.snippets = snippets(pages.base(request), question, guarded)
     asked.arch = catalog.device(answer.device).arch if answer.launches else None
     source = answer.measured
-    if source and (place := standings.atlas.stored_place(source.problem)):
+    if source and (place := standings.problem_type.stored_place(source.problem)):
         asked.search = standings.search_link(place, source.fingerprint.device)
     if answer.match != "exact" and not (kernel.external or standings.drop_in):
         asked.tune = tune_link(kernel.name, problem, answer.device)
     return asked
 
 
-def _briefest(atlas: Atlas, values: Values) -> Values:
+def _briefest(problem_type: ProblemType, values: Values) -> Values:
     """Also without what the kernel works out itself, which would not follow when another field is edited."""
-    brief, place = wording.telling(values, atlas.fields), atlas.stored_place(values)
-    for name in [item.name for item in reversed(atlas.fields) if item.type != "dtype"]:
+    brief, place = wording.telling(values, problem_type.fields), problem_type.stored_place(values)
+    for name in [item.name for item in reversed(problem_type.fields) if item.type != "dtype"]:
         fewer = {key: value for key, value in brief.items() if key != name}
-        brief = fewer if name in brief and atlas.stored_place(fewer) == place else brief
+        brief = fewer if name in brief and problem_type.stored_place(fewer) == place else brief
     return brief
 
 

@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from warptune.service.history import points, runs
 from warptune.service.history.records import Case, Run
-from warptune.service.store import Store
-from warptune.service.tables import cases
-from warptune.service.tables import runs as table
+from warptune.service.store.results import Store
+from warptune.service.store.tables import cases
+from warptune.service.store.tables import runs as table
 
 VERDICTS = ("wrong", "vanished")
 

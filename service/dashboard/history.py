@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from warptune.kernels.errors import InputError
-from warptune.service.catalog import Catalog
+from warptune.kernels.core.errors import InputError
 from warptune.service.dashboard import broken, pages, timeline
 from warptune.service.dashboard.parameters import Current, Posted, leaf, one_of
 from warptune.service.history import filters, points, regressions, series
 from warptune.service.history.records import Series
 from warptune.service.http.parameters import Caller
-from warptune.service.store import Store
-from warptune.service.tables import cases
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.store.results import Store
+from warptune.service.store.tables import cases
 
 REGRESSIONS, SPARK_POINTS = 10, 40
 SPANS = ("30", "100", "500")

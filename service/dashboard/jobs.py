@@ -8,16 +8,16 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from warptune.kernels.errors import InputError, WarptuneError, quoted
-from warptune.service import paging
-from warptune.service.catalog import Catalog
+from warptune.kernels.core.errors import InputError, WarptuneError, quoted
 from warptune.service.dashboard import pages
 from warptune.service.dashboard.parameters import ROWS, Current, Posted, one_of, validating
 from warptune.service.forms import JobForm
 from warptune.service.http.parameters import Caller, problem_words
 from warptune.service.http.refusals import explained
-from warptune.service.jobs import board, fleet
+from warptune.service.jobs import leases, submissions
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import JobState
+from warptune.service.store import paging
 from warptune.service.tuning import DEFAULT_TRIALS
 
 # Sets the form's inputs apart from the list's filters.
@@ -35,7 +35,7 @@ def jobs_page(request: Request, catalog: Current) -> Response:
 @router.post("/jobs")
 def submit(request: Request, catalog: Current, caller: Caller, posted: Posted) -> Response:
     try:
-        job = board.submit(catalog, _form(_typed(posted)), caller)
+        job = submissions.submit(catalog, _form(_typed(posted)), caller)
     except WarptuneError as error:
         return _page(request, catalog, posted, *explained(error))
     return pages.see(pages.link("job", id=job.id))
@@ -43,14 +43,14 @@ def submit(request: Request, catalog: Current, caller: Caller, posted: Posted) -
 
 @router.get("/job")
 def job_page(request: Request, catalog: Current, id: str = "") -> Response:
-    job = board.job(catalog.writable, id)
+    job = submissions.job(catalog.writable, id)
     fields = next((kernel.fields for kernel in catalog.kernels() if kernel.name == job.kernel), ())
     return pages.render(request, "job", job=job, fields=fields, default_trials=DEFAULT_TRIALS)
 
 
 @router.post("/job")
 def cancel(catalog: Current, caller: Caller, id: str = "") -> Response:
-    board.cancel(catalog.writable, id, caller)
+    submissions.cancel(catalog.writable, id, caller)
     return pages.see(pages.link("job", id=id))
 
 
@@ -62,9 +62,9 @@ def _page(
     wanted = catalog.resolve(
         {name: query[name] for name in ("kernel", "device", "state") if query.get(name)}, {}
     )
-    found = board.listed(store, wanted, after=paging.mark(query.get("cursor") or None), limit=ROWS + 1)
+    found = submissions.listed(store, wanted, after=paging.mark(query.get("cursor") or None), limit=ROWS + 1)
     typed, runnable = _typed(inputs), {kernel.name: kernel for kernel in kernels if not kernel.external}
-    workers = fleet.listed(store.database)
+    workers = leases.listed(store.database)
     staffed = {worker.device for worker in workers if worker.state != "lost"}
     return pages.render(
         request,

@@ -9,15 +9,15 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from warptune.kernels.declare import as_tuple, call_declared
-from warptune.kernels.errors import InputError, WarptuneError, listing, quoted
-from warptune.kernels.fields import Field
-from warptune.service.catalog import Catalog, check_variant
+from warptune.kernels.core.declarations import as_tuple, call_declared
+from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
+from warptune.kernels.core.fields import Field
 from warptune.service.dashboard import asking, pages, wording
 from warptune.service.dashboard.parameters import Current, leaf, one_of, thinned
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.parameters import problem_words
-from warptune.service.nearness import Atlas
+from warptune.service.lookup.catalog import Catalog, check_variant
+from warptune.service.lookup.distances import ProblemType
 
 POINTS = 600
 # No field can have this name.
@@ -54,14 +54,14 @@ def kernel_page(
     ]
     fault = ""
     try:
-        wanted = _wanted(standings.atlas, where)
+        wanted = _wanted(standings.problem_type, where)
         chosen = [item for item in chosen if wanted.issubset(item.place.items)] if wanted else chosen
     except InputError as error:
         chosen, fault = [], str(error)
     chosen.sort(key=ORDERS["size"])
     listed = chosen if rivals or variant else [item for item in chosen if item.served]
-    axes, drawn = _axes(standings.atlas, everything), _drawn(chosen)
-    x = x if x in axes else _telling_axis(standings.atlas, axes, drawn)
+    axes, drawn = _axes(standings.problem_type, everything), _drawn(chosen)
+    x = x if x in axes else _telling_axis(standings.problem_type, axes, drawn)
     served = (item for item in chosen or everything if item.served)
     example = max(served, key=lambda item: (not item.stale, item.result.measured_at), default=None)
     lookup = asking.ask(request, catalog, standings, example)
@@ -73,7 +73,7 @@ def kernel_page(
         422 if fault else lookup.status,
         kernels=catalog.kernels(),
         kernel=standings.description,
-        has_code=standings.atlas.code is not None,
+        has_code=standings.problem_type.code is not None,
         search_link=standings.search_link,
         devices=sorted({item.device for item in everything} | ({device} - {""})),
         device=device,
@@ -91,15 +91,15 @@ def kernel_page(
 
 def _most_tuned(catalog: Catalog) -> str:
     def problems(name: str) -> int:
-        return sum(1 for _ in catalog.mirror.shelves(catalog.kernel(name)[1]).by_problem())
+        return sum(1 for _ in catalog.cache.index(catalog.kernel(name)[1]).by_problem())
 
     return max((kernel.name for kernel in catalog.kernels()), key=problems)
 
 
-def _wanted(atlas: Atlas, where: str) -> set[tuple[str, Any]]:
-    fields, given = {field.name: field for field in atlas.fields}, problem_words(where)
+def _wanted(problem_type: ProblemType, where: str) -> set[tuple[str, Any]]:
+    fields, given = {field.name: field for field in problem_type.fields}, problem_words(where)
     for name in given.keys() - fields.keys():
-        raise InputError(f"{atlas.name} has no parameter {quoted(name)}; it takes {listing(fields)}.")
+        raise InputError(f"{problem_type.name} has no parameter {quoted(name)}; it takes {listing(fields)}.")
     return {(name, fields[name].parse(value)) for name, value in given.items()}
 
 
@@ -112,12 +112,12 @@ def _drawn(chosen: Sequence[Standing]) -> list[Standing]:
     return [item for key in sorted(series) for item in thinned(series[key], each)]
 
 
-def _axes(atlas: Atlas, winners: Sequence[Standing]) -> list[str]:
+def _axes(problem_type: ProblemType, winners: Sequence[Standing]) -> list[str]:
     """The sizes, and any other count that takes many values, such as a window's radius."""
     few = [item.place.values for item in thinned(winners, 100)]
-    return [BYTES] * (atlas.code is not None) + [
+    return [BYTES] * (problem_type.code is not None) + [
         field.name
-        for field in atlas.fields
+        for field in problem_type.fields
         if field.role == "size"
         or (
             field.type == "int" and field.role != "layout" and len({values[field.name] for values in few}) > 4
@@ -125,18 +125,18 @@ def _axes(atlas: Atlas, winners: Sequence[Standing]) -> list[str]:
     ]
 
 
-def _telling_axis(atlas: Atlas, axes: Sequence[str], drawn: Sequence[Standing]) -> str:
+def _telling_axis(problem_type: ProblemType, axes: Sequence[str], drawn: Sequence[Standing]) -> str:
     """The first on which the problems differ."""
     few = thinned(drawn, 100)
-    varied = (axis for axis in axes if len({_size(atlas, item, axis) for item in few}) > 1)
+    varied = (axis for axis in axes if len({_size(problem_type, item, axis) for item in few}) > 1)
     return next(varied, axes[0] if axes else "")
 
 
-def _size(atlas: Atlas, item: Standing, axis: str) -> int | None:
+def _size(problem_type: ProblemType, item: Standing, axis: str) -> int | None:
     values = item.place.values
-    if axis == BYTES and atlas.code is not None:
+    if axis == BYTES and problem_type.code is not None:
         with suppress(WarptuneError):
-            return call_declared(atlas.code.bytes, atlas.code.problem(**values))
+            return call_declared(problem_type.code.bytes, problem_type.code.problem(**values))
     return None if values.get(axis) is None else math.prod(as_tuple(values[axis]))
 
 
@@ -149,7 +149,7 @@ def _chart(standings: Standings, drawn: Sequence[Standing], axis: str) -> dict[s
     series: dict[str, dict[str, Any]] = {}
     for item in drawn:
         result, share = item.result, item.result.share_of_roof
-        x, y = _size(standings.atlas, item, axis), share and 100 * share if roofed else result.time_us
+        x, y = _size(standings.problem_type, item, axis), share and 100 * share if roofed else result.time_us
         if not (x and y) or x < 0:
             continue
         name = f"{result.variant} on {item.device}" if several else result.variant

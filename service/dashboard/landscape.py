@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from warptune.kernels.declare import Knob
-from warptune.kernels.fields import format_value
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.fields import format_value
 from warptune.service.dashboard import wording
 from warptune.service.dashboard.parameters import thinned
 from warptune.service.dashboard.trials import Row

@@ -8,12 +8,12 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from warptune.service.catalog import Catalog
 from warptune.service.dashboard import broken, pages
 from warptune.service.dashboard.parameters import Current
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.history import regressions
-from warptune.service.jobs import board, fleet
+from warptune.service.jobs import leases, submissions
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import KernelDescription
 
 SHOWN = 5
@@ -40,7 +40,9 @@ def overview(request: Request, catalog: Current) -> Response:
     tuned: Counter[str] = Counter()
     for _, summaries in kernels:
         tuned.update({summary.device: summary.problems for summary in summaries})
-    workers = Counter(item.device for item in fleet.listed(catalog.writable.database) if item.state != "lost")
+    workers = Counter(
+        item.device for item in leases.listed(catalog.writable.database) if item.state != "lost"
+    )
     devices = [(item, catalog.newest(item), tuned[item.id], workers[item.id]) for item in catalog.devices()]
     return pages.render(request, "overview", kernels=kernels, devices=devices, **_activity(catalog))
 
@@ -53,8 +55,10 @@ def activity(request: Request, catalog: Current) -> Response:
 
 def _activity(catalog: Catalog) -> dict[str, Any]:
     store, states = catalog.writable, ("running", "waiting")
-    jobs = [job for state in states for job in board.listed(store, {"state": state}, limit=SHOWN)][:SHOWN]
-    counts, still_open = board.counts(store), regressions.open_counts(store)
+    jobs = [job for state in states for job in submissions.listed(store, {"state": state}, limit=SHOWN)][
+        :SHOWN
+    ]
+    counts, still_open = submissions.counts(store), regressions.open_counts(store)
     return {
         "jobs": jobs,
         "unfinished": sum(counts.get(state, 0) for state in states),

@@ -10,9 +10,9 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from warptune.service.dashboard import assets, scarcity, wording
+from warptune.service.dashboard import assets, resources, wording
 from warptune.service.http import browsers
-from warptune.service.tables import storable
+from warptune.service.store.tables import storable
 
 _TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "The database is away"}
 
@@ -79,5 +79,5 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals.update(link=link, asset=assets.address, vars=vars)
-_TEMPLATES.filters.update(wording.FILTERS, limits=scarcity.limits)
+_TEMPLATES.filters.update(wording.FILTERS, limits=resources.limits)
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

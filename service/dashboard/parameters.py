@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 from pydantic import ValidationError
 
-from warptune.kernels.errors import InputError, listing, quoted
-from warptune.kernels.fields import read_words
-from warptune.service.catalog import Catalog
+from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.fields import read_words
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import Item
 
 ROWS = 25

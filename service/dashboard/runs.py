@@ -9,12 +9,12 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from warptune.service import tables
 from warptune.service.dashboard import pages, timeline
 from warptune.service.dashboard.parameters import Current, leaf
 from warptune.service.history import points, runs
 from warptune.service.history.records import FAILING, Case, Outcome, Run
-from warptune.service.store import Store
+from warptune.service.store import tables
+from warptune.service.store.results import Store
 
 RUNS, CASES = 15, 50
 FILTERS = ("suite", "device", "outcome", "branch", "commit")

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from warptune.service import limits
-from warptune.service.dashboard import asking, duel, landscape, pages, trials, wording
+from warptune.service.dashboard import asking, comparison, landscape, pages, trials, wording
 from warptune.service.dashboard.parameters import Current, leaf, stored_problem
 from warptune.service.dashboard.standings import Standings
 from warptune.service.dashboard.trials import Row
 from warptune.service.records import Result
-from warptune.service.store import Store
+from warptune.service.store.results import Store
 
 ROWS = 10
 
@@ -27,7 +27,7 @@ def search(
     if not kernel:
         return pages.see(pages.link("searches"))
     standings, store = Standings(catalog, kernel), catalog.writable
-    description, place = standings.description, standings.atlas.place(stored_problem(problem))
+    description, place = standings.description, standings.problem_type.place(stored_problem(problem))
     everywhere = trials.editions(store, standings, place)
     if device or not everywhere:
         backends = {item.backend for item in description.variants}
@@ -53,7 +53,11 @@ def search(
     # Here and below, a choice that does not apply is passed over, since filters change one at a time.
     edition = next((item for item in editions if under in item.variants), editions[0])
     rows = trials.read(store, standings.problem_ids(place), edition, arch)
-    where = {"kernel": kernel, "problem": catalog.spellings(standings.atlas, place.values), "device": device}
+    where = {
+        "kernel": kernel,
+        "problem": catalog.spellings(standings.problem_type, place.values),
+        "device": device,
+    }
     # A shipped winner is among the stored trials once it has been pinned.
     seats = [*store.results(where, winning=True, limit=limits.PAGE), *catalog.shipped(where)]
     ids = {row.id for row in rows}
@@ -70,8 +74,8 @@ def _explained(
     tried = list({row.key: row for row in rows}.values())
     passed = sorted((row for row in tried if row.status == "ok"), key=lambda row: row.time_us)
     failed = [row for row in tried if row.status != "ok"]
-    default = None if standings.drop_in else duel.default_of(rows)
-    outcome = duel.of(store, seats, default, rows, passed)
+    default = None if standings.drop_in else comparison.default_of(rows)
+    outcome = comparison.of(store, seats, default, rows, passed)
     key = outcome and trials.key_of(outcome.winner.variant, outcome.winner.config)
     winner = next((row for row in passed if row.key == key), None)
 
@@ -85,7 +89,7 @@ def _explained(
     return {
         "tried": len(tried),
         "unverified": sum(not row.verified for row in tried),
-        "duel": outcome,
+        "comparison": outcome,
         "default": default,
         "main_launch": lambda launches: trials.main_launch([vars(launch) for launch in launches]),
         "progress": landscape.progress(tried, {name: at for at, name in enumerate(declared)}, winner),

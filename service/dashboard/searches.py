@@ -6,11 +6,11 @@ from typing import NamedTuple
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from warptune.service.catalog import Catalog
 from warptune.service.dashboard import pages, trials
 from warptune.service.dashboard.parameters import Current, leaf
 from warptune.service.dashboard.standings import Standing, Standings
-from warptune.service.nearness import Place
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.distances import Place
 
 router = APIRouter()
 
@@ -52,7 +52,7 @@ def _every(catalog: Catalog, kernel: str) -> list[Listed]:
         for item in standings.stored()
     ]
     for name, values, device, latest in trials.without_winner(catalog.writable, kernel):
-        if (standings := by_name.get(name)) and (place := standings.atlas.stored_place(values)):
+        if (standings := by_name.get(name)) and (place := standings.problem_type.stored_place(values)):
             served = standings.served(place, device)
             if not (served and served.result.origin == "store"):  # as a pinned trial is, which is listed
                 found.append(Listed(latest, standings, place, device, None))

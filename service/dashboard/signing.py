@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from warptune.service import tokens
 from warptune.service.dashboard import pages
 from warptune.service.dashboard.parameters import Posted
 from warptune.service.http.browsers import COOKIE
+from warptune.service.store import tokens
 
 LIFETIME_S = 30 * 86400
 # A page's name and its query: no scheme, host or second slash can pass.
@@ -41,7 +41,7 @@ async def form(request: Request, next: str = "", ended: str = "") -> Response:
 @router.post("/sign-in")
 async def sign_in(request: Request, posted: Posted) -> Response:
     secret, back = posted.get("token", "").strip(), _own(posted.get("next", ""))
-    token = request.app.state.catalog.mirror.tokens.get(tokens.hashed(secret.encode()))
+    token = request.app.state.catalog.cache.tokens.get(tokens.hashed(secret.encode()))
     if token is None or token.revoked_at:
         return pages.render(
             request, "sign_in", 403, next=back, fault="That token is unknown or has been revoked."

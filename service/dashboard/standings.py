@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from warptune.service.catalog import Catalog
 from warptune.service.dashboard import pages, wording
-from warptune.service.nearness import Place
-from warptune.service.queries import problem_id
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.distances import Place
+from warptune.service.lookup.index import IndexEntry, WinnerIndex
 from warptune.service.records import Pin, Result
-from warptune.service.shelves import Seat, Shelves
-from warptune.tuner.devices import TIMING
+from warptune.service.store.queries import problem_id
+from warptune.tuner.backends.devices import TIMING
 from warptune.tuner.records import Fingerprint
 
 
@@ -30,21 +30,21 @@ class Standing(NamedTuple):
 class _Ranking(NamedTuple):
     """Of one problem. `stored` has each device's best that was searched here, even if a shipped one wins."""
 
-    seats: list[Seat]
+    seats: list[IndexEntry]
     standings: list[Standing]
     stored: list[Standing]
 
 
 # Ranking 30,000 seats takes a fifth of a second. A problem's list of seats is replaced and never changed, so
-# its ranking holds for as long as that list, the kernel's description and the mirror's edition do.
-_remembered: WeakKeyDictionary[Shelves, tuple[object, dict[int, _Ranking]]] = WeakKeyDictionary()
+# its ranking holds for as long as that list, the kernel's description and the cache's edition do.
+_remembered: WeakKeyDictionary[WinnerIndex, tuple[object, dict[int, _Ranking]]] = WeakKeyDictionary()
 
 
 class Standings:
     def __init__(self, catalog: Catalog, kernel: str) -> None:
-        self._edition = catalog.mirror.edition
-        self.description, self.atlas = catalog.kernel(kernel)
-        self._catalog, self._shelves = catalog, catalog.mirror.shelves(self.atlas)
+        self._edition = catalog.cache.edition
+        self.description, self.problem_type = catalog.kernel(kernel)
+        self._catalog, self._index = catalog, catalog.cache.index(self.problem_type)
         self._variants = {variant.name: variant for variant in self.description.variants}
         # The mark of `warptune.autotune`, whose variant's one constraint is the user's list of configs.
         self.drop_in = any(variant.constraints == ["listed"] for variant in self.description.variants)
@@ -57,7 +57,7 @@ class Standings:
         return [item for ranking in self._rankings() for item in ranking.stored]
 
     def served(self, place: Place, device: str) -> Standing | None:
-        seats = self._shelves.shelf(place).by_problem.get(place.items, [])
+        seats = self._index.group(place).by_problem.get(place.items, [])
         return next((item for item in self._ranked(seats) if item.served and item.device == device), None)
 
     def changes(self, variant: str, used: Fingerprint) -> tuple[str, ...]:
@@ -77,28 +77,28 @@ class Standings:
 
     def problem_ids(self, place: Place) -> list[str]:
         """One for each form that the problem is stored in."""
-        return [problem_id(self.atlas.name, values) for values in self._shelves.spellings(place)]
+        return [problem_id(self.problem_type.name, values) for values in self._index.spellings(place)]
 
     def search_link(self, place: Place, device: str, **more: object) -> str:
         problem = wording.words(wording.telling(place.values, self.description.fields))
-        return pages.link("search", kernel=self.atlas.name, problem=problem, device=device, **more)
+        return pages.link("search", kernel=self.problem_type.name, problem=problem, device=device, **more)
 
     def _rankings(self) -> Iterable[_Ranking]:
         basis = (self._edition, self.description)
-        known_basis, known = _remembered.get(self._shelves, (None, {}))
+        known_basis, known = _remembered.get(self._index, (None, {}))
         known = known if known_basis == basis else {}
         fresh = {
-            id(seats): known.get(id(seats)) or self._ranking(seats) for seats in self._shelves.by_problem()
+            id(seats): known.get(id(seats)) or self._ranking(seats) for seats in self._index.by_problem()
         }
-        _remembered[self._shelves] = basis, fresh
+        _remembered[self._index] = basis, fresh
         return fresh.values()
 
-    def _ranking(self, seats: list[Seat]) -> _Ranking:
+    def _ranking(self, seats: list[IndexEntry]) -> _Ranking:
         standings, own = list(self._ranked(seats)), [seat for seat in seats if seat.result.origin == "store"]
         stored = standings if len(own) == len(seats) else list(self._ranked(own))
         return _Ranking(seats, standings, list({item.device: item for item in reversed(stored)}.values()))
 
-    def _ranked(self, seats: list[Seat]) -> Iterator[Standing]:
+    def _ranked(self, seats: list[IndexEntry]) -> Iterator[Standing]:
         """One problem's seats, best first, without those that are superseded."""
         live = [
             (seat, self.changes(seat.result.variant, seat.result.fingerprint))
@@ -119,7 +119,7 @@ class Standings:
         variant = self._variants.get(result.variant)
         return variant is not None and (not self.description.external or variant.declares(result.config))
 
-    def _rank(self, item: tuple[Seat, tuple[str, ...]]) -> tuple[Any, ...]:
+    def _rank(self, item: tuple[IndexEntry, tuple[str, ...]]) -> tuple[Any, ...]:
         seat, stale = item
         result, doubted = seat.result, seat.imported and not self.description.external
         standing = (seat.pin is None, doubted, result.winner != "overall", bool(stale), not result.verified)

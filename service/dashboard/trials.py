@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from pydantic_core import from_json
 
-from warptune.kernels.declare import Knob
-from warptune.kernels.fields import Values, tupled
-from warptune.service.dashboard import scarcity, wording
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.fields import Values, tupled
+from warptune.service.dashboard import resources, wording
 from warptune.service.dashboard.standings import Standings
-from warptune.service.nearness import Place
-from warptune.service.store import Store
-from warptune.service.tables import fingerprints, problems, trials, winners
+from warptune.service.lookup.distances import Place
+from warptune.service.store.results import Store
+from warptune.service.store.tables import fingerprints, problems, trials, winners
 from warptune.tuner.records import Fingerprint
 
 # The timing of a bench job is no part of a search, unless it failed.
@@ -124,7 +124,7 @@ def read(store: Store, problem_ids: Collection[str], edition: Edition, arch: str
         variant, config, fit = edition.variants[fingerprint], from_json(knobs), None
         if launches != "[]":
             launch = main_launch(from_json(launches))
-            fit = launch["occupancy"], scarcity.limits(launch, arch)
+            fit = launch["occupancy"], resources.limits(launch, arch)
         key = key_of(variant, config)
         rows.append(Row(id, variant, config, key, stage, status, reason, time_us or 0.0, fit, verified))
     return rows

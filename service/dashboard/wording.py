@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from warptune.kernels.fields import Field, Values, format_value
+from warptune.kernels.core.fields import Field, Values, format_value
 
 NOTHING = "\N{EN DASH}"
 

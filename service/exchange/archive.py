@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from warptune.kernels.declare import Knob
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.fields import format_values, tupled
-from warptune.service import uploads
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.fields import format_values, tupled
+from warptune.service.exchange import uploads
 from warptune.service.exchange.files import validated
 from warptune.service.records import KernelDescription, Pin, Result
 from warptune.service.shipped import Shipment
@@ -37,10 +37,10 @@ class Archive:
 
     def winners(self) -> list[Result]:
         """Verified ones first and then the newest, with a pin in place of what it overrides."""
-        pinned = {seat_of(pin.result): pin.result for pin in self.pins if pin.unpinned_at is None}
+        pinned = {subject_of(pin.result): pin.result for pin in self.pins if pin.unpinned_at is None}
         found = [replace(result, winner="overall") for result in pinned.values()]
         for result in self.results:
-            pin = pinned.get(seat_of(result))
+            pin = pinned.get(subject_of(result))
             if result.winner and (pin is None or pin.variant != result.variant):
                 found.append(replace(result, winner="variant") if pin else result)
         return sorted(found, key=lambda result: (result.verified, result.measured_at), reverse=True)
@@ -55,7 +55,7 @@ class Archive:
         )
 
 
-def seat_of(result: Result) -> tuple[str, str, str]:
+def subject_of(result: Result) -> tuple[str, str, str]:
     """A kernel, problem and device."""
     return result.kernel, format_values(dict(sorted(result.problem.items()))), result.fingerprint.device
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from warptune.kernels.declare import Knob, Knobs
-from warptune.kernels.errors import InputError, listing, quoted
-from warptune.kernels.fields import format_value, format_values
-from warptune.kernels.space import UNSET, Config
+from warptune.kernels.core.declarations import Knob, Knobs
+from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.fields import format_value, format_values
+from warptune.kernels.core.space import UNSET, Config
 from warptune.service.records import KernelDescription, Result
 
 # What triton.Config takes as keywords. Any other knob is an argument of the kernel.

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from warptune.kernels.declare import as_tuple
-from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.space import Config
+from warptune.kernels.core.declarations import as_tuple
+from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.core.space import Config
 from warptune.service.exchange import archive as own
 from warptune.service.exchange import configs, files, kernel_tuner, spreadsheet, t4
-from warptune.service.exchange.archive import Archive, seat_of
+from warptune.service.exchange.archive import Archive, subject_of
 from warptune.service.exchange.importing import Choice
 from warptune.service.exchange.recording import Entry, Labels, Recording
 from warptune.service.exchange.selecting import select
@@ -88,7 +88,7 @@ def _served(archive: Archive, choice: Choice) -> list[Result]:
     seats: dict[tuple[str, str, str], Result] = {}
     for winner in archive.winners():
         if choice.variant or winner.winner == "overall":
-            seats.setdefault(seat_of(winner), winner)
+            seats.setdefault(subject_of(winner), winner)
     if not seats:
         raise NotFoundError(
             f"None of these {len(archive.results):,} trials is a winner; nothing was written."
@@ -98,7 +98,7 @@ def _served(archive: Archive, choice: Choice) -> list[Result]:
 
 
 def _recording(archive: Archive) -> Recording:
-    seats = zip(*map(seat_of, archive.results), strict=True)
+    seats = zip(*map(subject_of, archive.results), strict=True)
     for what, flag, found in zip(
         ("kernel", "problem", "device"), ("--kernel", "KEY=VALUE", "--device"), seats, strict=True
     ):

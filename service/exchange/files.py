@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.core.errors import InputError, quoted
 
 Shape = TypeVar("Shape")
 

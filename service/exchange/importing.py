@@ -8,18 +8,17 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from warptune.kernels.declare import Knob
-from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.fields import Field
-from warptune.service import uploads
-from warptune.service.catalog import Catalog
-from warptune.service.exchange import merging, reading
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.core.fields import Field
+from warptune.service.exchange import merging, reading, uploads
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import UNNAMED, Recording, values_of
 from warptune.service.forms import Line, ModelForm, Name, TimingForm, UploadForm
-from warptune.service.nearness import Atlas
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import KernelDescription, VariantDescription
-from warptune.tuner import devices
+from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
 
 SIZE = Field("problem_size", "ints", "size", help="Kernel Tuner's problem_size")
@@ -73,13 +72,13 @@ class _Expecting(Catalog):
         vars(self).update(vars(catalog))
         self._description = description
 
-    def kernel(self, name: str) -> tuple[KernelDescription, Atlas]:
+    def kernel(self, name: str) -> tuple[KernelDescription, ProblemType]:
         if not self._description.external:
             return super().kernel(name)
-        return self._description, Atlas(name, self._description.fields, None)
+        return self._description, ProblemType(name, self._description.fields, None)
 
     def adopt(self, description: KernelDescription, device: Device) -> None:
-        if description.external and description != self.mirror.kernels.get(description.name):
+        if description.external and description != self.cache.kernels.get(description.name):
             self.writable.save_kernel(description)
         super().adopt(description, device)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
-from warptune.kernels.declare import as_tuple
-from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.core.declarations import as_tuple
+from warptune.kernels.core.errors import InputError, quoted
 from warptune.service.exchange.files import validated
 from warptune.service.exchange.recording import (
     UNNAMED,

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from warptune.kernels import registry
-from warptune.kernels.errors import InputError
-from warptune.service.catalog import Catalog
-from warptune.service.exchange.archive import Archive, seat_of
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError
+from warptune.service.exchange.archive import Archive, subject_of
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import KernelDescription, Pin, Result
-from warptune.service.store import Store
-from warptune.service.tables import pins, problems, revision, trials
+from warptune.service.store.results import Store
+from warptune.service.store.tables import pins, problems, revision, trials
 
 # Under the databases' limits on the parameters of one statement.
 _IDS_AT_ONCE = 10_000
@@ -19,7 +19,7 @@ _IDS_AT_ONCE = 10_000
 
 def merge(catalog: Catalog, archive: Archive) -> tuple[int, int]:
     """Returns how many trials were new, and how many of the new winners lost to what is here already."""
-    store, stored = catalog.writable, catalog.now().mirror.kernels
+    store, stored = catalog.writable, catalog.now().cache.kernels
     for description in [
         _description(store, archive, theirs, stored.get(theirs.name)) for theirs in archive.kernels
     ]:
@@ -43,7 +43,7 @@ def merge(catalog: Catalog, archive: Archive) -> tuple[int, int]:
             for ours in latest
             if winners and ours.id in {held.id for held in store.comparable(connection, ours, winning=True)}
         ]
-        store.seat(connection, sorted([*winners, *standing], key=lambda result: result.measured_at))
+        store.put_winners(connection, sorted([*winners, *standing], key=lambda result: result.measured_at))
         for start in range(0, len(archive.past_winners), _IDS_AT_ONCE):
             past = trials.c.id.in_(archive.past_winners[start : start + _IDS_AT_ONCE])
             connection.execute(sa.update(trials).where(past).values(has_won=True))
@@ -102,7 +102,7 @@ def _successors(
     known = {*archive.omitted, *(result.id for result in archive.results)}
     races = defaultdict(list)
     for winner in offered:
-        races[seat_of(winner), replace(winner.fingerprint, source="")].append(winner)
+        races[subject_of(winner), replace(winner.fingerprint, source="")].append(winner)
     accepted = []
     for race in races.values():
         sources = {source for winner in race for source in (winner.fingerprint.source, *winner.rivals)}

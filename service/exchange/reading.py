@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from warptune.kernels.errors import InputError
+from warptune.kernels.core.errors import InputError
 from warptune.service.exchange import archive, files, kernel_tuner, t4
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import Recording

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from warptune.kernels.errors import InputError, quoted
-from warptune.kernels.space import Config
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.space import Config
 from warptune.service.forms import MAX_US, MIN_US
-from warptune.service.tables import storable
+from warptune.service.store.tables import storable
 from warptune.tuner.records import Status, Trial
 
 # The variant of a file that names none.

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from warptune.kernels import registry
-from warptune.kernels.errors import InputError, NotFoundError
-from warptune.kernels.fields import format_values, parse_values
-from warptune.service.catalog import Catalog, check_variant, named
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError, NotFoundError
+from warptune.kernels.core.fields import format_values, parse_values
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.importing import Choice
-from warptune.service.nearness import Atlas
+from warptune.service.lookup.catalog import Catalog, check_variant, named
+from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import KernelDescription
-from warptune.tuner import devices
+from warptune.tuner.backends import devices
 
 
 def stored(catalog: Catalog, kernel: str | None = None) -> Archive:
@@ -69,11 +69,13 @@ def _matcher(description: KernelDescription, given: Mapping[str, str]) -> Callab
     """A problem matches if the given fields would not change it, so dim=-1 finds the last axis."""
     optional = [replace(item, required=False) for item in description.fields]
     parse_values(description.name, optional, given)
-    atlas = Atlas(description.name, description.fields, registry.kernels().get(description.name))
+    problem_type = ProblemType(description.name, description.fields, registry.kernels().get(description.name))
 
     @functools.cache
     def fits(items: tuple[tuple[str, Any], ...]) -> bool:
-        place = atlas.stored_place(dict(items))
-        return not given or (place is not None and place == atlas.stored_place({**dict(items), **given}))
+        place = problem_type.stored_place(dict(items))
+        return not given or (
+            place is not None and place == problem_type.stored_place({**dict(items), **given})
+        )
 
     return fits

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 
-from warptune.kernels.fields import format_value, format_values
+from warptune.kernels.core.fields import format_value, format_values
 from warptune.service.records import Result
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from warptune.kernels.errors import InputError, listing, quoted
+from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.service.exchange.files import validated
 from warptune.service.exchange.recording import (
     UNNAMED,

@@ -5,9 +5,9 @@ import sqlalchemy as sa
 from warptune.service.history import checks, points, regressions, runs
 from warptune.service.history.levels import RECENT, settled
 from warptune.service.history.records import Baseline, BaselineQuestion, Baselines, Subject
-from warptune.service.store import Store
-from warptune.service.tables import cases
-from warptune.service.tables import runs as table
+from warptune.service.store.results import Store
+from warptune.service.store.tables import cases
+from warptune.service.store.tables import runs as table
 
 
 def baselines(store: Store, question: BaselineQuestion) -> Baselines:

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, get_args
 
-from warptune.kernels.errors import InputError, listing, quoted
-from warptune.kernels.fields import MAX_TEXT
+from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.fields import MAX_TEXT
 from warptune.service import limits
+from warptune.service.exchange.uploads import CLOCK_SKEW, is_model
 from warptune.service.forms import MAX_US, MIN_US
 from warptune.service.history.points import series_id
 from warptune.service.history.records import BaselineQuestion, Case, Run, Subject, Verdict, outcome_of
-from warptune.service.uploads import CLOCK_SKEW, is_model
 from warptune.tuner.records import now
 
 LINE = 200

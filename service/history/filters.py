@@ -5,12 +5,12 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from warptune.kernels import registry
-from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.service.shipped import shipments
-from warptune.service.store import Store
-from warptune.service.tables import cases, runs
-from warptune.tuner import devices
+from warptune.service.store.results import Store
+from warptune.service.store.tables import cases, runs
+from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from warptune.kernels.source import digest
+from warptune.kernels.core.hashing import digest
 from warptune.service.history.levels import Levels, Reading
 from warptune.service.history.records import Environment, Point, Subject
-from warptune.service.tables import cases, regressions, runs
+from warptune.service.store.tables import cases, regressions, runs
 
 # How far back baselines and drifts look.
 WINDOW = 300

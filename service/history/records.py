@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from warptune.kernels.declare import Knob
-from warptune.kernels.fields import Values
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.fields import Values
 
 Verdict = Literal["pass", "faster", "new", "skipped", "inconclusive", "regression", "wrong", "vanished"]
 Outcome = Literal["pass", "fail", "inconclusive", "empty"]

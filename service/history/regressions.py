@@ -5,15 +5,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from warptune.kernels.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.fields import tupled
-from warptune.service import paging
-from warptune.service.database import HISTORY_LOCK
+from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.core.fields import tupled
 from warptune.service.history import checks, filters, points
 from warptune.service.history.records import Regression, RegressionState
 from warptune.service.records import Page
-from warptune.service.store import Store
-from warptune.service.tables import cases, regressions, series, storable
+from warptune.service.store import paging
+from warptune.service.store.database import HISTORY_LOCK
+from warptune.service.store.results import Store
+from warptune.service.store.tables import cases, regressions, series, storable
 from warptune.tuner.records import now
 
 _EVERY = sa.select(

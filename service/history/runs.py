@@ -6,15 +6,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from warptune.kernels.errors import InputError, NotFoundError, quoted
-from warptune.kernels.fields import tupled
-from warptune.service import limits, paging
-from warptune.service.database import HISTORY_LOCK, Database
+from warptune.kernels.core.errors import InputError, NotFoundError, quoted
+from warptune.kernels.core.fields import tupled
+from warptune.service import limits
 from warptune.service.history import checks, filters, points, tracking
 from warptune.service.history.records import Case, Environment, Outcome, Retune, Run, outcome_of
 from warptune.service.records import Page
-from warptune.service.store import Store
-from warptune.service.tables import cases, runs, series, storable
+from warptune.service.store import paging
+from warptune.service.store.database import HISTORY_LOCK, Database
+from warptune.service.store.results import Store
+from warptune.service.store.tables import cases, runs, series, storable
 
 _COLUMNS = ("kernel", "verdict", "threshold", "time_us", "baseline_us", "rounds_us")
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from warptune.kernels.errors import InputError, NotFoundError, quoted
-from warptune.kernels.fields import tupled
+from warptune.kernels.core.errors import InputError, NotFoundError, quoted
+from warptune.kernels.core.fields import tupled
 from warptune.service.history import filters, points, regressions
 from warptune.service.history.records import History, Level, Series
-from warptune.service.store import Store
-from warptune.service.tables import cases, runs, series, storable
+from warptune.service.store.results import Store
+from warptune.service.store.tables import cases, runs, series, storable
 
 BAND_SIGMAS = 2
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from warptune.kernels.source import digest
+from warptune.kernels.core.hashing import digest
 from warptune.service.history import drift, points, recovery
 from warptune.service.history.levels import Levels, settled
-from warptune.service.tables import regressions
+from warptune.service.store.tables import regressions
 from warptune.tuner.records import now
 
 

@@ -14,14 +14,14 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from warptune.kernels.errors import WarptuneError
-from warptune.service.catalog import Catalog
-from warptune.service.database import StoreError
+from warptune.kernels.core.errors import WarptuneError
 from warptune.service.http import history, jobs, reading, writing
+from warptune.service.http.answers import Memory, Remembering
 from warptune.service.http.guard import Guard
-from warptune.service.http.memory import Memory, Remembering
 from warptune.service.http.metrics import Metrics, Observing
 from warptune.service.http.refusals import REFUSALS, Refusal, handle
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.store.database import StoreError
 
 # How soon the server sees what another process has written: a winner, a pin, a revoked token.
 FOLLOW_S = 0.25
@@ -39,8 +39,8 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
         yield
         stop.set()
 
-    for name in catalog.now().mirror.kernels:
-        catalog.mirror.shelves(catalog.kernel(name)[1])
+    for name in catalog.now().cache.kernels:
+        catalog.cache.index(catalog.kernel(name)[1])
     app = FastAPIOffline(title="warptune", version="1", redoc_url=None, lifespan=lifespan)
     app.state.catalog, app.state.memory = catalog, Memory()
     metrics = Metrics(catalog.writable)
@@ -54,8 +54,8 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     app.add_exception_handler(WarptuneError, handle)
     app.add_exception_handler(RequestValidationError, handle)
     # The last one added is the first to see a request.
-    app.add_middleware(Remembering, memory=app.state.memory, mirror=catalog.mirror)
-    app.add_middleware(Guard, catalog.mirror, loopback, public_read, dashboard.refuse)
+    app.add_middleware(Remembering, memory=app.state.memory, cache=catalog.cache)
+    app.add_middleware(Guard, catalog.cache, loopback, public_read, dashboard.refuse)
     app.add_middleware(Observing, metrics=metrics)
 
     @app.head("/healthz", include_in_schema=False)
@@ -84,7 +84,7 @@ def _follow(catalog: Catalog, stop: threading.Event) -> None:
     log, failing = structlog.get_logger(), False
     while not stop.wait(FOLLOW_S):
         try:
-            catalog.mirror.refresh()
+            catalog.cache.refresh()
         except Exception as error:
             if not failing:
                 log.error("database lost", cause=str(error), exc_info=not isinstance(error, StoreError))

@@ -7,13 +7,14 @@ from contextlib import suppress
 from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from warptune.service import limits, records, tokens
-from warptune.service.database import StoreError
+from warptune.service import limits, records
 from warptune.service.http import browsers
+from warptune.service.http.answers import BEST
 from warptune.service.http.browsers import Headers
-from warptune.service.http.memory import BEST
 from warptune.service.http.refusals import refusal
-from warptune.service.mirror import Mirror
+from warptune.service.lookup.cache import StoreCache
+from warptune.service.store import tokens
+from warptune.service.store.database import StoreError
 
 # A GET needs `read` and anything else `write`, but for these.
 LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {
@@ -38,13 +39,13 @@ class Guard:
     def __init__(
         self,
         app: ASGIApp,
-        mirror: Mirror,
+        cache: StoreCache,
         loopback: bool,
         public_read: bool,
         refuse_page: Callable[[Scope, int, str], ASGIApp],
     ) -> None:
         self._refuse_page = refuse_page
-        self._app, self._mirror, self._loopback, self._public_read = app, mirror, loopback, public_read
+        self._app, self._cache, self._loopback, self._public_read = app, cache, loopback, public_read
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -76,12 +77,12 @@ class Guard:
             return 403, "A form may be sent only from this server's own pages."
         if page and key is None and (cookie := browsers.signed_in(headers)):
             key = tokens.hashed(cookie)
-        if not reading or (key and key not in self._mirror.tokens):
+        if not reading or (key and key not in self._cache.tokens):
             # A token counts from the moment it is made, and a revoked one never writes again.
             with suppress(StoreError):
-                await run_in_threadpool(self._mirror.refresh)
+                await run_in_threadpool(self._cache.refresh)
         # Revoked ones count, so that revoking the last token does not open the server.
-        if self._loopback and not self._mirror.tokens:
+        if self._loopback and not self._cache.tokens:
             scope["caller"], scope["may"] = "localhost", "write"
             return _from_another_site(headers)
         if path in browsers.OPEN_PAGES or (
@@ -93,7 +94,7 @@ class Guard:
             if needed == "read" and self._public_read:
                 return None
             return 401, "This needs a token: send Authorization: Bearer TOKEN, or set WARPTUNE_TOKEN."
-        token = self._mirror.tokens.get(key)
+        token = self._cache.tokens.get(key)
         if token is None or token.revoked_at:
             return 401, "The token is unknown or has been revoked."
         scope["caller"], scope["may"] = token.name, token.scope

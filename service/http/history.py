@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict
 
-from warptune.kernels.errors import InputError
+from warptune.kernels.core.errors import InputError
 from warptune.service import limits
 from warptune.service.forms import RegressionForm
 from warptune.service.history import baselines, regressions, runs

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from warptune.service import limits, paging
+from warptune.service import limits
 from warptune.service.forms import JobForm
 from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters
-from warptune.service.jobs import board, fleet
+from warptune.service.jobs import leases, submissions
 from warptune.service.records import Job, JobKind, JobState, Page, Worker
+from warptune.service.store import paging
 
 router = APIRouter()
 
@@ -16,7 +17,7 @@ router = APIRouter()
 @router.post("/jobs", status_code=202)
 def submit_job(catalog: Known, caller: Caller, form: JobForm) -> Job:
     """Queues a tuning or benchmark job. If an identical one is still waiting, that one is returned."""
-    return board.submit(catalog, form, caller)
+    return submissions.submit(catalog, form, caller)
 
 
 @router.get("/jobs")
@@ -32,19 +33,19 @@ def list_jobs(
 ) -> Page[Job]:
     """Newest first."""
     wanted = catalog.resolve(filters(request, kernel=kernel, device=device, kind=kind, state=state), {})
-    found = board.listed(catalog.writable, wanted, after=paging.mark(cursor), limit=limit + 1)
+    found = submissions.listed(catalog.writable, wanted, after=paging.mark(cursor), limit=limit + 1)
     return paging.by_time(found, lambda job: (job.submitted_at, job.id), limit)
 
 
 @router.get("/jobs/{id}")
 def get_job(catalog: Known, id: Id) -> Job:
-    return board.job(catalog.writable, id)
+    return submissions.job(catalog.writable, id)
 
 
 @router.delete("/jobs/{id}")
 def cancel_job(catalog: Known, caller: Caller, id: Id) -> Job:
     """Its trials so far are kept. A job that has ended stays as it is."""
-    return board.cancel(catalog.writable, id, caller)
+    return submissions.cancel(catalog.writable, id, caller)
 
 
 @router.get("/workers")
@@ -53,5 +54,7 @@ def list_workers(
 ) -> Page[Worker]:
     """Those that are running, and those lost within the last day."""
     model = catalog.resolve(filters(request, device=device), {}).get("device")
-    workers = [worker for worker in fleet.listed(catalog.writable.database) if model in (None, worker.device)]
+    workers = [
+        worker for worker in leases.listed(catalog.writable.database) if model in (None, worker.device)
+    ]
     return paging.by_name(workers, lambda worker: worker.id, cursor, limit)

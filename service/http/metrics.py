@@ -13,12 +13,12 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from warptune.service.database import StoreError
 from warptune.service.history import regressions
-from warptune.service.http.memory import BEST
-from warptune.service.jobs import board, fleet
+from warptune.service.http.answers import BEST
+from warptune.service.jobs import leases, submissions
 from warptune.service.records import JobState
-from warptune.service.store import Store
+from warptune.service.store.database import StoreError
+from warptune.service.store.results import Store
 
 BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5)
 _METHODS = frozenset(method.value for method in HTTPMethod)
@@ -43,7 +43,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         up = ("warptune_database_up", "Whether the database answers.")
         try:
-            counts, working = board.counts(self._store), fleet.listed(self._store.database)
+            counts, working = submissions.counts(self._store), leases.listed(self._store.database)
             slower = regressions.open_counts(self._store)
         except StoreError:
             yield GaugeMetricFamily(*up, value=0)

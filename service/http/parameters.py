@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import Depends, Path, Query, Request
 from pydantic import AfterValidator
 
-from warptune.kernels.errors import InputError, listing, quoted
-from warptune.kernels.fields import read_words, unique_pairs
+from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.fields import read_words, unique_pairs
 from warptune.service import limits
-from warptune.service.catalog import Catalog
 from warptune.service.forms import printable
+from warptune.service.lookup.catalog import Catalog
 
 
 async def _catalog(request: Request) -> Catalog:

@@ -7,12 +7,10 @@ from fastapi import APIRouter, Body, Request, Response
 from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
 
-from warptune.kernels.errors import WarptuneError
-from warptune.kernels.fields import LOOKUP_NAMES
-from warptune.service import limits, paging
-from warptune.service.catalog import Catalog
-from warptune.service.database import StoreError
-from warptune.service.http.memory import Remembered
+from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.fields import LOOKUP_NAMES
+from warptune.service import limits
+from warptune.service.http.answers import Remembered
 from warptune.service.http.parameters import (
     Cursor,
     Known,
@@ -23,9 +21,12 @@ from warptune.service.http.parameters import (
     problem_words,
 )
 from warptune.service.http.refusals import Refusal
-from warptune.service.lookup import Lookup
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.ranking import Lookup
 from warptune.service.records import Answer, KernelDescription, Page, Question, Result
-from warptune.service.tables import storable
+from warptune.service.store import paging
+from warptune.service.store.database import StoreError
+from warptune.service.store.tables import storable
 from warptune.tuner.records import Device, Status
 
 _ANSWER = TypeAdapter(Answer)
@@ -56,7 +57,7 @@ async def get_best(
 
 def _from_memory(catalog: Catalog, question: Question) -> Lookup | None:
     with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
-        if catalog.mirror.holds(catalog.kernel(question.kernel)[1]):
+        if catalog.cache.holds(catalog.kernel(question.kernel)[1]):
             return Lookup(catalog, question)
     return None
 

@@ -8,11 +8,11 @@ from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from warptune.kernels.errors import NotFoundError
-from warptune.service.database import StoreError
-from warptune.service.jobs.board import QueueFullError
-from warptune.service.lookup import NoConfigError
-from warptune.service.tables import storable
+from warptune.kernels.core.errors import NotFoundError
+from warptune.service.jobs.submissions import QueueFullError
+from warptune.service.lookup.ranking import NoConfigError
+from warptune.service.store.database import StoreError
+from warptune.service.store.tables import storable
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 from fastapi import APIRouter, Request
 
-from warptune.service import paging, pinning, uploads
+from warptune.service.exchange import uploads
 from warptune.service.forms import KernelForm, PinForm, TuningForm, UploadForm
 from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters, problem_words
+from warptune.service.lookup import pinning
 from warptune.service.records import KernelDescription, Page, Pin, Receipt
+from warptune.service.store import paging
 
 router = APIRouter()
 

@@ -10,21 +10,21 @@ from functools import partial
 
 import structlog
 
-from warptune.kernels import registry
-from warptune.kernels.errors import WarptuneError
-from warptune.kernels.fields import Values
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.fields import Values
 from warptune.service import limits, logs, retiming, tuning
-from warptune.service.catalog import Catalog
-from warptune.service.database import StoreError
 from warptune.service.jobs import tasks
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import Result
 from warptune.service.shipped import shipments
-from warptune.service.store import Store
-from warptune.tuner import devices
-from warptune.tuner.compiling import explain
-from warptune.tuner.processes import exit_with_parent
+from warptune.service.store.database import StoreError
+from warptune.service.store.results import Store
+from warptune.tuner.backends import devices
+from warptune.tuner.backends.compiling import explain
 from warptune.tuner.records import Fingerprint
-from warptune.tuner.session import open_session
+from warptune.tuner.workers.processes import exit_with_parent
+from warptune.tuner.workers.session import open_session
 
 # Beyond the search's own seconds: for preparing the reference, the config in hand and the final race.
 OVERTIME_S = 1800

@@ -7,10 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from warptune.kernels.fields import Values, tupled
-from warptune.service.database import JOBS_LOCK, Database
+from warptune.kernels.core.fields import Values, tupled
 from warptune.service.records import JobKind
-from warptune.service.tables import Time, jobs, storable, tasks
+from warptune.service.store.database import JOBS_LOCK, Database
+from warptune.service.store.tables import Time, jobs, storable, tasks
 from warptune.tuner.records import now
 
 OPEN = tasks.c.state.in_(("waiting", "running"))

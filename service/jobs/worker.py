@@ -15,16 +15,17 @@ from typing import Any, TypeVar
 import structlog
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 
-from warptune.kernels import registry
-from warptune.kernels.errors import InputError
-from warptune.kernels.source import digest
-from warptune.service.catalog import describe
-from warptune.service.database import IDLE_TIMEOUT_S, StoreError
-from warptune.service.jobs import fleet, tasks
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.hashing import digest
+from warptune.service.jobs import leases, tasks
 from warptune.service.jobs.tasks import Attempt, Offer
-from warptune.service.store import Store
-from warptune.tuner import devices, processes
-from warptune.tuner.locks import host_lock
+from warptune.service.lookup.catalog import describe
+from warptune.service.store.database import IDLE_TIMEOUT_S, StoreError
+from warptune.service.store.results import Store
+from warptune.tuner.backends import devices
+from warptune.tuner.workers import processes
+from warptune.tuner.workers.locks import host_lock
 
 # Change it only with the workflow's arguments or steps: workers take workflows of their own version alone.
 WORKFLOW_VERSION = "1"
@@ -73,7 +74,7 @@ class Worker:
             DBOS.destroy(workflow_completion_timeout_sec=10**9)
             with self._beating, suppress(StoreError):
                 self._gone = True
-                fleet.leave(self._database, self.name)
+                leases.leave(self._database, self.name)
         log.info("worker stopped", worker=self.name)
 
     def _on_signal(self, number: int, _: Any) -> None:
@@ -152,7 +153,7 @@ class Worker:
         with self._beating:
             if self._gone:
                 return
-            fleet.beat(
+            leases.beat(
                 self._database,
                 self.name,
                 description,
@@ -176,7 +177,7 @@ class Worker:
     def _reap(self) -> None:
         """Puts the tasks of workers whose lease has run out back on their queues."""
         holders = {item.executor_id for item in _workflows(status="PENDING") if item.executor_id}
-        holders -= {worker.id for worker in fleet.listed(self._database) if worker.state != "lost"}
+        holders -= {worker.id for worker in leases.listed(self._database) if worker.state != "lost"}
         # After a gap in our own beats the database may have been down, and the others get a full lease too.
         at = time.monotonic()
         if holders and at - self._last_beat < self._lease_s / 2 and at - self._steady_since > self._lease_s:

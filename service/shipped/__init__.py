@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from pydantic import TypeAdapter
 
-from warptune.kernels import registry
-from warptune.kernels.fields import tupled
+from warptune.kernels.core import registry
+from warptune.kernels.core.fields import tupled
 from warptune.service.records import Result
 from warptune.tuner.records import Device
 

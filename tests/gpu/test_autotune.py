@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 import warptune
-from tests.autotuning.subjects import blocks, grid, run, twofold
+from tests.dropin.subjects import blocks, grid, run, twofold
 from tests.processes import ROOT, environment
 from warptune import api
 
@@ -87,7 +87,7 @@ def test_torch_compile_runs_it_without_us():
 
 CRASHING = """
 import triton, triton.language as tl, warptune
-from tests.autotuning.subjects import blocks, run, twofold
+from tests.dropin.subjects import blocks, run, twofold
 
 @warptune.autotune(blocks(128, 64, 256), ["n"])
 @triton.jit

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import warptune
-from warptune.kernels import registry
+from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
 from warptune.kernels.cuda import kernel as cuda_kernel
-from warptune.kernels.space import Space
-from warptune.tuner import compiling, devices
-from warptune.tuner.occupancy import occupancy
+from warptune.tuner.backends import compiling, devices
+from warptune.tuner.backends.occupancy import occupancy
 
 pytestmark = pytest.mark.gpu
 

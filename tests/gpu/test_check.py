@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.checking.project import Project
+from tests.check.project import Project
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.gpu

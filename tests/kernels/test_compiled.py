@@ -7,11 +7,12 @@ from unittest.mock import patch
 
 import pytest
 
-from warptune.kernels import registry
-from warptune.kernels.fields import read_words
-from warptune.kernels.space import Space
-from warptune.tuner import compiling, defaults
+from warptune.kernels.core import registry
+from warptune.kernels.core.fields import read_words
+from warptune.kernels.core.space import Space
+from warptune.tuner.backends import compiling
 from warptune.tuner.records import Device
+from warptune.tuner.search import defaults
 
 H100 = Device("h100", "H100", "cuda", 32, 132, "sm_90")
 LARGE = [

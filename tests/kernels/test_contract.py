@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from tests.conftest import HAS_GPU
-from warptune.kernels import registry
-from warptune.kernels.declare import as_tuple
-from warptune.kernels.fields import read_words
-from warptune.kernels.space import Space
-from warptune.tuner.checking import GUARD_BYTES, Fixture
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import as_tuple
+from warptune.kernels.core.fields import read_words
+from warptune.kernels.core.space import Space
+from warptune.tuner.measure.verification import GUARD_BYTES, Fixture
 
 STENCILS = [
     "shape=1 footprint=3",

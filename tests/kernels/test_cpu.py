@@ -14,7 +14,7 @@ from numba.core.dispatcher import Dispatcher
 import warptune
 from tests.kernels.test_contract import space_of
 from tests.processes import environment
-from warptune.tuner.checking import Fixture
+from warptune.tuner.measure.verification import Fixture
 
 PACKED = {
     "x86_64": r"\bv?(add|mul|fmadd\d+|cmp\w*)p[sd]\b",

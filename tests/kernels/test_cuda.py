@@ -8,10 +8,10 @@ import torch
 import triton
 
 from tests.conftest import HAS_GPU
+from warptune.kernels.core.hashing import source_hash
 from warptune.kernels.cuda import nvrtc
 from warptune.kernels.cuda.kernel import CudaKernel, Floats, Packer
-from warptune.kernels.source import source_hash
-from warptune.replay import Replay
+from warptune.runtime.replay import Replay
 
 SOURCE = """
 struct Three { float at[3]; };

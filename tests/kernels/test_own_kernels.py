@@ -13,10 +13,11 @@ import triton.language as tl
 import warptune
 from examples import axpy, axpy_cuda, operators  # noqa: F401 (they register)
 from tests.processes import ROOT, environment
-from warptune.kernels import grafting, registry
-from warptune.kernels.source import source_hash
-from warptune.kernels.space import Space
-from warptune.tuner.checking import Fixture
+from warptune.kernels import grafting
+from warptune.kernels.core import registry
+from warptune.kernels.core.hashing import source_hash
+from warptune.kernels.core.space import Space
+from warptune.tuner.measure.verification import Fixture
 
 
 @triton.jit

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from tests.kernels.test_contract import space_of
 from warptune.bench import peers
-from warptune.kernels.declare import as_tuple
+from warptune.kernels.core.declarations import as_tuple
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 import warptune
 from warptune import ProductTensor
-from warptune.kernels import registry
-from warptune.kernels.arrays_file import ArraysFile
+from warptune.kernels.core import registry
+from warptune.kernels.core.arrays_file import ArraysFile
 from warptune.kernels.product_tensor import heuristic
 
 FACTS = json.loads((Path(__file__).parents[1] / "data/cijk_facts.json").read_text())

@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 
 import warptune
-from warptune.kernels import registry
-from warptune.kernels.space import Space
+from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
 
 NAN, INF = math.nan, math.inf
 TORCH = {

@@ -10,11 +10,11 @@ from scipy import ndimage
 from torch.testing import assert_close
 
 import warptune
-from warptune import choosing
-from warptune.kernels import registry
-from warptune.kernels.space import Space
+from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
 from warptune.kernels.stencil import cpu
 from warptune.kernels.stencil.weights import Weights
+from warptune.runtime import choosing
 
 LAPLACIAN = [[0, 1, 0], [1, -4, 1], [0, 1, 0]]
 

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 import warptune
-from warptune.kernels import registry
-from warptune.kernels.space import Space
+from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
 
 
 def by_definition(x, radius, dim):

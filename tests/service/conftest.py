@@ -10,10 +10,10 @@ import uvicorn
 import warptune
 from tests.service.team import Team
 from warptune import api
-from warptune.service.catalog import Catalog
 from warptune.service.http import create_app
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.shipped import shipments
-from warptune.service.store import Store
+from warptune.service.store.results import Store
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from uuid import uuid4
 
-from warptune.kernels import registry
-from warptune.service.catalog import describe
+from warptune.kernels.core import registry
+from warptune.service.lookup.catalog import describe
 from warptune.service.records import Result
-from warptune.tuner.devices import TIMING
+from warptune.tuner.backends.devices import TIMING
 from warptune.tuner.records import Device, Fingerprint, now
 
 H100 = Device(
@@ -45,12 +45,12 @@ def result(
     )
 
 
-def seat(store, problem, config, *, device=H100, winner="overall", **fields):
+def store_winner(store, problem, config, *, device=H100, winner="overall", **fields):
     found = result(problem, config, device=device, winner=winner, **fields)
     store.save_kernel(describe(registry.get(found.kernel)))
     store.save_device(device, found.fingerprint.driver, found.fingerprint.compiler)
     store.add(found)
-    store.crown([found])
+    store.set_winners([found])
     return found
 
 

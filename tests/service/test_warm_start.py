@@ -2,13 +2,13 @@
 
 import math
 
-from tests.service.seeding import H200, result, seat, serial
-from warptune.kernels import registry
+from tests.service.seeding import H200, result, serial, store_winner
+from warptune.kernels.core import registry
 from warptune.service import tuning
-from warptune.service.catalog import Catalog
-from warptune.service.lookup import Lookup
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.ranking import Lookup
 from warptune.service.records import Question
-from warptune.tuner import devices
+from warptune.tuner.backends import devices
 
 ROWS = {"shape": (4096, 4096), "dim": 1}
 
@@ -21,15 +21,15 @@ def related(store):
 
 
 def test_stale_trials_come_first_then_other_devices_then_the_nearest_size(store):
-    seat(store, ROWS, serial(512), time_us=1.0, samples_us=(1.0,))
+    store_winner(store, ROWS, serial(512), time_us=1.0, samples_us=(1.0,))
     assert related(store) == []
     for rows in (2**20, 2**13):
-        seat(store, ROWS | {"shape": (rows, 4096)}, serial(1024), samples_us=(float(rows),))
+        store_winner(store, ROWS | {"shape": (rows, 4096)}, serial(1024), samples_us=(float(rows),))
     assert related(store) == [[2**13], [2**20]]
-    seat(store, ROWS, serial(1024), source="edited", samples_us=(2.0,))
+    store_winner(store, ROWS, serial(1024), source="edited", samples_us=(2.0,))
     failure = {"status": "crashed", "time_us": None, "share_of_roof": None, "samples_us": ()}
     store.add(result(ROWS, serial(2048), source="edited", **failure))
-    seat(store, ROWS, serial(1024), device=H200, samples_us=(3.0,))
+    store_winner(store, ROWS, serial(1024), device=H200, samples_us=(3.0,))
     assert related(store) == [[2, math.inf], [3], [2**13]]
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from warptune.kernels.errors import NotFoundError, listing, quoted
-from warptune.kernels.fields import read_words
+from warptune.kernels.core.errors import NotFoundError, listing, quoted
+from warptune.kernels.core.fields import read_words
 
 
 @dataclass(frozen=True)

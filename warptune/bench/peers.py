@@ -13,9 +13,9 @@ import torch
 from platformdirs import user_cache_path
 
 from warptune.bench import galerkin_peers, stencil_peers
-from warptune.kernels.errors import WarptuneError
-from warptune.kernels.integers import cdiv
-from warptune.kernels.source import digest
+from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.hashing import digest
+from warptune.kernels.core.integers import cdiv
 
 Run = Callable[[], torch.Tensor]
 

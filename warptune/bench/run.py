@@ -20,15 +20,16 @@ import triton
 from warptune import api, functions
 from warptune.bench import cpu_peers, peers
 from warptune.bench.cases import CASES, CPU_CASES, Case, select
-from warptune.kernels import registry
-from warptune.kernels.declare import Kernel, as_tuple
-from warptune.kernels.errors import InputError, WarptuneError
-from warptune.kernels.space import Space
-from warptune.tuner import devices, timing
-from warptune.tuner.checking import mismatch, tolerance
-from warptune.tuner.compiling import explain
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import Kernel, as_tuple
+from warptune.kernels.core.errors import InputError, WarptuneError
+from warptune.kernels.core.space import Space
+from warptune.tuner.backends import devices
+from warptune.tuner.backends.compiling import explain
+from warptune.tuner.measure import timers
+from warptune.tuner.measure.verification import mismatch, tolerance
 from warptune.tuner.records import Device
-from warptune.tuner.session import exclusive
+from warptune.tuner.workers.session import exclusive
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def run(
         "timing": local.fingerprint("").timing,
     }
     with exclusive(local), nullcontext() if local.address == "cpu" else torch.cuda.device(local.address):
-        watch = timing.stopwatch(local.address)
+        watch = timers.timer(local.address)
         for case in cases:
             known[case.id] = {"id": case.id, "commit": commit, **measure(case, suite, local, watch)}
             on_case(known[case.id])
@@ -83,7 +84,7 @@ def run(
     return header | {"cases": [known[case.id] for case in cases]}
 
 
-def measure(case: Case, suite: Suite, local: devices.Attached, watch: timing.Stopwatch) -> dict[str, Any]:
+def measure(case: Case, suite: Suite, local: devices.Attached, watch: timers.Timer) -> dict[str, Any]:
     kernel = registry.get(case.kernel)
     problem = kernel.parse(case.fields)
     torch.manual_seed(0)
@@ -94,7 +95,7 @@ def measure(case: Case, suite: Suite, local: devices.Attached, watch: timing.Sto
     expected = kernel.reference(problem, *inputs).to(kernel.outputs(problem, "meta")[0].dtype)
     _require_right(case.id, ours(), expected, kernel, problem)
     contenders = {"ours": watch.wrap(ours)}
-    contenders["roof"] = _quickest(timing.copiers(kernel.bytes(problem), local.address), watch)
+    contenders["roof"] = _quickest(timers.copiers(kernel.bytes(problem), local.address), watch)
     missing = {}
     # The size sweep is there for the plot, and torch.compile would take longer than all the rest of it.
     for name in [name for name in suite.peers if name != "inductor" or "-size-" not in case.id]:
@@ -146,7 +147,7 @@ def _is_near(result: Any, expected: torch.Tensor) -> bool:
     return bool((torch.as_tensor(result).double() - expected).norm() <= 0.01 * expected.double().norm())
 
 
-def _quickest(forms: Sequence[Callable[[], object]], watch: timing.Stopwatch) -> timing.Timed:
+def _quickest(forms: Sequence[Callable[[], object]], watch: timers.Timer) -> timers.Timed:
     timed = [watch.wrap(form) for form in forms]
     return min(timed, key=lambda run: median(run() for _ in range(5))) if len(timed) > 1 else timed[0]
 
@@ -181,7 +182,7 @@ def public_call(
     return lambda: getattr(functions, kernel)(*inputs, out=out, **options)
 
 
-def race(contenders: Mapping[str, timing.Timed], suite: Suite) -> dict[str, float]:
+def race(contenders: Mapping[str, timers.Timed], suite: Suite) -> dict[str, float]:
     """Median microseconds over rounds that alternate their order."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(suite.rounds):

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.nn.functional import avg_pool2d, pad
 
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda.kernel import CudaKernel
-from warptune.kernels.integers import cdiv
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 

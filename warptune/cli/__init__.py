@@ -5,7 +5,7 @@ import sys
 import typer
 
 from warptune.cli import check, commands, exchange, team
-from warptune.kernels.errors import WarptuneError
+from warptune.kernels.core.errors import WarptuneError
 
 app = typer.Typer(
     help="Find the fastest correct way to launch a GPU kernel, store it and serve it.",

@@ -10,7 +10,7 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Device, Json
-from warptune.kernels.errors import InputError, WarptuneError, quoted
+from warptune.kernels.core.errors import InputError, WarptuneError, quoted
 
 if TYPE_CHECKING:
     from warptune.service.history.records import Run
@@ -49,8 +49,8 @@ def check(
 
     Exit codes: 0 pass, 1 regression or wrong result, 2 usage or error, 3 inconclusive, 4 nothing measured.
     """
-    from warptune.checking import reports
-    from warptune.checking.start import started
+    from warptune.check import reports
+    from warptune.check.start import started
 
     suite = suite / "warptune.toml" if suite.is_dir() else suite
     if suite.resolve() in [file.resolve() for file in (markdown, junit) if file]:
@@ -63,8 +63,8 @@ def check(
         for file in files:
             _write(file, "")  # first, so that an older report is never taken for this run's
         with started(suite, base, timeout) as begun:
-            from warptune.checking import ledger
-            from warptune.checking.run import Options, judged
+            from warptune.check import ledger
+            from warptune.check.run import Options, judged
 
             options = Options(
                 device=device, commit=commit, branch=branch, only=only or (), retune=retune, record=record,
@@ -99,7 +99,7 @@ def _write(file: Path, text: str) -> None:
 
 
 def _print(run: "Run") -> None:
-    from warptune.checking import reports
+    from warptune.check import reports
 
     print(*reports.context(run), sep="\n")
     if run.cases:

@@ -8,7 +8,7 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Device, Json, Kernel, Modules, Problem, load
-from warptune.kernels.fields import read_words
+from warptune.kernels.core.fields import read_words
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ def kernels(
 ) -> None:
     """List the kernels and their variants."""
     from warptune import api
-    from warptune.service.catalog import named
+    from warptune.service.lookup.catalog import named
 
     load(module)
     known = (api.server() or api.catalog()).kernels()
@@ -37,7 +37,7 @@ def kernels(
 def devices(json: Json = False) -> None:
     """List the attached devices and those with results."""
     from warptune import api
-    from warptune.tuner.devices import attached
+    from warptune.tuner.backends.devices import attached
 
     here = [(item.device.id, item.address) for item in attached()]
     output.show((api.server() or api.catalog()).devices(), json, lambda known: output.devices(known, here))
@@ -60,7 +60,7 @@ def tune(
     json: Json = False,
 ) -> None:
     """Search for the fastest correct config of a problem, and store it."""
-    from warptune.tuner.forking import start_early
+    from warptune.tuner.workers.forking import start_early
 
     start_early()
     from warptune import api
@@ -99,7 +99,7 @@ def replay(
 ) -> None:
     """Run the search over a recorded space, with no GPU, and see how near the optimum it gets."""
     from warptune.service.exchange.reading import read_recording
-    from warptune.tuner import replay as player
+    from warptune.tuner.search import replay as player
 
     recorded = [entry.trial() for entry in read_recording(file).entries]
     output.show(player.replay(recorded, trials, seeds, sampler), json, output.replay)
@@ -132,7 +132,7 @@ def occupancy(
     json: Json = False,
 ) -> None:
     """Work out how many blocks an SM holds, and what limits them."""
-    from warptune.tuner import occupancy as model
+    from warptune.tuner.backends import occupancy as model
 
     output.show(model.occupancy(arch, threads, registers, shared), json, output.occupancy)
 

@@ -8,10 +8,10 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Json
-from warptune.kernels.errors import InputError, listing
+from warptune.kernels.core.errors import InputError, listing
 
 if TYPE_CHECKING:
-    from warptune.service.database import Database
+    from warptune.service.store.database import Database
 
 app = typer.Typer(help="Upgrade, back up, prune or copy WARPTUNE_DB.", no_args_is_help=True)
 
@@ -19,7 +19,7 @@ app = typer.Typer(help="Upgrade, back up, prune or copy WARPTUNE_DB.", no_args_i
 @app.command()
 def upgrade(json: Json = False) -> None:
     """Create the database, or bring it to this release's format. Any other command does so too."""
-    from warptune.service.database import Database
+    from warptune.service.store.database import Database
 
     with closing(Database(named_url(), migrate=False)) as database:
         before = database.format()
@@ -32,20 +32,20 @@ def upgrade(json: Json = False) -> None:
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], json: Json = False) -> None:
     """Save one moment of the database, of either kind, while it is in use."""
-    from warptune.service import upkeep
+    from warptune.service.store import maintenance
 
     with closing(_existing()) as source:
-        output.show(upkeep.backup(source, file), json, _copied)
+        output.show(maintenance.backup(source, file), json, _copied)
 
 
 @app.command()
 def copy(url: Annotated[str, typer.Argument(help="An empty database.")], json: Json = False) -> None:
     """Copy everything into another database: SQLite into Postgres, or a backup into either."""
-    from warptune.service import upkeep
-    from warptune.service.database import Database
+    from warptune.service.store import maintenance
+    from warptune.service.store.database import Database
 
     with closing(_existing()) as source, closing(Database(url, migrate=False)) as target:
-        output.show(upkeep.copy(source, target), json, _copied)
+        output.show(maintenance.copy(source, target), json, _copied)
 
 
 @app.command()
@@ -54,11 +54,14 @@ def prune(
     json: Json = False,
 ) -> None:
     """Drop old raw samples. Times stay, as do the samples of winners, pins and the base branch's runs."""
-    from warptune.service import upkeep
+    from warptune.service.store import maintenance
 
     with closing(_existing()) as database:
         database.upgrade()
-        counts = {"trials": upkeep.prune(database, days), "cases": upkeep.prune_rounds(database, days)}
+        counts = {
+            "trials": maintenance.prune(database, days),
+            "cases": maintenance.prune_rounds(database, days),
+        }
     sentence = "Dropped the raw samples of {trials:,} trials and of {cases:,} cases of runs."
     output.show(counts, json, lambda _: print(sentence.format(**counts)))
 
@@ -77,9 +80,9 @@ def named_url() -> str:
 
 
 def _existing() -> "Database":
-    from warptune.service import upkeep
+    from warptune.service.store import maintenance
 
-    return upkeep.existing(named_url())
+    return maintenance.existing(named_url())
 
 
 def _copied(counts: dict[str, int]) -> None:

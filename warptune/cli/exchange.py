@@ -7,8 +7,8 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Json, Modules, Problem, load
-from warptune.kernels.errors import InputError, listing
-from warptune.kernels.fields import read_words
+from warptune.kernels.core.errors import InputError, listing
+from warptune.kernels.core.fields import read_words
 
 if TYPE_CHECKING:
     from warptune.service.exchange.exporting import Exported

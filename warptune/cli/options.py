@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from warptune.kernels import registry
+from warptune.kernels.core import registry
 
 Kernel = Annotated[str, typer.Argument(metavar="KERNEL", help="A name from `warptune kernels`.")]
 Problem = Annotated[

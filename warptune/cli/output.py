@@ -10,14 +10,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
-from warptune.kernels.errors import listing
-from warptune.kernels.fields import format_value, format_values
+from warptune.kernels.core.errors import listing
+from warptune.kernels.core.fields import format_value, format_values
 
 if TYPE_CHECKING:
     from warptune.service.records import Answer, KernelDescription, Result, Tuned
-    from warptune.tuner.occupancy import Occupancy
+    from warptune.tuner.backends.occupancy import Occupancy
     from warptune.tuner.records import Device, Launch
-    from warptune.tuner.replay import Replay
+    from warptune.tuner.search.replay import Replay
 
 SHOWN_FAILURES = 8
 

@@ -6,7 +6,7 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Device, Json, Kernel, Modules, Problem, load
-from warptune.kernels.fields import format_values, read_words
+from warptune.kernels.core.fields import format_values, read_words
 
 if TYPE_CHECKING:
     from warptune.service.records import Pin

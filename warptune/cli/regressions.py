@@ -6,7 +6,7 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Device, Json
-from warptune.kernels.errors import InputError
+from warptune.kernels.core.errors import InputError
 
 if TYPE_CHECKING:
     from warptune.service.history.records import Regression

@@ -11,7 +11,7 @@ import typer
 
 from warptune.cli import database, pins, regressions, tokens
 from warptune.cli.options import Modules, load
-from warptune.kernels.errors import InputError, quoted
+from warptune.kernels.core.errors import InputError, quoted
 
 app = typer.Typer()
 app.add_typer(pins.app)
@@ -34,31 +34,33 @@ def serve(
 ) -> None:
     """Serve the dashboard and results, and take jobs, over HTTP."""
     from warptune.service import http, logs
-    from warptune.service.catalog import Catalog
-    from warptune.service.jobs.crew import Crew
+    from warptune.service.jobs.supervisor import Supervisor
+    from warptune.service.lookup.catalog import Catalog
     from warptune.service.shipped import shipments
-    from warptune.service.store import Store
+    from warptune.service.store.results import Store
     from warptune.settings import settings
 
     load(module)
     catalog = Catalog(Store(settings().db), shipments(), serving=True)
     catalog.kernels()
-    guarded = any(not token.revoked_at for token in catalog.mirror.tokens.values())
+    guarded = any(not token.revoked_at for token in catalog.cache.tokens.values())
     listener, loopback = _listen(host, port, guarded)
     logs.configure()
     server = http.server(http.create_app(catalog, loopback=loopback, public_read=public_read))
-    crew = Crew([_worker_words(module)] if with_worker else [], lambda: setattr(server, "should_exit", True))
+    supervisor = Supervisor(
+        [_worker_words(module)] if with_worker else [], lambda: setattr(server, "should_exit", True)
+    )
     address, port = listener.getsockname()[:2]
     address = f"[{address}]" if ":" in address else address
     print(f"Serving the dashboard on http://{address}:{port} (API reference at /docs)", flush=True)
     try:
-        # When uvicorn has shut down it raises its signal again, which the crew passes on.
+        # When uvicorn has shut down it raises its signal again, which the supervisor passes on.
         server.run([listener])
     except BaseException:
-        crew.forward(signal.SIGINT)
+        supervisor.forward(signal.SIGINT)
         raise
     finally:
-        crew.wait()
+        supervisor.wait()
 
 
 @app.command()
@@ -74,17 +76,17 @@ def worker(
     supervised: Annotated[bool, typer.Option("--supervised", hidden=True)] = False,
 ) -> None:
     """Run jobs from WARPTUNE_DB on this host's devices. SIGTERM lets the problem in hand finish."""
-    from warptune.tuner import processes
+    from warptune.tuner.workers import processes
 
     if check:
         raise typer.Exit(0 if _has_worker() else 1)
     if supervised:
         processes.exit_with_parent()
     from warptune.service import logs
-    from warptune.service.jobs.crew import Crew
+    from warptune.service.jobs.supervisor import Supervisor
     from warptune.service.jobs.worker import Worker
     from warptune.settings import settings
-    from warptune.tuner import devices
+    from warptune.tuner.backends import devices
 
     load(module)
     chosen = settings()
@@ -94,16 +96,16 @@ def worker(
     logs.configure()
     if others:
         commands = [[*_worker_words(module), "--device", item.uuid] for item in (first, *others)]
-        raise typer.Exit(Crew(commands).wait())
+        raise typer.Exit(Supervisor(commands).wait())
     Worker(chosen.db, first, module or (), chosen.lease).run()
 
 
 def _has_worker() -> bool:
-    from warptune.service.database import Database
-    from warptune.service.jobs import fleet
+    from warptune.service.jobs import leases
+    from warptune.service.store.database import Database
     from warptune.settings import settings
 
-    workers = fleet.listed(Database(settings().db))
+    workers = leases.listed(Database(settings().db))
     return any(item.host == socket.gethostname() and item.state != "lost" for item in workers)
 
 

@@ -9,7 +9,7 @@ from warptune.cli.options import Json
 
 if TYPE_CHECKING:
     from warptune.service.records import Token
-    from warptune.service.store import Store
+    from warptune.service.store.results import Store
 
 app = typer.Typer(help="Create, list and revoke the tokens of WARPTUNE_DB's server.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="Whose it is. Pins and jobs are recorded under this name.")]
@@ -20,7 +20,7 @@ def create(
     name: Name, scope: Annotated[str, typer.Option(help="read, ci or write.")] = "read", json: Json = False
 ) -> None:
     """Make a token and print it, this once."""
-    from warptune.service import tokens
+    from warptune.service.store import tokens
 
     made = {"name": name, "scope": scope, "token": tokens.create(_store(), name, scope)}
     output.show(made, json, lambda made: print(made["token"]))
@@ -29,7 +29,7 @@ def create(
 @app.command("list")
 def list_(json: Json = False) -> None:
     """List the tokens, without their secrets."""
-    from warptune.service import tokens
+    from warptune.service.store import tokens
 
     output.show(list(tokens.by_hash(_store()).values()), json, _show)
 
@@ -37,13 +37,13 @@ def list_(json: Json = False) -> None:
 @app.command()
 def revoke(name: Name) -> None:
     """End a token. Running servers refuse it within a second."""
-    from warptune.service import tokens
+    from warptune.service.store import tokens
 
     tokens.revoke(_store(), name)
 
 
 def _store() -> "Store":
-    from warptune.service.store import Store
+    from warptune.service.store.results import Store
 
     return Store(database.named_url())
 

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from tests.service.dashboard import world
-from warptune.service.catalog import Catalog
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.shipped import shipments
 
 

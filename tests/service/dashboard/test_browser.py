@@ -11,11 +11,12 @@ from tests.service import histories
 from tests.service.dashboard import browsing, world
 from tests.service.dashboard.world import HOSTILE
 from tests.service.team import GATED
-from warptune.service import tokens, uploads
-from warptune.service.catalog import Catalog
 from warptune.service.dashboard import landscape
+from warptune.service.exchange import uploads
 from warptune.service.forms import KernelForm, UploadForm
-from warptune.service.jobs import fleet
+from warptune.service.jobs import leases
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.store import tokens
 
 pytestmark = pytest.mark.skipif(browsing.CHROMIUM is None, reason="needs chromium, which .ci/run installs")
 expect.set_options(timeout=60_000)
@@ -271,7 +272,7 @@ def test_real_jobs_are_submitted_watched_and_cancelled(team, store, visit):
     team.gate.touch()
     team.start("worker", "--device", "cpu", f"--module={GATED}")
     team.serve("--no-worker")
-    wait_for(lambda: fleet.listed(store.database), team.log.read_text)
+    wait_for(lambda: leases.listed(store.database), team.log.read_text)
     page = visit(team.url)
 
     def submit():
@@ -293,5 +294,5 @@ def test_real_jobs_are_submitted_watched_and_cancelled(team, store, visit):
     expect(page.get_by_role("status")).to_have_text("The job is done")
     expect(page.locator("#live")).to_be_focused()
     page.locator("#tasks a").click()
-    expect(page.locator("#duel")).to_contain_text("Both times are from the final race")
+    expect(page.locator("#comparison")).to_contain_text("Both times are from the final race")
     assert page.locator("#passed tbody tr").count() == 8

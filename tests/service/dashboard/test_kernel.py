@@ -9,11 +9,11 @@ from tests.processes import environment
 from tests.service.dashboard import world
 from tests.service.dashboard.reading import Page
 from tests.service.dashboard.world import HOSTILE
-from tests.service.seeding import seat, serial
-from warptune.service import tokens
+from tests.service.seeding import serial, store_winner
 from warptune.service.dashboard.standings import Standings
-from warptune.service.lookup import Lookup
+from warptune.service.lookup.ranking import Lookup
 from warptune.service.records import Question
+from warptune.service.store import tokens
 
 
 def look_up(site, kernel, status=200, **typed):
@@ -24,9 +24,9 @@ def look_up(site, kernel, status=200, **typed):
 def test_the_winners_are_those_that_lookup_serves(store, catalog):
     world.furnish(store)
     for shape, driver in [(4096, "570"), (4096, "590"), (8192, "570")]:
-        seat(store, {"shape": shape}, serial(2048 if driver == "570" else 1024), driver=driver)
-    seat(store, {"shape": 8192}, serial(2048), driver="590", source="gone", winner="variant")
-    seat(store, {"shape": "8192x16384"}, serial(2048), driver="570")
+        store_winner(store, {"shape": shape}, serial(2048 if driver == "570" else 1024), driver=driver)
+    store_winner(store, {"shape": 8192}, serial(2048), driver="590", source="gone", winner="variant")
+    store_winner(store, {"shape": "8192x16384"}, serial(2048), driver="570")
     checked = Counter()
     for name in ("scan", "foreign"):
         for item in Standings(catalog.now(), name).every():
@@ -34,7 +34,7 @@ def test_the_winners_are_those_that_lookup_serves(store, catalog):
                 first = Lookup(catalog, Question(name, item.place.values, item.device)).candidates()[0]
                 assert (first.config, first.match) == (item.result.config, "stale" if item.stale else "exact")
                 checked[first.match, first.pinned] += 1
-    newer = seat(store, {"shape": 4096}, serial(512), driver="590")
+    newer = store_winner(store, {"shape": 4096}, serial(512), driver="590")
     assert newer.id in {item.result.id for item in Standings(catalog.now(), "scan").every() if item.served}
     assert checked.keys() == {("exact", False), ("exact", True), ("stale", False)}
 
@@ -78,7 +78,7 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
 
 
 def test_a_tiny_share_of_the_roof_is_not_shown_as_zero(store, site):
-    seat(store, {"shape": 64}, serial(512), share_of_roof=0.0003)
+    store_winner(store, {"shape": 64}, serial(512), share_of_roof=0.0003)
     assert "<0.1%" in Page(site.get("/kernel?kernel=scan&where=shape%3D64")).text("#winners")
 
 

@@ -3,9 +3,9 @@ from collections import Counter
 from tests.conftest import both_databases
 from tests.service.dashboard.reading import Page
 from tests.service.dashboard.world import HOSTILE
-from warptune.service.database import StoreError
 from warptune.service.shipped import shipments
-from warptune.service.store import Store
+from warptune.service.store.database import StoreError
+from warptune.service.store.results import Store
 
 PAGES = {
     "/",

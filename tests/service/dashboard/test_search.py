@@ -2,17 +2,17 @@ from dataclasses import replace
 
 import pytest
 
-from tests.autotuning import subjects
+from tests import fake_cards
 from tests.conftest import both_databases
+from tests.dropin import subjects
 from tests.processes import ROOT
 from tests.service.dashboard import world
 from tests.service.dashboard.reading import Page
-from tests.service.seeding import H100, H200, result, seat, serial
-from warptune.service import pinning
-from warptune.service.dashboard import landscape, scarcity
+from tests.service.seeding import H100, H200, result, serial, store_winner
+from warptune.service.dashboard import landscape, resources
 from warptune.service.exchange.importing import Choice, import_file
 from warptune.service.forms import PinForm
-from warptune.tuner import devices
+from warptune.service.lookup import pinning
 from warptune.tuner.records import Launch, now
 
 SEARCH = {"kernel": "scan", "problem": "shape=4000x1000 dim=1"}
@@ -21,7 +21,7 @@ SEARCH = {"kernel": "scan", "problem": "shape=4000x1000 dim=1"}
 def test_a_winner_with_a_higher_median_than_the_default_is_not_called_faster(store, site):
     world.search(store, default_us=11.8)
     assert (
-        Page(site.get("/search", params=SEARCH)).text("#duel h2")
+        Page(site.get("/search", params=SEARCH)).text("#comparison h2")
         == "The winner is no faster than the default"
     )
 
@@ -30,7 +30,7 @@ def test_a_winner_with_a_higher_median_than_the_default_is_not_called_faster(sto
 def test_a_search_is_explained(store, site):
     winner, default = world.search(store)
     page = Page(site.get("/search", params=SEARCH))
-    assert page.text("#duel h2") == "The winner is 2.50\N{MULTIPLICATION SIGN} as fast as the default"
+    assert page.text("#comparison h2") == "The winner is 2.50\N{MULTIPLICATION SIGN} as fast as the default"
     assert f"tile={default.config['tile']} 30.00 µs" in page.rows("race")[1]
     steps = [time for _, time in page.chart("progress")["steps"]["points"]]
     assert (steps[0], steps[-1], steps) == (30, 12, sorted(steps, reverse=True))
@@ -48,13 +48,13 @@ def test_a_search_is_explained(store, site):
 def test_every_resource_that_limits_occupancy_is_named(store, site):
     launch = Launch("_scan", (4000,), 256, 192 * 1024, 208, 0, 1, 0.125, "registers")
     tied = world.current(replace(result(world.SEARCHED, serial(256), winner="overall"), launches=(launch,)))
-    seat(store, {"shape": 64}, serial(256))
+    store_winner(store, {"shape": 64}, serial(256))
     store.add(tied)
-    store.crown([tied])
+    store.set_winners([tied])
     page = Page(site.get("/search", params=SEARCH))
     assert page.rows("race")[0].endswith("12.5% registers and shared memory")
     assert page.chart("occupancy")["series"][0]["name"] == "limited by registers and shared memory"
-    assert scarcity.limits(vars(launch), "gfx90a") == "registers"
+    assert resources.limits(vars(launch), "gfx90a") == "registers"
 
 
 @pytest.mark.parametrize(("default_us", "verdict"), [(40.0, "is 4.00"), (10.01, "ties with")])
@@ -65,8 +65,8 @@ def test_the_default_is_from_the_winners_own_race(store, site, default_us, verdi
         for item, time_us in ((winner, 10.0), (default, default_us))
     ]
     store.add_many(again)
-    store.crown(again[:1])
-    assert verdict in Page(site.get("/search", params=SEARCH)).text("#duel h2")
+    store.set_winners(again[:1])
+    assert verdict in Page(site.get("/search", params=SEARCH)).text("#comparison h2")
 
 
 def test_a_pinned_shipped_winner_is_listed_once(catalog, site):
@@ -76,14 +76,11 @@ def test_a_pinned_shipped_winner_is_listed_once(catalog, site):
     listed = Page(site.get("/searches"))
     assert ["pinned" in row for row in listed.rows("searches")] == [True]
     page = Page(site.get(listed.link("dot")))
-    assert (page.text("q"), page.text("#duel h2")) == ("as it is", "The winner")
+    assert (page.text("q"), page.text("#comparison h2")) == ("as it is", "The winner")
 
 
 def test_a_drop_in_kernel_is_drawn_by_its_time_and_is_not_stale(site, monkeypatch):
-    cpu = devices.cpu()
-    monkeypatch.setattr(
-        devices, "fakes", [replace(cpu, device=replace(cpu.device, id="fake-card"), uuid="fake")]
-    )
+    fake_cards.add(monkeypatch.setattr)
     for n in (200, 4000):
         subjects.run(subjects.tuned(subjects.blocks(16, 32, 64)), n)
     kernel = Page(site.get("/kernel?kernel=twofold"))
@@ -94,8 +91,8 @@ def test_a_drop_in_kernel_is_drawn_by_its_time_and_is_not_stale(site, monkeypatc
 
 
 def test_times_under_different_fingerprints_are_never_mixed(store, site):
-    older = seat(store, world.SEARCHED, serial(256), time_us=1.0, driver="570")
-    seat(store, world.SEARCHED, serial(512), time_us=2.0, device=H200)
+    older = store_winner(store, world.SEARCHED, serial(256), time_us=1.0, driver="570")
+    store_winner(store, world.SEARCHED, serial(512), time_us=2.0, device=H200)
     world.search(store)
     store.add(world.current(result(world.SEARCHED, serial(256), time_us=3.0, source="older")))
     page = Page(site.get("/search", params=SEARCH | {"device": "H100"}))
@@ -114,14 +111,17 @@ def test_a_problem_that_was_only_benched_has_no_search(store, site):
 
 
 def test_a_search_without_a_winner_is_listed_with_its_failures(store, site):
-    seat(store, {"shape": 64}, serial(256))
+    store_winner(store, {"shape": 64}, serial(256))
     store.add(
         result({"shape": 99}, serial(512), status="wrong", reason="off by one", time_us=None, stage="search")
     )
     listed = Page(site.get("/searches"))
     assert "none so far" in listed.rows("searches")[0]
     page = Page(site.get(listed.link("shape=99")))
-    assert (page.text("#duel h2"), page.text("#failed .reason")) == ("No config has passed", "off by one")
+    assert (page.text("#comparison h2"), page.text("#failed .reason")) == (
+        "No config has passed",
+        "off by one",
+    )
 
 
 def test_variants_of_two_knobs_one_and_none_are_drawn_as_far_as_they_can_be(catalog, site):
@@ -132,7 +132,10 @@ def test_variants_of_two_knobs_one_and_none_are_drawn_as_far_as_they_can_be(cata
             site.get("/search", params={"kernel": "foreign", "problem": "n=64000 label=", "variant": variant})
         )
         charts[variant] = [chart["id"] for chart in page.soup.select("[data-chart]")]
-        assert (page.text(".notice .tag"), "median config" in page.text("#duel h2")) == ("unverified", True)
+        assert (page.text(".notice .tag"), "median config" in page.text("#comparison h2")) == (
+            "unverified",
+            True,
+        )
     assert charts == {
         "tiled": ["progress", "heat", "parallel"],
         "single": ["progress", "heat"],

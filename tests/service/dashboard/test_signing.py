@@ -4,10 +4,10 @@ from structlog.testing import capture_logs
 
 from tests.processes import wait_for
 from tests.service.dashboard.reading import Page
-from warptune.service import tokens
 from warptune.service.history import regressions
 from warptune.service.http.browsers import COOKIE
-from warptune.service.jobs import board
+from warptune.service.jobs import submissions
+from warptune.service.store import tokens
 
 JOB = {"new.kernel": "scan", "new.problem": "shape=64", "new.device": "H100"}
 
@@ -15,7 +15,7 @@ JOB = {"new.kernel": "scan", "new.problem": "shape=64", "new.device": "H100"}
 @pytest.fixture
 def writes(furnished, store):
     """Each form that writes: its page, which is also where it is sent, and what it sends."""
-    (job,), (slow,) = board.listed(store, {}, limit=9), regressions.listed(store).items
+    (job,), (slow,) = submissions.listed(store, {}, limit=9), regressions.listed(store).items
     return [
         ("/jobs", JOB),
         (f"/job?id={job.id}", {}),
@@ -24,7 +24,7 @@ def writes(furnished, store):
 
 
 def untouched(store):
-    states = [job.state for job in board.listed(store, {}, limit=9)]
+    states = [job.state for job in submissions.listed(store, {}, limit=9)]
     return (states, regressions.listed(store).items[0].state) == (["waiting"], "open")
 
 

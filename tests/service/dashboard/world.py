@@ -7,16 +7,17 @@ from itertools import islice
 from uuid import uuid4
 
 from tests.service import histories
-from tests.service.seeding import H100, H200, result, seat, serial
-from warptune.kernels import registry
-from warptune.kernels.space import Space
-from warptune.service import pinning, uploads
-from warptune.service.catalog import Catalog, describe
+from tests.service.seeding import H100, H200, result, serial, store_winner
+from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
+from warptune.service.exchange import uploads
 from warptune.service.forms import JobForm, KernelForm, PinForm, UploadForm
 from warptune.service.history.records import Environment
-from warptune.service.jobs import board
+from warptune.service.jobs import submissions
+from warptune.service.lookup import pinning
+from warptune.service.lookup.catalog import Catalog, describe
 from warptune.service.shipped import shipments
-from warptune.tuner.occupancy import occupancy
+from warptune.tuner.backends.occupancy import occupancy
 from warptune.tuner.records import Launch, now
 
 # Markup for a page, for an attribute, for a shell and for ECharts's templates.
@@ -72,7 +73,7 @@ def search(store, problem=SEARCHED, each=20, default_us=30.0):
     store.save_kernel(describe(scan))
     store.save_device(H100, TOOLCHAIN.driver, TOOLCHAIN.compiler)
     store.add_many(every)
-    store.crown(every[-3:-1])
+    store.set_winners(every[-3:-1])
     return every[-3], every[-1]
 
 
@@ -129,7 +130,7 @@ def history(store):
 def furnish(store):
     catalog = Catalog(store, shipments(), serving=True)
     search(store)
-    seat(store, {"shape": 4096}, serial(512), device=H200, source="older")
+    store_winner(store, {"shape": 4096}, serial(512), device=H200, source="older")
     uploaded(catalog)
     history(store)
-    board.submit(catalog, JobForm(kernel="scan", sweep={"shape": [64, 128]}, device="H100"), "ann")
+    submissions.submit(catalog, JobForm(kernel="scan", sweep={"shape": [64, 128]}, device="H100"), "ann")

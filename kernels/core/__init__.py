@@ -1,0 +1,1 @@
+"""Declarations, fields, spaces and the registry. Nothing here imports torch."""

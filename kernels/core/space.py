@@ -1,0 +1,126 @@
+"""The legal configs of one problem."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import Kernel, Knob, Knobs, Variant, call_declared, name_of
+from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.core.fields import format_values
+
+# In a list of Triton's configs, the value of a knob that only others set.
+UNSET = "unset"
+_HOMES = {"cuda": "NVIDIA GPUs", "rocm": "ROCm GPUs", "cpu": "the CPU"}
+
+
+@dataclass(frozen=True)
+class Config:
+    """A variant and its knob values."""
+
+    variant: str
+    items: tuple[tuple[str, Knob], ...]
+
+    @classmethod
+    def of(cls, variant: str, knobs: Knobs) -> "Config":
+        return cls(variant, tuple(sorted(knobs.items())))
+
+    @property
+    def knobs(self) -> dict[str, Knob]:
+        return dict(self.items)
+
+    def __str__(self) -> str:
+        return f"{self.variant} {format_values(self.knobs)}".strip()
+
+
+class Space:
+    """The configs of a problem on one backend, optionally of one variant alone."""
+
+    def __init__(self, kernel: Kernel, problem: Any, backend: str, only: str | None = None) -> None:
+        self.kernel, self.problem, self._backend = kernel, problem, backend
+        self.variants = registry.variants(kernel, backend)
+        if not self.variants:
+            homes = sorted({_HOMES[variant.backend] for variant in registry.variants(kernel).values()})
+            raise InputError(
+                f"{kernel.name} has no variant for {_HOMES[backend]}; it runs on {listing(homes)}."
+            )
+        if only is not None:
+            if only not in self.variants:
+                where = f" for {_HOMES[backend]}" if only in registry.variants(kernel) else ""
+                raise NotFoundError(
+                    f"{kernel.name} has no variant {quoted(only)}{where}; "
+                    f"its variants{' there' if where else ''} are {listing(self.variants)}."
+                )
+            self.variants = {only: self.variants[only]}
+
+    def allows(self, config: Config) -> bool:
+        variant, knobs = self.variants.get(config.variant), config.knobs
+        if variant is None or knobs.keys() != variant.knobs.keys():
+            return False
+        if self._pin is not None:
+            return config == self._pin
+        declared = all(value in variant.knobs[name] for name, value in knobs.items())
+        return declared and self._objection(variant, knobs) is None
+
+    def ranked(self, name: str) -> Iterator[Config]:
+        """A variant's legal configs, nearest to its starting point first."""
+        if self._pin is None:
+            return self._ranked(self.variants[name])
+        return iter([self._pin] if self._pin.variant == name else [])
+
+    def order(self) -> list[str]:
+        """The variants that have a legal config, the kernel's preference first."""
+        names = [name for name in self._preference() if next(self.ranked(name), None) is not None]
+        if not names:
+            raise InputError(self._why_empty())
+        return names
+
+    def position(self, config: Config) -> tuple[int, ...]:
+        """Each knob's index among its declared values."""
+        knobs = config.knobs
+        return tuple(
+            values.index(knobs[name]) for name, values in self.variants[config.variant].knobs.items()
+        )
+
+    @cached_property
+    def _pin(self) -> Config | None:
+        if not (self.kernel.pinned and self.kernel.pinned(self.problem)):
+            return None
+        everyone = Space(self.kernel, self.problem, self._backend)
+        firsts = (next(self._ranked(everyone.variants[name]), None) for name in everyone._preference())
+        return next(filter(None, firsts), None)
+
+    def _preference(self) -> list[str]:
+        first = call_declared(self.kernel.prefer, self.problem) if self.kernel.prefer else None
+        return sorted(self.variants, key=lambda name: name != first)
+
+    def _ranked(self, variant: Variant) -> Iterator[Config]:
+        start = call_declared(variant.start, self.problem) if variant.start else {}
+        steps = []
+        for name, values in variant.knobs.items():
+            centre = values.index(start[name]) if start.get(name) in values else (len(values) - 1) // 2
+            steps.append([((index - centre) ** 2, value) for index, value in enumerate(values)])
+        for point in sorted(itertools.product(*steps), key=lambda point: sum(step for step, _ in point)):
+            knobs = {name: value for name, (_, value) in zip(variant.knobs, point, strict=True)}
+            if self._objection(variant, knobs) is None:
+                yield Config.of(variant.name, knobs)
+
+    def _objection(self, variant: Variant, knobs: Knobs) -> str | None:
+        broken = (rule for rule in variant.constraints if not call_declared(rule, self.problem, knobs))
+        return next(map(name_of, broken), None)
+
+    def _why_empty(self) -> str:
+        problem = f"{self.kernel.name} {format_values(self.kernel.values(self.problem))}"
+        if self._pin is not None:
+            return f"The only config allowed for {problem} is {self._pin}."
+        reasons = []
+        for variant in self.variants.values():
+            points = (
+                dict(zip(variant.knobs, p, strict=True)) for p in itertools.product(*variant.knobs.values())
+            )
+            counts = Counter(self._objection(variant, knobs) for knobs in points)
+            reasons.append(f"in {variant.name}, " + listing(f"{r} rejected {n}" for r, n in counts.items()))
+        return f"No config is legal for {problem}: {'; '.join(reasons)}."

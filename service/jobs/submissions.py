@@ -1,0 +1,166 @@
+"""Jobs as their owners see them: submit, follow, cancel."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import uuid4
+
+import sqlalchemy as sa
+
+from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, quoted
+from warptune.kernels.core.fields import Values, format_values, tupled
+from warptune.kernels.core.hashing import digest
+from warptune.service import limits
+from warptune.service.forms import JobForm
+from warptune.service.jobs import leases
+from warptune.service.jobs.tasks import OPEN
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.ranking import check_fits
+from warptune.service.records import Job, Task, Worker
+from warptune.service.store.database import JOBS_LOCK
+from warptune.service.store.paging import Mark, newest_first
+from warptune.service.store.results import Store
+from warptune.service.store.tables import jobs, tasks
+from warptune.tuner.records import Device, now
+
+
+class QueueFullError(WarptuneError):
+    """There is no room for the job until others finish."""
+
+
+def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
+    """Queues a job, or returns the identical one that is still waiting."""
+    store, (description, _) = catalog.writable, catalog.kernel(form.kernel)
+    if description.external:
+        raise InputError(f"{form.kernel} is registered without code, so no worker can run it.")
+    if form.kind == "bench" and (form.trials or form.seconds or form.fresh):
+        raise InputError("A bench job times one config, so it takes no trials, seconds or fresh.")
+    backends = {variant.backend for variant in description.variants}
+    device = _default_device(catalog, backends) if form.device is None else catalog.model(form.device)
+    if device.backend not in backends:
+        raise InputError(f"{form.kernel} has no variant for {device.id}.")
+    problems = _problems(catalog, form, device)
+    asked = {
+        "kind": form.kind,
+        "kernel": form.kernel,
+        "device": device.id,
+        "budget": {"trials": form.trials, "seconds": form.seconds, "fresh": form.fresh},
+    }
+    key = digest([asked, sorted(map(digest, problems))])
+    with store.database.writing(JOBS_LOCK) as connection:
+        job_id = connection.scalar(sa.select(jobs.c.id).where(jobs.c.state == "waiting", jobs.c.key == key))
+        if job_id is None:
+            count = sa.select(sa.func.count()).select_from(tasks.join(jobs))
+            queued = connection.execute(count.where(OPEN, jobs.c.device == device.id)).scalar_one()
+            if queued + len(problems) > limits.QUEUE:
+                raise QueueFullError(
+                    f"The queue of {device.id} holds {queued:,} problems and takes {limits.QUEUE:,}, "
+                    f"so there is no room for {len(problems)} more; wait, or cancel a job."
+                )
+            job_id = uuid4().hex
+            row = {"id": job_id, "key": key, "state": "waiting", "submitted_by": by, "submitted_at": now()}
+            connection.execute(sa.insert(jobs).values(**asked, **row))
+            connection.execute(
+                sa.insert(tasks).values(job_id=job_id, state="waiting"),
+                [{"id": uuid4().hex, "position": at, "problem": item} for at, item in enumerate(problems)],
+            )
+    return job(store, job_id)
+
+
+def cancel(store: Store, job_id: str, by: str) -> Job:
+    """Its trials so far are kept. A job that has ended stays as it is."""
+    with store.database.writing(JOBS_LOCK) as connection:
+        connection.execute(
+            sa.update(tasks).where(tasks.c.job_id == job_id, OPEN).values(state="cancelled", reason="")
+        )
+        unfinished = sa.update(jobs).where(jobs.c.id == job_id, jobs.c.finished_at.is_(None))
+        connection.execute(unfinished.values(state="cancelled", finished_at=now(), cancelled_by=by))
+    return job(store, job_id)
+
+
+def job(store: Store, job_id: str) -> Job:
+    for found in listed(store, {"id": job_id}, limit=1):
+        return found
+    raise NotFoundError(f"There is no job {quoted(job_id)}.")
+
+
+def listed(store: Store, filters: Mapping[str, str], *, limit: int, after: Mark | None = None) -> list[Job]:
+    """Newest first."""
+    query = newest_first(sa.select(jobs).filter_by(**filters), jobs.c.submitted_at, jobs.c.id, after)
+    with store.database.snapshot() as connection:
+        rows = connection.execute(query.limit(limit)).all()
+        parts = sa.select(tasks).where(tasks.c.job_id.in_([row.id for row in rows]))
+        task_rows = connection.execute(parts.order_by(tasks.c.position)).all()
+    results = store.by_id([row.trial_id for row in task_rows if row.trial_id])
+    by_job = defaultdict(list)
+    for row in task_rows:
+        plain = {n: getattr(row, n) for n in ("state", "reason", "warning", "worker", "attempts", "done")}
+        by_job[row.job_id].append(
+            Task(problem=tupled(row.problem), planned=row.planned, result=results.get(row.trial_id), **plain)
+        )
+    workers = leases.listed(store.database)
+    return [_job(row, by_job[row.id], workers) for row in rows]
+
+
+def counts(store: Store) -> dict[str, int]:
+    """Of jobs in each state."""
+    with store.database.reading() as connection:
+        rows = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state))
+        return {row[0]: row[1] for row in rows}
+
+
+def _default_device(catalog: Catalog, backends: set[str]) -> Device:
+    """The only suitable model that has a worker, or else the only one known."""
+    working = {worker.device for worker in leases.listed(catalog.writable.database) if worker.state != "lost"}
+    fitting = [item for item in catalog.devices() if item.id in working and item.backend in backends]
+    return fitting[0] if len(fitting) == 1 else catalog.only_device(backends)
+
+
+def _problems(catalog: Catalog, form: JobForm, device: Device) -> list[Values]:
+    for name in form.sweep.keys() & form.problem.keys():
+        raise InputError(f"{quoted(name)} is in both the problem and the sweep; keep one.")
+    if (count := math.prod(map(len, form.sweep.values()))) > limits.SWEEP:
+        raise InputError(f"The sweep has {quoted(count)} problems; the limit is {limits.SWEEP}.")
+    _, problem_type = catalog.kernel(form.kernel)
+    points = (dict(zip(form.sweep, point, strict=True)) for point in itertools.product(*form.sweep.values()))
+    problems = [place.values for place in dict.fromkeys(problem_type.place(form.problem | p) for p in points)]
+    if (code := problem_type.code) is not None:
+        for problem in (code.problem(**values) for values in problems):
+            if code.bytes(problem) > (device.memory_bytes or 0):
+                check_fits(code, problem, device)
+    return problems
+
+
+def _job(row: Any, parts: list[Task], workers: Sequence[Worker]) -> Job:
+    # The final race follows the last config, so a search is never quite done until it says so.
+    shares = [1 if t.state in ("done", "failed") else t.done / ((t.planned or 0) + 1) for t in parts]
+    plain = ("id", "kind", "kernel", "device", "state", "submitted_by", "submitted_at", "finished_at")
+    return Job(
+        **{name: getattr(row, name) for name in plain},
+        **row.budget,
+        cancelled_by=row.cancelled_by,
+        reason=_failure(parts) if row.state == "failed" else "" if row.finished_at else _delay(row, workers),
+        progress=round(sum(shares) / len(shares), 3),
+        tasks=parts,
+    )
+
+
+def _failure(parts: list[Task]) -> str:
+    first, *others = [task for task in parts if task.state == "failed"]
+    if len(parts) == 1:
+        return first.reason
+    problem = format_values(first.problem)
+    reason = first.reason if problem in first.reason else f"{problem}: {first.reason}"
+    return f"{len(others) + 1} of {len(parts)} problems failed; {reason}"
+
+
+def _delay(row: Any, workers: Sequence[Worker]) -> str:
+    live = [worker for worker in workers if worker.device == row.device and worker.state != "lost"]
+    taking = [worker for worker in live if worker.state != "draining" or worker.job == row.id]
+    if not taking:
+        return f"No worker for {row.device} is running; start `warptune worker` on a host that has one."
+    if not any(row.kernel in worker.kernels for worker in taking):
+        return f"No worker for {row.device} has the code of {row.kernel}; start one with --module."
+    return ""

@@ -1,0 +1,177 @@
+"""One kernel's winners and pins in memory, arranged so that the nearest are found quickly."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from warptune.kernels.core.fields import Values
+from warptune.service.lookup.distances import Place, Places, ProblemType
+from warptune.service.records import Pin, Result
+
+_FIRST_HANDFUL = 24
+_REMEMBERED_CHANGES = 256
+
+Kind = tuple[str, str, bool, bool]
+
+
+@dataclass(frozen=True, slots=True)
+class IndexEntry:
+    """A winner, or with `pin` a pinned trial."""
+
+    result: Result
+    place: Place
+    pin: Pin | None = None
+
+    @property
+    def kind(self) -> Kind:
+        """Its device, its variant, whether it stands for all variants, and whether it is `imported`."""
+        overall = self.pin is not None or self.result.winner == "overall"
+        return self.result.fingerprint.device, self.result.variant, overall, self.imported
+
+    @property
+    def imported(self) -> bool:
+        """Timed elsewhere, and neither checked here nor chosen by anyone."""
+        return self.pin is None and self.result.stage == "imported" and not self.result.verified
+
+
+class Group:
+    """The seats of problems with the same options. It never changes; `WinnerIndex` replaces it.
+
+    `version` counts the problems whose seats have changed, and `changes` has the last of them.
+    """
+
+    def __init__(
+        self, by_problem: Mapping[Hashable, list[IndexEntry]], version: int = 0, changes: Sequence[Place] = ()
+    ) -> None:
+        self.by_problem, self.version, self.changes = by_problem, version, changes[-_REMEMBERED_CHANGES:]
+
+    def ordered(
+        self, origin: Place, cost: Callable[[Kind], float], own: Callable[[IndexEntry], float]
+    ) -> Iterator[list[IndexEntry]]:
+        """Groups of seats that tie, lowest score first, leaving out those whose score is infinite.
+
+        A seat of `origin` itself scores `own`. Any other scores the `cost` of its kind plus its distance.
+        """
+        if not self.by_problem:
+            return
+        seats, starts, places, kinds, kind_of = self._columns
+        scores = np.array([cost(kind) for kind in kinds])[kind_of] + places.distances(origin)
+        for index, seat in enumerate(self.by_problem.get(origin.items, ()), starts.get(origin.items, 0)):
+            scores[index] = own(seat)
+        scores = scores.round(8)
+        count, floor = _FIRST_HANDFUL, -np.inf
+        while floor < np.inf:
+            ceiling = np.partition(scores, count)[count] if count < len(scores) else np.inf
+            (chosen,) = np.nonzero((scores >= floor) & (scores < ceiling))
+            ranked = sorted(zip(scores[chosen].tolist(), chosen.tolist(), strict=True))
+            for _, ties in groupby(ranked, key=lambda pair: pair[0]):
+                yield [seats[index] for _, index in ties]
+            count, floor = count * 8, ceiling
+
+    @functools.cached_property
+    def _columns(
+        self,
+    ) -> tuple[list[IndexEntry], dict[Hashable, int], Places, list[Kind], np.ndarray]:
+        seats: list[IndexEntry] = []
+        starts = {}
+        for items, own in self.by_problem.items():
+            starts[items] = len(seats)
+            seats += own
+        kinds: dict[Kind, int] = {}
+        kind_of = np.array([kinds.setdefault(seat.kind, len(kinds)) for seat in seats])
+        return seats, starts, Places([seat.place for seat in seats]), list(kinds), kind_of
+
+
+_EMPTY = Group({})
+
+
+class WinnerIndex:
+    """`revisions` has each problem that ever had a winner or a failure, with the revision of its last."""
+
+    def __init__(self, problem_type: ProblemType, shipped: Iterable[Result]) -> None:
+        self.problem_type = problem_type
+        self.revisions: dict[Hashable, int] = {}
+        self._index: dict[Hashable, Group] = {}
+        self._older: dict[Hashable, list[Values]] = {}
+        self._shelve({}, [(winner, None) for winner in shipped])
+
+    def group(self, place: Place) -> Group:
+        return self._index.get(place.options, _EMPTY)
+
+    def by_problem(self) -> Iterator[list[IndexEntry]]:
+        """Each problem's seats. It is safe while another thread updates them."""
+        for group in list(self._index.values()):
+            yield from group.by_problem.values()
+
+    def spellings(self, place: Place) -> list[Values]:
+        """The problem as it is written now, and as it was stored before, say, its kernel gained a field."""
+        return [place.values, *self._older.get(place.items, ())]
+
+    def watch(self, place: Place) -> Callable[[float], bool]:
+        """Says whether the problem, and all seats within a distance of it, are still as they are now."""
+        version, revision = self.group(place).version, self.revisions.get(place.items)
+
+        def unchanged(radius: float) -> bool:
+            nonlocal version
+            group = self.group(place)
+            if missed := group.version - version:
+                if missed > len(group.changes) or min(map(place.distance, group.changes[-missed:])) <= radius:
+                    return False
+                version = group.version
+            return self.revisions.get(place.items) == revision
+
+        return unchanged
+
+    def update(self, changed: Iterable[tuple[Values, int]], winners: list[Result], pins: list[Pin]) -> None:
+        """Replaces the stored seats of the `changed` problems."""
+        revisions = {tuple(values.items()): number for values, number in changed}
+        seated: list[tuple[Result, Pin | None]] = [(winner, None) for winner in winners]
+        seated += [(pin.result, pin) for pin in pins]
+        self._shelve(revisions, [item for item in seated if tuple(item[0].problem.items()) in revisions])
+
+    def _shelve(
+        self,
+        revisions: Mapping[tuple[tuple[str, Hashable], ...], int],
+        seated: list[tuple[Result, Pin | None]],
+    ) -> None:
+        drafts: dict[Hashable, dict[Hashable, list[IndexEntry]]] = {}
+
+        places: dict[Hashable, dict[Hashable, Place]] = {}
+
+        def draft(place: Place) -> dict[Hashable, list[IndexEntry]]:
+            places.setdefault(place.options, {})[place.items] = place
+            if place.options not in drafts:
+                drafts[place.options] = dict(self.group(place).by_problem)
+            return drafts[place.options]
+
+        touched: dict[Hashable, int] = {}
+        for items, number in revisions.items():
+            if (place := self.problem_type.stored_place(values := dict(items))) is not None:
+                touched[place.items] = max(number, touched.get(place.items, 0))
+                # Problems that were stored in different words can share a place.
+                if items != place.items and values not in (older := self._older.get(place.items, [])):
+                    self._older[place.items] = [*older, values]
+                others = [
+                    seat
+                    for seat in draft(place).pop(place.items, ())
+                    if seat.result.origin == "shipped" or seat.result.problem != values
+                ]
+                if others:
+                    draft(place)[place.items] = others
+        for result, pin in seated:
+            if (place := self.problem_type.stored_place(result.problem)) is not None:
+                draft(place)[place.items] = [
+                    *draft(place).get(place.items, ()),
+                    IndexEntry(result, place, pin),
+                ]
+        for options, by_problem in drafts.items():
+            old = self._index.get(options, _EMPTY)
+            changes = [
+                at for key, at in places[options].items() if by_problem.get(key) != old.by_problem.get(key)
+            ]
+            if changes:
+                self._index[options] = Group(by_problem, old.version + len(changes), [*old.changes, *changes])
+        self.revisions.update(touched)

@@ -1,0 +1,97 @@
+"""Decides which stored trial a pin stands on. Only a config that has passed on that very problem can."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from warptune.kernels.core.errors import InputError, NotFoundError
+from warptune.kernels.core.fields import format_value, format_values
+from warptune.kernels.core.space import Config
+from warptune.service.forms import PinForm
+from warptune.service.lookup.catalog import Catalog, check_variant
+from warptune.service.lookup.ranking import Lookup
+from warptune.service.records import Pin, Question, Result
+
+_RECENT = 100_000
+
+
+def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
+    if form.previous and (form.config is not None or form.variant):
+        raise InputError("Pin either the previous winner or a variant and config, not both.")
+    description, problem_type = catalog.kernel(form.kernel)
+    check_variant(description, form.variant)
+    backends = {variant.backend for variant in description.variants}
+    device = catalog.only_device(backends) if form.device is None else catalog.model(form.device)
+    values = problem_type.place(form.problem).values
+    asked = f"{form.kernel} {format_values(values)} on {device.id}"
+    store, spellings = catalog.writable, catalog.spellings(problem_type, values)
+    where = {"kernel": form.kernel, "problem": spellings, "device": device.id}
+    shipped = catalog.shipped(where)
+
+    def history(filters: Mapping[str, Any], first: list[Result]) -> list[Result]:
+        """Oldest first. What was shipped came before all that was tuned here, whatever its date."""
+        stored = store.results(filters, winning=False, offset=0, limit=_RECENT)
+        adopted = {result.id for result in first}
+        return [*first, *(result for result in reversed(stored) if result.id not in adopted)]
+
+    trials = history(where, shipped)
+    if description.external:
+        trials = [
+            r
+            for r in trials
+            if any(v.name == r.variant and v.declares(r.config) for v in description.variants)
+        ]
+    if form.config is not None:
+        chosen = _named(trials, form.variant, form.config, asked)
+    else:
+        served = Lookup(catalog, Question(form.kernel, values, device.id, form.variant)).answer()
+        if served.measured is None or served.match not in ("exact", "stale"):
+            raise NotFoundError(f"{asked} has no winner of its own to pin; tune it first.")
+        chosen = served.measured
+        if form.previous:
+            past = history(where | {"has_won": True}, [r for r in shipped if r.winner == "overall"])
+            chosen = _previous(chosen, past, trials, asked)
+    if chosen.origin == "shipped":
+        catalog.adopt(description, device)
+        store.add(chosen)
+    return store.pin(chosen, by, form.note, spellings)
+
+
+def _config(result: Result) -> Config:
+    return Config.of(result.variant, result.config)
+
+
+def _latest(trials: list[Result]) -> dict[Config, Result]:
+    """Each config's last trial. A verified one counts before any other."""
+    return {_config(result): result for result in sorted(trials, key=lambda r: r.verified)}
+
+
+def _named(trials: list[Result], variant: str | None, knobs: Mapping[str, Any], asked: str) -> Result:
+    """Values are compared as they are typed, and knobs may be left out while one config fits."""
+    fitting = [
+        result
+        for result in _latest(trials).values()
+        if variant in (None, result.variant)
+        and all(format_value(result.config.get(name)) == format_value(knobs[name]) for name in knobs)
+    ]
+    if not fitting:
+        raise NotFoundError(f"No config with {format_values(knobs)} has been measured for {asked}.")
+    if len(fitting) > 1:
+        raise InputError(
+            f"{len(fitting)} measured configs fit, such as {_config(fitting[0])} and {_config(fitting[1])}; "
+            "name more knobs, or the variant."
+        )
+    if (found := fitting[0]).status != "ok":
+        raise InputError(f"{_config(found)} failed for {asked} ({found.status}), so it cannot be pinned.")
+    return found
+
+
+def _previous(served: Result, past: list[Result], trials: list[Result], asked: str) -> Result:
+    """The winner before the one served. Asked again while that is pinned, it goes further back."""
+    passing = {config for config, result in _latest(trials).items() if result.status == "ok"}
+    order = {result.id: index for index, result in enumerate(trials)}
+    for result in reversed(past):
+        if _config(result) in passing - {_config(served)} and order.get(result.id, -1) < order.get(
+            served.id, -1
+        ):
+            return result
+    raise NotFoundError(f"{asked} had no other winner before {_config(served)}.")

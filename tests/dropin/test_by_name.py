@@ -1,0 +1,73 @@
+"""With `inputs=`, an autotuned function is a registered kernel too."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import warptune
+from examples import drop_in
+from tests.conftest import HAS_GPU
+from tests.dropin import named
+from tests.dropin.subjects import run
+from tests.processes import ROOT
+from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
+from warptune.tuner.measure.verification import Fixture
+
+
+def test_workers_tune_it_and_a_call_launches_their_winner(card):
+    tuned = warptune.tune(
+        "named_double", {"n": 200, "dtype": "fp16"}, device=None if HAS_GPU else "fake-card"
+    )
+    assert tuned.problem == {"n": 200, "dtype": "float16", "signature": "float16,float16"}
+    assert (tuned.legal_configs, tuned.match) == (4, "exact")
+    assert [(failure.config["FAULT"], failure.status) for failure in tuned.failures] == [(1, "wrong")]
+    assert (run(named.kernel, 200, torch.float16), named.kernel.origin) == (tuned.config["BLOCK"], "stored")
+
+
+def test_it_can_be_declared_again_by_its_own_module_alone():
+    named.declare("twice")
+    first = registry.get("twice")
+    named.declare("twice")
+    assert registry.get("twice") is not first
+    with pytest.raises(ValueError, match="already registered"):
+        warptune.autotune(named.kernel.configs, ["n"], name="twice", inputs=named.inputs)(named.twofold)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "complaint"),
+    [
+        (lambda: warptune.best("named_double", {}), "named_double needs the parameter n"),
+        (lambda: warptune.best("named_double", {"m": 1}), "it takes n, dtype, signature"),
+        (lambda: warptune.launch("named_double", torch.ones(1)), r"with kernel\[grid\]"),
+    ],
+)
+def test_a_mistake_is_named(attempt, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        attempt()
+
+
+def test_a_given_reference_judges_the_workers_configs(gpu_device):
+    kernel = registry.get(drop_in.softmax.identity.name)
+    space = Space(kernel, kernel.parse({"rows": 3, "cols": 300}), "cuda")
+    fixture, config = Fixture(kernel, space.problem, gpu_device, 0), next(space.ranked("triton"))
+    assert fixture.fault(fixture.bind(space.variants["triton"].launch, config.knobs)) is None
+    assert fixture.fault(lambda: None).startswith("900 of 900 elements differ")
+
+
+def test_a_flag_in_the_key_is_a_field_that_can_be_typed():
+    def inputs(n, device, FAULT=False):
+        grid, arguments = named.inputs(n, device)
+        arguments["x_ptr"][0].item()  # needs real data
+        return grid, arguments | {"FAULT": FAULT}
+
+    warptune.autotune(named.blocks(32, 64), ["n", "FAULT"], name="flagged", inputs=inputs)(named.twofold)
+    kernel = registry.get("flagged")
+    assert [kernel.parse({"n": 8} | typed).FAULT for typed in ({}, {"FAULT": "true"})] == [False, True]
+
+
+def test_the_example_runs():
+    printed = subprocess.check_output([sys.executable, "-m", "examples.drop_in"], cwd=ROOT, text=True)
+    assert printed.startswith("tuned, checked against the reference: BLOCK")

@@ -1,0 +1,212 @@
+"""What every call gets from the front end: checks, `out=`, the launch cache and the miss policy."""
+
+import socket
+
+import pytest
+import torch
+
+import warptune
+from tests import planted
+from tests.service.seeding import store_winner
+from warptune import api
+from warptune.runtime import choosing
+from warptune.runtime.replay import filler
+from warptune.service.store.results import Store
+from warptune.tuner.backends import devices
+
+launched = []
+
+
+def recording(problem, x, out, *, mark):
+    if mark == "broken":
+        raise RuntimeError("no longer compiles")
+    launched.append(mark)
+    torch.mul(x, 2, out=out)
+
+
+warptune.register(planted.declare("marked"), planted.variant(recording, mark=["a", "default", "b", "broken"]))
+
+
+@pytest.fixture(autouse=True)
+def cold_caches():
+    launched.clear()
+    for forget in api.on_tuned:
+        forget()
+
+
+def seat_mark(n, mark):
+    store_winner(
+        api.catalog().store,
+        {"n": n},
+        {"mark": mark},
+        kernel="marked",
+        variant="recording",
+        device=devices.cpu().device,
+    )
+
+
+def test_calls_launch_the_served_config_even_within_one_bucket():
+    seat_mark(6000, "a")
+    seat_mark(6096, "b")
+    for n in (6016, 6096, 6000, 6080):
+        warptune.launch("marked", torch.ones(n))
+    warptune.launch("marked", torch.ones(6000, dtype=torch.float64))
+    assert launched == ["a", "b", "a", "b", "default"]
+
+
+def test_five_hundred_lengths_need_a_handful_of_look_ups_and_a_warm_call_none(monkeypatch):
+    seat_mark(6000, "a")
+    reads, winners = [], Store.winners
+    monkeypatch.setattr(Store, "winners", lambda *arguments: reads.append(1) or winners(*arguments))
+    for n in range(5000, 8000, 6):
+        x = torch.rand(n + n % 5)
+        assert torch.equal(warptune.launch("marked", x), 2 * x)
+    assert len(reads) <= 5
+    monkeypatch.setattr(choosing, "configs", None)
+    assert torch.equal(warptune.launch("marked", x), 2 * x)
+
+
+def test_a_stored_config_that_no_longer_works_is_set_aside():
+    seat_mark(100, "broken")
+    with pytest.warns(RuntimeWarning, match="set aside .* no longer compiles"):
+        assert warptune.launch("marked", torch.ones(100)).sum() == 200
+    assert launched == ["default"]
+
+
+@pytest.mark.parametrize("setting", ["WARPTUNE_DB", "WARPTUNE_URL"])
+def test_a_store_or_server_that_is_down_never_fails_a_call(setting, monkeypatch, tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        down = {
+            "WARPTUNE_DB": f"sqlite:///{tmp_path}",
+            "WARPTUNE_URL": f"http://127.0.0.1:{silent.getsockname()[1]}",
+        }
+        monkeypatch.setenv(setting, down[setting])
+        with pytest.warns(RuntimeWarning, match="goes on without it") as caught:
+            totals = [warptune.launch("marked", torch.ones(n)).sum() for n in (10, 1000)]
+    assert (totals, len(caught)) == ([20, 2000], 1)
+
+
+def test_on_miss_error_names_the_command_that_would_fix_it(monkeypatch):
+    monkeypatch.setenv("WARPTUNE_ON_MISS", "error")
+    with pytest.raises(LookupError, match="warptune tune marked n=10 dtype=float32"):
+        warptune.launch("marked", torch.ones(10))
+    monkeypatch.setenv("WARPTUNE_ON_MISS", "guess")
+    with pytest.raises(ValueError, match="'borrow', 'tune' or 'error'"):
+        warptune.launch("marked", torch.ones(10))
+
+
+def test_on_miss_tune_searches_on_private_inputs(monkeypatch):
+    monkeypatch.setenv("WARPTUNE_ON_MISS", "tune")
+    x = torch.ones(100)
+    assert (warptune.launch("double", x).sum(), x.sum()) == (200, 100)
+    assert warptune.best("double", {"n": 100}).match == "exact"
+
+
+def test_a_kernel_that_updates_its_input_runs_once_on_it():
+    def add_ones(problem, total):
+        total += problem.n
+
+    kernel = warptune.Kernel(
+        name="accumulate",
+        problem=planted.Double,
+        describe=lambda total, n: planted.Double(n),
+        inputs=lambda problem, device: (torch.rand(1, device=device),),
+        updates=[0],
+        reference=lambda problem, total: total + problem.n,
+        bytes=lambda problem: 8,
+    )
+    warptune.register(kernel, planted.variant(add_ones))
+    warptune.launch(kernel, total := torch.tensor([7.0]), n=100)
+    assert total.item() == 107
+
+
+def test_out_may_be_a_view_or_overlap_the_input(device):
+    x = torch.randint(9, (6, 40), device=device).float()
+    frame, expected = torch.full((42, 8), -1.0, device=device), x.cumsum(1)
+    for _ in range(2):
+        assert warptune.scan(x, out=frame[1:-1, 1:-1].T).data_ptr() == frame[1, 1].data_ptr()
+        assert torch.equal(frame[1:-1, 1:-1].T, expected)
+        assert (frame == -1).sum() == 42 * 8 - 240
+    assert torch.equal(warptune.scan(x, out=x), expected)
+    line = torch.ones(600, device=device)
+    assert warptune.scan(line[:-1], out=line[1:])[-1] == 599
+
+
+def test_one_signature_serves_calls_with_and_without_overlap(device):
+    for overlapping in (True, False, True, False):
+        x, frame = torch.ones(16, device=device)[::2], torch.ones(16, device=device)
+        assert warptune.scan(x, out=x if overlapping else frame[::2]).tolist() == list(range(1, 9))
+        assert frame[1::2].tolist() == [1] * 8
+
+
+def test_a_call_that_repeats_a_tensor_does_not_bind_later_ones(device):
+    a, b = torch.ones(2, 50, device=device)[0].clone(), torch.full((50,), 2.0, device=device)
+    assert [warptune.linear_recurrence(a, other)[-1].item() for other in (a, b, a)] == [50, 100, 50]
+
+
+def test_replay_fills_nested_arguments_and_keeps_no_tensor():
+    x, y, table = torch.ones(1), torch.ones(1), torch.ones(1)
+    fill = filler((((x, 1), (y, 2)), table, (3, 4), x), {id(x): 0, id(y): 1})
+    assert fill([160, 320]) == (((160, 1), (320, 2)), table, (3, 4), 160)
+    assert filler((table, 3), {id(x): 0}) is None
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: warptune.scan(x.requires_grad_()), "no backward pass"),
+        (lambda x: warptune.scan(x.to(torch.complex64)), "does not take complex64"),
+        (lambda x: warptune.scan(x, op="xor"), "choose from sum, prod"),
+        (lambda x: warptune.scan(x, 2), "choose from -2 to 1"),
+        (lambda x: warptune.scan(x.tolist()), "takes torch tensors"),
+        (lambda x: warptune.scan(x.to_sparse()), "plain strided"),
+        (lambda x: warptune.scan(x, out=x[:1]), r"out must be float32 \(3, 4\)"),
+        (lambda x: warptune.scan(x.int(), out=x.int()), "out must be int64"),
+        (lambda x: warptune.scan(x, out=x[0].expand(3, 4)), "share memory"),
+        (lambda x: warptune.scan(x, out=x.to("meta")), "on one GPU or the CPU"),
+        (lambda x: warptune.reduce(x, op="xor"), "does not take float32"),
+        (lambda x: warptune.reduce(x, (0, 1)), "is not an axis"),
+        (lambda x: warptune.linear_recurrence(x.int(), x.int()), "does not take int32"),
+        (lambda x: warptune.dot(x, x.double()), "one shape and dtype"),
+        (lambda x: warptune.dot(x, 2.0), "cannot take the arguments"),
+        (lambda x: warptune.dots([]), "1 to 16 pairs"),
+        (lambda x: warptune.dots([x, x, x]), "1 to 16 pairs"),
+        (lambda x: warptune.window_sum(x, -1), "0 or more"),
+    ],
+)
+def test_bad_arguments_get_a_clear_error(device, call, message):
+    with pytest.raises(warptune.WarptuneError, match=message):
+        call(torch.ones(3, 4, device=device))
+
+
+def test_a_parameter_is_accepted_only_while_gradients_are_off(device):
+    x = torch.ones(5, device=device, requires_grad=True)
+    with torch.no_grad():
+        assert warptune.reduce(x).item() == 5
+    with pytest.raises(ValueError, match="no backward pass"):
+        warptune.reduce(x)
+
+
+def test_deterministic_follows_torchs_setting_and_leaves_one_config(device, monkeypatch):
+    seen, configs = [], choosing.configs
+    monkeypatch.setattr(
+        choosing, "configs", lambda *arguments: seen.append(arguments[1]) or configs(*arguments)
+    )
+    x = torch.ones(9, device=device)
+    torch.use_deterministic_algorithms(True)
+    try:
+        warptune.scan(x)
+        warptune.scan(x, deterministic=False)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    warptune.scan(x)
+    assert [problem.deterministic for problem in seen] == [True, False, False]
+    space = choosing.Space(choosing.registry.get("scan"), seen[0], "cuda")
+    assert len([config for name in space.order() for config in space.ranked(name)]) == 1
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="only then does Triton interpret")
+def test_the_interpreter_leaves_cuda_variants_to_the_cpu():
+    with pytest.warns(RuntimeWarning, match="its tensors must be on a GPU"):
+        assert warptune.stencil(torch.ones(7), [1, 2, 4]).tolist() == [6, 7, 7, 7, 7, 7, 3]

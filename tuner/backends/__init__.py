@@ -1,0 +1,1 @@
+"""What differs by device: finding it, compiling for it, and its occupancy."""

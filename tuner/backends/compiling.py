@@ -1,0 +1,192 @@
+"""Compiles a config for any GPU, without one, by running its launch function on storageless tensors."""
+
+import re
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import Kernel
+from warptune.kernels.core.space import Config, Space
+from warptune.kernels.cuda import nvrtc
+from warptune.kernels.cuda.kernel import Compiled, CudaKernel
+from warptune.kernels.target import traced_processors
+from warptune.tuner.backends.occupancy import ARCHITECTURES, occupancy
+from warptune.tuner.records import Device, Launch, Trial
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+_lock = threading.RLock()
+_resources: dict[str, tuple[int, int]] = {}
+
+
+class Traced(NamedTuple):
+    compiled: Any
+    grid: tuple[int, ...]
+    arguments: tuple[Any, ...]
+
+
+class _CompileError(Exception):
+    """A compiler's failure, as opposed to one of the launch function around it."""
+
+
+def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial:
+    """An untimed trial: the config's launches, or why it has none. Fills the compilers' disk caches.
+
+    A launch function that needs real data cannot be traced. It passes with no launches,
+    and compiles when it first runs.
+    """
+    if device.arch not in ARCHITECTURES or triton.knobs.runtime.interpret:
+        return Trial(config)
+    try:
+        traced = trace(kernel, problem, config, device)
+    except _CompileError as error:
+        return Trial(config, "compile_error", str(error))
+    except Exception:
+        return Trial(config)
+    launches = tuple(describe(compiled, grid, device) for compiled, grid, _ in traced)
+    for launch in launches:
+        if launch.blocks_per_sm == 0:
+            reason = (
+                f"{launch.name} does not fit an SM, for lack of {launch.limited_by}: {launch.threads} "
+                f"threads, {launch.registers} registers, {launch.shared_bytes} shared bytes"
+            )
+        elif any(size > limit for size, limit in zip(launch.grid, MAX_GRID, strict=False)):
+            reason = f"{launch.name} has the grid {launch.grid}, beyond {MAX_GRID}"
+        else:
+            continue
+        return Trial(config, "out_of_resources", reason, launches=launches)
+    return Trial(config, launches=launches)
+
+
+def build_unless_failed(failed: Mapping[Config, str], space: Space, device: Device, config: Config) -> Trial:
+    if config in failed:
+        return Trial(config, "wrong", failed[config])
+    return build(space.kernel, space.problem, config, device)
+
+
+def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[Traced]:
+    """Each compiled kernel that the config launches, with its grid."""
+    arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
+    token = traced_processors.set(device.processors)
+    try:
+        with intercept(device) as traced:
+            registry.variants(kernel)[config.variant].launch(problem, *arguments, **config.knobs)
+    finally:
+        traced_processors.reset(token)
+    return traced
+
+
+def explain(error: BaseException) -> str:
+    """One line for a trial's reason. Triton wraps the real complaint in a listing for each call level."""
+    while isinstance(error, triton.CompilationError) and error.__cause__ is not None:
+        error = error.__cause__
+    lines = str(error).strip().splitlines() or [""]
+    message = getattr(error, "error_message", None) or lines[0]
+    return f"{type(error).__name__}: {message}"[:500]
+
+
+class _OfflineDriver:
+    """Answers for the target in the tracing thread, and leaves other threads their real driver."""
+
+    def __init__(self, device: Device, real: Any) -> None:
+        capability = int(str(device.arch).removeprefix("sm_"))
+        self._thread, self._real = threading.get_ident(), real
+        self._answers = {
+            "get_current_device": lambda: device.arch,
+            "get_current_stream": lambda _device: 0,
+            "get_current_target": lambda: GPUTarget("cuda", capability, device.warp_size),
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        if threading.get_ident() == self._thread and name in self._answers:
+            return self._answers[name]
+        return getattr(self._real or driver.default, name)
+
+
+@contextmanager
+def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
+    """Lists this thread's launches of Triton and CUDA C++ kernels.
+
+    With a device they are only compiled, for it. Triton's own warm-up does that, so the cache keys are real.
+    """
+    traced: list[Traced] = []
+    thread = threading.get_ident()
+
+    def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return real_run(function, *args, grid=grid, warmup=warmup, **kwargs)
+        try:
+            compiled = real_run(function, *args, grid=grid, warmup=warmup or bool(compile_for), **kwargs)
+        except Exception as error:
+            if compile_for is None:
+                raise
+            raise _CompileError(explain(error)) from error
+        if warmup:
+            return compiled
+        bound = {param.name: kwargs.get(param.name, param.default) for param in function.params}
+        bound |= zip(function.arg_names, args, strict=False)
+        sizes = tuple(map(int, grid(bound) if callable(grid) else grid))
+        traced.append(Traced(compiled, sizes, tuple(bound.values())))
+        return compiled
+
+    def run_cuda(kernel: CudaKernel, *args: Any, grid: tuple[int, ...], **options: Any) -> Compiled:
+        if threading.get_ident() != thread or compile_for is None:
+            compiled = real_run_cuda(kernel, *args, grid=grid, **options)
+        else:
+            try:
+                compiled = kernel.compile(str(compile_for.arch), **options)
+            except nvrtc.CompileError as error:
+                raise _CompileError(explain(error)) from error
+        if threading.get_ident() == thread:
+            traced.append(Traced(compiled, grid, args))
+        return compiled
+
+    with _lock, ExitStack() as patches:
+        real_run, real_run_cuda = triton.JITFunction.run, CudaKernel.run
+        patches.enter_context(patch.object(CudaKernel, "run", run_cuda))
+        patches.enter_context(patch.object(triton.JITFunction, "run", run))
+        if compile_for is not None:
+            patches.enter_context(
+                patch.object(driver, "_active", _OfflineDriver(compile_for, driver._active))
+            )
+        yield traced
+
+
+def describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:
+    if isinstance(compiled, Compiled):
+        name, registers, spill_bytes = (
+            compiled.binary.name,
+            compiled.binary.registers,
+            compiled.binary.spill_bytes,
+        )
+        threads, shared = compiled.threads, compiled.shared_bytes
+    else:
+        if compiled.hash not in _resources:
+            _resources[compiled.hash] = _registers_and_spills(compiled.kernel)
+        name, (registers, spill_bytes) = compiled.name, _resources[compiled.hash]
+        threads, shared = compiled.metadata.num_warps * device.warp_size, compiled.metadata.shared
+    fit = occupancy(str(device.arch), threads, registers, shared)
+    return Launch(
+        name, grid, threads, shared, registers, spill_bytes,
+        fit.blocks_per_sm, fit.occupancy, fit.limited_by,
+    )  # fmt: skip
+
+
+def _registers_and_spills(cubin: bytes) -> tuple[int, int]:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        report = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    registers, stack = re.findall(r"REG:(\d+) STACK:(\d+)", report)[0]
+    return int(registers), int(stack)

@@ -1,0 +1,1 @@
+"""The measuring engine: timers, verifying, sampling, the race and significance."""

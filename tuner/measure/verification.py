@@ -1,0 +1,106 @@
+"""Runs a launch function on poisoned outputs and compares what it wrote with the reference."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from warptune.kernels.core.declarations import Kernel, as_tuple
+from warptune.kernels.core.dtypes import EPSILON, dtype_name
+from warptune.kernels.core.errors import InputError
+
+GUARD_BYTES = 4096
+GUARD = 0xA5
+
+
+class Operands:
+    """One problem's private inputs and guarded outputs."""
+
+    def __init__(self, kernel: Kernel, problem: Any, address: str, seed: int) -> None:
+        torch.manual_seed(seed)
+        self._kernel, self._problem = kernel, problem
+        self._inputs = as_tuple(kernel.inputs(problem, address))
+        self._outputs = tuple(_guarded(output) for output in kernel.outputs(problem, address))
+
+    def bind(self, launch: Callable[..., object], knobs: dict[str, Any]) -> Callable[[], object]:
+        return lambda: launch(self._problem, *self._inputs, *self._outputs, **knobs)
+
+
+class Fixture(Operands):
+    """Operands with their expected results."""
+
+    def __init__(self, kernel: Kernel, problem: Any, address: str, seed: int) -> None:
+        super().__init__(kernel, problem, address, seed)
+        self._storages = [_bytes_of(item) for item in self._inputs if isinstance(item, torch.Tensor)]
+        self._pristine = [storage.clone() for storage in self._storages]
+        self._written = (*self._outputs, *[self._inputs[position] for position in kernel.updates])
+        expected = as_tuple(kernel.reference(problem, *self._inputs))
+        shapes, wanted = ([tuple(item.shape) for item in items] for items in (expected, self._written))
+        if shapes != wanted:
+            raise InputError(
+                f"The reference of {kernel.name} returns shapes {shapes}, but it writes {wanted}."
+            )
+        self._expected = [e.to(w, copy=True) for e, w in zip(expected, self._written, strict=True)]
+
+    def fault(self, run: Callable[[], object]) -> str | None:
+        """What `run` gets wrong, if anything."""
+        for storage, pristine in zip(self._storages, self._pristine, strict=True):
+            storage.copy_(pristine)
+        for output, expected in zip(self._outputs, self._expected, strict=False):
+            _bytes_of(output).fill_(GUARD)
+            if output.is_floating_point():
+                output.fill_(torch.nan).masked_fill_(expected.isnan(), 0)
+            else:
+                output.copy_(~expected)
+        run()
+        for actual, expected in zip(self._written, self._expected, strict=True):
+            allowed = tolerance(self._kernel, self._problem, expected)
+            if (difference := mismatch(actual, expected, *allowed)) is not None:
+                return difference
+        for output in self._outputs:
+            raw = _bytes_of(output)
+            if (torch.cat([raw[:GUARD_BYTES], raw[-GUARD_BYTES:]]) != GUARD).any():
+                return "it wrote outside its output"
+        updated = {_bytes_of(item).data_ptr() for item in self._written}
+        for storage, pristine in zip(self._storages, self._pristine, strict=True):
+            if storage.data_ptr() not in updated and not torch.equal(storage, pristine):
+                return "it changed an input"
+        return None
+
+
+def tolerance(kernel: Kernel, problem: Any, expected: torch.Tensor) -> tuple[float, float]:
+    """By default a few roundings, of an element or of the output's typical size."""
+    if kernel.tolerance is not None:
+        return kernel.tolerance(problem)
+    if not expected.is_floating_point():
+        return 0.0, 0.0
+    rtol = EPSILON.get(dtype_name(expected.dtype), 0.125) * (2 if expected.itemsize < 4 else 128)
+    return rtol, rtol * float(expected.nan_to_num(0, 0, 0).double().square().mean().sqrt())
+
+
+def mismatch(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> str | None:
+    """Says how many elements differ, and where the first one is."""
+    if rtol or atol:
+        wide = torch.promote_types(expected.dtype, torch.float32)
+        bad = ~torch.isclose(actual.to(wide), expected.to(wide), rtol, atol, equal_nan=True)
+    else:
+        bad = (actual != expected) & ~(actual.isnan() & expected.isnan())
+    if not bad.any():
+        return None
+    first = tuple(map(int, np.unravel_index(int(bad.flatten().byte().argmax()), tuple(bad.shape))))
+    return (
+        f"{int(bad.sum()):,} of {bad.numel():,} elements differ; "
+        f"at {list(first)} it gave {actual[first].item():.9g} for {expected[first].item():.9g}"
+    )
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def _guarded(like: torch.Tensor) -> torch.Tensor:
+    """The same layout and alignment, between two guard zones."""
+    margin = GUARD_BYTES // like.itemsize
+    storage = like.new_empty(like.untyped_storage().nbytes() // like.itemsize + 2 * margin)
+    return storage.as_strided(like.shape, like.stride(), like.storage_offset() + margin)

@@ -1,0 +1,1 @@
+"""The search loop, its samplers, and replays of recorded spaces."""

@@ -1,0 +1,270 @@
+"""The search loop: compile ahead in parallel, check and time one at a time, then race the finalists."""
+
+import functools
+import math
+import random
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+from statistics import median
+from typing import Generic, Protocol, TypeVar
+
+from warptune.kernels.core.space import Config, Space
+from warptune.tuner.measure import statistics
+from warptune.tuner.records import Trial
+from warptune.tuner.search import defaults
+from warptune.tuner.search.listed import ListedSpace
+from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer
+from warptune.tuner.search.sampler import Prior
+from warptune.tuner.workers.processes import Failure
+
+AnySpace = TypeVar("AnySpace", bound=Space | ListedSpace, contravariant=True)
+
+FINALISTS = 4
+CONTENDER_RATIO = 1.3
+# Ten straight wins are the fewest that `statistics.beats` accepts.
+MIN_ROUNDS, MAX_ROUNDS, RACE_S = 11, 25, 2.0
+
+
+class Compiler(Protocol[AnySpace]):
+    width: int
+
+    def submit(self, space: AnySpace, config: Config) -> Future[Trial]: ...
+
+
+class Measurer(Protocol[AnySpace]):
+    def prepare(self, space: AnySpace, seed: int) -> None: ...
+    def check(self, built: Trial) -> None: ...
+    def sample(self, config: Config, count: int) -> list[float]: ...
+    def clocks_mhz(self) -> dict[str, int]: ...
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`trials` counts distinct configs, the ones already known included."""
+
+    trials: float = math.inf
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class History:
+    """Trials to resume from, oldest first; standing winners, the overall one first; configs to try early.
+
+    Each of `related` has the trials of another size, device or fingerprint. They only steer the sampler.
+    """
+
+    trials: Sequence[Trial] = ()
+    holders: Sequence[Config] = ()
+    hints: Sequence[Config] = ()
+    related: Sequence[Sequence[Trial]] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Each winner and the default come from the one final race."""
+
+    winner: Trial | None
+    by_variant: dict[str, Trial]
+    default: Trial | None
+    trials: list[Trial]
+    resumed: int
+    space_size: int
+
+
+@dataclass
+class Search(Generic[AnySpace]):
+    """`record` gets each trial as it lands, with the number of configs done and planned."""
+
+    space: AnySpace
+    compiler: Compiler[AnySpace]
+    runner: Measurer[AnySpace]
+    record: Callable[[Trial, int, int], None]
+    budget: Budget
+    history: History = field(default_factory=History)
+    seed: int = 0
+    sampler: str = DEFAULT_SAMPLER
+
+    def run(self) -> Verdict:
+        self._deadline = time.monotonic() + self.budget.seconds
+        self._latest = {
+            trial.config: trial for trial in self.history.trials if self.space.allows(trial.config)
+        }
+        self._submit = functools.cache(functools.partial(self.compiler.submit, self.space))
+        self._scores: dict[Config, float] = {}
+        self._leader = next(iter(self._passed()), None)
+        resumed = len(self._latest)
+        self._variants = self.space.order()
+        self._compile_seeds()
+        configs = [config for name in self._variants for config in self.space.ranked(name)]
+        self._planned = int(max(min(self.budget.trials, len(configs)), resumed))
+        proposer = self._proposer(configs)
+        if resumed < self._planned:
+            self.runner.prepare(self.space, self.seed)  # while the seeds compile
+        default = self._seed(proposer)
+        self._explore(proposer)
+        holders = [config for config in self.history.holders if self.space.allows(config)]
+        raced, rounds = self._final(default, holders)
+        by_variant = {}
+        for name in dict.fromkeys(config.variant for config in rounds):
+            own = {config: times for config, times in rounds.items() if config.variant == name}
+            by_variant[name] = raced[
+                statistics.decide(own, next((c for c in holders if c.variant == name), None))
+            ]
+        winner = None
+        if rounds:
+            winner = raced[statistics.decide(rounds, holders[0] if holders else None)]
+            by_variant[winner.config.variant] = winner
+        return Verdict(
+            winner, by_variant, raced.get(default), list(self._latest.values()), resumed, len(configs)
+        )
+
+    def _compile_seeds(self) -> None:
+        """The picks are made one build at a time, so idle compilers start on those that may be needed."""
+        shortlists = [defaults.shortlist(self.space, name) for name in self._variants]
+        known = [
+            config for config in (*self.history.holders, *self.history.hints) if self.space.allows(config)
+        ]
+        likeliest_first = dict.fromkeys(filter(None, chain(*zip_longest(*shortlists, known))))
+        for config in list(likeliest_first)[: max(self.compiler.width, len(shortlists))]:
+            self._submit(config)
+
+    def _proposer(self, configs: list[Config]) -> Proposer:
+        # With all of the space to be measured, or none of it, there is nothing to choose.
+        settled = self._planned in (len(configs), len(self._latest)) and self.budget.seconds == math.inf
+        prior = Prior(
+            starts=[
+                next(self.space.ranked(name))
+                for name in self._variants
+                if defaults.has_start(self.space, name)
+            ],
+            related=[{trial.config: trial.time_us for trial in run} for run in self.history.related],
+        )
+        sampler = "exhaustive" if settled else self.sampler
+        proposer = Proposer(configs, sampler, budget=self._planned, prior=prior, seed=self.seed)
+        for trial in self._latest.values():
+            proposer.tell(trial.config, trial.time_us)
+        return proposer
+
+    def _seed(self, proposer: Proposer) -> Config:
+        """Starts from the occupancy model's pick for every variant, and returns the untuned default."""
+        default = defaults.default(self.space, self._build).config
+        picks = [defaults.pick(self.space, name, self._build).config for name in self._variants]
+        hints = self.history.hints
+        proposer.seed([default, *self.history.holders, *hints[:1], *picks, *hints])
+        return default
+
+    def _explore(self, proposer: Proposer) -> None:
+        pending: list[Future[Trial]] = []
+        # Looking far ahead would spend a small budget before any result could steer it. With nothing to
+        # steer, a second batch waits, so that no compiler is idle while a config is timed.
+        width = self.compiler.width
+        most = min(width, max(self._planned // 4, 2)) if proposer.learns else 2 * width
+        while len(self._latest) < self._planned and not (self._leader and time.monotonic() > self._deadline):
+            ahead = min(most, self._planned - len(self._latest))
+            while len(pending) < ahead and (config := proposer.propose()) is not None:
+                pending.append(self._submit(config))
+            wait(pending, return_when=FIRST_COMPLETED)
+            ready = next(future for future in pending if future.done())
+            pending.remove(ready)
+            trial = self._measure(ready.result())
+            proposer.tell(trial.config, self._score(trial) if trial.status == "ok" else None)
+            self._keep(trial)
+        for future in pending:
+            future.cancel()
+
+    def _measure(self, built: Trial) -> Trial:
+        if built.status != "ok":
+            return built
+        leader = self._leader
+        best_us = leader.time_us if leader else None
+        try:
+            self.runner.check(built)
+            samples = self.runner.sample(built.config, 1)
+            while not statistics.timed_enough(samples, best_us):
+                samples += self.runner.sample(built.config, 2)
+            if leader and best_us and median(samples) < CONTENDER_RATIO * best_us:
+                self._rank_beside(leader, built.config, repeats=1 if best_us > 1000 else 5)
+        except Failure as failure:
+            return Trial(built.config, failure.status, failure.reason, launches=built.launches)
+        return Trial(built.config, "ok", "", tuple(samples), built.launches, self.runner.clocks_mhz())
+
+    def _rank_beside(self, leader: Trial, contender: Config, repeats: int) -> None:
+        """Clocks drift during a search, so a contender is ranked by a turn between two of the leader's."""
+        times = []
+        for config in (leader.config, contender, leader.config):
+            try:
+                times.append(median(self.runner.sample(config, repeats)))
+            except Failure as failure:
+                if config == contender:
+                    raise
+                self._keep(Trial(config, failure.status, failure.reason, launches=leader.launches))
+                return
+        self._scores[contender] = self._score(leader) * 2 * times[1] / (times[0] + times[2])
+
+    def _final(
+        self, default: Config, holders: list[Config]
+    ) -> tuple[dict[Config, Trial], dict[Config, list[float]]]:
+        """Checks the finalists on new inputs and races them. One that fails makes room for the next."""
+        self.runner.prepare(self.space, self.seed + 1)
+        checked: dict[Config, Trial] = {}
+        while finalists := self._finalists([*holders, default]):
+            try:
+                for config in finalists:
+                    if config not in checked:
+                        built = self._latest.get(config) or self._build(config)
+                        if built.status != "ok":
+                            raise Failure(built.status, built.reason)
+                        self.runner.check(built)
+                        checked[config] = built
+                samples: dict[Config, list[list[float]]] = {finalist: [] for finalist in finalists}
+                for config in self._schedule(finalists):
+                    repeats = 1 if (checked[config].time_us or 0) > 1000 else 3
+                    samples[config].append(self.runner.sample(config, repeats))
+            except Failure as failure:
+                self._keep(Trial(config, failure.status, failure.reason, stage="final"))
+                continue
+            clocks, raced = self.runner.clocks_mhz(), {}
+            for config, rounds in samples.items():
+                flat = tuple(sample for batch in rounds for sample in batch)
+                raced[config] = Trial(config, "ok", "", flat, checked[config].launches, clocks, "final")
+                self._keep(raced[config])
+            return raced, {config: [median(batch) for batch in rounds] for config, rounds in samples.items()}
+        return {}, {}
+
+    def _finalists(self, invited: list[Config]) -> list[Config]:
+        """The fastest few, the fastest of each variant, and those invited unless they have failed."""
+        passed = [trial.config for trial in self._passed()]
+        leaders = {config.variant: config for config in reversed(passed)}
+        sound = [config for config in invited if config in passed or config not in self._latest]
+        return list(dict.fromkeys([*passed[:FINALISTS], *leaders.values(), *sound]))
+
+    def _schedule(self, finalists: list[Config]) -> Iterable[Config]:
+        """Whole rounds, each in a new order and then backwards, so no config gains by its position."""
+        shuffler, order, began = random.Random(self.seed), list(finalists), time.monotonic()
+        for number in range(MAX_ROUNDS):
+            if number >= MIN_ROUNDS and time.monotonic() - began > RACE_S:
+                return
+            order = order[::-1] if number % 2 else shuffler.sample(order, len(order))
+            yield from order
+
+    def _passed(self) -> list[Trial]:
+        """Fastest first."""
+        return sorted((t for t in self._latest.values() if t.status == "ok"), key=self._score)
+
+    def _score(self, trial: Trial) -> float:
+        return self._scores.get(trial.config) or trial.time_us or math.inf
+
+    def _build(self, config: Config) -> Trial:
+        future = self._submit(config)
+        return (self.compiler.submit(self.space, config) if future.cancelled() else future).result()
+
+    def _keep(self, trial: Trial) -> None:
+        self._latest[trial.config] = trial
+        if self._leader is not None and self._leader.config == trial.config:
+            self._leader = next(iter(self._passed()), None)
+        elif trial.status == "ok":
+            self._leader = min(self._leader or trial, trial, key=self._score)
+        self.record(trial, min(len(self._latest), self._planned), self._planned)

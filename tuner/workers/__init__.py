@@ -1,0 +1,1 @@
+"""Worker processes, the compile pool, and the lock on a device."""

@@ -1,0 +1,132 @@
+"""A worker process that can be given deadlines and killed, and that never outlives its parent."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from warptune.kernels.core.errors import WarptuneError
+from warptune.tuner.records import Status
+
+# Importing torch on a cold, busy machine.
+START_DEADLINE_S = 180.0
+COMPILE_DEADLINE_S = 120.0
+PREPARE_DEADLINE_S = 900.0
+
+inside_worker = False
+
+
+class Failure(Exception):
+    """A request that ended in a trial's failure status."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status, self.reason = status, reason
+
+
+class DoneLoading(BaseException):
+    """Stops a script that a worker is running only for its `register` calls."""
+
+
+def stop_if_worker() -> None:
+    if inside_worker:
+        raise DoneLoading
+
+
+def start(module: str, *words: str, ahead: Sequence[str] = (), **options: Any) -> subprocess.Popen[bytes]:
+    """A new interpreter with our import path. It is to end when its stdin closes, even after our kill -9."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *words],
+        stdin=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, [*ahead, *sys.path]))},
+        start_new_session=True,  # Ctrl-C is ours to handle, or it would be blamed on a config
+        **options,
+    )
+
+
+def exit_with_parent() -> None:
+    """For a process from `start` that runs no candidate itself, so that a thread can watch for it."""
+
+    def watch() -> None:
+        while os.read(0, 4096):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def fate(code: int) -> str:
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+
+
+class Worker:
+    """Runs `warptune.tuner.workers.child`. It is a new interpreter, since CUDA does not survive a fork.
+
+    The folders `ahead` go first on its import path.
+    """
+
+    def __init__(self, ahead: Sequence[str] = ()) -> None:
+        ours, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
+        with theirs:
+            self._process = start(
+                "warptune.tuner.workers.child",
+                str(theirs.fileno()),
+                *sys.argv,
+                ahead=ahead,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+            )
+        self._connection = Connection(ours.detach())
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, deadline_s: float, request: str, *arguments: Any) -> Any:
+        """Raises `Failure`, after which the process may be gone, or the child's own `WarptuneError`."""
+        try:
+            self._connection.send((request, arguments))
+            if not self._connection.poll(deadline_s):
+                self.kill()
+                raise Failure("timed_out", f"no result within {deadline_s:g} s")
+            reply = self._connection.recv()
+        except (EOFError, OSError):
+            raise Failure("crashed", self._cause_of_death()) from None
+        if isinstance(reply, Failure) and reply.status == "crashed":
+            self.kill()  # a CUDA error poisons its whole context
+        if isinstance(reply, Failure | WarptuneError):
+            raise reply
+        return reply
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # with any ptxas it started
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        for resource in (self._process.stdin, self._connection, self._log):
+            if resource is not None:
+                resource.close()
+
+    def _cause_of_death(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self.kill()
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 300, 0))
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the process {fate(self._process.returncode)}" + (f": {last_words}" if last_words else "")

@@ -1,0 +1,53 @@
+"""Sole use of one device, and the processes that tune on it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import triton
+
+from warptune.kernels.core.errors import InputError
+from warptune.tuner.backends.devices import Attached
+from warptune.tuner.records import Device
+from warptune.tuner.workers.locks import host_lock
+from warptune.tuner.workers.pool import CompilePool, Runner
+
+DEADLINE_S = 20.0
+
+
+@dataclass
+class Session:
+    local: Attached
+    compiler: CompilePool
+    runner: Runner
+
+    @cached_property
+    def device(self) -> Device:
+        """The device with its copy bandwidth, measured now."""
+        return replace(self.local.device, copy_gbps=self.runner.copy_gbps())
+
+
+@contextmanager
+def exclusive(local: Attached, waiting: Callable[[], None] | None = None) -> Iterator[None]:
+    """Waits until no other warptune process or thread on this host is timing on the device."""
+    if local.device.backend != "cpu" and triton.knobs.runtime.interpret:
+        raise InputError(
+            "TRITON_INTERPRET is set, and the interpreter's times mean nothing; unset it to measure."
+        )
+
+    def say_so() -> None:
+        logging.getLogger("warptune").warning("Waiting for another tune or benchmark on %s.", local.address)
+
+    with host_lock(local.uuid, waiting or say_so):
+        yield
+
+
+@contextmanager
+def open_session(
+    local: Attached, deadline_s: float = DEADLINE_S, waiting: Callable[[], None] | None = None
+) -> Iterator[Session]:
+    with exclusive(local, waiting), ExitStack() as stack:
+        runner = stack.enter_context(closing(Runner(local, deadline_s)))
+        yield Session(local, stack.enter_context(closing(CompilePool(local))), runner)

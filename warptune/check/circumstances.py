@@ -1,0 +1,39 @@
+"""What, other than its own code, sets a case apart from the history that it was judged against."""
+
+from warptune.check.entries import Entry
+from warptune.check.repository import Repository
+from warptune.kernels.core.errors import listing
+from warptune.kernels.core.space import Config
+from warptune.service.history.records import Environment
+
+_ENVIRONMENT = ("driver", "compiler", "timing", "torch")
+
+
+def name_changes(entry: Entry, now: Environment) -> None:
+    if entry.baseline is None or entry.case.time_us is None:
+        return
+    for name in _ENVIRONMENT:
+        before = dict.fromkeys(getattr(point.environment, name) for point in entry.baseline.points)
+        if others := [value for value in before if value != getattr(now, name)]:
+            entry.note(
+                f"Compared across a change of {name}: {listing(others)} before, {getattr(now, name)} now."
+            )
+    last = entry.baseline.points[-1]
+    if (config := Config.of(last.variant, last.config)) != Config.of(entry.case.variant, entry.case.config):
+        entry.note(f"The baseline timed another config: {config}.")
+    if (open_one := entry.baseline.regression) is not None:
+        entry.note(
+            f"The base branch has the open regression {open_one.id[:8]} ({open_one.change:+.1%}); "
+            "see `warptune regressions`."
+        )
+
+
+def excuse_if_behind(entry: Entry, repository: Repository) -> None:
+    """A branch is not to blame for lacking a speed-up or a case that the base branch gained later."""
+    if entry.baseline is None or entry.case.verdict not in ("regression", "vanished"):
+        return
+    if repository.lacks(commit := entry.baseline.points[0].commit):
+        entry.settle(
+            "inconclusive" if entry.case.verdict == "regression" else "skipped",
+            f"Its baseline is from {commit[:12]}, which this branch lacks; merge that, or use --base.",
+        )

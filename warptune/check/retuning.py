@@ -1,0 +1,35 @@
+"""Finds out whether a retune would help. Nothing is stored, so no answer and no baseline moves."""
+
+from collections.abc import Callable, Sequence
+
+from warptune.check.entries import Entry
+from warptune.kernels.core.space import Config
+from warptune.service.history.records import Retune
+from warptune.service.tuning import DEFAULT_TRIALS
+from warptune.tuner.records import Trial
+from warptune.tuner.search.loop import Budget, History, Search
+from warptune.tuner.workers.session import Session
+
+
+def advise(entries: Sequence[Entry], session: Session, say: Callable[[str], None]) -> None:
+    """Gives a case its `retune` where a config beat the timed one in a race, by more than the threshold."""
+    for entry in entries:
+        if entry.space is not None and entry.case.time_us is not None:
+            entry.update(retune=_search(entry, session, say))
+
+
+def _search(entry: Entry, session: Session, say: Callable[[str], None]) -> Retune | None:
+    assert entry.space is not None
+    timed, latest = Config.of(entry.case.variant, entry.case.config), {}
+
+    def record(trial: Trial, done: int, planned: int) -> None:
+        latest[trial.config] = trial
+        say(f"retuning {entry.case.name}, config {done} of {planned}")
+
+    budget, history = Budget(DEFAULT_TRIALS), History(holders=[timed])
+    winner = Search(entry.space, session.compiler, session.runner, record, budget, history).run().winner
+    if winner is None or not (winner.time_us and (held_us := latest[timed].time_us)):
+        return None
+    if (gain := 1 - winner.time_us / held_us) <= entry.case.threshold:
+        return None
+    return Retune(variant=winner.config.variant, config=winner.config.knobs, gain=round(gain, 5))

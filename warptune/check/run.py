@@ -1,0 +1,140 @@
+"""One check, from a suite to a judged run."""
+
+import platform
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from importlib.metadata import PackageNotFoundError, version
+from uuid import uuid4
+
+import torch
+
+from warptune.check import circumstances, planning, retuning
+from warptune.check.entries import Entry, subject_of
+from warptune.check.ledger import Ledger
+from warptune.check.measuring import Measuring
+from warptune.check.start import Started
+from warptune.check.suite import MAX_NAME
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError, NotFoundError, quoted
+from warptune.service.history.records import Case, Environment, Run, outcome_of
+from warptune.tuner.backends import devices
+from warptune.tuner.records import now
+from warptune.tuner.workers.session import exclusive, open_session
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    device: str | None
+    commit: str | None
+    branch: str | None
+    only: Sequence[str]
+    retune: bool
+    record: bool
+    timeout: float
+
+
+def judged(started: Started, options: Options, say: Callable[[str], None]) -> Run:
+    began, run = time.monotonic(), _blank(started, options)
+    file, repository, base = started.file, started.repository, started.base
+    try:
+        local = devices.find_attached(file.suite.device if options.device is None else options.device)
+    except NotFoundError as error:
+        if options.device is not None:
+            raise
+        reason = str(file.error(("device",), str(error)))  # it may be a typo
+        cases = [
+            Case(**vars(subject_of(listed)), verdict="skipped", reason=reason, threshold=file.suite.threshold)
+            for listed in file.suite.case
+            if not listed.retired
+        ]
+        return replace(run, device=str(file.suite.device), cases=cases)
+    for index, module in enumerate(file.modules):
+        with file.at("modules", index):
+            registry.load_file(module)
+    base_branch = (file.suite.base_branch or repository.default_branch).removeprefix("origin/")
+    on_base = run.branch == base_branch or not (run.branch or repository.exists)
+    ledger = Ledger(run.suite, local.device.id, on_base, optional=base is not None)
+    entries = _selected(planning.plan(file, base.cases if base else None, local, ledger), options.only)
+
+    copy_us = _measure(started, entries, local, say)
+    if options.retune and any(entry.case.time_us for entry in entries):
+        with open_session(local, options.timeout) as session:
+            retuning.advise(entries, session, say)
+
+    environment = _environment(local)
+    for entry in entries if base is None else ():
+        circumstances.name_changes(entry, environment)
+        if not on_base:
+            circumstances.excuse_if_behind(entry, repository)
+            if entry.case.verdict == "new":
+                entry.note(f"The base branch is {base_branch}; `base_branch` in the suite can name another.")
+    cases = [entry.case for entry in entries]
+    # Uncommitted code may start a history, since the suite itself is often new, but not continue one.
+    unfit = options.only or (run.dirty and options.commit is None and any(e.baseline for e in entries))
+    return replace(
+        run,
+        device=local.device.id,
+        moves_baseline=on_base and options.record and not unfit and outcome_of(cases) != "empty",
+        environment=environment,
+        copy_us=copy_us,
+        seconds=round(time.monotonic() - began, 1),
+        outcome=outcome_of(cases),
+        cases=cases,
+    )
+
+
+def _blank(started: Started, options: Options) -> Run:
+    file, repository = started.file, started.repository
+    name = f"{repository.name}/{repository.within(file.path)}".removesuffix("/warptune.toml")
+    return Run(
+        id=uuid4().hex,
+        suite=file.suite.name or name[-MAX_NAME:],
+        device="",
+        commit=repository.commit if options.commit is None else options.commit,
+        branch=repository.branch if options.branch is None else options.branch,
+        dirty=repository.differs([file.path, *file.modules]),
+        base_commit=started.base.commit if started.base else "",
+        moves_baseline=False,
+        environment=Environment(),
+        started_at=now(),
+        seconds=0,
+        outcome="empty",
+        cases=[],
+    )
+
+
+def _selected(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
+    def matches(entry: Entry, pattern: str) -> bool:
+        return entry.case.name == pattern or fnmatchcase(entry.case.name, pattern)
+
+    for pattern in patterns:
+        if not any(matches(entry, pattern) for entry in entries):
+            raise InputError(f"--only {quoted(pattern)} matches no case's whole name; * stands for any text.")
+    return [entry for entry in entries if not patterns or any(matches(entry, p) for p in patterns)]
+
+
+def _measure(
+    started: Started, entries: list[Entry], local: devices.Attached, say: Callable[[str], None]
+) -> float | None:
+    if not any(entry.task or entry.base_task for entry in entries):
+        return None
+    base = started.base.side if started.base else None
+    with exclusive(local):
+        return Measuring(started.head, base, local, say).run(entries)
+
+
+def _environment(local: devices.Attached) -> Environment:
+    release = ""
+    with suppress(PackageNotFoundError):  # a bare checkout
+        release = version("warptune")
+    return Environment(
+        driver=local.driver,
+        compiler=local.compiler,
+        timing=devices.TIMING[local.device.backend],
+        torch=torch.__version__,
+        warptune=release,
+        host=platform.node(),
+    )

@@ -1,0 +1,1 @@
+"""A real call: chooses a config, and caches the launch."""

@@ -1,0 +1,222 @@
+"""The front end of every call: checks the arguments once for each signature, then only launches."""
+
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from warptune import api
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import Kernel, as_tuple
+from warptune.kernels.core.dtypes import dtype_name
+from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
+from warptune.kernels.tensors import span
+from warptune.runtime import choosing
+from warptune.runtime.replay import Replay
+from warptune.tuner.backends.compiling import explain
+
+MAX_SIGNATURES = 8192
+
+_calls: dict[Hashable, "_Call"] = {}
+api.on_tuned.append(_calls.clear)
+
+
+def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+    """Runs the best known config of a registered kernel, and returns its output.
+
+    `inputs` and `options` go to the kernel's `describe`. `out` may be a view, and may overlap an input.
+    """
+    modes = (torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled())
+    try:
+        key: Hashable = (
+            kernel,
+            modes,
+            *map(signature, inputs),
+            signature(out),
+            *options.items(),
+            *map(type, options.values()),
+        )
+        call = _calls.get(key)
+    except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `_describe` will say which
+        key = call = None
+    if call is not None:
+        return call(inputs, out)
+    call, result = _first_call(registry.get(kernel), inputs, out, options)
+    if key is not None and choosing.may_keep(call.device):
+        if len(_calls) >= MAX_SIGNATURES:
+            _calls.clear()
+        _calls[key] = call
+    return result
+
+
+def signature(x: Any) -> Hashable:
+    """All that a launch may depend on, short of a tensor's address and contents."""
+    if isinstance(x, torch.Tensor):
+        return x.shape, x.stride(), x.dtype, x.device, x.data_ptr() & 15, x.requires_grad, x.is_neg()
+    return x if x is None or not isinstance(x, tuple | list) else tuple(map(signature, x))
+
+
+@dataclass(frozen=True)
+class _Call:
+    """`reach` has the bytes that each input, and then each given output, spans.
+
+    An `out` that cannot be written directly is filled from a spare, whose layout needs a `run` of its own.
+    """
+
+    kernel: Kernel
+    problem: Any
+    device: torch.device
+    may_switch: bool
+    reach: tuple[int, ...]
+    via_spare: bool
+    run: Callable[..., object]
+    run_on_spare: Callable[..., object]
+
+    def __call__(self, inputs: tuple[Any, ...], out: Any) -> Any:
+        if self.may_switch and self.device.index != torch.cuda.current_device():
+            with torch.cuda.device(self.device):
+                return self(inputs, out)
+        kernel = self.kernel
+        if kernel.guard is not None:
+            kernel.guard(self.problem, *inputs)
+        if kernel.output is None:
+            self.run(*inputs)
+        elif out is None:
+            out = kernel.output(self.problem, self.device)
+            self.run(*inputs, *as_tuple(out))
+        elif self._overlaps(inputs, outs := as_tuple(out)) or self.via_spare:
+            self.run_on_spare(*inputs, *(spare := kernel.outputs(self.problem, self.device)))
+            for target, source in zip(outs, spare, strict=True):
+                target.copy_(source)
+        else:
+            self.run(*inputs, *outs)
+            torch.autograd.graph.increment_version(outs)
+        return out
+
+    def _overlaps(self, inputs: tuple[Any, ...], outs: tuple[torch.Tensor, ...]) -> bool:
+        for position, target in enumerate(outs, len(inputs)):
+            for x, length in zip(inputs, self.reach, strict=False):
+                if length and -self.reach[position] < target.data_ptr() - x.data_ptr() < length:
+                    return True
+        return False
+
+
+def _first_call(
+    kernel: Kernel, inputs: tuple[Any, ...], out: Any, options: dict[str, Any]
+) -> tuple[_Call, Any]:
+    outs = () if out is None else as_tuple(out)
+    device = _check_tensors(kernel, (*inputs, *outs))
+    problem = _describe(kernel, inputs, options)
+    if outs:
+        _check_outs(kernel, problem, outs)
+    reach = tuple(
+        span(x.shape, x.stride()) * x.itemsize if isinstance(x, torch.Tensor) else 0 for x in inputs + outs
+    )
+    # Another output layout would mean another order of operations.
+    via_spare = bool(outs and kernel.pinned and kernel.pinned(problem)) and _layouts(outs) != _layouts(
+        kernel.outputs(problem, "meta")
+    )
+    bind = partial(
+        _Call,
+        kernel,
+        problem,
+        device,
+        device.type == "cuda" and torch.cuda.device_count() > 1,
+        reach,
+        via_spare,
+    )
+    if _is_trivial(kernel, problem, inputs):
+        call = bind(*[partial(_run_reference, kernel, problem, len(inputs))] * 2)
+        return call, call(inputs, out)
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        if kernel.guard is not None:
+            kernel.guard(problem, *inputs)
+        configs = choosing.configs(kernel, problem, device)
+        while True:
+            config = next(configs)
+            variant = registry.variants(kernel)[config.variant]
+            run = partial(variant.launch, problem, **config.knobs)
+            replayed = variant.replayable and device.type == "cuda"
+            call = bind(*[Replay(run, device.index) if replayed else run for _ in range(2)])
+            try:
+                return call, call(inputs, out)
+            except (WarptuneError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:
+                if kernel.updates:  # its inputs may be half changed, so there is no second try
+                    raise
+                choosing.set_aside(kernel, config, explain(error))
+
+
+def _layouts(tensors: tuple[torch.Tensor, ...]) -> list[Hashable]:
+    return [(x.stride(), x.data_ptr() % 16) for x in tensors]
+
+
+def _check_tensors(kernel: Kernel, arguments: tuple[Any, ...]) -> torch.device:
+    tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+    places = sorted({str(x.device) for x in tensors})
+    if len(places) != 1 or tensors[0].device.type not in ("cuda", "cpu"):
+        found = f"tensors on {listing(places)}" if places else listing(type(x).__name__ for x in arguments)
+        raise InputError(f"{kernel.name} takes torch tensors on one GPU or the CPU, not {found}.")
+    for x in tensors:
+        if x.requires_grad and torch.is_grad_enabled():
+            raise InputError(
+                f"{kernel.name} has no backward pass; detach its tensors, or use torch.no_grad()."
+            )
+        if x.layout != torch.strided or x.is_nested or x.is_neg():
+            raise InputError(
+                f"{kernel.name} takes plain strided tensors, not sparse, nested or lazily negated ones."
+            )
+    return tensors[0].device
+
+
+def _describe(kernel: Kernel, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if options.get("deterministic") is None and any(field.name == "deterministic" for field in kernel.fields):
+        options = options | {"deterministic": torch.are_deterministic_algorithms_enabled()}
+    for field in kernel.fields:
+        if field.type == "bool" and field.name in options:
+            options = options | {field.name: field.parse(options[field.name])}
+    try:
+        return kernel.describe(*inputs, **options)
+    except (AttributeError, TypeError) as error:
+        kinds = listing([*(type(x).__name__ for x in inputs), *options])
+        raise InputError(f"{kernel.name} cannot take the arguments ({kinds}): {error}.") from error
+
+
+def _check_outs(kernel: Kernel, problem: Any, outs: tuple[Any, ...]) -> None:
+    def named(items: tuple[Any, ...]) -> str:
+        return listing(
+            f"{dtype_name(x.dtype)} {tuple(x.shape)}" if isinstance(x, torch.Tensor) else quoted(x)
+            for x in items
+        )
+
+    if named(outs) != (wanted := named(kernel.outputs(problem, "meta"))):
+        raise InputError(f"out must be {wanted}, not {named(outs)}.")
+    for out in outs:
+        covered = 1
+        for step, n in sorted(zip(out.stride(), out.shape, strict=True)):
+            if n > 1 and step < covered and out.numel():
+                raise InputError(
+                    f"out's elements may share memory: shape {tuple(out.shape)}, strides {out.stride()}."
+                )
+            covered += (n - 1) * step
+
+
+def _is_trivial(kernel: Kernel, problem: Any, inputs: tuple[Any, ...]) -> bool:
+    """Empty and zero-dimensional inputs, which no variant has to handle."""
+    values = kernel.values(problem)
+    sizes = [as_tuple(values[field.name]) for field in kernel.fields if field.role == "size"]
+    hollow = any(isinstance(x, torch.Tensor) and not (x.numel() and x.dim()) for x in inputs)
+    return hollow and any(not size or 0 in size for size in sizes)
+
+
+def _run_reference(kernel: Kernel, problem: Any, count: int, *arguments: Any) -> None:
+    written = (*arguments[count:], *[arguments[position] for position in kernel.updates])
+    if any(target.numel() for target in written):
+        for target, value in zip(
+            written, as_tuple(kernel.reference(problem, *arguments[:count])), strict=True
+        ):
+            target.copy_(value)
