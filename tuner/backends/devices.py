@@ -1,21 +1,14 @@
-"""The devices attached to this machine, and how users name a device."""
+"""The devices attached to this machine, and how users name a device. It loads neither torch nor Triton."""
 
 import functools
-import os
-import platform
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
-
-import pynvml
-import torch
-import triton
 
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.cuda import nvrtc
+from warptune.tuner.backends import cpu as host
+from warptune.tuner.backends import cuda
+from warptune.tuner.backends.models import common, device_id
 from warptune.tuner.records import Device, Fingerprint
 
 # A change to how time is measured needs a new name here, which makes older results stale.
@@ -38,42 +31,18 @@ class Attached:
 
 def attached() -> list[Attached]:
     """The GPUs in order, then the CPU."""
-    return [*map(gpu, range(torch.cuda.device_count() if torch.cuda.is_available() else 0)), cpu()]
+    return [*map(gpu, range(cuda.count())), cpu()]
 
 
 @functools.cache
 def gpu(index: int) -> Attached:
-    card = torch.cuda.get_device_properties(index)
-    device = Device(
-        id=device_id(card.name),
-        name=card.name,
-        backend="rocm" if torch.version.hip else "cuda",
-        warp_size=card.warp_size,
-        processors=card.multi_processor_count,
-        arch=card.gcnArchName if torch.version.hip else f"sm_{card.major}{card.minor}",
-        memory_bytes=card.total_memory,
-        cache_bytes=card.L2_cache_size,
-    )
-    driver = torch.version.hip or _nvidia_driver()
-    compiler = f"triton {triton.__version__}"
-    with suppress(nvrtc.CompileError):
-        compiler += ", nvrtc {}.{}".format(*nvrtc.version())
-    return Attached(device, f"cuda:{index}", f"GPU-{card.uuid}", driver, compiler)
+    device, uuid = cuda.card(index)
+    return Attached(device, f"cuda:{index}", uuid, cuda.driver(), cuda.compiler())
 
 
 @functools.cache
 def cpu() -> Attached:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cores = len(os.sched_getaffinity(0))
-    name = f"{model[1] if model else platform.machine()}, {cores} cores"
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    device = Device(f"cpu-{device_id(name)}", name, "cpu", 1, cores, memory_bytes=memory)
-    return Attached(device, "cpu", "cpu", platform.system().lower(), f"numba {version('numba')}")
-
-
-def device_id(name: str) -> str:
-    words = re.findall(r"[a-z0-9.]+", re.sub(r"\((r|tm)\)", "", name.lower()))
-    return "-".join(word for word in words if word not in ("nvidia", "processor", "cpu"))
+    return Attached(host.device(), "cpu", "cpu", host.driver(), host.compiler())
 
 
 def find(name: str, known: Iterable[Device]) -> Device:
@@ -82,11 +51,11 @@ def find(name: str, known: Iterable[Device]) -> Device:
     if (local := _by_address(name)) is not None:
         return devices.get(local.device.id, local.device)
     part = name.strip().lower() if name.strip().lower() in devices else device_id(name)
-    # Whole words first, so that A10 is not lost among A100s.
+    # Whole words first, so that A10 is not lost among A100s. A model's own name is never part of a word.
     for matches in (
         [key for key in devices if key == part],
         [key for key in devices if f"-{part}-" in f"-{key}-"],
-        [key for key in devices if part and part in key],
+        [key for key in devices if part and part in key and not common(name)],
     ):
         if len(matches) == 1:
             return devices[matches[0]]
@@ -113,26 +82,12 @@ def find_attached(name: str | None) -> Attached:
 
 
 def clocks_mhz(local: Attached) -> dict[str, int]:
-    if local.device.backend != "cuda":
-        return {}
-    try:
-        card = pynvml.nvmlDeviceGetHandleByUUID(local.uuid)
-        return {
-            "sm": pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),
-            "memory": pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
-        }
-    except pynvml.NVMLError:  # a MIG slice or a virtual GPU has no clocks to read
-        return {}
+    return cuda.clocks_mhz(local.uuid) if local.device.backend == "cuda" else {}
 
 
 def processes_on(local: Attached) -> int:
     """How many processes compute on a GPU. Ids would not help, since a container sees the host's."""
-    if local.device.backend != "cuda":
-        return 0
-    try:
-        return len(pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByUUID(local.uuid)))
-    except pynvml.NVMLError:
-        return 0
+    return cuda.processes_on(local.uuid) if local.device.backend == "cuda" else 0
 
 
 def is_address(name: str) -> bool:
@@ -149,8 +104,3 @@ def _by_address(name: str) -> Attached | None:
     if address not in here:
         raise NotFoundError(f"There is no {quoted(address)} on this machine; it has {listing(here)}.")
     return here[address]
-
-
-def _nvidia_driver() -> str:
-    pynvml.nvmlInit()
-    return str(pynvml.nvmlSystemGetDriverVersion())
