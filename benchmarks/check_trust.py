@@ -32,7 +32,7 @@ import triton
 from benchmarks import checked_kernels
 from warptune.kernels.core import registry
 from warptune.tuner.backends import devices
-from warptune.tuner.measure.timers import GraphTimer
+from warptune.tuner.measure.timers import CudaTimer
 from warptune.tuner.measure.verification import Operands
 from warptune.tuner.workers.session import exclusive
 
@@ -53,7 +53,7 @@ PAIRS, AT_ONCE = 300, 4
 
 def calibrate(name: str) -> dict[str, Any]:
     """The waste whose slowdown is nearest the aim, with that slowdown measured once more."""
-    kernel, watch = registry.get(name), GraphTimer("cuda:0")
+    kernel, watch = registry.get(name), CudaTimer("cuda:0")
     (variant,) = registry.variants(kernel).values()
     knobs = {knob: values[0] for knob, values in variant.knobs.items()}
     run = Operands(kernel, kernel.parse({"n": PLANTED[name]}), "cuda:0", 0).bind(variant.launch, knobs)

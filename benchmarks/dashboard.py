@@ -24,7 +24,7 @@ from benchmarks import serving
 from tests import postgres, processes
 from tests.service import histories
 from tests.service.dashboard import browsing, world
-from tests.service.seeding import H100, result, serial
+from tests.service.seeding import H100, described, result, serial, set_winners
 from warptune.service.dashboard.pages import link
 from warptune.service.forms import JobForm
 from warptune.service.history import runs, series
@@ -62,8 +62,8 @@ def large_search(store: Store) -> None:
             replace(like, id=uuid4().hex, config=config, launches=launches, measured_at=now(), **outcome)
         )
     fastest = min(trials, key=lambda trial: trial.time_us or 1e9)
-    store.add_many(trials)
-    store.set_winners([replace(fastest, winner="overall")])
+    store.add(*trials)
+    set_winners(store, [replace(fastest, winner="overall")])
 
 
 def history(store: Store) -> None:
@@ -160,7 +160,7 @@ def main() -> None:
         if arguments.postgres:
             url = stack.enter_context(postgres.running()).new_database()
         os.environ["WARPTUNE_DB"], store = url, Store(url)
-        if not store.kernels():
+        if not described(store):
             fill(store)
         figures = measure(store)
     known = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

@@ -15,9 +15,8 @@ from warptune.service import tuning
 from warptune.service.exchange import files, kernel_tuner
 from warptune.service.exchange.recording import Entry, Labels, Recording
 from warptune.tuner.backends import devices
-from warptune.tuner.records import Trial, now
-from warptune.tuner.workers.pool import Runner
-from warptune.tuner.workers.processes import Failure
+from warptune.tuner.measure.engine import Runner
+from warptune.tuner.records import Failure, Trial, now
 from warptune.tuner.workers.session import open_session
 
 # The quickest to compile come first.

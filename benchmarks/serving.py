@@ -27,7 +27,7 @@ from uuid import uuid4
 import httpx
 
 from tests import postgres
-from tests.service.seeding import H100, result, store_winner
+from tests.service.seeding import H100, result, set_winners, store_winner
 from warptune.kernels.core import registry
 from warptune.kernels.core.fields import format_value
 from warptune.kernels.core.space import Space
@@ -85,8 +85,8 @@ def fill(store: Store, size: int) -> list[Result]:
                 winners.append(replace(first, winner=rank))
                 others = (knobs[name] * 30)[: TRIALS_A_PROBLEM // 2 - 1]
                 trials += [first, *[replace(first, id=uuid4().hex, config=item) for item in others]]
-        store.add_many(trials)
-        store.set_winners(winners)
+        store.add(*trials)
+        set_winners(store, winners)
         overall += winners[1::2]
     return overall
 
@@ -160,7 +160,7 @@ class Server:
         old = random.choice(self.winners)
         winner = result(old.problem, old.config, winner="overall")
         self.store.add(winner)
-        self.store.set_winners([winner])
+        set_winners(self.store, [winner])
         return winner
 
     def seconds_to_see_a_winner(self) -> float:

@@ -13,6 +13,7 @@ from warptune.bench.run import current_commit, model_name, versions
 from warptune.kernels.core import registry
 from warptune.service import shipped, tuning
 from warptune.service.lookup.catalog import Catalog
+from warptune.service.results import StoredResults
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
 from warptune.tuner.workers.session import open_session
@@ -75,13 +76,13 @@ def main() -> None:
         values = kernel.values(kernel.parse(case.fields))
         winners[case] = [w for w in earlier if (w.kernel, w.problem) == (case.kernel, values)]
     with tempfile.TemporaryDirectory() as folder, open_session(local) as session:
-        catalog = Catalog(Store(f"sqlite:///{folder}/ship.db"), shipped.shipments())
+        results = StoredResults(Catalog(Store(f"sqlite:///{folder}/ship.db"), shipped.shipments()))
         for case, trials in PROBLEMS:
             if arguments.stale and winners[case] and not shipped.stale(winners[case]):
                 continue
             if arguments.only and case.kernel not in arguments.only:
                 continue
-            tuned = tuning.tune(catalog, session, tuning.Order.of(case.kernel, case.fields, local, trials))
+            tuned = tuning.tune(results, session, tuning.Order.of(case.kernel, case.fields, local, trials))
             winners[case] = [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]
             print(
                 case.kernel, case.problem, f"{tuned.share_of_roof:.3f}", tuned.variant, f"{tuned.seconds} s"

@@ -67,11 +67,11 @@ def cold(subject: str, tuner: str) -> dict[str, Any]:
 
 def retime(subject: Subject, parts: dict[str, Any]) -> None:
     """Checks each winner, and adds its median time over interleaved rounds from a cold L2."""
-    from warptune.tuner.measure.timers import GraphTimer
+    from warptune.tuner.measure.timers import CudaTimer
 
     inputs = subject.inputs(Size(subject.n), "cuda")
     expected, out = subject.reference(*inputs), torch.empty_like(inputs[0])
-    watch, timers = GraphTimer(f"cuda:{torch.cuda.current_device()}"), {}
+    watch, timers = CudaTimer(f"cuda:{torch.cuda.current_device()}"), {}
     for tuner, part in parts.items():
 
         def launch(config: dict[str, int] = part["config"]) -> None:

@@ -14,8 +14,10 @@ from typing import Any
 
 from warptune.kernels.core.space import Config
 from warptune.service import tuning
+from warptune.service.descriptions import describe
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import Lookup
+from warptune.service.lookup.ranking import look_up
+from warptune.service.results import StoredResults, question_for
 from warptune.service.shipped import shipments
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
@@ -38,10 +40,12 @@ def random_problems(seed: int) -> list[tuple[str, dict[str, Any]]]:
 def compare(session: Session, kernel: str, fields: dict[str, Any]) -> dict[str, Any]:
     """A default tune on an empty database, whose winner is then raced against the served config."""
     order = tuning.Order.of(kernel, fields, session.local)
-    question = tuning.question_for(order.space.kernel, fields, session.local)
-    served = Lookup(Catalog(None, shipments()), question).answer()
+    question = question_for(describe(order.space.kernel), fields, session.local)
+    served = look_up(Catalog(None, shipments()), question).answer()
     with tempfile.TemporaryDirectory() as folder:
-        tuned = tuning.tune(Catalog(Store(f"sqlite:///{folder}/fresh.db"), shipments()), session, order)
+        tuned = tuning.tune(
+            StoredResults(Catalog(Store(f"sqlite:///{folder}/fresh.db"), shipments())), session, order
+        )
     configs = [Config.of(answer.variant, answer.config) for answer in (served, tuned)]
     rounds = [[median(session.runner.sample(config, 3)) for config in configs] for _ in range(15)]
     served_us, tuned_us = map(median, zip(*rounds, strict=True))

@@ -126,6 +126,7 @@ class UploadForm(Body):
     device: Line | ModelForm
     driver: Line = ""
     compiler: Line = ""
+    source: Source | None = None
     results: Annotated[list[TimingForm], Field(min_length=1, max_length=limits.RESULTS)]
 
 
@@ -160,6 +161,7 @@ class PinForm(Body):
     variant: Name | None = None
     config: dict[str, Any] | None = None
     previous: bool = False
+    source: str | None = None
     note: Line = ""
 
 

@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import Field, Values
-from warptune.tuner.records import Fingerprint, Launch, Status
+from warptune.tuner.records import Device, Fingerprint, Launch, Stage, Status
 
 Match = Literal["exact", "stale", "nearest", "other_device", "heuristic"]
 Scope = Literal["read", "ci", "write"]
@@ -41,25 +41,39 @@ class VariantDescription:
 
 @dataclass(frozen=True)
 class KernelDescription:
-    """All that a server needs of a kernel whose code it lacks. An `external` one has no Python code."""
+    """All that a server needs of a kernel whose code it lacks. One name may have several.
+
+    An `external` one has no Python code, and a `drop_in` one is under `warptune.autotune`. `checks` is what
+    its results carry: a hash of the inputs, reference and tolerance or, if external, a mark that keeps them
+    apart from a namesake's. `timing` is a method of its author's that counts beside the device's own.
+    """
 
     name: str
     summary: str
     fields: tuple[Field, ...]
     variants: list[VariantDescription]
     external: bool = False
+    drop_in: bool = False
+    checks: str = ""
+    timing: str = ""
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return {variant.name: variant.source for variant in self.variants}
+
+    def declares(self, variant: str, config: dict[str, Knob]) -> bool:
+        """A drop-in's list of configs may differ from call to call, so there the caller decides."""
+        return any(item.name == variant and (self.drop_in or item.declares(config)) for item in self.variants)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """One trial of one problem. `winner` says whether it is the best of all variants or of its own.
 
-    `checks` is a hash of the inputs, reference and tolerance that it was judged by, and `rivals` has the
-    source hashes of the variants in its final race. In one trial of each drop-in search it has instead
-    "configs:" and a mark for each config that was listed.
-
-    `verified` is false where warptune did not itself check the config's output and time it: an uploaded or
-    imported timing.
+    `checks` is a hash of the inputs, reference and tolerance that it was judged by. `inputs` is one of the
+    file or the drop-in's grid that stood in for the kernel's own inputs. `rivals` has the source hashes of
+    the variants in its final race, and `offered` a mark for each config on a drop-in's list at the time.
+    `verified` is false where warptune did not itself check the config's output: an upload or an import.
     """
 
     id: str
@@ -70,7 +84,7 @@ class Result:
     config: dict[str, Knob]
     status: Status
     reason: str = ""
-    stage: Literal["search", "final", "bench", "imported"]
+    stage: Stage
     time_us: float | None
     share_of_roof: float | None
     launches: tuple[Launch, ...]
@@ -83,6 +97,10 @@ class Result:
     winner: Literal["overall", "variant"] | None = None
     origin: Literal["store", "shipped"] = "store"
     samples_us: tuple[float, ...] = ()
+    inputs: str = ""
+    checked_against: Literal["reference", "configs"] | None = None
+    out_of_memory: bool = False
+    offered: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +137,66 @@ class Question:
 
 
 @dataclass(frozen=True)
+class ClientQuestion(Question):
+    """From warptune itself, which has its own `description` of the kernel and may have a new device `model`.
+
+    Failures on other `inputs` than these or the kernel's own do not count.
+    """
+
+    description: KernelDescription | None = None
+    model: Device | None = None
+    inputs: str = ""
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """A winner or a pinned trial. `fingerprint` is the one that was looked for."""
+
+    result: Result
+    match: Match
+    differs: list[str]
+    fingerprint: Fingerprint
+    pin: Pin | None = None
+
+
+@dataclass(frozen=True)
+class Tried:
+    variant: str
+    config: dict[str, Knob]
+    status: Status
+    reason: str
+    measured_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranking:
+    """What is known for one problem on one device: `winners` that might serve, best first, and the configs
+    that were `tried` on this very problem and failed, or passed under today's fingerprint.
+
+    `neighbours` are the problems of its bucket that have results of their own. The rest of the bucket may
+    share the winners. It is None where the buckets are unknown, for want of the kernel's code.
+    """
+
+    kernel: str
+    problem: Values
+    device: Device
+    fingerprints: dict[str, Fingerprint]
+    winners: list[Ranked]
+    tried: list[Tried]
+    neighbours: list[Values] | None = None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Trials that warptune measured. Those marked `winner` won a race against the `rivals`, by id."""
+
+    kernel: KernelDescription
+    device: Device
+    results: list[Result]
+    rivals: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Candidate:
     """A stored winner that might serve, and the problem it won."""
 
@@ -136,7 +214,7 @@ class Answer:
     `time_us` and `share_of_roof` are set for an exact match alone; any other match names the result
     it borrows from in `measured`. `fingerprint` is the one that was looked for. When `checked` is
     false the server lacks the kernel's code: apply its constraints to `candidates`, in order.
-    `verified` says whether warptune itself checked and timed `measured`.
+    `verified` says that warptune has checked this config on this very problem, under that fingerprint.
     """
 
     kernel: str

@@ -1,46 +1,46 @@
-"""Tunes one problem: resumes from the store, records each trial as it lands, and seats the winners."""
+"""Tunes one problem: resumes from its results, records each trial as it lands, and sets the winners."""
 
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import partial
 from numbers import Real
 from typing import Any
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel
-from warptune.kernels.core.errors import InputError, listing, quoted
-from warptune.kernels.core.fields import Values, format_values
-from warptune.kernels.core.hashing import digest
-from warptune.kernels.core.space import Config, Space
-from warptune.service.lookup.catalog import Catalog, describe
-from warptune.service.lookup.ranking import Lookup, NoConfigError, check_fits, standing
-from warptune.service.records import Candidate, Question, Result, Tuned
-from warptune.service.store.results import Store
+from warptune.kernels.core.errors import InputError, NoConfigError, WarptuneError, quoted
+from warptune.kernels.core.fields import format_values
+from warptune.kernels.core.hashing import digest, source_hash
+from warptune.kernels.core.space import Space
+from warptune.service.descriptions import describe
+from warptune.service.lookup.answers import answer, check_fits, config_of
+from warptune.service.records import Result, Tuned
+from warptune.service.results import HINTS, ProblemResults, Results, is_searched, trial_of
 from warptune.tuner.backends.devices import Attached
-from warptune.tuner.records import Fingerprint, Trial
-from warptune.tuner.search.loop import Budget, History, Search
+from warptune.tuner.measure.engine import measure
+from warptune.tuner.records import Trial
+from warptune.tuner.search.loop import Budget, History, Search, none_passed
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, check_sampler
 from warptune.tuner.workers.session import Session
 
 DEFAULT_TRIALS = 60
-HINTS = 3
-RELATED_RUNS = 3
-RELATED_TRIALS = 20_000
-_SHARED = ("id", "status", "reason", "stage", "launches", "clocks_mhz", "measured_at", "samples_us")
+_ALL, _NONE = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 Progress = Callable[[Result, int, int], None]
 
 
 @dataclass(frozen=True)
 class Order:
-    """A tuning request, checked before any process starts."""
+    """A tuning request, checked before any process starts. It resumes from the trials made `since`."""
 
     space: Space
     budget: Budget
-    fresh: bool = False
+    since: datetime = _ALL
     sampler: str = DEFAULT_SAMPLER
 
     @classmethod
@@ -65,69 +65,62 @@ class Order:
             raise InputError(f"seconds={quoted(seconds)} must be a positive number.")
         check_sampler(sampler)
         otherwise = math.inf if seconds or sampler == "exhaustive" else DEFAULT_TRIALS
-        return cls(space, Budget(trials or otherwise, seconds or math.inf), fresh, sampler)
+        return cls(space, Budget(trials or otherwise, seconds or math.inf), _NONE if fresh else _ALL, sampler)
 
 
-def question_for(kernel: Kernel, values: Mapping[str, object], local: Attached) -> Question:
-    """A question with this machine's own fingerprint."""
-    sources = ",".join(variant.source for variant in registry.variants(kernel).values())
-    return Question(kernel.name, dict(values), local.device.id, None, local.driver, local.compiler, sources)
+def results_of(source: Results, space: Space, local: Attached) -> ProblemResults:
+    kernel = space.kernel
+    inputs = "" if kernel.arrays is None else source_hash(kernel.arrays)
+    return ProblemResults(source, describe(registry.get(kernel)), kernel.values(space.problem), local, inputs)
 
 
-def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | None = None) -> Tuned:
-    began, store, local = time.monotonic(), catalog.store, session.local
-    assert store is not None, "tuning needs somewhere to keep its results"
-    kernel, problem = order.space.kernel, order.space.problem
-    values = kernel.values(problem)
-    prints = {name: local.fingerprint(variant.source) for name, variant in order.space.variants.items()}
-    sources = tuple(fingerprint.source for fingerprint in prints.values())
-    store.save_kernel(describe(kernel))
-    store.save_device(session.device, local.driver, local.compiler)
-
-    result_of = partial(as_result, session, order.space)
+def tune(source: Results, session: Session, order: Order, progress: Progress | None = None) -> Tuned:
+    began, space = time.monotonic(), order.space
+    known = results_of(source, space, session.local)
+    result_of = partial(_result, known, session, space)
 
     def record(trial: Trial, done: int, planned: int) -> None:
-        store.add(result := result_of(trial))
+        known.add([result := result_of(trial)], session.device)
         if progress is not None:
             progress(result, done, planned)
 
-    question = question_for(kernel, values, local)
-    stored = store.history(kernel.name, values, prints)
-    seated = sorted(
-        (r for r in stored if r.winner),
-        key=lambda r: (r.winner != "overall", r.rivals != sources, -r.measured_at.timestamp()),
-    )
-    nearest = Lookup(catalog, question).candidates()
+    stored, ranking = known.trials(), known.rank()
     history = History(
-        trials=[]
-        if order.fresh
-        else [trial_of(r) for r in standing(stored, kernel.checks, session.runner.deadline_s)],
-        holders=[Config.of(result.variant, result.config) for result in seated],
-        hints=list(dict.fromkeys(Config.of(item.variant, item.config) for item in nearest))[:HINTS],
-        related=related_runs(store, kernel.name, values, prints, nearest),
+        trials=_resumable(known, stored, order.since, session.runner.deadline_s),
+        holders=[config_of(result) for result in _holders(known, stored, space)],
+        hints=list(dict.fromkeys(config_of(item.result) for item in ranking.winners))[:HINTS],
+        related=known.related(ranking),
     )
     # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
-    seed = int(digest([kernel.name, values, len(stored)])[:7], 16)
-    verdict = Search(
-        order.space, session.compiler, session.runner, record, order.budget, history, seed, order.sampler
-    ).run()
+    seed = int(digest([space.kernel.name, known.values, len(stored)])[:7], 16)
+    try:
+        verdict = Search(
+            space, session.compiler, session.runner, record, order.budget, history, seed, order.sampler
+        ).run()
+        best_first = sorted(verdict.by_variant.values(), key=lambda t: (t is not verdict.winner, t.time_us))
+        winners = [
+            replace(result_of(t), winner="overall" if t is verdict.winner else "variant") for t in best_first
+        ]
+        known.add(winners, session.device)
+    except BaseException:
+        with suppress(WarptuneError):
+            source.send()
+        raise
+    source.send()
     failures = [result_of(trial) for trial in verdict.trials if trial.status != "ok"]
-    if verdict.winner is None:
-        counts = listing(f"{count} {status}" for status, count in Counter(f.status for f in failures).items())
+    if not winners:
+        earlier = " Some were stored earlier; --fresh runs them again." if verdict.resumed else ""
         raise NoConfigError(
-            f"No config of {kernel.name} {format_values(values)} passed ({counts}); "
-            f"{failures[0].variant} {format_values(failures[0].config)}: {failures[0].reason}."
-            + (" Some were stored earlier; --fresh runs them again." if verdict.resumed else "")
+            none_passed(f"{space.kernel.name} {format_values(known.values)}", verdict.trials) + earlier
         )
-    winners = [
-        replace(result_of(trial), winner="overall" if trial is verdict.winner else "variant")
-        for trial in sorted(
-            verdict.by_variant.values(), key=lambda trial: (trial is not verdict.winner, trial.time_us)
-        )
-    ]
-    store.set_winners(winners)
+    ranking = known.rank()
+    if all(item.result.id != winners[0].id for item in ranking.winners) and any(
+        item.match == "exact" for item in ranking.winners
+    ):
+        message = f"Another tune of {space.kernel.name} set its winner meanwhile; tune again to race the two."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return Tuned(
-        **vars(Lookup(catalog, question).answer()),
+        **vars(answer(ranking, space)),
         default=result_of(verdict.default) if verdict.default else None,
         variants=winners,
         failures=failures,
@@ -138,48 +131,58 @@ def tune(catalog: Catalog, session: Session, order: Order, progress: Progress | 
     )
 
 
-def related_runs(
-    store: Store, kernel: str, values: Values, prints: Mapping[str, Fingerprint], nearest: Sequence[Candidate]
-) -> list[list[Trial]]:
-    """What was measured most like this, each run with times that can be compared with one another.
-
-    First comes this problem under other fingerprints or on other devices, then the nearest tuned problems.
-    """
-    here, runs = {fingerprint.device for fingerprint in prints.values()}, []
-    problems = {digest(problem): problem for problem in (values, *(item.problem for item in nearest))}
-    for problem in problems.values():
-        wanted = {"kernel": kernel, "problem": problem}
-        found: dict[Fingerprint, dict[Config, Trial]] = {}
-        for result in store.results(wanted, winning=False, offset=0, limit=RELATED_TRIALS):
-            own = problem == values and prints.get(result.variant) == result.fingerprint
-            if result.variant in prints and not own:
-                trial = trial_of(result)
-                found.setdefault(replace(result.fingerprint, source=""), {}).setdefault(trial.config, trial)
-        runs += [list(found[key].values()) for key in sorted(found, key=lambda key: key.device not in here)]
-        if len(runs) >= RELATED_RUNS:
-            break
-    return runs[:RELATED_RUNS]
+def time_served(source: Results, session: Session, space: Space, result_id: str) -> Result:
+    """Checks and times the config that is served, and stores that once. Only a failure moves a winner."""
+    known = results_of(source, space, session.local)
+    if (result := next((item for item in known.trials() if item.id == result_id), None)) is None:
+        built = session.compiler.submit(space, config_of(answer(known.rank(), space))).result()
+        session.runner.prepare(space, 0)
+        trial = replace(measure(session.runner, built), id=result_id, stage="bench")
+        known.add([result := _result(known, session, space, trial)], session.device)
+    if result.status != "ok":
+        raise NoConfigError(
+            f"The served config {config_of(result)} failed ({result.status}): {result.reason}."
+        )
+    return result
 
 
-def as_result(session: Session, space: Space, trial: Trial) -> Result:
-    kernel, config = space.kernel, trial.config
-    roof_us = kernel.bytes(space.problem) / (session.device.copy_gbps or math.inf) / 1e3
-    return Result(
-        **{name: getattr(trial, name) for name in (*_SHARED, "time_us")},
-        kernel=kernel.name,
-        problem=kernel.values(space.problem),
-        fingerprint=session.local.fingerprint(space.variants[config.variant].source),
-        variant=config.variant,
-        config=config.knobs,
-        share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,
-        checks=kernel.checks,
-        timeout_s=session.runner.deadline_s,
-        rivals=tuple(variant.source for variant in space.variants.values()) if trial.stage == "final" else (),
+def _resumable(known: ProblemResults, stored: list[Result], since: datetime, timeout_s: float) -> list[Trial]:
+    """Each config's last trial, unless it would be judged differently now: by other checks, with more time
+    to run, or with the device's memory free. On other inputs only a failure counts."""
+    latest = {
+        config_of(result): result
+        for result in filter(is_searched, stored)
+        if result.checks == known.description.checks
+        and (result.inputs == known.inputs or (result.status != "ok" and not known.description.drop_in))
+    }
+    return [
+        trial_of(result)
+        for result in latest.values()
+        if result.measured_at >= since
+        and not (result.status == "timed_out" and timeout_s > (result.timeout_s or 0))
+        and not result.out_of_memory
+    ]
+
+
+def _holders(known: ProblemResults, stored: list[Result], space: Space) -> list[Result]:
+    """The standing winners, the one that is served first."""
+    sources, checks = tuple(variant.source for variant in space.variants.values()), known.description.checks
+    return sorted(
+        (result for result in stored if result.winner),
+        key=lambda r: (
+            r.checks != checks,
+            r.winner != "overall",
+            r.rivals != sources,
+            -r.measured_at.timestamp(),
+        ),
     )
 
 
-def trial_of(result: Result) -> Trial:
-    shared = {name: getattr(result, name) for name in _SHARED}
-    if result.time_us and not result.samples_us:  # a time outlasts its samples
-        shared["samples_us"] = (result.time_us,)
-    return Trial(Config.of(result.variant, result.config), **shared)
+def _result(known: ProblemResults, session: Session, space: Space, trial: Trial) -> Result:
+    roof_us = space.kernel.bytes(space.problem) / (session.device.copy_gbps or math.inf) / 1e3
+    return known.result(
+        trial,
+        share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,
+        timeout_s=session.runner.deadline_s,
+        checked_against=space.kernel.checked_against,
+    )

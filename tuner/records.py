@@ -10,6 +10,9 @@ from warptune.kernels.core.declarations import Backend
 from warptune.kernels.core.space import Config
 
 Status = Literal["ok", "wrong", "compile_error", "out_of_resources", "crashed", "timed_out"]
+Stage = Literal["search", "final", "bench", "check", "imported"]
+# After this long, a running config has hung.
+DEADLINE_S = 20.0
 
 
 def now() -> datetime:
@@ -59,7 +62,11 @@ class Launch:
 
 @dataclass(frozen=True)
 class Trial:
-    """One config, measured once. A `final` trial was timed interleaved with its rivals."""
+    """One config, measured once.
+
+    A `final` trial was timed interleaved with its rivals. A `check` was made for a call, and has no time.
+    One that ran `out_of_memory` says nothing of the config, which may pass when the device is free.
+    """
 
     config: Config
     status: Status = "ok"
@@ -67,10 +74,24 @@ class Trial:
     samples_us: tuple[float, ...] = ()
     launches: tuple[Launch, ...] = ()
     clocks_mhz: dict[str, int] = field(default_factory=dict)
-    stage: Literal["search", "final"] = "search"
+    stage: Stage = "search"
     id: str = field(default_factory=lambda: uuid4().hex)
     measured_at: datetime = field(default_factory=now)
+    out_of_memory: bool = False
 
     @property
     def time_us(self) -> float | None:
         return median(self.samples_us) if self.samples_us else None
+
+
+class Failure(Exception):
+    """Ends a trial with a status other than ok."""
+
+    def __init__(self, status: Status, reason: str, out_of_memory: bool = False) -> None:
+        super().__init__(status, reason, out_of_memory)
+        self.status, self.reason, self.out_of_memory = status, reason, out_of_memory
+
+    def trial(self, config: Config, launches: tuple[Launch, ...] = (), stage: Stage = "search") -> Trial:
+        return Trial(
+            config, self.status, self.reason, (), launches, {}, stage, out_of_memory=self.out_of_memory
+        )

@@ -1,29 +1,25 @@
-"""`tune` and `best`, against the store or the server that the settings name."""
+"""`tune`, `best` and pins, against the source that the settings name."""
 
-import functools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from warptune.client import Client
+from warptune import source
 from warptune.kernels.core import registry
 from warptune.kernels.core.arrays_file import ArraysFile
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NotFoundError, quoted
-from warptune.kernels.core.space import Config, Space
-from warptune.service import tuning
-from warptune.service.exchange.reading import read_shipments
-from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import Lookup, check_fits
-from warptune.service.records import Answer, Candidate, Question, Tuned
-from warptune.service.shipped import shipments
-from warptune.service.store.results import Store
-from warptune.settings import settings
-from warptune.sharing import Sharing
+from warptune.kernels.core.fields import Values, format_values
+from warptune.service.descriptions import describe
+from warptune.service.lookup import answers
+from warptune.service.records import Answer, ClientQuestion, Pin, Result, Tuned, Tuning
+from warptune.service.results import Results
 from warptune.tuner.backends import devices
+from warptune.tuner.records import DEADLINE_S
 from warptune.tuner.workers.processes import stop_if_worker
-from warptune.tuner.workers.session import DEADLINE_S, open_session
+
+if TYPE_CHECKING:
+    from warptune.tuner.search.proposals import Sampler
 
 # Called after every tune, to drop what was cached from before it.
 on_tuned: list[Callable[[], None]] = []
@@ -38,58 +34,42 @@ def tune(
     seconds: float | None = None,
     fresh: bool = False,
     timeout: float = DEADLINE_S,
-    sampler: str = "gp",
+    sampler: "Sampler" = "gp",
     inputs: str | Path | None = None,
+    progress: Callable[[Result, int, int], None] | None = None,
 ) -> Tuned:
     """Searches for the fastest correct config of `problem`, a dict of the kernel's fields, and stores it.
 
     `trials` counts distinct configs, stored ones included, so an interrupted call resumes when repeated;
     `fresh` measures everything again. A config that takes more than `timeout` seconds to run has hung.
-    `inputs` is an .npz file to tune on, for a kernel that can read one.
+    `sampler` is a name or any Optuna sampler. `inputs` is an .npz file to tune on, for a kernel that can
+    read one. `progress` gets each trial as it lands, with the number of configs done and planned.
     """
-    return tune_with_progress(
-        kernel,
-        problem,
-        device,
-        timeout,
-        None,
-        trials=trials,
-        seconds=seconds,
-        fresh=fresh,
-        sampler=sampler,
-        inputs=inputs,
-    )
-
-
-def tune_with_progress(
-    kernel: Kernel | str,
-    problem: Any,
-    device: str | None,
-    timeout: float,
-    progress: tuning.Progress | None,
-    inputs: str | Path | None = None,
-    **budget: Any,
-) -> Tuned:
     stop_if_worker()
     kernel = registry.get(kernel)
+    # Here, so that asking a server, or a mistyped name, does not wait for torch and Optuna.
+    from warptune.service import tuning
+    from warptune.tuner.workers.session import open_session
+
     arrays = None if inputs is None else ArraysFile.open(inputs)
     if arrays is not None and (load := kernel.reading(arrays).load) and isinstance(problem, Mapping):
         problem = load(arrays, problem)
     kernel.parse(problem)
     if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):
         raise InputError(f"timeout={quoted(timeout)} must be above 0 and at most 86400 seconds.")
-    local = _suitable(kernel) if device is None else devices.find_attached(str(device))
-    order = tuning.Order.of(kernel, problem, local, arrays=arrays, **budget)
-    known, client = catalog(), server()
-    sharing = Sharing(client, known.writable, order.space, local) if client else None
+    local = (
+        devices.find_attached(str(device))
+        if device is not None
+        else _suitable(kernel) or devices.attached()[0]
+    )
+    order = tuning.Order.of(kernel, problem, local, trials, seconds, fresh, sampler, arrays)
+    results = source.current()
+    # So that a server that is away, or will refuse the token, says so before any search.
+    results.add(Tuning(describe(kernel), local.device, []))
+    results.send()
     try:
         with open_session(local, timeout) as session:
-            if sharing:  # only now, since the wait for the device can be long
-                sharing.fetch()
-            tuned = tuning.tune(known, session, order, progress)
-        if sharing:
-            sharing.send(tuned.variants)
-        return tuned
+            return tuning.tune(results, session, order, progress)
     finally:
         for forget in on_tuned:
             forget()
@@ -99,110 +79,76 @@ def best(
     kernel: Kernel | str, problem: Any, *, device: str | None = None, variant: str | None = None
 ) -> Answer:
     """The best known config of `problem`, and how well it matches. It never searches."""
-    asked, local = question(kernel, problem, device, variant)
-    if (fixed := frozen()) or (client := server()) is None:
-        return Lookup(fixed or catalog(), asked).answer()
-    if (code := registry.kernels().get(asked.kernel)) is None:
-        return ask(client, asked, local)
-    try:
-        answer = _checked(code, ask(client, asked, local), asked, local)
-    except NotFoundError:  # the server has never seen this kernel
-        answer = None
-    return answer or Lookup(Catalog(None, shipments()), asked).answer()
+    results = source.for_answers()
+    asked = _question(kernel, problem, device, variant)
+    return answer(results, asked) if asked.description else results.answer(asked)
 
 
-def question(
+def answer(results: Results, question: ClientQuestion) -> Answer:
+    """Under this process's constraints, which a server may lack or have in another version."""
+    ranking = results.rank(question)
+    space = answers.space_of(
+        registry.get(question.kernel), question.problem, ranking.device, question.variant
+    )
+    return answers.answer(ranking, space)
+
+
+def pin(kernel: str, problem: Values, device: str | None, **choice: Any) -> Pin:
+    results = source.current()
+    asked = _question(kernel, problem, device)
+    sources = ",".join(asked.description.sources.values()) if asked.description else None
+    return results.pin(kernel, asked.problem, device=asked.device, source=sources, **choice)
+
+
+def unpin(kernel: str, problem: Values, device: str | None) -> Pin:
+    results = source.current()
+    asked = _question(kernel, problem, device)
+    found = list(results.pins(kernel, asked.problem, device=asked.device, active=True))
+    subject = f"{kernel} {format_values(asked.problem)}".strip()
+    if not found:
+        raise NotFoundError(f"{subject} is not pinned on {asked.device or 'any device'}.")
+    if len(found) > 1:
+        raise InputError(f"{len(found)} pins fit {subject}; name the whole problem and the device.")
+    return results.unpin(found[0].id)
+
+
+def _question(
     kernel: Kernel | str, problem: Any, device: str | None, variant: str | None = None
-) -> tuple[Question, devices.Attached | None]:
-    """In words that mean the same on a server, with the device if it is one of this machine's."""
-    name = kernel.name if isinstance(kernel, Kernel) else kernel
-    code = registry.kernels().get(name)
+) -> ClientQuestion:
+    """In words that mean the same on a server.
+
+    A built-in kernel that is not loaded yet is left to the source.
+    """
+    name, device = (
+        kernel.name if isinstance(kernel, Kernel) else kernel,
+        None if device is None else str(device),
+    )
+    code = registry.loaded().get(name)
     if code is not None:
         problem = code.values(code.parse(problem))
-    asked = Question(name, problem, None if device is None else str(device), variant)
-    if (local := _attached(code, asked.device)) is None:
-        return asked, None
-    if code is None:
-        return replace(asked, device=local.device.id), local
+    elif not isinstance(problem, Mapping):
+        raise InputError(f"A problem is a dict of {name}'s parameters, not {quoted(problem)}.")
+    has_code, description = code is not None or name in registry.BUILT_IN, describe(code) if code else None
+    local = _attached(device) if device is not None else _suitable(code) if has_code else None
+    if local is None:
+        return ClientQuestion(name, dict(problem), device, variant, description=description)
     # A device of this machine is asked about under its own driver and compiler.
-    return replace(tuning.question_for(code, problem, local), variant=variant), local
+    driver, compiler = (local.driver, local.compiler) if has_code else (None, None)
+    return ClientQuestion(
+        name, dict(problem), local.device.id, variant, driver, compiler, None, description, local.device
+    )
 
 
-def ask(client: Client, question: Question, local: devices.Attached | None) -> Answer:
+def _suitable(kernel: Kernel | None) -> devices.Attached | None:
+    """The first device that it runs on. Every built-in kernel runs on NVIDIA GPUs and on the CPU."""
+    backends = (
+        {variant.backend for variant in registry.variants(kernel).values()} if kernel else {"cuda", "cpu"}
+    )
+    return next((item for item in devices.attached() if item.device.backend in backends), None)
+
+
+def _attached(name: str) -> devices.Attached | None:
     try:
-        return client.best(**vars(question))
-    except NotFoundError:
-        if local is None or local.device.arch is None:
-            raise
-        # The server may never have met this GPU, but can still offer another's winner.
-        return client.best(**vars(replace(question, device=local.device.arch)))
-
-
-def server(retries: int = 2) -> Client | None:
-    chosen = settings()
-    return Client(chosen.url, chosen.token, retries=retries) if chosen.url else None
-
-
-def catalog() -> Catalog:
-    return _catalog(settings().db)
-
-
-def frozen() -> Catalog | None:
-    """The exported file that answers in place of any database or server, if the settings name one."""
-    return _exported(file) if (file := settings().configs) else None
-
-
-@functools.lru_cache(maxsize=4)
-def _exported(file: Path) -> Catalog:
-    return Catalog(None, read_shipments(file))
-
-
-@functools.lru_cache(maxsize=4)
-def _catalog(url: str) -> Catalog:
-    return Catalog(Store(url), shipments())
-
-
-def _suitable(kernel: Kernel) -> devices.Attached:
-    here = devices.attached()
-    return next((item for item in here if registry.variants(kernel, item.device.backend)), here[0])
-
-
-def _attached(code: Kernel | None, name: str | None) -> devices.Attached | None:
-    if name is None:
-        local = _suitable(code) if code else None
-        return local if code and local and registry.variants(code, local.device.backend) else None
-    try:
-        local = devices.find_attached(name)
+        return devices.find_attached(name)
     except NotFoundError:
         return None
-    if server() is None and frozen() is None:
-        catalog().device(name)  # a name that also fits a stored device is ambiguous
-    return local
-
-
-def _checked(
-    kernel: Kernel, answer: Answer, question: Question, local: devices.Attached | None
-) -> Answer | None:
-    """Applies this process's constraints, which a server may lack or have in another version."""
-    problem, variants = kernel.parse(answer.problem), registry.variants(kernel)
-    if local is not None:
-        check_fits(kernel, problem, local.device)
-
-    def legal(item: Answer | Candidate) -> bool:
-        if item.variant not in variants:
-            return False
-        space = Space(kernel, problem, variants[item.variant].backend, question.variant)
-        return space.allows(Config.of(item.variant, item.config))
-
-    candidates = list(filter(legal, answer.candidates))
-    if legal(answer):
-        return replace(answer, checked=True, candidates=candidates)
-    if not candidates:
-        return None
-    first = candidates[0]
-    differs = [name for name, value in answer.problem.items() if first.problem.get(name) != value]
-    return replace(
-        answer, variant=first.variant, config=first.config, match=first.match, differs=differs, checked=True,
-        candidates=candidates, launches=(), measured=None, verified=False, pin=None,
-        time_us=None, share_of_roof=None,
-    )  # fmt: skip

@@ -12,16 +12,19 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, quoted
+from warptune.kernels.core.errors import InputError, NoConfigError, NotFoundError, WarptuneError, quoted
 from warptune.kernels.core.fields import format_value, tupled
 from warptune.service import limits
-from warptune.service.history.records import BaselineQuestion, Baselines, Regression, Run
+from warptune.service.history.records import Regression, Run
 from warptune.service.records import Answer, Job, KernelDescription, Page, Pin, Receipt, Result, Worker
 from warptune.tuner.records import Device
 
 CONNECT_S = 3.0
 FIRST_PAUSE_S = 0.25
 _PASSING = (502, 503, 504)
+_REFUSALS: dict[int, type[WarptuneError]] = {404: NotFoundError, 409: NoConfigError} | dict.fromkeys(
+    (400, 413, 422), InputError
+)
 
 Problem = Mapping[str, Any]
 _adapter = functools.cache(TypeAdapter)
@@ -75,8 +78,8 @@ class Client:
             replies += self._send("POST", "best", list[Answer | dict[str, str]], body=batch)
         return [_error(WarptuneError, item["detail"]) if isinstance(item, dict) else item for item in replies]
 
-    def kernels(self) -> list[KernelDescription]:
-        return list(self._pages("kernels", Page[KernelDescription]))
+    def kernels(self, name: str | None = None) -> list[KernelDescription]:
+        return list(self._pages("kernels", Page[KernelDescription], name=name))
 
     def devices(self) -> list[Device]:
         return list(self._pages("devices", Page[Device]))
@@ -107,13 +110,15 @@ class Client:
         *,
         driver: str = "",
         compiler: str = "",
+        source: str | None = None,
     ) -> Receipt:
-        """Stores timings of your own, as unverified."""
+        """Stores timings of your own, as unverified. `source` says which description they are of."""
         body = {
             "kernel": kernel,
             "device": device,
             "driver": driver,
             "compiler": compiler,
+            "source": source,
             "results": results,
         }
         return self._send("POST", "results", Receipt, body=body)
@@ -169,9 +174,10 @@ class Client:
         config: Mapping[str, Any] | None = None,
         previous: bool = False,
         note: str = "",
+        source: str | None = None,
     ) -> Pin:
         """Fixes `config`, or the `previous` winner, or else what is served now."""
-        body = {"kernel": kernel, "problem": problem, "device": device, "note": note}
+        body = {"kernel": kernel, "problem": problem, "device": device, "note": note, "source": source}
         choice = {"variant": variant, "config": config, "previous": previous}
         return self._send("POST", "pins", Pin, body=body | choice, repeatable=False)
 
@@ -211,24 +217,10 @@ class Client:
 
     def acknowledge(self, id: str, note: str) -> Regression:
         """Accepts a regression's slower level as the baseline."""
-        return self._send("PATCH", f"regressions/{_checked_id(id)}", Regression, body={"note": note})
+        return self._change_regression(id, {"note": note})
 
-    def _reopen(self, id: str) -> Regression:
-        return self._send("PATCH", f"regressions/{_checked_id(id)}", Regression, body={"state": "open"})
-
-    def _record(self, run: Run) -> Run:
-        return self._send("POST", "runs", Run, body=run)
-
-    def _baselines(self, question: BaselineQuestion) -> Baselines:
-        return self._send("POST", "baselines", Baselines, body=question)
-
-    def _send_tuning(
-        self, kernel: KernelDescription, device: Device, results: Sequence[Result], theirs: Sequence[Result]
-    ) -> Receipt:
-        """`theirs` is what the server had when the search began."""
-        rivals = [result.id for result in theirs if result.winner]
-        body = {"kernel": kernel, "device": device, "results": results, "rivals": rivals}
-        return self._send("POST", "tunings", Receipt, body=body)
+    def _change_regression(self, id: str, body: Mapping[str, str]) -> Regression:
+        return self._send("PATCH", f"regressions/{_checked_id(id)}", Regression, body=body)
 
     def _pages(self, route: str, shape: Any, **filters: Any) -> Iterator[Any]:
         cursor = None
@@ -284,8 +276,8 @@ class Client:
             raise _error(
                 ServerError, f"{self._url} does not answer like a warptune server.", status
             ) from error
-        if status in (400, 404, 413, 422):
-            raise _error(NotFoundError if status == 404 else InputError, detail, status)
+        if status in _REFUSALS:
+            raise _error(_REFUSALS[status], detail, status)
         raise _error(ServerError, f"The server at {self._url} refused: {detail}", status)
 
     def _failure(self, error: Exception, status: int | None = None) -> WarptuneError:

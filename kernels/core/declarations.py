@@ -1,12 +1,13 @@
 """How a kernel and its variants are declared. Built-in kernels use exactly this."""
 
 import dataclasses
+import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from warptune.kernels.core.errors import InputError, WarptuneError, quoted
 from warptune.kernels.core.fields import MAX_SIZE, Field, Values, fields_of, format_values, parse_values
@@ -100,6 +101,9 @@ class Kernel:
     load: Callable[[Any, Any], Mapping[str, Any]] | None = None
     summary: str = ""
 
+    # What the subclass of `warptune.autotune` changes.
+    drop_in: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         _check_name("kernel", self.name)
         if self.output is None and not self.updates:
@@ -113,7 +117,17 @@ class Kernel:
     @property
     def judges(self) -> tuple[Any, ...]:
         """The functions that decide whether a config is right."""
-        return self.inputs, self.output, self.reference, self.tolerance
+        inputs = self.inputs if self.arrays is None else self.inputs.func  # type: ignore[attr-defined]
+        return inputs, self.output, self.reference, self.tolerance, *_methods(self.problem)
+
+    @property
+    def checked_against(self) -> Literal["reference", "configs"]:
+        return "reference"
+
+    @property
+    def timing(self) -> str:
+        """A timing method of its author's, beside the device's own."""
+        return ""
 
     @cached_property
     def checks(self) -> str:
@@ -128,7 +142,7 @@ class Kernel:
         try:
             problem = self.problem(**parse_values(self.name, self.fields, given))
         except ValueError as error:
-            raise InputError(str(error)) from error
+            raise InputError(str(error), getattr(error, "key", None)) from error
         if call_declared(self.bytes, problem) > 16 * MAX_SIZE:
             raise InputError(
                 f"{self.name} {format_values(given)} moves more than 16 TiB, beyond any device's memory."
@@ -136,7 +150,7 @@ class Kernel:
         return problem
 
     def reading(self, arrays: Mapping[str, Any] | None) -> "Kernel":
-        """The kernel with its inputs built from `arrays`. Its checks differ, so no other trials resume."""
+        """The kernel with its inputs built from `arrays`."""
         if arrays is None:
             return self
         if self.load is None:
@@ -153,6 +167,17 @@ class Kernel:
 
     def outputs(self, problem: Any, device: Any) -> tuple[Any, ...]:
         return () if self.output is None else as_tuple(self.output(problem, device))
+
+
+def _methods(problem: type) -> list[Any]:
+    """Of a user's problem type. Calls through the problem are hidden from the hash of their caller."""
+    return [
+        getattr(member, "fget", None) or getattr(member, "func", None) or getattr(member, "__func__", member)
+        for kind in problem.__mro__[:-1]
+        if not kind.__module__.startswith("warptune.")
+        for name, member in vars(kind).items()
+        if not name.startswith("__") and hasattr(member, "__get__") and not inspect.ismemberdescriptor(member)
+    ]
 
 
 def name_of(function: Callable[..., object]) -> str:

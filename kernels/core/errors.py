@@ -4,9 +4,16 @@ from collections.abc import Iterable
 
 
 class WarptuneError(Exception):
-    """Base of every error that warptune raises on purpose. `status` is that of an HTTP reply behind it."""
+    """Base of every error that warptune raises on purpose.
+
+    `status` is that of an HTTP reply behind it, and `key` names the field or knob at fault.
+    """
 
     status: int | None = None
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
 
 
 class InputError(WarptuneError, ValueError):
@@ -15,6 +22,10 @@ class InputError(WarptuneError, ValueError):
 
 class NotFoundError(WarptuneError, LookupError):
     """A kernel, device, variant or result that is not known."""
+
+
+class NoConfigError(WarptuneError, LookupError):
+    """The kernel and the problem are known, and every config that was considered fails."""
 
 
 def listing(names: Iterable[object]) -> str:

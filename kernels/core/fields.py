@@ -109,11 +109,15 @@ def parse_values(kernel: str, fields: Sequence[Field], given: Mapping[str, objec
     names = [field.name for field in fields]
     for name in given:
         if name not in names:
-            raise InputError(f"{kernel} has no parameter {quoted(name)}; it takes {listing(names)}.")
+            raise InputError(f"{kernel} has no parameter {quoted(name)}; it takes {listing(names)}.", name)
     values = {}
     for field in fields:
         if field.name in given:
-            values[field.name] = field.parse(given[field.name])
+            try:
+                values[field.name] = field.parse(given[field.name])
+            except InputError as error:
+                error.key = field.name
+                raise
         elif field.required:
             hint = f" ({field.help})" if field.help else ""
             raise InputError(f"{kernel} needs the parameter {field.name}{hint}.")

@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -16,7 +16,14 @@ from warptune.kernels.core.declarations import Kernel, Variant
 from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, listing, quoted
 from warptune.kernels.core.hashing import digest, source_hash
 
-FAMILIES = ("scan", "reduction", "stencil", "product_tensor")
+# Each with its folder, which is imported only when the kernel is needed: that takes torch and Triton.
+BUILT_IN = {
+    **dict.fromkeys(("scan", "linear_recurrence"), "scan"),
+    **dict.fromkeys(("reduce", "dot", "dots"), "reduction"),
+    **dict.fromkeys(("stencil", "stencil_dots"), "stencil"),
+    "window_sum": "stencil",
+    "galerkin_matvec": "product_tensor",
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ _variants: dict[str, dict[str, Variant]] = {}
 _origins: dict[str, list[Origin]] = {}
 on_register: list[Callable[[Kernel], None]] = []
 _lock = threading.RLock()
-_started: set[str] = set()
+_plug_ins_started = threading.Event()
 
 
 def register(kernel: Kernel | str, *variants: Variant) -> Kernel:
@@ -49,11 +56,11 @@ def register_for(
     """`register` on behalf of the module with these globals, which may declare some kernels anew."""
     origin = Origin(getattr(caller.get("__spec__"), "name", caller["__name__"]), caller.get("__file__"))
     with _lock:
-        if not caller["__name__"].startswith("warptune.kernels."):
-            load_built_ins()
         kernel = get(kernel) if isinstance(kernel, str) else kernel
         if not isinstance(kernel, Kernel) or not all(isinstance(item, Variant) for item in variants):
             raise InputError("register takes a Kernel or its name, and then each Variant as an argument.")
+        if not caller["__name__"].startswith("warptune.kernels."):
+            _load_built_in(kernel.name)
         old = _kernels.get(kernel.name, kernel)
         if old is not kernel and not (replacing(old) and origins(old) == (origin,)):
             raise InputError(f"A kernel named {kernel.name!r} is already registered; choose another name.")
@@ -71,11 +78,15 @@ def register_for(
     return kernel
 
 
-def kernels() -> dict[str, Kernel]:
+def names() -> list[str]:
+    return sorted({*BUILT_IN, *loaded()})
+
+
+def loaded() -> dict[str, Kernel]:
+    """Those of the program and of plug-ins, and the built-in ones that have been needed so far."""
     with _lock:
-        load_built_ins()
-        if "plug-ins" not in _started:
-            _started.add("plug-ins")
+        if not _plug_ins_started.is_set():
+            _plug_ins_started.set()
             for entry in entry_points(group="warptune.kernels"):
                 try:
                     entry.load()
@@ -86,12 +97,25 @@ def kernels() -> dict[str, Kernel]:
         return dict(_kernels)
 
 
+def find(name: str) -> Kernel | None:
+    _load_built_in(name)
+    return loaded().get(name)
+
+
+def kernels() -> dict[str, Kernel]:
+    load_built_ins()
+    return loaded()
+
+
 def get(kernel: Kernel | str) -> Kernel:
     name = kernel.name if isinstance(kernel, Kernel) else kernel
-    known = kernels()
-    if name not in known:
-        raise NotFoundError(f"There is no kernel {quoted(name)}; the kernels are {listing(sorted(known))}.")
-    return known[name]
+    if (found := find(name)) is None:
+        raise unknown(name, names())
+    return found
+
+
+def unknown(name: str, known: Iterable[str]) -> NotFoundError:
+    return NotFoundError(f"There is no kernel {quoted(name)}; the kernels are {listing(sorted(set(known)))}.")
 
 
 def variants(kernel: Kernel, backend: str | None = None) -> dict[str, Variant]:
@@ -142,7 +166,11 @@ def load_origin(origin: Origin) -> None:
 
 
 def load_built_ins() -> None:
-    if "built-ins" not in _started:
-        _started.add("built-ins")
-        for family in FAMILIES:
-            importlib.import_module(f"warptune.kernels.{family}.declaration")
+    for name in BUILT_IN:
+        _load_built_in(name)
+
+
+def _load_built_in(name: str) -> None:
+    if name in BUILT_IN and name not in _kernels:
+        with _lock:
+            importlib.import_module(f"warptune.kernels.{BUILT_IN[name]}.declaration")

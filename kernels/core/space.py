@@ -42,6 +42,7 @@ class Space:
     def __init__(self, kernel: Kernel, problem: Any, backend: str, only: str | None = None) -> None:
         self.kernel, self.problem, self._backend = kernel, problem, backend
         self.variants = registry.variants(kernel, backend)
+        self._allowed: dict[Config, bool] = {}
         if not self.variants:
             homes = sorted({_HOMES[variant.backend] for variant in registry.variants(kernel).values()})
             raise InputError(
@@ -57,6 +58,11 @@ class Space:
             self.variants = {only: self.variants[only]}
 
     def allows(self, config: Config) -> bool:
+        if config not in self._allowed:
+            self._allowed[config] = self._is_legal(config)
+        return self._allowed[config]
+
+    def _is_legal(self, config: Config) -> bool:
         variant, knobs = self.variants.get(config.variant), config.knobs
         if variant is None or knobs.keys() != variant.knobs.keys():
             return False

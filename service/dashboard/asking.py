@@ -14,7 +14,7 @@ from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.refusals import explained
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.distances import ProblemType
-from warptune.service.lookup.ranking import Lookup
+from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Answer, Question
 
 # Sets the form's inputs apart from the page's filters. A field is never named `device` or `variant`.
@@ -51,7 +51,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     given = {name: value.strip() for name, value in typed.items() if value.strip()}
     device, variant = given.pop("device", None), given.pop("variant", None)
     try:
-        lookup = Lookup(catalog, Question(kernel.name, given, device, variant))
+        lookup = look_up(catalog, Question(kernel.name, given, device, variant))
         if not (submitted or lookup.settled):
             return asked
         asked.answer = answer = lookup.answer()

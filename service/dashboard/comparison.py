@@ -18,13 +18,13 @@ class Comparison(NamedTuple):
     winner: Result
     rival: Result | None
     rival_name: str
-    seats: Sequence[Result]
+    winners: Sequence[Result]
 
     @property
     def entries(self) -> list[tuple[str, Result]]:
         """Each trial once, under its first role."""
         rival = [(self.rival_name.capitalize(), self.rival)] if self.rival else []
-        roles = [("Winner", self.winner), *rival, *(("Variant's best", seat) for seat in self.seats)]
+        roles = [("Winner", self.winner), *rival, *(("Variant's best", item) for item in self.winners)]
         first = {result.id: role for role, result in reversed(roles)}
         return [(role, result) for role, result in roles if first[result.id] == role]
 
@@ -36,17 +36,17 @@ def default_of(rows: Sequence[Row]) -> Row | None:
 
 
 def of(
-    store: Store, seats: Sequence[Result], default: Row | None, rows: Sequence[Row], passed: Sequence[Row]
+    store: Store, winners: Sequence[Result], default: Row | None, rows: Sequence[Row], passed: Sequence[Row]
 ) -> Comparison | None:
-    """`seats` are newest first, `rows` are all trials, and `passed` are fastest first."""
-    if (winner := next((seat for seat in seats if seat.winner == "overall"), None)) is None:
+    """`winners` are newest first, `rows` are all trials, and `passed` are fastest first."""
+    if (winner := next((item for item in winners if item.winner == "overall"), None)) is None:
         return None
-    seats = sorted(seats, key=lambda seat: seat.time_us or 0)
+    winners = sorted(winners, key=lambda item: item.time_us or 0)
     # Every race has the default in it, and only the time from the winner's own can be compared.
     ids = [row.id for row in rows if default and row.stage == "final" and row.key == default.key]
     gaps = [(abs(x.measured_at - winner.measured_at), x) for x in store.by_id(ids).values() if x.time_us]
     gap, raced = min(gaps, key=lambda pair: pair[0], default=(_ONE_RACE, None))
     if gap < _ONE_RACE:
-        return Comparison(winner, raced, "default", seats)
+        return Comparison(winner, raced, "default", winners)
     middle = passed[(len(passed) - 1) // 2].id if len(passed) > 2 else None
-    return Comparison(winner, store.by_id([middle]).get(middle) if middle else None, "median config", seats)
+    return Comparison(winner, store.by_id([middle]).get(middle) if middle else None, "median config", winners)

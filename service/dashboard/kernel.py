@@ -15,8 +15,9 @@ from warptune.kernels.core.fields import Field
 from warptune.service.dashboard import asking, pages, wording
 from warptune.service.dashboard.parameters import Current, leaf, one_of, thinned
 from warptune.service.dashboard.standings import Standing, Standings
+from warptune.service.descriptions import check_variant
 from warptune.service.http.parameters import problem_words
-from warptune.service.lookup.catalog import Catalog, check_variant
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.distances import ProblemType
 
 POINTS = 600

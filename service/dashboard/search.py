@@ -59,30 +59,34 @@ def search(
         "device": device,
     }
     # A shipped winner is among the stored trials once it has been pinned.
-    seats = [*store.results(where, winning=True, limit=limits.PAGE), *catalog.shipped(where)]
+    winners = [*store.results(where, winning=True, limit=limits.PAGE), *catalog.shipped(where)]
     ids = {row.id for row in rows}
     body = _explained(
-        store, standings, rows, [seat for seat in seats if seat.id in ids], request.query_params
+        store, standings, rows, [item for item in winners if item.id in ids], request.query_params
     )
     return pages.render(request, "search", edition=edition, **heading, **body)
 
 
 def _explained(
-    store: Store, standings: Standings, rows: Sequence[Row], seats: Sequence[Result], query: Mapping[str, str]
+    store: Store,
+    standings: Standings,
+    rows: Sequence[Row],
+    winners: Sequence[Result],
+    query: Mapping[str, str],
 ) -> dict[str, Any]:
     # Each config in the place where it was first tried, with its latest trial.
     tried = list({row.key: row for row in rows}.values())
     passed = sorted((row for row in tried if row.status == "ok"), key=lambda row: row.time_us)
     failed = [row for row in tried if row.status != "ok"]
     default = None if standings.drop_in else comparison.default_of(rows)
-    outcome = comparison.of(store, seats, default, rows, passed)
+    outcome = comparison.of(store, winners, default, rows, passed)
     key = outcome and trials.key_of(outcome.winner.variant, outcome.winner.config)
     winner = next((row for row in passed if row.key == key), None)
 
     declared = {item.name: item.knobs for item in standings.description.variants}
     variants = list(dict.fromkeys(row.variant for row in (*filter(None, [winner]), *passed, *failed)))
     variant = query["variant"] if query.get("variant") in variants else variants[0]
-    won = next((seat.config for seat in seats if seat.variant == variant), None)
+    won = next((item.config for item in winners if item.variant == variant), None)
     knobs = landscape.Knobs([row for row in tried if row.variant == variant], declared.get(variant, {}), won)
     statuses = Counter(row.status for row in failed)
     status = query["status"] if query.get("status") in statuses else ""

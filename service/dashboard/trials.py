@@ -19,8 +19,8 @@ from warptune.service.store.results import Store
 from warptune.service.store.tables import fingerprints, problems, trials, winners
 from warptune.tuner.records import Fingerprint
 
-# The timing of a bench job is no part of a search, unless it failed.
-_SEARCHED = sa.or_(trials.c.stage != "bench", trials.c.status != "ok")
+# A bench job's timing and a call's check are no part of a search, unless they failed.
+_SEARCHED = sa.or_(trials.c.stage.not_in(["bench", "check"]), trials.c.status != "ok")
 
 
 class Row(NamedTuple):
@@ -84,7 +84,7 @@ def editions(store: Store, standings: Standings, place: Place) -> list[Edition]:
     for row in rows:
         used = Fingerprint(row.device, row.driver, row.compiler, row.source, row.timing)
         stale, toolchain = (
-            standings.changes(row.variant, used),
+            standings.criteria(row.device).changes(row.variant, used),
             (row.device, row.driver, row.compiler, row.timing),
         )
         older[toolchain, row.variant] += "source" in stale
@@ -145,7 +145,10 @@ def main_launch(launches: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
 
 def without_winner(store: Store, kernel: str) -> Sequence[tuple[str, Values, str, datetime]]:
     """The kernel, problem, device and last trial of searches that are under way, or in which all failed."""
-    lonely = sa.select(problems.c.id).where(~sa.exists().where(winners.c.problem_id == problems.c.id))
+    lonely = sa.select(problems.c.id).where(
+        ~sa.exists().where(winners.c.problem_id == problems.c.id),
+        sa.exists().where(trials.c.problem_id == problems.c.id, _SEARCHED),
+    )
     with store.database.reading() as connection:
         # Read first, or a planner may choose to walk every trial.
         ids = connection.scalars(
@@ -169,7 +172,7 @@ def counts(store: Store, searches: Sequence[tuple[Collection[str], str]]) -> lis
     query = (
         sa.select(trials.c.problem_id, fingerprints.c.device, sa.func.count())
         .join(fingerprints)
-        .where(trials.c.problem_id.in_({key for ids, _ in searches for key in ids}))
+        .where(trials.c.problem_id.in_({key for ids, _ in searches for key in ids}), _SEARCHED)
         .group_by(trials.c.problem_id, fingerprints.c.device)
     )
     with store.database.reading() as connection:

@@ -1,6 +1,7 @@
 """Our own export: trials with their samples, winners, pins, and the kernels and devices that they name."""
 
 import json
+import textwrap
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic_core import to_json
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.core.fields import format_values, tupled
+from warptune.service.descriptions import checked
 from warptune.service.exchange import uploads
 from warptune.service.exchange.files import validated
 from warptune.service.records import KernelDescription, Pin, Result
@@ -18,7 +20,7 @@ from warptune.tuner.records import Device
 
 FORMAT = "warptune"
 # Raised when a reader of the last version would misread a file. Every earlier version stays readable.
-VERSION = 1
+VERSION = 2
 
 _PROBLEM = TypeAdapter(dict[str, Knob | tuple[int, ...] | None])
 
@@ -47,11 +49,26 @@ class Archive:
 
     def shipments(self) -> tuple[Shipment, ...]:
         """What a `Catalog` serves with no database."""
-        winners = [replace(winner, samples_us=(), origin="shipped") for winner in self.winners()]
+        results = [replace(result, samples_us=(), origin="shipped") for result in self.results]
+        results.sort(key=lambda result: result.measured_at)
         return tuple(
-            Shipment(device, "", {}, own)
+            Shipment(
+                device,
+                "",
+                {},
+                winners=sorted(
+                    (r for r in reversed(own) if r.winner), key=lambda result: not result.verified
+                ),
+                pins=[
+                    replace(pin, result=replace(pin.result, samples_us=(), origin="shipped"))
+                    for pin in self.pins
+                    if pin.unpinned_at is None and pin.result.fingerprint.device == device.id
+                ],
+                kernels=self.kernels,
+                trials=own,
+            )
             for device in self.devices
-            if (own := [winner for winner in winners if winner.fingerprint.device == device.id])
+            if (own := [result for result in results if result.fingerprint.device == device.id])
         )
 
 
@@ -70,7 +87,7 @@ def write(archive: Archive) -> str:
 
 
 def read(document: dict[str, Any]) -> Archive:
-    if (version := document.get("version")) != VERSION:
+    if (version := document.get("version")) not in range(1, VERSION + 1):
         raise InputError(
             f"it has format version {quoted(version)}, and this warptune reads up to {VERSION}; upgrade it"
         )
@@ -79,7 +96,8 @@ def read(document: dict[str, Any]) -> Archive:
     except (ValueError, RecursionError) as error:
         raise InputError(f"it holds a value that cannot be stored ({error})") from None
     archive = validated(Archive, document)
-    kernels = [uploads.checked(description) for description in archive.kernels]
+    archive = _from_version_1(archive) if version == 1 else archive
+    kernels = [checked(description) for description in archive.kernels]
     for device in archive.devices:
         if not uploads.is_model(device.id):
             raise InputError(f"{quoted(device.id)} is not a device id")
@@ -95,7 +113,7 @@ def read(document: dict[str, Any]) -> Archive:
         except InputError as error:
             raise InputError(f"results.{number}: {error}") from None
     for number, pin in enumerate(archive.pins):
-        if pin.result.id not in results or results[pin.result.id].status != "ok" or len(pin.id) > 32:
+        if pin.result.id not in results or not results[pin.result.id].time_us or len(pin.id) > 32:
             raise InputError(
                 f"pins.{number} has too long an id, or is not on a trial of the file that passed"
             )
@@ -103,14 +121,37 @@ def read(document: dict[str, Any]) -> Archive:
     return replace(archive, kernels=kernels, results=list(results.values()), pins=pins)
 
 
+def _from_version_1(archive: Archive) -> Archive:
+    """It held in text what now has fields."""
+    agreements: dict[str, Any] = {
+        "agrees with the reference": "reference",
+        "agrees with other configs": "configs",
+    }
+
+    def typed(result: Result) -> Result:
+        marks = [item.removeprefix("configs:") for item in result.rivals if item.startswith("configs:")]
+        return replace(
+            result,
+            checked_against=agreements.get(result.reason),
+            out_of_memory=result.reason.startswith("OutOfMemoryError"),
+            offered=tuple(textwrap.wrap("".join(marks), 8)),
+            rivals=() if marks else result.rivals,
+        )
+
+    kernels = [
+        replace(x, drop_in=x.summary == "a Triton kernel under warptune.autotune") for x in archive.kernels
+    ]
+    return replace(archive, kernels=kernels, results=list(map(typed, archive.results)))
+
+
 def _checked(result: Result) -> Result:
     """A config need not be one that the kernel still declares: the store keeps those of older code too."""
     if (
-        max(len(result.id), len(result.checks)) > 32
+        max(len(result.id), len(result.checks), len(result.inputs)) > 32
         or max(map(len, (result.variant, result.fingerprint.source))) > 64
     ):
         raise InputError("its id, checks, variant or source is too long")
-    if result.winner and result.status != "ok":
+    if result.winner and not result.time_us:
         raise InputError("it is a winner that failed")
     try:
         _PROBLEM.validate_python(problem := tupled(result.problem), strict=True)

@@ -14,6 +14,7 @@ from warptune.service.exchange.importing import Choice
 from warptune.service.exchange.recording import Entry, Labels, Recording
 from warptune.service.exchange.selecting import select
 from warptune.service.records import Result
+from warptune.service.results import is_searched
 
 FORMATS = ("warptune", "kernel-tuner", "t4", "csv", "triton", "sizes")
 _BY_SUFFIX = {".csv": "csv", ".py": "triton"}
@@ -57,7 +58,7 @@ class Exported:
 
 
 def export(everything: Archive, choice: Choice, target: Target) -> Exported:
-    archive = select(everything, choice, target.only_winners)
+    archive = select(everything, choice, target.only_winners, failures=target.format == "warptune")
     count = len(archive.results)
     if target.format == "warptune":
         text = own.write(archive)
@@ -85,25 +86,27 @@ def export(everything: Archive, choice: Choice, target: Target) -> Exported:
 def _served(archive: Archive, choice: Choice) -> list[Result]:
     """The one winner of each problem and device: the overall one, or that of the chosen variant."""
     _only_one("kernel", "--kernel", (kernel.name for kernel in archive.kernels))
-    seats: dict[tuple[str, str, str], Result] = {}
+    subjects: dict[tuple[str, str, str], Result] = {}
     for winner in archive.winners():
         if choice.variant or winner.winner == "overall":
-            seats.setdefault(subject_of(winner), winner)
-    if not seats:
+            subjects.setdefault(subject_of(winner), winner)
+    if not subjects:
         raise NotFoundError(
             f"None of these {len(archive.results):,} trials is a winner; nothing was written."
         )
-    _only_one("variant", "--variant", (winner.variant for winner in seats.values()))
-    return [seats[seat] for seat in sorted(seats)]
+    _only_one("variant", "--variant", (winner.variant for winner in subjects.values()))
+    return [subjects[subject] for subject in sorted(subjects)]
 
 
 def _recording(archive: Archive) -> Recording:
-    seats = zip(*map(subject_of, archive.results), strict=True)
+    subjects = zip(*map(subject_of, archive.results), strict=True)
     for what, flag, found in zip(
-        ("kernel", "problem", "device"), ("--kernel", "KEY=VALUE", "--device"), seats, strict=True
+        ("kernel", "problem", "device"), ("--kernel", "KEY=VALUE", "--device"), subjects, strict=True
     ):
         _only_one(what, flag, found)
-    (kernel,), (device,), results = archive.kernels, archive.devices, _comparable(archive.results)
+    if not (searched := list(filter(is_searched, archive.results))):
+        raise NotFoundError("These configs were checked but never timed; nothing was written.")
+    kernel, (device,), results = archive.kernels[0], archive.devices, _comparable(searched)
     # Kernel Tuner resumes from a cache only if its parameters are in the order that they were declared in.
     declared = {variant.name: list(variant.knobs) for variant in kernel.variants}
     variants = {

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from pydantic import TypeAdapter, ValidationError
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import Field
+from warptune.service.descriptions import merged
 from warptune.service.exchange import merging, reading, uploads
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import UNNAMED, Recording, values_of
 from warptune.service.forms import Line, ModelForm, Name, TimingForm, UploadForm
-from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.distances import ProblemType
+from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.records import KernelDescription, VariantDescription
 from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
@@ -65,29 +66,12 @@ def import_file(catalog: Catalog, path: Path, choice: Choice) -> Imported:
         raise InputError(f"Cannot import {path}: {error}") from None
 
 
-class _Expecting(Catalog):
-    """Knows a kernel that is not stored yet, so that nothing is saved until every timing has passed."""
-
-    def __init__(self, catalog: Catalog, description: KernelDescription) -> None:
-        vars(self).update(vars(catalog))
-        self._description = description
-
-    def kernel(self, name: str) -> tuple[KernelDescription, ProblemType]:
-        if not self._description.external:
-            return super().kernel(name)
-        return self._description, ProblemType(name, self._description.fields, None)
-
-    def adopt(self, description: KernelDescription, device: Device) -> None:
-        if description.external and description != self.cache.kernels.get(description.name):
-            self.writable.save_kernel(description)
-        super().adopt(description, device)
-
-
 def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) -> Imported:
     name = _name("kernel", choice.kernel or recording.labels.kernel)
     device = _device(catalog, choice.device, recording.labels.device)
-    description = next((kernel for kernel in catalog.kernels() if kernel.name == name), None)
-    if description is None:
+    if name in catalog.names():
+        description = catalog.kernel(name, recording.labels.problem)[0]
+    else:
         if set(recording.labels.problem or ()) - {SIZE.name}:
             raise InputError(f"it is of the kernel {name!r}, which is not known here; load it with --module.")
         size = replace(SIZE, required=bool(recording.size or choice.problem))
@@ -103,8 +87,9 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
             raise InputError("a parameter is null, and a stored knob is a number, text or boolean.")
         variants[label] = _name("variant", choice.variant or _variant(description, label, knobs, known))
         description = _declaring(description, variants[label], values_of(rows, knobs), known)
-    catalog = _Expecting(catalog, description)
-    problem = catalog.kernel(name)[1].place({**_problem(description, recording), **choice.problem}).values
+    problem = (
+        problem_type_of(description).place({**_problem(description, recording), **choice.problem}).values
+    )
     timings = [
         TimingForm.model_construct(
             problem=problem,
@@ -121,7 +106,9 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
     # Without validation, which has been done, and whose limits are those of a request.
     form = UploadForm.model_construct(kernel=name, device=device, results=timings)
     # A timestamp without a zone was read as UTC, and may be local time from as far east as UTC+14.
-    receipt = uploads.take_timings(catalog, form, leeway=timedelta(hours=14))
+    found, results = uploads.read_timings(catalog, form, description, leeway=timedelta(hours=14))
+    declare = partial(merging.declare, catalog.writable, description) if description.external else None
+    receipt = uploads.store_timings(catalog, form, description, found, results, declare)
     return Imported(len(timings), receipt.added, [name], [receipt.device], len(timings))
 
 
@@ -173,16 +160,8 @@ def _declaring(
     description: KernelDescription, name: str, knobs: dict[str, list[Knob]], device: Device | None
 ) -> KernelDescription:
     """A kernel without code gains the variant, and a variant known only from files gains the values."""
-    variants = {variant.name: variant for variant in description.variants}
     new = VariantDescription(name, device.backend if device else "cuda", "", knobs, [], _FROM_FILES)
-    old = variants.get(name, new)
-    if not description.external or old.source != _FROM_FILES or old.knobs.keys() != knobs.keys():
-        return description
-    both = {
-        knob: values_of(({knob: value} for value in (*values, *knobs[knob])), [knob])[knob]
-        for knob, values in old.knobs.items()
-    }
-    return replace(description, variants=list((variants | {name: replace(old, knobs=both)}).values()))
+    return merged(description, replace(description, variants=[new])) if description.external else description
 
 
 def _problem(description: KernelDescription, recording: Recording) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from typing import Any
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError, NotFoundError
 from warptune.kernels.core.fields import format_values, parse_values
-from warptune.service.exchange.archive import Archive
+from warptune.service.descriptions import check_variant
+from warptune.service.exchange.archive import Archive, subject_of
 from warptune.service.exchange.importing import Choice
-from warptune.service.lookup.catalog import Catalog, check_variant, named
+from warptune.service.lookup.answers import config_of
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import KernelDescription
 from warptune.tuner.backends import devices
@@ -22,21 +24,30 @@ def stored(catalog: Catalog, kernel: str | None = None) -> Archive:
     store, filters = catalog.writable, {"kernel": kernel} if kernel else {}
     # Pins first, and kernels and devices last, so that whatever is named is there despite other writers.
     pins = store.pins(filters, active=False)
-    results = store.results(filters, winning=False, offset=0, limit=sys.maxsize)
-    past = store.results(filters | {"has_won": True}, winning=False, offset=0, limit=sys.maxsize)
-    kernels = {item.name: item for item in (*catalog.kernels(), *store.kernels())}
-    return Archive(list(kernels.values()), catalog.devices(), results, pins, [result.id for result in past])
+    results = store.results(filters, winning=False, limit=sys.maxsize)
+    past = store.results(filters | {"has_won": True}, winning=False, limit=sys.maxsize)
+    kernels = [item.description for known in store.descriptions().values() for item in known]
+    if kernel and not results:
+        kernels += catalog.descriptions(kernel)
+    return Archive(kernels, catalog.devices(), results, pins, [result.id for result in past])
 
 
-def select(archive: Archive, choice: Choice, only_winners: bool = False) -> Archive:
-    """Oldest first. A problem may be given in part, and then matches whatever its other fields are."""
+def select(archive: Archive, choice: Choice, only_winners: bool = False, failures: bool = False) -> Archive:
+    """Oldest first. A problem may be given in part, and then matches whatever its other fields are.
+
+    With `failures`, winners come with each config's standing failure, which must go on barring it.
+    """
     if choice.kernel is None and (choice.problem or choice.variant):
         raise InputError("A problem or a variant is no filter by itself; give --kernel as well.")
     results = archive.results
     if choice.kernel is not None:
-        description = named(archive.kernels, choice.kernel)
-        check_variant(description, choice.variant)
-        fits = _matcher(description, choice.problem)
+        if not (described := [item for item in archive.kernels if item.name == choice.kernel]):
+            raise registry.unknown(choice.kernel, (item.name for item in archive.kernels))
+        check_variant(max(described, key=lambda item: choice.variant in item.sources), choice.variant)
+        fits = _matcher(
+            max(described, key=lambda item: {f.name for f in item.fields} >= set(choice.problem)),
+            choice.problem,
+        )
         results = [r for r in results if r.kernel == choice.kernel and fits(tuple(r.problem.items()))]
         results = [result for result in results if choice.variant in (None, result.variant)]
     if choice.device is not None:
@@ -45,7 +56,9 @@ def select(archive: Archive, choice: Choice, only_winners: bool = False) -> Arch
     chosen = {result.id: result for result in sorted(results, key=lambda r: (r.measured_at, r.id))}
     pins = [pin for pin in archive.pins if pin.result.id in chosen]
     pinned = {pin.result.id for pin in pins}
-    kept = {key: r for key, r in chosen.items() if not only_winners or r.winner or key in pinned}
+    latest = {(subject_of(r), r.fingerprint.source, r.checks, config_of(r)): r for r in chosen.values()}
+    wanted = pinned | {result.id for result in latest.values() if failures and result.status != "ok"}
+    kept = {key: r for key, r in chosen.items() if not only_winners or r.winner or key in wanted}
     if not kept:
         asked = [choice.kernel, format_values(choice.problem), choice.variant, choice.device]
         scope = " for " + " ".join(filter(None, asked)) if any(asked) else ""
@@ -69,7 +82,7 @@ def _matcher(description: KernelDescription, given: Mapping[str, str]) -> Callab
     """A problem matches if the given fields would not change it, so dim=-1 finds the last axis."""
     optional = [replace(item, required=False) for item in description.fields]
     parse_values(description.name, optional, given)
-    problem_type = ProblemType(description.name, description.fields, registry.kernels().get(description.name))
+    problem_type = ProblemType(description.name, description.fields, registry.find(description.name))
 
     @functools.cache
     def fits(items: tuple[tuple[str, Any], ...]) -> bool:

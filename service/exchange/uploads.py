@@ -4,9 +4,9 @@ import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from statistics import median
 from uuid import uuid4
@@ -17,13 +17,14 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.core.fields import LOOKUP_NAMES, Field, Values, format_values, parse_values
+from warptune.kernels.core.fields import Field, Values, parse_values
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.space import Config
+from warptune.service.descriptions import check_variant, checked, continues
 from warptune.service.forms import MAX_US, MIN_US, FieldForm, KernelForm, ModelForm, TuningForm, UploadForm
-from warptune.service.lookup.catalog import NOMINAL_PROCESSORS, Catalog, check_variant
+from warptune.service.lookup.catalog import NOMINAL_PROCESSORS, Catalog, problem_type_of
 from warptune.service.lookup.distances import ProblemType
-from warptune.service.records import KernelDescription, Receipt, Result, VariantDescription
+from warptune.service.records import KernelDescription, Receipt, Result, Tuning, VariantDescription
 from warptune.service.store.results import Store
 from warptune.tuner.backends.devices import device_id
 from warptune.tuner.records import Device, Fingerprint, now
@@ -33,31 +34,37 @@ EXTERNAL = "external"
 # How far ahead of the server's a sender's clock may be.
 CLOCK_SKEW = timedelta(minutes=5)
 
-# Results that compete for one problem's seats: any one of them, and the problem's spellings.
+# Results that compete to win one problem: any one of them, and the problem's spellings.
 Race = tuple[Result, list[Values]]
 
 
-def register(catalog: Catalog, form: KernelForm) -> KernelDescription:
-    """Adds or replaces a kernel that has no Python code."""
-    known = catalog.now().cache.kernels.get(form.name)
-    if form.name in registry.kernels() or (known and not known.external):
+def register(catalog: Catalog, form: KernelForm, by: str = "") -> KernelDescription:
+    """Adds a kernel that has no Python code. It takes over the results of the caller's own earlier edits of
+    it, and replaces those with the same sources. Any other description under the name stays as it is."""
+    store, known = catalog.writable, catalog.now().cache.kernels.get(form.name, [])
+    if form.name in registry.names() or not all(item.description.external for item in known):
         raise InputError(f"The kernel {form.name!r} is declared in Python; choose another name.")
     variants = [
         VariantDescription(v.name, v.backend, v.summary, v.knobs, [], v.source) for v in form.variants
     ]
-    description = checked(
+    new = checked(
         KernelDescription(form.name, form.summary, tuple(map(_field, form.fields)), variants, external=True)
     )
-    _check_successor(catalog.writable, known, description)
-    store, stored = catalog.writable, []
-    if known not in (None, description):
-        stored = store.results({"kernel": form.name}, winning=False, offset=0, limit=sys.maxsize)
-    races = _races(catalog, ProblemType(form.name, description.fields, None), stored)
+    changed = known and replace(known[0].description, checks="") != new
+    stored = store.results({"kernel": form.name}, winning=False, limit=sys.maxsize) if changed else []
+    races = _races(catalog, problem_type_of(new), stored)
     with store.changing() as connection:
-        store.describe(connection, description)
-        for race in races:
-            _reseat(store, connection, race, description)
-    return description
+        known = store.descriptions(connection).get(form.name, [])
+        same = [item for item in known if replace(item.description, checks="") == new]
+        edits = [item for item in known if item.owner in (by, "") and continues(new, item.description)]
+        mark = digest([by, asdict(new)]) if known else ""
+        new = replace(new, checks=next((item.description.checks for item in (*same, *edits)), mark))
+        replaced = [item.id for item in edits if item.description.sources.items() & new.sources.items()]
+        store.describe(connection, new, by, replacing=replaced)
+        for like, spellings in races:
+            if like.checks == new.checks:
+                _set_fastest(store, connection, (like, spellings), new)
+    return new
 
 
 def check_medians(form: UploadForm) -> None:
@@ -69,9 +76,24 @@ def check_medians(form: UploadForm) -> None:
                 raise InputError("time_us is not the median of samples_us; send one or the other.")
 
 
-def take_timings(catalog: Catalog, form: UploadForm, *, leeway: timedelta = timedelta(0)) -> Receipt:
-    """Stores a program's own timings as unverified, and seats the fastest of them."""
-    store, (description, problem_type) = catalog.writable, catalog.kernel(form.kernel)
+def take_timings(catalog: Catalog, form: UploadForm, by: str = "") -> Receipt:
+    """Under the first of the kernel's descriptions that they fit."""
+    faults = []
+    for description in catalog.descriptions(form.kernel, form.source, by):
+        try:
+            device, results = read_timings(catalog, form, description)
+        except InputError as fault:
+            faults.append(fault)
+        else:
+            return store_timings(catalog, form, description, device, results)
+    raise faults[0]
+
+
+def read_timings(
+    catalog: Catalog, form: UploadForm, description: KernelDescription, leeway: timedelta = timedelta(0)
+) -> tuple[Device, list[Result]]:
+    """A program's own timings, as unverified results."""
+    problem_type, mark = problem_type_of(description), description.checks if description.external else ""
     variants = {variant.name: variant for variant in description.variants}
     with _naming(0):
         check_variant(description, form.results[0].variant)
@@ -84,7 +106,7 @@ def take_timings(catalog: Catalog, form: UploadForm, *, leeway: timedelta = time
             time_us = timing.time_us or (median(timing.samples_us) if timing.samples_us else None)
             fingerprint = Fingerprint(device.id, form.driver, form.compiler, source, EXTERNAL)
             # By content, so that a repeat can be recognised.
-            content = [form.kernel, vars(fingerprint), values, config]
+            content = [form.kernel, vars(fingerprint), values, config, *filter(None, [mark])]
             content.append(timing.model_dump(mode="json", exclude={"problem", "config"}))
             result = Result(
                 id=digest(content),
@@ -97,6 +119,7 @@ def take_timings(catalog: Catalog, form: UploadForm, *, leeway: timedelta = time
                 reason=timing.reason,
                 stage="imported",
                 verified=False,
+                checks=mark,
                 time_us=time_us,
                 samples_us=tuple(timing.samples_us or filter(None, [time_us])),
                 share_of_roof=None,
@@ -105,16 +128,30 @@ def take_timings(catalog: Catalog, form: UploadForm, *, leeway: timedelta = time
                 measured_at=_no_later_than_now(timing.measured_at, leeway),
             )
             results.append(plausible(result))
-    catalog.adopt(description, device)
+    return device, results
+
+
+def store_timings(
+    catalog: Catalog,
+    form: UploadForm,
+    description: KernelDescription,
+    device: Device,
+    results: list[Result],
+    declare: Callable[[sa.Connection], KernelDescription] | None = None,
+) -> Receipt:
+    """Makes the fastest of them winners. `declare` stores their description, in the same transaction."""
+    store = catalog.writable
+    catalog.adopt(device, None if description.external else description)
     pairs = list(zip(results, form.results, strict=True))
     dated = [result for result, timing in pairs if timing.measured_at]
     undated = [result for result, timing in pairs if not timing.measured_at]
-    races = _races(catalog, problem_type, results)
+    races = _races(catalog, problem_type_of(description), results)
     with store.changing() as connection:
+        description = declare(connection) if declare else description
         new = store.insert(connection, [*dated, *_unrepeated(store, connection, undated)])
         changed = {digest(result.problem) for result in new}
         winners = {
-            _reseat(store, connection, race, description)
+            _set_fastest(store, connection, race, description)
             for race in races
             if digest(race[0].problem) in changed
         }
@@ -126,85 +163,39 @@ def _no_later_than_now(at: datetime | None, leeway: timedelta) -> datetime:
     return now() if at is None or now() < at <= now() + leeway else at
 
 
-def take_tuning(catalog: Catalog, form: TuningForm) -> Receipt:
-    """Stores a tuner's trials. Its winners are seated unless another has taken a seat since it began.
-
-    Only a seated winner replaces the kernel's description. Without results, it checks and stores nothing.
-    """
-    store, description, device = catalog.writable, checked(form.kernel), form.device
-    known = catalog.now().cache.kernels.get(description.name)
-    if description.external or (known and known.external):
-        raise InputError(f"The kernel {description.name!r} is registered without code; choose another name.")
-    _check_successor(store, known, description)
-    _check_device(device)
+def read_tuning(form: TuningForm) -> Tuning:
+    """What another machine's warptune measured, checked as far as a server can."""
+    description, device = checked(form.kernel), form.device
+    if description.external:
+        raise InputError(f"The kernel {description.name!r} has no code, so its timings go to POST /results.")
+    check_device(device)
     results = []
     for index, result in enumerate(form.results):
         with _naming(index):
             if (result.kernel, result.fingerprint.device) != (description.name, device.id):
                 raise InputError(f"it is not of {description.name} on {device.id}.")
-            if not re.fullmatch(r"[\w-]{1,32}", result.id) or len(result.checks) > 32:
+            if (
+                not re.fullmatch(r"[\w-]{1,32}", result.id)
+                or max(len(result.checks), len(result.inputs)) > 32
+            ):
                 raise InputError("its id and checks must be hashes of up to 32 characters.")
-            if len(result.fingerprint.source) > 64 or (result.winner and result.status != "ok"):
+            if len(result.fingerprint.source) > 64 or (result.winner and not result.time_us):
                 raise InputError("its source is no hash, or it is a winner that failed.")
             if result.timeout_s is not None and result.timeout_s <= 0:
                 raise InputError(f"timeout_s={result.timeout_s:g} must be above 0.")
             config = _declared(description, device, result.variant, result.config)
             values = parse_values(description.name, description.fields, result.problem)
             results.append(plausible(replace(result, problem=values, config=config, origin="store")))
-    if not results:
-        return Receipt(device.id, 0, [])
-    if known is None:
-        store.save_kernel(description)
-    # A model that was described in full keeps all but its bandwidth, which every tune measures anew.
-    described = (item for item in catalog.devices() if item.id == device.id and item.memory_bytes)
-    device = replace(next(described, device), copy_gbps=device.copy_gbps)
-    store.save_device(device, *catalog.newest(device) or ("", ""))
-    with store.changing() as connection:
-        new = store.insert(connection, results)
-        # Only new ones, so that a repeat cannot bring back a winner that has lost or failed since.
-        winners = [result for result in new if result.winner]
-        standing = {holder.id for winner in winners for holder in _rivals(store, connection, winner)}
-        if not standing <= set(form.rivals):
-            winners = []
-        store.put_winners(connection, winners)
-        offered = [result for result in results if result.winner]
-        seated = {
-            held.id for result in offered for held in store.comparable(connection, result, winning=True)
-        }
-        if any(winner.id in seated for winner in winners):
-            store.describe(connection, description)
-    return Receipt(device.id, len(new), [r.id for r in offered if r.winner == "overall" and r.id in seated])
+    return Tuning(description, device, results, form.rivals)
 
 
-def _check_successor(store: Store, known: KernelDescription | None, description: KernelDescription) -> None:
-    """Whatever stored problem can be asked about now must stay so."""
-    if known is None or known.fields == description.fields:
-        return
-    before = ProblemType(known.name, known.fields, None)
-    for values in filter(before.stored_place, store.problems(known.name)):
-        try:
-            parse_values(description.name, description.fields, values)
-        except InputError as error:
-            raise InputError(
-                f"These fields do not fit the stored problem {format_values(values)} "
-                f"({str(error).rstrip('.')}); keep the old fields and give a new field a default, "
-                "or rename the kernel."
-            ) from None
-
-
-def _check_device(device: Device) -> None:
+def check_device(device: Device) -> None:
     if not is_model(device.id):
         raise InputError(f"{quoted(device.id)} cannot be the id of a device model.")
     least = {"warp_size": 1, "processors": 1, "memory_bytes": 1, "cache_bytes": 0, "copy_gbps": 0}
     for name, floor in least.items():
         if (size := getattr(device, name)) is not None and size < floor:
             raise InputError(f"device.{name}={size} must be {floor} or more.")
-
-
-def _rivals(store: Store, connection: sa.Connection, winner: Result) -> list[Result]:
-    sources = {winner.fingerprint.source, *winner.rivals}
-    seated = store.comparable(connection, winner, winning=True)
-    return [holder for holder in seated if holder.verified and holder.fingerprint.source in sources]
 
 
 def _unrepeated(store: Store, connection: sa.Connection, undated: Sequence[Result]) -> Iterator[Result]:
@@ -231,14 +222,16 @@ def _races(catalog: Catalog, problem_type: ProblemType, results: Sequence[Result
     """One for each problem, device and toolchain."""
     index = catalog.now().cache.index(problem_type)
     races = {
-        (place, replace(result.fingerprint, source="")): (result, index.spellings(place))
+        (place, replace(result.fingerprint, source=""), result.checks): (result, index.spellings(place))
         for result in results
         if (place := problem_type.stored_place(result.problem))
     }
     return list(races.values())
 
 
-def _reseat(store: Store, connection: sa.Connection, race: Race, kernel: KernelDescription) -> str | None:
+def _set_fastest(
+    store: Store, connection: sa.Connection, race: Race, kernel: KernelDescription
+) -> str | None:
     """Judges each declared config by its latest upload, and returns the overall winner's id."""
     (like, spellings), variants = race, {variant.name: variant for variant in kernel.variants}
     current = [
@@ -253,7 +246,7 @@ def _reseat(store: Store, connection: sa.Connection, race: Race, kernel: KernelD
             fastest.setdefault(result.variant, replace(result, winner="variant" if fastest else "overall"))
     kept = {result.id for result in fastest.values()}
     store.remove_winners(connection, [r for r in current if r.winner and not r.verified and r.id not in kept])
-    store.put_winners(connection, list(fastest.values()))
+    store.set_winners(connection, list(fastest.values()))
     return next((result.id for result in fastest.values()), None)
 
 
@@ -290,38 +283,6 @@ def _field(form: FieldForm) -> Field:
     return Field(form.name, form.type, role, required, form.default, choices, form.help)
 
 
-def checked(description: KernelDescription) -> KernelDescription:
-    """With each default in the form that a problem holds."""
-    fields, variants = description.fields, description.variants
-    for name in (description.name, *[variant.name for variant in variants]):
-        if not re.fullmatch(r"[A-Za-z][\w.-]{0,63}", name, re.ASCII):
-            raise InputError(f"{quoted(name)} cannot name a kernel or a variant.")
-    _distinct("field", [field.name for field in fields])
-    _distinct("variant", [variant.name for variant in variants])
-    for variant in variants:
-        if variant.backend not in ("cuda", "cpu") or len(variant.source) > 64:
-            raise InputError(f"The variant {variant.name!r} has an unknown backend or too long a source.")
-        for knob, values in variant.knobs.items():
-            _distinct(f"value of {knob}", values)
-    for field in fields:
-        if field.name in LOOKUP_NAMES:
-            raise InputError(f"A field may not be named {field.name!r}: lookup uses {listing(LOOKUP_NAMES)}.")
-        if field.role == "size" and field.type not in ("int", "ints"):
-            raise InputError(f"The field {quoted(field.name)} is a size, so its type must be int or ints.")
-    parsed = [
-        replace(field, default=None if field.required else field.parse(field.default)) for field in fields
-    ]
-    return replace(description, fields=tuple(parsed))
-
-
-def _distinct(what: str, items: Sequence[Knob]) -> None:
-    seen = set()
-    for item in items:
-        if item in seen:
-            raise InputError(f"The {what} {quoted(item)} is given twice; keep one.")
-        seen.add(item)
-
-
 def _declared(
     description: KernelDescription, device: Device, name: str, config: Mapping[str, Knob]
 ) -> dict[str, Knob]:
@@ -345,7 +306,7 @@ def _declared(
 
 
 def plausible(result: Result) -> Result:
-    if (result.status == "ok") != (result.time_us is not None):
+    if (result.status == "ok" and result.stage != "check") != (result.time_us is not None):
         raise InputError("a config that ran needs time_us or samples_us, and one that failed takes neither.")
     times = (*result.samples_us, *[result.time_us] * (result.time_us is not None))
     if not all(time and MIN_US <= time <= MAX_US for time in times):

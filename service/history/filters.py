@@ -53,6 +53,6 @@ def _check_kernel(store: Store, name: str) -> None:
         if connection.scalar(sa.select(cases.c.kernel).filter_by(kernel=name).limit(1)):
             return
         known = set(connection.scalars(sa.select(cases.c.kernel).distinct()))
-    known |= {*registry.kernels(), *[description.name for description in store.kernels()]}
+    known |= {*registry.names(), *store.descriptions()}
     if name not in known:
-        raise NotFoundError(f"There is no kernel {quoted(name)}; the kernels are {listing(sorted(known))}.")
+        raise registry.unknown(name, known)

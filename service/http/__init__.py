@@ -14,12 +14,13 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from warptune.kernels.core import registry
 from warptune.kernels.core.errors import WarptuneError
-from warptune.service.http import history, jobs, reading, writing
-from warptune.service.http.answers import Memory, Remembering
+from warptune.service.http import history, internal, jobs, reading, writing
 from warptune.service.http.guard import Guard
 from warptune.service.http.metrics import Metrics, Observing
 from warptune.service.http.refusals import REFUSALS, Refusal, handle
+from warptune.service.http.remembered import Memory, Remembering
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.store.database import StoreError
 
@@ -39,6 +40,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
         yield
         stop.set()
 
+    registry.load_built_ins()
     for name in catalog.now().cache.kernels:
         catalog.cache.index(catalog.kernel(name)[1])
     app = FastAPIOffline(title="warptune", version="1", redoc_url=None, lifespan=lifespan)
@@ -48,7 +50,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     api = APIRouter(
         prefix="/api/v1", responses=REFUSALS, dependencies=[Depends(HTTPBearer(auto_error=False))]
     )
-    for router in (reading.router, writing.router, jobs.router, history.router):
+    for router in (reading.router, writing.router, jobs.router, history.router, internal.router):
         api.include_router(router)
     app.include_router(api)
     app.add_exception_handler(WarptuneError, handle)

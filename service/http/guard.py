@@ -9,9 +9,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.service import limits, records
 from warptune.service.http import browsers
-from warptune.service.http.answers import BEST
 from warptune.service.http.browsers import Headers
 from warptune.service.http.refusals import refusal
+from warptune.service.http.remembered import BEST
 from warptune.service.lookup.cache import StoreCache
 from warptune.service.store import tokens
 from warptune.service.store.database import StoreError
@@ -19,7 +19,7 @@ from warptune.service.store.database import StoreError
 # A GET needs `read` and anything else `write`, but for these.
 LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {
     ("POST", BEST): "read",
-    ("POST", "/api/v1/baselines"): "read",
+    **{("POST", f"/api/v1/{route}"): "read" for route in ("answers", "rankings", "trials", "baselines")},
     ("POST", "/api/v1/runs"): "ci",
 }
 # They hold nothing of a team's, and a probe or a browser has no token to send.

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.service.history import regressions
-from warptune.service.http.answers import BEST
+from warptune.service.http.remembered import BEST
 from warptune.service.jobs import leases, submissions
 from warptune.service.records import JobState
 from warptune.service.store.database import StoreError

@@ -18,7 +18,7 @@ async def _catalog(request: Request) -> Catalog:
 
 
 async def _caller(request: Request) -> str:
-    return request.scope["caller"]
+    return request.scope.get("caller", "")
 
 
 Known = Annotated[Catalog, Depends(_catalog)]

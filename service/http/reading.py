@@ -10,8 +10,8 @@ from starlette.concurrency import run_in_threadpool
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.fields import LOOKUP_NAMES
 from warptune.service import limits
-from warptune.service.http.answers import Remembered
 from warptune.service.http.parameters import (
+    Caller,
     Cursor,
     Known,
     Limit,
@@ -21,8 +21,9 @@ from warptune.service.http.parameters import (
     problem_words,
 )
 from warptune.service.http.refusals import Refusal
-from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import Lookup
+from warptune.service.http.remembered import Remembered
+from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.ranking import Lookup, look_up
 from warptune.service.records import Answer, KernelDescription, Page, Question, Result
 from warptune.service.store import paging
 from warptune.service.store.database import StoreError
@@ -47,31 +48,34 @@ async def get_best(
     """What to launch. The problem's fields are further parameters, as in `&shape=4096x1000&dim=1`."""
     problem = other_parameters(request, LOOKUP_NAMES)
     question = Question(kernel, problem, device, variant, driver, compiler, source)
-    catalog = request.app.state.catalog
+    catalog, by = request.app.state.catalog, request.scope.get("caller", "")
     # A thread would cost more than the look-up itself, so only what may have to wait gets one.
-    lookup = _from_memory(catalog.lately(), question) or await run_in_threadpool(Lookup, catalog, question)
+    lookup = _from_memory(catalog.lately(), question, by) or await run_in_threadpool(
+        look_up, catalog, question, by
+    )
     body = _ANSWER.dump_json(lookup.answer() if lookup.settled else await run_in_threadpool(lookup.answer))
-    request.app.state.memory.keep(request.scope["query_string"], Remembered(body, lookup.watch()))
+    request.app.state.memory.keep(request.scope, Remembered(body, lookup.watch()))
     return Response(body, media_type="application/json")
 
 
-def _from_memory(catalog: Catalog, question: Question) -> Lookup | None:
+def _from_memory(catalog: Catalog, question: Question, by: str) -> Lookup | None:
     with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
-        if catalog.cache.holds(catalog.kernel(question.kernel)[1]):
-            return Lookup(catalog, question)
+        described = catalog.descriptions(question.kernel, question.source)
+        if all(catalog.cache.holds(problem_type_of(description)) for description in described):
+            return look_up(catalog, question, by)
     return None
 
 
 @router.post("/best")
 def post_best(
-    catalog: Known, questions: Annotated[list[Question], Body(max_length=limits.QUESTIONS)]
+    catalog: Known, caller: Caller, questions: Annotated[list[Question], Body(max_length=limits.QUESTIONS)]
 ) -> list[Answer | Refusal]:
     """Many questions at once; each gets its answer or its refusal. Nothing is changed."""
     answers: list[Answer | Refusal] = []
     catalog = catalog.now()
     for question in questions:
         try:
-            answers.append(Lookup(catalog, question).answer())
+            answers.append(look_up(catalog, question, caller).answer())
         except StoreError:
             raise
         except WarptuneError as error:
@@ -81,12 +85,27 @@ def post_best(
 
 @router.get("/kernels")
 def list_kernels(
-    request: Request, catalog: Known, name: str | None = None, cursor: Cursor = None, limit: Limit = 100
+    request: Request,
+    catalog: Known,
+    name: str | None = None,
+    every: bool = False,
+    cursor: Cursor = None,
+    limit: Limit = 100,
 ) -> Page[KernelDescription]:
-    """Kernels with their fields, variants, knobs and constraints."""
-    filters(request, name=name)
-    kernels = catalog.kernels() if name is None else [catalog.kernel(name)[0]]
-    return paging.by_name(kernels, lambda kernel: kernel.name, cursor, limit)
+    """Kernels with their fields, variants, knobs and constraints.
+
+    `every` adds a name's other descriptions.
+    """
+    filters(request, "every", name=name)
+    catalog = catalog.now()
+    places = {
+        id(description): (f"{kernel} {number:06}", description)
+        for kernel in (catalog.names() if name is None else [name])
+        for number, description in enumerate(catalog.descriptions(kernel)[: None if every else 1])
+    }
+    return paging.by_name(
+        [item for _, item in places.values()], lambda item: places[id(item)][0], cursor, limit
+    )
 
 
 @router.get("/devices")

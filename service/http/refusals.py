@@ -8,9 +8,8 @@ from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from warptune.kernels.core.errors import NotFoundError
+from warptune.kernels.core.errors import NoConfigError, NotFoundError
 from warptune.service.jobs.submissions import QueueFullError
-from warptune.service.lookup.ranking import NoConfigError
 from warptune.service.store.database import StoreError
 from warptune.service.store.tables import storable
 
@@ -23,7 +22,7 @@ class Refusal:
 
 
 REFUSALS: dict[int | str, dict[str, Any]] = {
-    code: {"model": Refusal} for code in (400, 401, 403, 404, 413, 422, 429, 503)
+    code: {"model": Refusal} for code in (400, 401, 403, 404, 409, 413, 422, 429, 503)
 }
 
 
@@ -44,8 +43,8 @@ def explained(error: Exception) -> tuple[int, str]:
         # The cause names the database's host and user, which are not the caller's business.
         structlog.get_logger().error("database error", cause=str(error))
         return 503, "The server cannot use its database; its log has the cause."
-    missing = isinstance(error, NotFoundError | NoConfigError)
-    return 404 if missing else 429 if isinstance(error, QueueFullError) else 422, str(error)
+    statuses = {NotFoundError: 404, NoConfigError: 409, QueueFullError: 429}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 422), str(error)
 
 
 def _first_fault(request: Request, error: RequestValidationError) -> str:

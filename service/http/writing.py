@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 
 from warptune.service.exchange import uploads
-from warptune.service.forms import KernelForm, PinForm, TuningForm, UploadForm
+from warptune.service.forms import KernelForm, PinForm, UploadForm
 from warptune.service.http.parameters import Caller, Cursor, Id, Known, Limit, filters, problem_words
 from warptune.service.lookup import pinning
 from warptune.service.records import KernelDescription, Page, Pin, Receipt
@@ -13,22 +13,16 @@ router = APIRouter()
 
 
 @router.post("/kernels")
-def register_kernel(catalog: Known, form: KernelForm) -> KernelDescription:
+def register_kernel(catalog: Known, caller: Caller, form: KernelForm) -> KernelDescription:
     """Describes a kernel that has no Python code, so that its timings can be uploaded. It can be repeated."""
-    return uploads.register(catalog, form)
+    return uploads.register(catalog, form, caller)
 
 
 @router.post("/results")
-def upload_results(catalog: Known, form: UploadForm) -> Receipt:
+def upload_results(catalog: Known, caller: Caller, form: UploadForm) -> Receipt:
     """Stores a program's own timings, labelled unverified: all of them or none. It can be repeated."""
     uploads.check_medians(form)
-    return uploads.take_timings(catalog, form)
-
-
-@router.post("/tunings", summary="Upload Tuning (internal)")
-def upload_tuning(catalog: Known, form: TuningForm) -> Receipt:
-    """Internal to `warptune tune`, and may change in any release. Other programs use `POST /results`."""
-    return uploads.take_tuning(catalog, form)
+    return uploads.take_timings(catalog, form, caller)
 
 
 @router.get("/pins")

@@ -4,25 +4,22 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Mapping
-from datetime import datetime
+from dataclasses import replace
 from functools import partial
 
 import structlog
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import WarptuneError
-from warptune.kernels.core.fields import Values
-from warptune.service import limits, logs, retiming, tuning
+from warptune.service import limits, logs, tuning
 from warptune.service.jobs import tasks
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.records import Result
+from warptune.service.results import StoredResults
 from warptune.service.shipped import shipments
 from warptune.service.store.database import StoreError
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
-from warptune.tuner.backends.compiling import explain
-from warptune.tuner.records import Fingerprint
+from warptune.tuner.backends.failures import explain
 from warptune.tuner.workers.processes import exit_with_parent
 from warptune.tuner.workers.session import open_session
 
@@ -30,41 +27,31 @@ from warptune.tuner.workers.session import open_session
 OVERTIME_S = 1800
 
 
-class _Resuming(Store):
-    """For a `fresh` task, which forgets the trials from before it began but not its own."""
-
-    def __init__(self, url: str, since: datetime) -> None:
-        super().__init__(url)
-        self._since = since
-
-    def history(self, kernel: str, problem: Values, prints: Mapping[str, Fingerprint]) -> list[Result]:
-        found = super().history(kernel, problem, prints)
-        return [result for result in found if result.winner or result.measured_at >= self._since]
-
-
 def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None:
     database = Store(url).database
     if (work := tasks.work(database, attempt)) is None:
         return
-    store = _Resuming(url, work.started_at) if work.fresh else Store(url)
+    store = Store(url)
     store.database.fence = attempt.fence
     note = partial(tasks.note, store.database, attempt)
     try:
         for module in modules:
             registry.load_file(module)
-        local, catalog = devices.find_attached(uuid), Catalog(store, shipments())
+        local, source = devices.find_attached(uuid), StoredResults(Catalog(store, shipments()))
         seconds = work.seconds or limits.SECONDS
         trials = work.trials or (limits.TRIALS if work.seconds else tuning.DEFAULT_TRIALS)
         order = tuning.Order.of(work.kernel, work.problem, local, trials=trials, seconds=seconds)
+        if work.fresh:  # it forgets the trials from before it began, but not its own
+            order = replace(order, since=work.started_at)
         busy = "Waiting for another tune or benchmark on its device."
         with open_session(local, waiting=partial(note, reason=busy)) as session:
             note(reason="")
             _stop_after(int(seconds) + OVERTIME_S)
             if work.kind == "bench":
-                result = retiming.time_served(catalog, session, order.space, attempt.task)
+                result = tuning.time_served(source, session, order.space, attempt.task)
             else:
                 tuned = tuning.tune(
-                    catalog, session, order, lambda _, done, planned: note(done=done, planned=planned)
+                    source, session, order, lambda _, done, planned: note(done=done, planned=planned)
                 )
                 result = next(item for item in tuned.variants if item.winner == "overall")
     except (StoreError, tasks.SupersededError):

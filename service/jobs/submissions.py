@@ -16,8 +16,8 @@ from warptune.service import limits
 from warptune.service.forms import JobForm
 from warptune.service.jobs import leases
 from warptune.service.jobs.tasks import OPEN
+from warptune.service.lookup.answers import check_fits
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import check_fits
 from warptune.service.records import Job, Task, Worker
 from warptune.service.store.database import JOBS_LOCK
 from warptune.service.store.paging import Mark, newest_first
@@ -123,7 +123,8 @@ def _problems(catalog: Catalog, form: JobForm, device: Device) -> list[Values]:
         raise InputError(f"{quoted(name)} is in both the problem and the sweep; keep one.")
     if (count := math.prod(map(len, form.sweep.values()))) > limits.SWEEP:
         raise InputError(f"The sweep has {quoted(count)} problems; the limit is {limits.SWEEP}.")
-    _, problem_type = catalog.kernel(form.kernel)
+    first = {name: values[0] for name, values in form.sweep.items()}
+    _, problem_type = catalog.kernel(form.kernel, form.problem | first)
     points = (dict(zip(form.sweep, point, strict=True)) for point in itertools.product(*form.sweep.values()))
     problems = [place.values for place in dict.fromkeys(problem_type.place(form.problem | p) for p in points)]
     if (code := problem_type.code) is not None:

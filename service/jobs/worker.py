@@ -18,9 +18,9 @@ from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.hashing import digest
+from warptune.service.descriptions import describe
 from warptune.service.jobs import leases, tasks
 from warptune.service.jobs.tasks import Attempt, Offer
-from warptune.service.lookup.catalog import describe
 from warptune.service.store.database import IDLE_TIMEOUT_S, StoreError
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
@@ -84,7 +84,7 @@ class Worker:
         self._draining = True
 
     def _publish(self) -> None:
-        taken = {kernel.name for kernel in self._store.kernels() if kernel.external}
+        taken = {name for name, known in self._store.descriptions().items() if known[0].description.external}
         for name in taken.intersection(self._kernels):
             log.warning("kernel left out, since its name is registered without code", kernel=name)
             self._kernels.remove(name)

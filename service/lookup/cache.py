@@ -5,24 +5,30 @@ from dataclasses import replace
 
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.lookup.index import WinnerIndex
-from warptune.service.records import KernelDescription, Result, Token
+from warptune.service.records import Token
+from warptune.service.shipped import Shipment
 from warptune.service.store import tokens
-from warptune.service.store.results import Store
+from warptune.service.store.results import Described, Store
 from warptune.tuner.records import Device
+
+# Each set of fields that a kernel's name is asked about with has an index of its own.
+INDEXES_A_KERNEL = 8
 
 
 class StoreCache:
     """`edition` counts the changes of kernels and devices, which can alter any answer."""
 
-    def __init__(self, store: Store | None, shipped: list[Result]) -> None:
-        self._store, self._shipped = store, shipped
+    def __init__(self, store: Store | None, shipments: tuple[Shipment, ...]) -> None:
+        self._store, self._shipments = store, shipments
         self._lock = threading.Lock()
         self._revision = 0
-        self._index: dict[str, WinnerIndex] = {}
+        self._indexes: dict[str, dict[ProblemType, WinnerIndex]] = {}
         self.edition = 0
-        self.kernels: dict[str, KernelDescription] = {}
+        self.kernels: dict[str, list[Described]] = {}
         self.devices: list[tuple[Device, str, str]] = []
         self.tokens: dict[str, Token] = {}
+        for description in shipments[0].kernels if shipments else ():
+            self.kernels.setdefault(description.name, []).append(Described("", "", description))
 
     def refresh(self) -> None:
         """One small query, unless something has changed."""
@@ -33,36 +39,36 @@ class StoreCache:
             # Read first, so that a change made during the rest is read again next time.
             if (revision := store.revision()) == self._revision:
                 return
-            kernels, devices = {item.name: item for item in store.kernels()}, store.devices()
+            kernels, devices = store.descriptions(), store.devices()
             self.tokens = tokens.by_hash(store)
             restored = revision < self._revision
             if restored:
-                self._index = {}
-            for index in self._index.values():
-                self._fill(index, self._revision)
+                self._indexes = {}
+            for indexes in self._indexes.values():
+                for index in indexes.values():
+                    self._fill(index, self._revision)
             altered = kernels != self.kernels or _for_lookup(devices) != _for_lookup(self.devices)
             self.kernels, self.devices = kernels, devices
             self.edition += altered or restored
             self._revision = revision
 
-    def holds(self, problem_type: ProblemType) -> bool:
-        """Whether `index` can answer without the store."""
-        return (
-            found := self._index.get(problem_type.name)
-        ) is not None and found.problem_type == problem_type
+    def holds(self, problem_type: ProblemType) -> WinnerIndex | None:
+        """The index, if it can be had without the store."""
+        return self._indexes.get(problem_type.name, {}).get(problem_type)
 
     def index(self, problem_type: ProblemType) -> WinnerIndex:
         """A kernel's winners are read when it is first asked about."""
-        if self.holds(problem_type) and (found := self._index.get(problem_type.name)):
+        if found := self.holds(problem_type):
             return found
         with self._lock:
-            if not self.holds(problem_type):
-                found = WinnerIndex(
-                    problem_type, (winner for winner in self._shipped if winner.kernel == problem_type.name)
-                )
-                self._fill(found, 0)
-                self._index[problem_type.name] = found
-            return self._index[problem_type.name]
+            if (found := self.holds(problem_type)) is None:
+                self._fill(found := WinnerIndex(problem_type, self._shipments), 0)
+                indexes = self._indexes.setdefault(problem_type.name, {})
+                if len(indexes) >= INDEXES_A_KERNEL:
+                    del indexes[next(iter(indexes))]
+                    self.edition += 1  # the answers from it no longer learn of changes
+                indexes[problem_type] = found
+            return found
 
     def _fill(self, index: WinnerIndex, since: int) -> None:
         store, name = self._store, index.problem_type.name

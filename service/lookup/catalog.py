@@ -1,48 +1,28 @@
 """Everything known here: the registry, the store, the shipped results and the attached devices."""
 
 import copy
-import functools
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from warptune.kernels.core import registry
-from warptune.kernels.core.declarations import Kernel, Variant, name_of
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import Values
+from warptune.service.descriptions import check_variant, describe
 from warptune.service.lookup.cache import StoreCache
-from warptune.service.lookup.distances import ProblemType
-from warptune.service.records import KernelDescription, Page, Result, VariantDescription
+from warptune.service.lookup.distances import Place, ProblemType
+from warptune.service.lookup.index import WinnerIndex
+from warptune.service.records import KernelDescription, Page, Result
 from warptune.service.shipped import Shipment
 from warptune.service.store import paging
 from warptune.service.store.results import Store
-from warptune.tuner.backends import devices
+from warptune.tuner.backends import devices, models
 from warptune.tuner.backends.devices import Attached
 from warptune.tuner.backends.occupancy import ARCHITECTURES, arch_name
 from warptune.tuner.records import Device
 
 # For a GPU known only by its architecture, grids are sized for a large card.
 NOMINAL_PROCESSORS = 128
-
-
-def describe(kernel: Kernel) -> KernelDescription:
-    return _describe(kernel, tuple(registry.variants(kernel).values()))
-
-
-@functools.lru_cache(maxsize=1024)
-def _describe(kernel: Kernel, declared: tuple[Variant, ...]) -> KernelDescription:
-    variants = [
-        VariantDescription(
-            name=variant.name,
-            backend=variant.backend,
-            summary=variant.summary,
-            knobs={name: list(values) for name, values in variant.knobs.items()},
-            constraints=[name_of(rule) for rule in variant.constraints],
-            source=variant.source,
-        )
-        for variant in declared
-    ]
-    return KernelDescription(kernel.name, kernel.summary, kernel.fields, variants)
 
 
 class Catalog:
@@ -55,18 +35,19 @@ class Catalog:
         self, store: Store | None, shipments: tuple[Shipment, ...] = (), *, serving: bool = False
     ) -> None:
         self.store, self._shipments, self._serving = store, shipments, serving
-        self.cache = StoreCache(store, self.shipped({}))
+        self.cache = StoreCache(store, shipments)
         self._current = False
 
     @property
     def writable(self) -> Store:
-        assert self.store is not None, "this catalog knows only what is shipped"
+        if self.store is None:
+            raise InputError("This needs a database or a server; a file of results cannot be changed.")
         return self.store
 
-    def adopt(self, description: KernelDescription, device: Device) -> None:
-        """Stores a built-in kernel or a shipped device, so that results can refer to it."""
+    def adopt(self, device: Device, description: KernelDescription | None) -> None:
+        """Stores a shipped device and a built-in kernel, so that results can refer to them."""
         cache = self.now().cache
-        if description.name not in cache.kernels:
+        if description and description.name not in cache.kernels:
             self.writable.save_kernel(description)
         if all(known.id != device.id for known, _, _ in cache.devices):
             self.writable.save_device(device, *self.newest(device) or ("", ""))
@@ -85,15 +66,33 @@ class Catalog:
         return view
 
     def kernels(self) -> list[KernelDescription]:
-        coded = {name: describe(kernel) for name, kernel in registry.kernels().items()}
-        known = self.now().cache.kernels | coded
-        return [known[name] for name in sorted(known)]
+        """One for each name: that of the code here, or else the latest."""
+        return [self.descriptions(name)[0] for name in self.names()]
 
-    def kernel(self, name: str) -> tuple[KernelDescription, ProblemType]:
-        code = registry.kernels().get(name)
-        description = describe(code) if code else self.now().cache.kernels.get(name)
-        description = description or named(self.kernels(), name)
-        return description, ProblemType(name, description.fields, code)
+    def names(self) -> list[str]:
+        return sorted({*registry.names(), *self.now().cache.kernels})
+
+    def descriptions(self, name: str, source: str | None = None, owner: str = "") -> list[KernelDescription]:
+        """Those with more of the `source` hashes first; then the code's, the `owner`'s and the latest."""
+        stored = sorted(
+            self.now().cache.kernels.get(name, ()), key=lambda item: not owner or item.owner != owner
+        )
+        found = [item.description for item in stored]
+        if code := registry.find(name):
+            found = [describe(code), *(item for item in found if source or item.fields != code.fields)]
+        if not found:
+            raise registry.unknown(name, self.names())
+        sent = set(hashes(source))
+        return (
+            sorted(found, key=lambda item: -len(sent.intersection(item.sources.values()))) if sent else found
+        )
+
+    def kernel(
+        self, name: str, problem: Mapping[str, Any] | None = None, source: str | None = None, owner: str = ""
+    ) -> tuple[KernelDescription, ProblemType]:
+        """The first description that takes the problem, if one does."""
+        pairs = [(item, problem_type_of(item)) for item in self.descriptions(name, source, owner)]
+        return next((pair for pair in pairs if not problem or pair[1].takes(problem)), pairs[0])
 
     def devices(self) -> list[Device]:
         """A stored description wins over the others, for its measured bandwidth."""
@@ -102,6 +101,15 @@ class Catalog:
         return list(known.values())
 
     def device(self, name: str) -> Device:
+        """Also a common model that has no results."""
+        try:
+            return self._known_device(name)
+        except NotFoundError:
+            if (common := models.common(name)) is None:
+                raise
+        return next((device for device in self.devices() if device.id == common.id), common)
+
+    def _known_device(self, name: str) -> Device:
         word = name.strip().lower()
         if re.fullmatch(r"sm_?\d+[af]?", word):
             name = arch_name(name)
@@ -117,7 +125,7 @@ class Catalog:
 
     def model(self, name: str) -> Device:
         """A device that results can belong to, which a bare architecture is not."""
-        if (device := self.device(name)).id == device.arch:
+        if (device := self._known_device(name)).id == device.arch:
             raise InputError(f"{quoted(name)} is an architecture; name a device model.")
         return device
 
@@ -135,8 +143,19 @@ class Catalog:
         tuned = {known.id: (driver, compiler) for known, driver, compiler in self._measured() if driver}
         return tuned.get(device.id)
 
-    def winners(self, kernel: str) -> list[Result]:
-        return [*(self.store.winners(kernel) if self.store else []), *self.shipped({"kernel": kernel})]
+    def trials(
+        self, index: WinnerIndex, place: Place, device: str, *, imported: bool, samples: bool
+    ) -> list[Result]:
+        """One problem's on one device, oldest first."""
+        name, spellings = index.problem_type.name, index.spellings(place)
+        if self.store is not None:
+            return self.store.trials(name, spellings, device, imported=imported, samples=samples)
+        return [
+            trial
+            for shipment in self._shipments
+            for trial in shipment.trials
+            if (shipment.device.id, trial.kernel) == (device, name) and trial.problem in spellings
+        ]
 
     def results(
         self,
@@ -169,8 +188,11 @@ class Catalog:
         if "device" in filters:
             wanted["device"] = self.device(filters["device"]).id
         if "kernel" in filters:
-            description, problem_type = self.kernel(filters["kernel"])
-            check_variant(description, filters.get("variant"))
+            description, problem_type = self.kernel(filters["kernel"], problem)
+            if not any(
+                filters.get("variant") in item.sources for item in self.descriptions(description.name)
+            ):
+                check_variant(description, filters.get("variant"))
             if problem:
                 wanted["problem"] = self.spellings(problem_type, problem)
         elif problem:
@@ -198,23 +220,18 @@ class Catalog:
         ]
 
     def _measured(self) -> list[tuple[Device, str, str]]:
-        prints = [(item.device, item.winners[0].fingerprint) for item in self._shipments]
+        prints = [(item.device, [*item.winners, *item.trials][0].fingerprint) for item in self._shipments]
         shipped = [(device, fingerprint.driver, fingerprint.compiler) for device, fingerprint in prints]
         return shipped + self.now().cache.devices
 
 
-def named(kernels: list[KernelDescription], name: str) -> KernelDescription:
-    for description in kernels:
-        if description.name == name:
-            return description
-    raise NotFoundError(
-        f"There is no kernel {quoted(name)}; the kernels are {listing(k.name for k in kernels)}."
+def problem_type_of(description: KernelDescription) -> ProblemType:
+    """With the code here only if the description is that code's: a branch's may read problems otherwise."""
+    code = registry.find(description.name)
+    return ProblemType(
+        description.name, description.fields, code if code and describe(code) == description else None
     )
 
 
-def check_variant(description: KernelDescription, variant: str | None) -> None:
-    names = [item.name for item in description.variants]
-    if variant is not None and variant not in names:
-        raise NotFoundError(
-            f"{description.name} has no variant {quoted(variant)}; its variants are {listing(names)}."
-        )
+def hashes(source: str | None) -> list[str]:
+    return (source or "").replace(",", " ").split()

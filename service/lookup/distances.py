@@ -80,6 +80,12 @@ class ProblemType:
         values = parse_values(self.name, self.fields, given)
         return _place(self, tuple(values.items()))
 
+    def takes(self, given: Mapping[str, object]) -> bool:
+        try:
+            return bool(self.place(given))
+        except InputError:
+            return False
+
     def stored_place(self, values: Values) -> Place | None:
         """None for a problem that today's declaration of the kernel no longer takes."""
         return _stored_place(self, tuple(values.items()))

@@ -10,6 +10,7 @@ import numpy as np
 from warptune.kernels.core.fields import Values
 from warptune.service.lookup.distances import Place, Places, ProblemType
 from warptune.service.records import Pin, Result
+from warptune.service.shipped import Shipment
 
 _FIRST_HANDFUL = 24
 _REMEMBERED_CHANGES = 256
@@ -38,9 +39,9 @@ class IndexEntry:
 
 
 class Group:
-    """The seats of problems with the same options. It never changes; `WinnerIndex` replaces it.
+    """The entries of problems with the same options. It never changes; `WinnerIndex` replaces it.
 
-    `version` counts the problems whose seats have changed, and `changes` has the last of them.
+    `version` counts the problems whose entries have changed, and `changes` has the last of them.
     """
 
     def __init__(
@@ -51,16 +52,16 @@ class Group:
     def ordered(
         self, origin: Place, cost: Callable[[Kind], float], own: Callable[[IndexEntry], float]
     ) -> Iterator[list[IndexEntry]]:
-        """Groups of seats that tie, lowest score first, leaving out those whose score is infinite.
+        """Groups of entries that tie, lowest score first, leaving out those whose score is infinite.
 
-        A seat of `origin` itself scores `own`. Any other scores the `cost` of its kind plus its distance.
+        An entry of `origin` itself scores `own`. Any other scores the `cost` of its kind plus its distance.
         """
         if not self.by_problem:
             return
-        seats, starts, places, kinds, kind_of = self._columns
+        entries, starts, places, kinds, kind_of = self._columns
         scores = np.array([cost(kind) for kind in kinds])[kind_of] + places.distances(origin)
-        for index, seat in enumerate(self.by_problem.get(origin.items, ()), starts.get(origin.items, 0)):
-            scores[index] = own(seat)
+        for index, entry in enumerate(self.by_problem.get(origin.items, ()), starts.get(origin.items, 0)):
+            scores[index] = own(entry)
         scores = scores.round(8)
         count, floor = _FIRST_HANDFUL, -np.inf
         while floor < np.inf:
@@ -68,42 +69,55 @@ class Group:
             (chosen,) = np.nonzero((scores >= floor) & (scores < ceiling))
             ranked = sorted(zip(scores[chosen].tolist(), chosen.tolist(), strict=True))
             for _, ties in groupby(ranked, key=lambda pair: pair[0]):
-                yield [seats[index] for _, index in ties]
+                yield [entries[index] for _, index in ties]
             count, floor = count * 8, ceiling
 
     @functools.cached_property
     def _columns(
         self,
     ) -> tuple[list[IndexEntry], dict[Hashable, int], Places, list[Kind], np.ndarray]:
-        seats: list[IndexEntry] = []
+        entries: list[IndexEntry] = []
         starts = {}
         for items, own in self.by_problem.items():
-            starts[items] = len(seats)
-            seats += own
+            starts[items] = len(entries)
+            entries += own
         kinds: dict[Kind, int] = {}
-        kind_of = np.array([kinds.setdefault(seat.kind, len(kinds)) for seat in seats])
-        return seats, starts, Places([seat.place for seat in seats]), list(kinds), kind_of
+        kind_of = np.array([kinds.setdefault(entry.kind, len(kinds)) for entry in entries])
+        return entries, starts, Places([entry.place for entry in entries]), list(kinds), kind_of
 
 
 _EMPTY = Group({})
 
 
 class WinnerIndex:
-    """`revisions` has each problem that ever had a winner or a failure, with the revision of its last."""
+    """`revisions` has each problem that ever had a winner, a failure or a check, with the revision of its
+    last."""
 
-    def __init__(self, problem_type: ProblemType, shipped: Iterable[Result]) -> None:
+    def __init__(self, problem_type: ProblemType, shipments: Sequence[Shipment] = ()) -> None:
         self.problem_type = problem_type
         self.revisions: dict[Hashable, int] = {}
-        self._index: dict[Hashable, Group] = {}
+        self._groups: dict[Hashable, Group] = {}
         self._older: dict[Hashable, list[Values]] = {}
-        self._shelve({}, [(winner, None) for winner in shipped])
+        self._buckets: dict[Hashable, dict[Hashable, None]] = {}
+        held: list[tuple[Result, Pin | None]] = [
+            (winner, None) for item in shipments for winner in item.winners
+        ]
+        held += [(pin.result, pin) for item in shipments for pin in item.pins]
+        held = [pair for pair in held if pair[0].kernel == problem_type.name]
+        tried = [trial for item in shipments for trial in item.trials if trial.kernel == problem_type.name]
+        tried += [pin.result for _, pin in held if pin]
+        self._enter({tuple(trial.problem.items()): 0 for trial in tried}, held)
+
+    def neighbours(self, place: Place) -> list[Values]:
+        """The problems of its bucket that have results."""
+        return [dict(items) for items in list(self._buckets.get(place.bucket, ()))]  # type: ignore[call-overload]
 
     def group(self, place: Place) -> Group:
-        return self._index.get(place.options, _EMPTY)
+        return self._groups.get(place.options, _EMPTY)
 
     def by_problem(self) -> Iterator[list[IndexEntry]]:
-        """Each problem's seats. It is safe while another thread updates them."""
-        for group in list(self._index.values()):
+        """Each problem's entries. It is safe while another thread updates them."""
+        for group in list(self._groups.values()):
             yield from group.by_problem.values()
 
     def spellings(self, place: Place) -> list[Values]:
@@ -111,7 +125,7 @@ class WinnerIndex:
         return [place.values, *self._older.get(place.items, ())]
 
     def watch(self, place: Place) -> Callable[[float], bool]:
-        """Says whether the problem, and all seats within a distance of it, are still as they are now."""
+        """Says whether the problem, and all entries within a distance of it, are still as they are now."""
         version, revision = self.group(place).version, self.revisions.get(place.items)
 
         def unchanged(radius: float) -> bool:
@@ -126,16 +140,16 @@ class WinnerIndex:
         return unchanged
 
     def update(self, changed: Iterable[tuple[Values, int]], winners: list[Result], pins: list[Pin]) -> None:
-        """Replaces the stored seats of the `changed` problems."""
+        """Replaces the stored entries of the `changed` problems."""
         revisions = {tuple(values.items()): number for values, number in changed}
-        seated: list[tuple[Result, Pin | None]] = [(winner, None) for winner in winners]
-        seated += [(pin.result, pin) for pin in pins]
-        self._shelve(revisions, [item for item in seated if tuple(item[0].problem.items()) in revisions])
+        held: list[tuple[Result, Pin | None]] = [(winner, None) for winner in winners]
+        held += [(pin.result, pin) for pin in pins]
+        self._enter(revisions, [item for item in held if tuple(item[0].problem.items()) in revisions])
 
-    def _shelve(
+    def _enter(
         self,
         revisions: Mapping[tuple[tuple[str, Hashable], ...], int],
-        seated: list[tuple[Result, Pin | None]],
+        held: list[tuple[Result, Pin | None]],
     ) -> None:
         drafts: dict[Hashable, dict[Hashable, list[IndexEntry]]] = {}
 
@@ -143,6 +157,7 @@ class WinnerIndex:
 
         def draft(place: Place) -> dict[Hashable, list[IndexEntry]]:
             places.setdefault(place.options, {})[place.items] = place
+            self._buckets.setdefault(place.bucket, {})[place.items] = None
             if place.options not in drafts:
                 drafts[place.options] = dict(self.group(place).by_problem)
             return drafts[place.options]
@@ -155,23 +170,25 @@ class WinnerIndex:
                 if items != place.items and values not in (older := self._older.get(place.items, [])):
                     self._older[place.items] = [*older, values]
                 others = [
-                    seat
-                    for seat in draft(place).pop(place.items, ())
-                    if seat.result.origin == "shipped" or seat.result.problem != values
+                    entry
+                    for entry in draft(place).pop(place.items, ())
+                    if entry.result.origin == "shipped" or entry.result.problem != values
                 ]
                 if others:
                     draft(place)[place.items] = others
-        for result, pin in seated:
+        for result, pin in held:
             if (place := self.problem_type.stored_place(result.problem)) is not None:
                 draft(place)[place.items] = [
                     *draft(place).get(place.items, ()),
                     IndexEntry(result, place, pin),
                 ]
         for options, by_problem in drafts.items():
-            old = self._index.get(options, _EMPTY)
+            old = self._groups.get(options, _EMPTY)
             changes = [
                 at for key, at in places[options].items() if by_problem.get(key) != old.by_problem.get(key)
             ]
             if changes:
-                self._index[options] = Group(by_problem, old.version + len(changes), [*old.changes, *changes])
+                self._groups[options] = Group(
+                    by_problem, old.version + len(changes), [*old.changes, *changes]
+                )
         self.revisions.update(touched)

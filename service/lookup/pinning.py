@@ -6,10 +6,13 @@ from typing import Any
 from warptune.kernels.core.errors import InputError, NotFoundError
 from warptune.kernels.core.fields import format_value, format_values
 from warptune.kernels.core.space import Config
+from warptune.service.descriptions import check_variant
 from warptune.service.forms import PinForm
-from warptune.service.lookup.catalog import Catalog, check_variant
+from warptune.service.lookup.answers import config_of
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.ranking import Lookup
 from warptune.service.records import Pin, Question, Result
+from warptune.service.results import is_searched
 
 _RECENT = 100_000
 
@@ -17,7 +20,7 @@ _RECENT = 100_000
 def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
     if form.previous and (form.config is not None or form.variant):
         raise InputError("Pin either the previous winner or a variant and config, not both.")
-    description, problem_type = catalog.kernel(form.kernel)
+    description, problem_type = catalog.kernel(form.kernel, form.problem, form.source, by)
     check_variant(description, form.variant)
     backends = {variant.backend for variant in description.variants}
     device = catalog.only_device(backends) if form.device is None else catalog.model(form.device)
@@ -29,21 +32,21 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
 
     def history(filters: Mapping[str, Any], first: list[Result]) -> list[Result]:
         """Oldest first. What was shipped came before all that was tuned here, whatever its date."""
-        stored = store.results(filters, winning=False, offset=0, limit=_RECENT)
+        stored = store.results(filters, winning=False, limit=_RECENT)
         adopted = {result.id for result in first}
         return [*first, *(result for result in reversed(stored) if result.id not in adopted)]
 
-    trials = history(where, shipped)
+    trials = list(filter(is_searched, history(where, shipped)))
     if description.external:
         trials = [
-            r
-            for r in trials
-            if any(v.name == r.variant and v.declares(r.config) for v in description.variants)
+            r for r in trials if r.checks == description.checks and description.declares(r.variant, r.config)
         ]
     if form.config is not None:
         chosen = _named(trials, form.variant, form.config, asked)
     else:
-        served = Lookup(catalog, Question(form.kernel, values, device.id, form.variant)).answer()
+        served = Lookup(
+            catalog.now(), Question(form.kernel, values, device.id, form.variant), description
+        ).answer()
         if served.measured is None or served.match not in ("exact", "stale"):
             raise NotFoundError(f"{asked} has no winner of its own to pin; tune it first.")
         chosen = served.measured
@@ -51,18 +54,14 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
             past = history(where | {"has_won": True}, [r for r in shipped if r.winner == "overall"])
             chosen = _previous(chosen, past, trials, asked)
     if chosen.origin == "shipped":
-        catalog.adopt(description, device)
+        catalog.adopt(device, description)
         store.add(chosen)
     return store.pin(chosen, by, form.note, spellings)
 
 
-def _config(result: Result) -> Config:
-    return Config.of(result.variant, result.config)
-
-
 def _latest(trials: list[Result]) -> dict[Config, Result]:
     """Each config's last trial. A verified one counts before any other."""
-    return {_config(result): result for result in sorted(trials, key=lambda r: r.verified)}
+    return {config_of(result): result for result in sorted(trials, key=lambda r: r.verified)}
 
 
 def _named(trials: list[Result], variant: str | None, knobs: Mapping[str, Any], asked: str) -> Result:
@@ -77,11 +76,11 @@ def _named(trials: list[Result], variant: str | None, knobs: Mapping[str, Any], 
         raise NotFoundError(f"No config with {format_values(knobs)} has been measured for {asked}.")
     if len(fitting) > 1:
         raise InputError(
-            f"{len(fitting)} measured configs fit, such as {_config(fitting[0])} and {_config(fitting[1])}; "
-            "name more knobs, or the variant."
+            f"{len(fitting)} measured configs fit, such as {config_of(fitting[0])} and "
+            f"{config_of(fitting[1])}; name more knobs, or the variant."
         )
     if (found := fitting[0]).status != "ok":
-        raise InputError(f"{_config(found)} failed for {asked} ({found.status}), so it cannot be pinned.")
+        raise InputError(f"{config_of(found)} failed for {asked} ({found.status}), so it cannot be pinned.")
     return found
 
 
@@ -90,8 +89,8 @@ def _previous(served: Result, past: list[Result], trials: list[Result], asked: s
     passing = {config for config, result in _latest(trials).items() if result.status == "ok"}
     order = {result.id: index for index, result in enumerate(trials)}
     for result in reversed(past):
-        if _config(result) in passing - {_config(served)} and order.get(result.id, -1) < order.get(
+        if config_of(result) in passing - {config_of(served)} and order.get(result.id, -1) < order.get(
             served.id, -1
         ):
             return result
-    raise NotFoundError(f"{asked} had no other winner before {_config(served)}.")
+    raise NotFoundError(f"{asked} had no other winner before {config_of(served)}.")

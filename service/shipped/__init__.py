@@ -1,6 +1,7 @@
 """Winners that come with the package, one JSON file for each device. `benchmarks.ship` writes them."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 
@@ -8,16 +9,24 @@ from pydantic import TypeAdapter
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.fields import tupled
-from warptune.service.records import Result
+from warptune.service.records import KernelDescription, Pin, Result
 from warptune.tuner.records import Device
 
 
 @dataclass(frozen=True)
 class Shipment:
+    """One device's results in a file.
+
+    An export also has `pins`, `kernels`, and `trials` that are no winners.
+    """
+
     device: Device
     commit: str
     versions: dict[str, str]
     winners: list[Result]
+    pins: Sequence[Pin] = ()
+    kernels: Sequence[KernelDescription] = ()
+    trials: Sequence[Result] = ()
 
 
 SHIPMENT = TypeAdapter(Shipment)
@@ -41,13 +50,13 @@ def shipments() -> tuple[Shipment, ...]:
 
 def to_json(shipment: Shipment) -> bytes:
     """One winner a line, so that a refresh reads well as a diff."""
-    head = SHIPMENT.dump_json(shipment, exclude={"winners"})
+    head = SHIPMENT.dump_json(shipment, include={"device", "commit", "versions"})
     rows = b",\n".join(TypeAdapter(Result).dump_json(winner) for winner in shipment.winners)
     return head[:-1] + b',"winners":[\n' + rows + b"\n]}\n"
 
 
 def stale(winners: list[Result]) -> list[Result]:
-    """Those whose variant has changed, or is gone, since they were measured."""
+    """Those whose variant or checks have changed, or are gone, since they were measured."""
     kernels = registry.kernels().values()
-    current = {(k.name, variant.source) for k in kernels for variant in registry.variants(k).values()}
-    return [winner for winner in winners if (winner.kernel, winner.fingerprint.source) not in current]
+    current = {(k.name, v.source, k.checks) for k in kernels for v in registry.variants(k).values()}
+    return [w for w in winners if (w.kernel, w.fingerprint.source, w.checks) not in current]

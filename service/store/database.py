@@ -1,5 +1,6 @@
 """Opens a database, and creates or migrates it under a lock."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.resources import files
@@ -13,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from warptune.kernels.core.errors import InputError, WarptuneError, quoted
 
-HEAD = "0003"
+HEAD = "0004"
 VERSION_TABLE = "warptune_version"
 BUSY_TIMEOUT_S = 60
 # Postgres ends the transaction of a process that froze inside it, and so frees its locks.
@@ -125,6 +126,12 @@ class Database:
         except (DBAPIError, OSError, ImportError, sa.exc.TimeoutError, sa.exc.NoSuchModuleError) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise StoreError(f"The database {self.url} cannot be used: {cause}.") from error
+
+
+def exists(url: str) -> bool:
+    """False for a SQLite file that opening would create."""
+    parsed = _parse(url)
+    return parsed.get_backend_name() != "sqlite" or os.path.exists(parsed.database or "")
 
 
 def _parse(text: str) -> sa.URL:

@@ -1,5 +1,7 @@
 """How results and pins lie in the tables: their keys, their rows, and the queries that read them back."""
 
+import functools
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -28,6 +30,7 @@ _WITHOUT_SAMPLES = (
     problems.c.fields,
     winners.c.overall,
 )
+_FLAGS = ("inputs", "checked_against", "out_of_memory")
 PIN = ("note", "pinned_by", "pinned_at", "unpinned_by", "unpinned_at")
 
 
@@ -60,7 +63,7 @@ def to_result(row: Any) -> Result:
     return Result(
         **{
             name: row[name]
-            for name in ("id", "kernel", "variant", "config", "status", "reason", "stage", "checks")
+            for name in ("id", "kernel", "variant", "config", "status", "reason", "stage", "checks", *_FLAGS)
         },
         problem=tupled(row["fields"]),
         fingerprint=Fingerprint(row["device"], row["driver"], row["compiler"], row["source"], row["timing"]),
@@ -69,6 +72,7 @@ def to_result(row: Any) -> Result:
         launches=_launches(row["launches"]),
         timeout_s=row["timeout_s"],
         rivals=tuple(row["rivals"]),
+        offered=tuple(row["offered"]),
         verified=row["verified"],
         clocks_mhz=row["clocks_mhz"],
         measured_at=row["measured_at"],
@@ -81,7 +85,9 @@ def _launches(rows: Iterable[Mapping[str, Any]]) -> tuple[Launch, ...]:
     return tuple(Launch(**tupled(row)) for row in rows)
 
 
-def to_description(row: Any) -> KernelDescription:
+@functools.lru_cache(maxsize=4096)
+def to_description(text: str) -> KernelDescription:
+    row = json.loads(text)
     return _DESCRIPTION.validate_python(row | {"fields": map(tupled, row["fields"])})
 
 
@@ -107,10 +113,10 @@ def _joined(winning: bool) -> sa.Join:
     return trials.join(problems).join(fingerprints).outerjoin(winners, winners.c.trial_id == trials.c.id)
 
 
-def _trials_of(seats: sa.Table) -> sa.Join:
+def _trials_of(holders: sa.Table) -> sa.Join:
     """Trials are reached by their id alone, or SQLite would walk all of a kernel's to find the few."""
-    joined = seats.join(problems, seats.c.problem_id == problems.c.id)
-    joined = joined.join(trials, seats.c.trial_id == trials.c.id)
+    joined = holders.join(problems, holders.c.problem_id == problems.c.id)
+    joined = joined.join(trials, holders.c.trial_id == trials.c.id)
     return joined.join(fingerprints, trials.c.fingerprint_id == fingerprints.c.id)
 
 

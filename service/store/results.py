@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import sqlalchemy as sa
@@ -11,12 +11,12 @@ import sqlalchemy as sa
 from warptune.kernels.core.errors import NotFoundError, quoted
 from warptune.kernels.core.fields import Values, tupled
 from warptune.kernels.core.hashing import digest
-from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import KernelDescription, Pin, Result
 from warptune.service.store import queries
 from warptune.service.store.database import Database
 from warptune.service.store.paging import Mark, newest_first
 from warptune.service.store.tables import (
+    descriptions,
     devices,
     fingerprints,
     kernels,
@@ -32,7 +32,17 @@ _OFTEN_EQUAL = (
     *("kernel", "problem", "fingerprint", "variant", "config", "status", "stage"),
     *("clocks_mhz", "checks", "rivals"),
 )
+# Under the databases' limits on the parameters of one statement.
+IDS_AT_ONCE = 900
 _REVISION = sa.select(revision.c.number)
+
+
+class Described(NamedTuple):
+    """`owner` is the name of the token that sent it, if one did."""
+
+    id: str
+    owner: str
+    description: KernelDescription
 
 
 class Store:
@@ -51,30 +61,57 @@ class Store:
             return connection.execute(_REVISION).scalar_one()
 
     def changed(self, kernel: str, since: int) -> list[tuple[Values, int]]:
-        """Problems whose winners, pins or failures changed after a revision, each with its own."""
+        """Problems whose winners, pins, failures or checks changed after a revision, each with its own."""
         query = sa.select(problems.c.fields, problems.c.revision).where(*queries.changed(kernel, since))
         with self.database.reading() as connection:
             return [(tupled(values), number) for values, number in connection.execute(query)]
 
-    def problems(self, kernel: str) -> list[Values]:
-        return [values for values, _ in self.changed(kernel, -1)]
-
-    def save_kernel(self, description: KernelDescription) -> None:
+    def save_kernel(self, description: KernelDescription, owner: str = "", *, latest: bool = True) -> None:
         with self.changing() as connection:
-            self.describe(connection, description)
+            self.describe(connection, description, owner, latest=latest)
 
-    def describe(self, connection: sa.Connection, description: KernelDescription) -> None:
-        """`save_kernel` within a `changing` transaction."""
-        row = {"name": description.name, "description": asdict(description)}
-        self.database.upsert(connection, kernels, row)
+    def describe(
+        self,
+        connection: sa.Connection,
+        description: KernelDescription,
+        owner: str = "",
+        *,
+        latest: bool = True,
+        replacing: Collection[str] = (),
+    ) -> None:
+        """Adds a description beside its namesakes, within a `changing` transaction. `replacing` has ids."""
+        connection.execute(
+            self.database.insert(kernels).values(name=description.name).on_conflict_do_nothing()
+        )
+        mine = descriptions.c.owner.in_([owner, ""])
+        connection.execute(sa.delete(descriptions).where(descriptions.c.id.in_(replacing), mine))
+        content = asdict(description)
+        row = {"id": digest(content), "owner": owner, "kernel": description.name, "description": content}
+        if latest:
+            self.database.upsert(connection, descriptions, row | {"revision": _REVISION.scalar_subquery()})
+        else:
+            connection.execute(
+                self.database.insert(descriptions).values(**row, revision=0).on_conflict_do_nothing()
+            )
 
-    def kernels(self) -> list[KernelDescription]:
-        with self.database.reading() as connection:
-            rows = connection.scalars(sa.select(kernels.c.description)).all()
-        return [queries.to_description(row) for row in rows]
+    def descriptions(self, connection: sa.Connection | None = None) -> dict[str, list[Described]]:
+        """By kernel, the latest first."""
+        if connection is None:
+            with self.database.reading() as connection:
+                return self.descriptions(connection)
+        query = sa.select(
+            descriptions.c.id, descriptions.c.owner, sa.cast(descriptions.c.description, sa.Text)
+        )
+        found: dict[str, list[Described]] = {}
+        for key, owner, text in connection.execute(
+            query.order_by(descriptions.c.revision.desc(), descriptions.c.id)
+        ):
+            description = queries.to_description(text)
+            found.setdefault(description.name, []).append(Described(key, owner, description))
+        return found
 
     def save_device(self, device: Device, driver: str, compiler: str) -> None:
-        """A known device keeps its driver and compiler until a winner is seated under others, and its
+        """A known device keeps its driver and compiler until it has a winner under others, and its
         bandwidth until another is measured."""
         with self.changing() as connection:
             if known := connection.execute(sa.select(devices).where(devices.c.id == device.id)).first():
@@ -89,74 +126,106 @@ class Store:
             rows = connection.execute(sa.select(devices).order_by(devices.c.id)).all()
         return [(Device(**row.description), row.driver, row.compiler) for row in rows]
 
-    def add(self, result: Result) -> None:
-        self.add_many([result])
-
-    def add_many(self, results: Iterable[Result]) -> int:
-        """Stores all or none, and returns how many were new. Their kernels and devices are saved first.
-
-        A new failure unseats its config wherever that won earlier under the same fingerprint, though an
-        unverified failure never unseats a verified winner.
-        """
-        batch = list(results)
-        failed = any(result.status != "ok" for result in batch)
-        with self.changing() if failed else self.database.writing() as connection:
-            return len(self.insert(connection, batch))
-
-    def set_winners(self, results: Sequence[Result]) -> None:
-        """Seats stored trials from one race. An overall winner deposes its rivals in that race."""
-        with self.changing() as connection:
-            self.put_winners(connection, results)
+    def add(self, *results: Result) -> int:
+        """Stores all or none, and returns how many were new. Their kernels and devices are saved first."""
+        with self.changing() if any(map(_is_news, results)) else self.database.writing() as connection:
+            return len(self.insert(connection, results))
 
     def insert(self, connection: sa.Connection, results: Sequence[Result]) -> list[Result]:
-        """`add_many` within a transaction, which must be `changing` if there are failures. The new ones."""
+        """`add` within a transaction, which must be `changing` if there are failures or checks.
+
+        The new ones.
+        """
         unique = {result.id: result for result in results}
+        ids = list(unique)
+        for start in range(0, len(ids), IDS_AT_ONCE):
+            stored = sa.select(trials.c.id).where(trials.c.id.in_(ids[start : start + IDS_AT_ONCE]))
+            for key in connection.scalars(stored):
+                del unique[key]
         rows = [queries.of_result(result) for result in unique.values()]
-        if not rows:
-            return []
-        for table in (problems, fingerprints, trials):
+        for table in (problems, fingerprints, trials) if rows else ():
             # In key order, so that two batches cannot deadlock on Postgres.
             by_id = sorted({row[table]["id"]: row[table] for row in rows}.items())
-            insert = self.database.insert(table).on_conflict_do_nothing().returning(table.c.id)
-            keys = connection.scalars(insert, [row for _, row in by_id]).all()
-        new = [unique[key] for key in keys]
-        _unseat(connection, [result for result in new if result.status != "ok"])
-        return new
+            connection.execute(
+                self.database.insert(table).on_conflict_do_nothing(), [row for _, row in by_id]
+            )
+        for result in unique.values():
+            if result.status != "ok" and not result.out_of_memory:
+                self._withdraw(connection, result)
+        _touch(connection, {queries.problem_id(r.kernel, r.problem) for r in unique.values() if _is_news(r)})
+        return list(unique.values())
 
-    def put_winners(self, connection: sa.Connection, results: Sequence[Result]) -> None:
-        """`set_winners` within a `changing` transaction. A verified winner yields only to a verified one."""
+    def set_winners(self, connection: sa.Connection, results: Sequence[Result]) -> None:
+        """Of stored trials, within a `changing` transaction. A verified winner yields only to another."""
         for result in results:
-            if not result.verified and connection.scalar(_holder(result).where(trials.c.verified)):
-                continue
-            row = {
+            key = {
                 "problem_id": queries.problem_id(result.kernel, result.problem),
                 "fingerprint_id": queries.fingerprint_id(result),
-                "trial_id": result.id,
-                "overall": result.winner == "overall",
+                "checks": result.checks,
             }
-            self.database.upsert(connection, winners, row)
-            if row["overall"]:
+            holder = sa.select(winners.c.trial_id).filter_by(**key).join(trials).where(trials.c.verified)
+            if not result.verified and connection.scalar(holder):
+                continue
+            overall = result.winner == "overall"
+            self.database.upsert(connection, winners, key | {"trial_id": result.id, "overall": overall})
+            if overall:
                 connection.execute(sa.update(trials).where(trials.c.id == result.id).values(has_won=True))
-            _touch(connection, [row["problem_id"]])
+            _touch(connection, [key["problem_id"]])
             if result.verified:
                 used = result.fingerprint
                 newest = sa.update(devices).values(driver=used.driver, compiler=used.compiler)
                 connection.execute(newest.where(devices.c.id == used.device))
 
     def remove_winners(self, connection: sa.Connection, results: Sequence[Result]) -> None:
-        """Takes winners' seats away, within a `changing` transaction."""
+        """Within a `changing` transaction. Their trials stay."""
         for result in results:
             connection.execute(sa.delete(winners).where(winners.c.trial_id == result.id))
             _touch(connection, [queries.problem_id(result.kernel, result.problem)])
 
+    def has_failed(self, connection: sa.Connection, passed: Result) -> bool:
+        """Whether a later trial refutes this one."""
+        query = queries.without_samples(winning=False).where(*_same_variant(passed), trials.c.status != "ok")
+        failures = map(queries.to_result, connection.execute(query).mappings().all())
+        return any(refutes(item, passed) and item.checks == passed.checks for item in failures)
+
+    def _withdraw(self, connection: sa.Connection, failure: Result) -> None:
+        """Removes the winners that a failure refutes, and ends pins on a config that is wrong or crashes."""
+        query = queries.without_samples(winning=True).where(
+            *_same_variant(failure), trials.c.checks == failure.checks
+        )
+        holders = map(queries.to_result, connection.execute(query).mappings().all())
+        self.remove_winners(connection, [holder for holder in holders if refutes(failure, holder)])
+        if failure.status in ("wrong", "crashed"):
+            same = queries.filtered({"kernel": failure.kernel, "device": failure.fingerprint.device})
+            for row in (
+                connection.execute(queries.all_pins().where(*same, pins.c.unpinned_at.is_(None)))
+                .mappings()
+                .all()
+            ):
+                pinned = queries.to_result(row)
+                if refutes(failure, pinned) and self._same_problem(connection, failure, pinned.problem):
+                    _end_pins(
+                        connection, f"trial {failure.id} ({failure.status})", pins.c.id == row["pin_id"]
+                    )
+
+    def _same_problem(self, connection: sa.Connection, result: Result, values: Values) -> bool:
+        """Also if `values` were stored before the kernel gained a field."""
+        return values == result.problem or any(
+            {field.name: field.default for field in item.description.fields} | values == result.problem
+            for item in self.descriptions(connection)[result.kernel]
+        )
+
     def comparable(
         self, connection: sa.Connection, like: Result, *, winning: bool, spellings: Sequence[Values] = ()
     ) -> list[Result]:
-        """Every variant's trials of a result's problem, under its device, driver, compiler and timing."""
+        """Every variant's trials of a result's problem, under its device, driver, compiler, timing and
+        checks."""
         used = {name: value for name, value in asdict(like.fingerprint).items() if name != "source"}
         query = queries.without_samples(winning).order_by(trials.c.measured_at)
         query = query.where(
-            *queries.filtered(used | {"kernel": like.kernel, "problem": [like.problem, *spellings]})
+            *queries.filtered(
+                used | {"kernel": like.kernel, "checks": like.checks, "problem": [like.problem, *spellings]}
+            )
         )
         return [queries.to_result(row) for row in connection.execute(query).mappings()]
 
@@ -181,14 +250,14 @@ class Store:
         query = queries.without_samples(winning=False).where(trials.c.id.in_(ids))
         return {result.id: result for result in self._results(query)} if ids else {}
 
-    def history(self, kernel: str, problem: Values, prints: Mapping[str, Fingerprint]) -> list[Result]:
-        """One problem's trials under each variant's fingerprint, oldest first."""
-        ids = [digest([variant, asdict(fingerprint)]) for variant, fingerprint in prints.items()]
-        wanted = (
-            trials.c.problem_id == queries.problem_id(kernel, problem),
-            trials.c.fingerprint_id.in_(ids),
-        )
-        return self._results(queries.all_results(winning=False).where(*wanted).order_by(trials.c.measured_at))
+    def trials(
+        self, kernel: str, spellings: list[Values], device: str, *, imported: bool, samples: bool
+    ) -> list[Result]:
+        """One problem's on one device, oldest first."""
+        query = (queries.all_results if samples else queries.without_samples)(False)
+        query = query.where(*queries.filtered({"kernel": kernel, "problem": spellings, "device": device}))
+        query = query if imported else query.where(trials.c.stage != "imported")
+        return self._results(query.order_by(trials.c.measured_at))
 
     def results(
         self,
@@ -196,14 +265,13 @@ class Store:
         *,
         winning: bool,
         limit: int,
-        offset: int = 0,
         after: Mark | None = None,
     ) -> list[Result]:
         """Newest first. Filters are kernel, device, variant, status, has_won and, with a kernel, problem:
         its values, or a list of its spellings."""
         query = queries.all_results(winning).where(*queries.filtered(filters))
         query = newest_first(query, trials.c.measured_at, trials.c.id, after)
-        return self._results(query.offset(offset).limit(limit))
+        return self._results(query.limit(limit))
 
     def pin(self, result: Result, by: str, note: str, spellings: Sequence[Values] = ()) -> Pin:
         """Ends any earlier pin of the stored trial's problem, in any of its `spellings`, and device."""
@@ -250,59 +318,42 @@ class Store:
         return [queries.to_result(row) for row in rows]
 
 
-def _holder(rival: Result) -> sa.Select[Any]:
+def refutes(failure: Result, passed: Result) -> bool:
+    """An unverified failure never refutes a verified trial."""
     return (
-        sa.select(trials.c.id, trials.c.config, trials.c.verified, trials.c.measured_at)
-        .join(winners)
-        .where(
-            winners.c.problem_id == queries.problem_id(rival.kernel, rival.problem),
-            winners.c.fingerprint_id == queries.fingerprint_id(rival),
-        )
+        (failure.variant, failure.config) == (passed.variant, passed.config)
+        and failure.measured_at >= passed.measured_at
+        and (failure.verified or not passed.verified)
+        and holds_under(failure, passed.fingerprint)
     )
 
 
-def _unseat(connection: sa.Connection, failures: Sequence[Result]) -> None:
-    """A pin ends on a wrong result or a crash of its own source. It outlasts a failure that may pass, such
-    as a lack of memory."""
-    for failure in failures:
-        holder = connection.execute(_holder(failure)).first()
-        if holder and _refutes(failure, holder):
-            connection.execute(sa.delete(winners).where(winners.c.trial_id == holder.id))
-        if failure.status in ("wrong", "crashed"):
-            used = failure.fingerprint
-            same = {name: getattr(failure, name) for name in ("kernel", "variant")}
-            query = queries.all_pins().where(
-                *queries.filtered(same | {"device": used.device, "source": used.source})
-            )
-            ended = [
-                row.pin_id
-                for row in connection.execute(query.where(pins.c.unpinned_at.is_(None))).all()
-                if _refutes(failure, row) and _same_problem(connection, failure, tupled(row.fields))
-            ]
-            if ended:
-                _end_pins(connection, f"trial {failure.id} ({failure.status})", pins.c.id.in_(ended))
-    _touch(connection, {queries.problem_id(failure.kernel, failure.problem) for failure in failures})
+def holds_under(failure: Result, used: Fingerprint) -> bool:
+    """A fault of the config's own holds under any driver and compiler, and a failure to build under its
+    own."""
+    found = failure.fingerprint
+    if failure.out_of_memory or (found.device, found.source) != (used.device, used.source):
+        return False
+    own_fault = failure.status in ("wrong", "crashed", "timed_out") and failure.stage != "imported"
+    return own_fault or (found.driver, found.compiler) == (used.driver, used.compiler)
 
 
-def _same_problem(connection: sa.Connection, result: Result, values: Values) -> bool:
-    """Also if `values` were stored before the kernel gained a field."""
-    if values.keys() == result.problem.keys():
-        return values == result.problem
-    row = connection.scalar(sa.select(kernels.c.description).where(kernels.c.name == result.kernel))
-    problem_type = ProblemType(result.kernel, queries.to_description(row).fields, None)
-    place = problem_type.stored_place(values)
-    return place is not None and place == problem_type.stored_place(result.problem)
+def _is_news(result: Result) -> bool:
+    """Whether a trial can change an answer without being a winner."""
+    return result.status != "ok" or result.stage == "check"
 
 
-def _refutes(failure: Result, passed: Any) -> bool:
-    trusted = failure.verified or not passed.verified
-    return trusted and passed.config == failure.config and passed.measured_at <= failure.measured_at
+def _same_variant(result: Result) -> list[sa.ColumnElement[bool]]:
+    names = {name: getattr(result, name) for name in ("kernel", "problem", "variant")}
+    return queries.filtered(
+        names | {"device": result.fingerprint.device, "source": result.fingerprint.source}
+    )
 
 
 def _end_pins(connection: sa.Connection, by: str, *which: sa.ColumnElement[bool]) -> None:
-    ending = sa.update(pins).where(pins.c.unpinned_at.is_(None), *which)
-    ended = connection.scalars(ending.values(unpinned_by=by, unpinned_at=now()).returning(pins.c.problem_id))
-    _touch(connection, ended.all())
+    active = (pins.c.unpinned_at.is_(None), *which)
+    _touch(connection, connection.scalars(sa.select(pins.c.problem_id).where(*active)).all())
+    connection.execute(sa.update(pins).where(*active).values(unpinned_by=by, unpinned_at=now()))
 
 
 def _touch(connection: sa.Connection, problem_ids: Iterable[Any]) -> None:

@@ -46,11 +46,18 @@ metadata = MetaData(
 # One row, counted up by each write that could change an answer or who may ask. Its lock puts those in order.
 revision = Table("revision", metadata, Column("number", BigInteger, primary_key=True, autoincrement=False))
 
-kernels = Table(
-    "kernels",
+kernels = Table("kernels", metadata, Column("name", String(64), primary_key=True))
+
+# Branches and projects that share a kernel's name each keep theirs. `id` is a hash of the description.
+descriptions = Table(
+    "descriptions",
     metadata,
-    Column("name", String(64), primary_key=True),
+    Column("id", String(32), primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("kernel", String(64), ForeignKey("kernels.name"), nullable=False),
     Column("description", JSON, nullable=False),
+    # When it was last registered or had a winner. The latest one is listed under the name.
+    Column("revision", BigInteger, nullable=False),
 )
 
 devices = Table(
@@ -68,7 +75,7 @@ problems = Table(
     Column("id", String(32), primary_key=True),
     Column("kernel", String(64), ForeignKey("kernels.name"), nullable=False),
     Column("fields", JSON, nullable=False),
-    # When a winner, pin or failure of the problem last changed.
+    # When a winner, pin, failure or check of the problem last changed.
     Column("revision", BigInteger, nullable=False, server_default="0"),
     Index("ix_problems_revision", "kernel", "revision"),
 )
@@ -107,6 +114,10 @@ trials = Table(
     Column("measured_at", Time, nullable=False),
     # It is or once was the overall winner, so a pin can roll back to it.
     Column("has_won", Boolean, nullable=False, server_default=false()),
+    Column("inputs", String(32), nullable=False, server_default=""),
+    Column("checked_against", String(16)),
+    Column("out_of_memory", Boolean, nullable=False, server_default=false()),
+    Column("offered", JSON, nullable=False, server_default="[]"),
     Index("ix_trials_problem", "problem_id", "fingerprint_id"),
     Index("ix_trials_measured_at", "measured_at"),
 )
@@ -117,6 +128,7 @@ winners = Table(
     metadata,
     Column("problem_id", String(32), ForeignKey("problems.id"), primary_key=True),
     Column("fingerprint_id", String(32), ForeignKey("fingerprints.id"), primary_key=True),
+    Column("checks", String(32), primary_key=True),
     Column("trial_id", String(32), ForeignKey("trials.id"), nullable=False),
     Column("overall", Boolean, nullable=False),
     Index("ix_winners_trial", "trial_id"),

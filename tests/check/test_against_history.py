@@ -10,14 +10,16 @@ import pytest
 import warptune
 from tests.check.project import verdicts
 from tests.processes import ROOT, cli, serving
-from warptune import api
+from warptune import source
 from warptune.check.repository import Repository
 from warptune.service.history import runs
 from warptune.service.store import tokens
 
 
 def test_a_regression_is_recorded_on_a_server_acknowledged_and_closed(project, monkeypatch):
-    secrets = {scope: tokens.create(api.catalog().writable, scope, scope) for scope in tokens.SCOPES}
+    secrets = {
+        scope: tokens.create(source.database().catalog.writable, scope, scope) for scope in tokens.SCOPES
+    }
     with serving() as url:
         monkeypatch.setenv("WARPTUNE_URL", url)
         monkeypatch.setenv("WARPTUNE_TOKEN", secrets["ci"])
@@ -71,7 +73,7 @@ def test_another_driver_is_named_and_still_compared(project):
     project.suite(1)
     shutil.rmtree(project.folder / ".git")
     made, _ = project.check("--commit", "abc", code=0)
-    store = api.catalog().writable
+    store = source.database().catalog.writable
     run = runs.get(store, made["id"])
     older = replace(run.environment, driver="an older one")
     runs.record(

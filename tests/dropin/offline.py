@@ -11,9 +11,9 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import warptune
 from warptune.dropin.arguments import Call
+from warptune.dropin.launcher import Launcher
 from warptune.dropin.naming import Listing
-from warptune.dropin.runner import Rig
-from warptune.tuner.backends import compiling
+from warptune.tuner.backends.failures import explain
 from warptune.tuner.records import Device
 
 
@@ -49,15 +49,17 @@ def kernel(x_desc, out_ptr, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
 triton.runtime.driver.set_active(Driver())
 together, x = threading.Barrier(2), torch.zeros(256)
 call = Call(kernel.arg_names, (TensorDescriptor.from_tensor(x, [4]), x, 256), {"grid": (1,), "warmup": False})
-rig = Rig(kernel, call, Listing(kernel.configs).configs)
-rig.width = 2
-rig.compile(list(rig.configs))
-rig._grids = dict.fromkeys(rig.configs, (7,))
-launches = rig.launches(Device("h100", "H100", "cuda", 32, 132, "sm_90"))
+launcher = Launcher(kernel, call, Listing(kernel.configs).configs)
+launcher.width = 2
+for config in launcher.configs:
+    launcher.submit(None, config)
+launcher.finish()
+launcher._grids = dict.fromkeys(launcher.configs, (7,))
+launches = launcher.launches(Device("h100", "H100", "cuda", 32, 132, "sm_90"))
 found = {
-    config.knobs["BLOCK"]: compiling.explain(built)
+    config.knobs["BLOCK"]: explain(built)
     if isinstance(built, Exception)
     else [built.src.signature["x_desc"], launches[config][0].grid, launches[config][0].threads]
-    for config, built in rig._built.items()
+    for config, built in (launcher._built | launcher._errors).items()
 }
 print(json.dumps(found))

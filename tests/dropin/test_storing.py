@@ -15,15 +15,15 @@ import warptune
 from tests.conftest import HAS_GPU
 from tests.dropin.subjects import DEVICE, Table, add_up, blocks, grid, near_64, run, tuned, twofold
 from tests.processes import ROOT
-from warptune import api, control
-from warptune.dropin import clocks
+from warptune import api, source
 from warptune.dropin.naming import code_of
 from warptune.kernels.core import registry
 from warptune.kernels.core.hashing import source_hash
+from warptune.tuner.measure import timers
 
 
 def stored(kernel="twofold"):
-    return api.catalog().store.results({"kernel": kernel}, winning=False, offset=0, limit=1000)
+    return source.database().catalog.store.results({"kernel": kernel}, winning=False, limit=1000)
 
 
 def timed(configs, n=200, **options):
@@ -150,7 +150,7 @@ def test_a_new_key_borrows_or_fails_on_request(card):
 def test_a_pin_is_obeyed(card):
     timed(blocks(32, 64))
     (slower,) = [result for result in stored() if not result.winner]
-    control.pin("twofold", slower.problem, slower.fingerprint.device, config=slower.config)
+    api.pin("twofold", slower.problem, slower.fingerprint.device, config=slower.config)
     assert timed(blocks(32, 64)) == (32, [])
 
 
@@ -182,27 +182,31 @@ def test_a_config_that_crashes_the_device_is_not_tried_by_the_next_process(card)
 class Drifting:
     """Noise of 1%, on a clock that slows by a fifth during a tune."""
 
-    repeats, method = True, "drifting"
-
     def __init__(self, times):
         self.times, self.timed, self.noise = times, [], random.Random(1)
 
-    def time_us(self, rig, config):
-        self.timed.append(block := config.knobs["BLOCK"])
-        return self.times[block] * (1 + min(len(self.timed) / 1000, 0.2)) * self.noise.gauss(1, 0.01)
+    def wrap(self, run, around):
+        def timed():
+            self.timed.append(block := run.args[0].knobs["BLOCK"])
+            return self.times[block] * (1 + min(len(self.timed) / 1000, 0.2)) * self.noise.gauss(1, 0.01)
+
+        return timed
 
 
 def test_a_winner_is_raced_for_and_yields_only_in_a_race(card, monkeypatch):
     def tune(times):
-        clock = Drifting(times)
-        monkeypatch.setattr(clocks, "clock_for", lambda _: clock)
-        return run(tuned(blocks(*times))), set(clock.timed)
+        timer = Drifting(times)
+        monkeypatch.setattr(timers, "timer", lambda address, shared: timer)
+        return run(tuned(blocks(*times), do_bench=None)), timer.timed[0]
 
-    assert tune({16: 100, 32: 100, 64: 95}) == (64, {16, 32, 64})
-    assert tune({16: 100, 32: 100, 64: 95, 128: 200}) == (64, {128})
+    assert tune({16: 100, 32: 100, 64: 95}) == (64, 16)
+    assert tune({16: 100, 32: 100, 64: 95, 128: 200}) == (64, 128)
     # A faster card today: the newcomer beats the stored time, but not the winner itself.
-    assert tune({16: 50, 32: 50, 64: 47, 256: 47}) == (64, {64, 256})
-    assert tune({16: 50, 32: 50, 64: 47, 512: 40}) == (512, {64, 512})
+    assert tune({16: 50, 32: 50, 64: 47, 256: 47}) == (64, 256)
+    assert tune({16: 50, 32: 50, 64: 47, 512: 40}) == (512, 512)
+    assert (
+        warptune.best("twofold", stored()[0].problem, device=stored()[0].fingerprint.device).match == "exact"
+    )
 
 
 def test_a_teammate_times_nothing(card, url, tmp_path, monkeypatch):

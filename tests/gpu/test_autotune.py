@@ -12,7 +12,7 @@ import triton.language as tl
 import warptune
 from tests.dropin.subjects import blocks, grid, run, twofold
 from tests.processes import ROOT, environment
-from warptune import api
+from warptune import source
 
 pytestmark = pytest.mark.gpu
 
@@ -28,7 +28,7 @@ def test_it_finds_tritons_winner_and_stores_its_launch():
     assert ours.configs_timings[configs[1]][0] == pytest.approx(
         theirs.configs_timings[configs[1]][0], rel=0.25
     )
-    (winner,) = api.catalog().store.winners("twofold")
+    (winner,) = source.database().catalog.store.winners("twofold")
     assert [(launch.grid, launch.threads) for launch in winner.launches] == [((2**15,), 128)]
     again = plain(configs)
     assert (run(again, 2**25), again.origin) == (1024, "stored")

@@ -33,7 +33,7 @@ def test_faulty_cases_fail_and_the_case_after_them_is_timed(tmp_path):
     faults = ["wrong", "crashes", "hangs", "too_large", "uncompilable"]
     project = project_with(tmp_path, "tests/gpu/planted.py", {v: minefield(v) for v in [*faults, "honest"]})
     with (project.folder / "own.py").open("a") as module:  # or the hang would take two minutes
-        module.write("\nfrom warptune.tuner import sides\nsides.COMPILE_DEADLINE_S = 10\n")
+        module.write("\nfrom warptune.tuner.workers import sides\nsides.COMPILE_DEADLINE_S = 10\n")
     cases = check(project, "--timeout", "5", code=1)
     assert cases.pop("honest")["time_us"] > 0
     assert {name: case["verdict"] for name, case in cases.items()} == dict.fromkeys(faults, "wrong")

@@ -3,7 +3,7 @@ import torch
 
 import warptune
 from tests.gpu import planted  # noqa: F401 (registers gpu_minefield)
-from warptune.tuner.measure.timers import GraphTimer
+from warptune.tuner.measure.timers import CudaTimer
 
 pytestmark = pytest.mark.gpu
 
@@ -26,6 +26,6 @@ def test_wrong_crashing_and_hanging_variants_are_survived():
 def test_the_host_takes_no_part_in_a_timed_run():
     """The launch function runs once, to be captured, so a delay in it cannot reach a sample."""
     x, calls = torch.zeros(1, device="cuda"), []
-    timed = GraphTimer("cuda:0").wrap(lambda: calls.append(x.add_(1)))
+    timed = CudaTimer("cuda:0").wrap(lambda: calls.append(x.add_(1)))
     assert all(timed() > 0 for _ in range(5))
     assert (len(calls), x.item()) == (1, 6)

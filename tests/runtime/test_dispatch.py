@@ -1,6 +1,7 @@
 """What every call gets from the front end: checks, `out=`, the launch cache and the miss policy."""
 
 import socket
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 import warptune
 from tests import planted
 from tests.service.seeding import store_winner
-from warptune import api
+from warptune import api, source
 from warptune.runtime import choosing
 from warptune.runtime.replay import filler
 from warptune.service.store.results import Store
@@ -24,7 +25,10 @@ def recording(problem, x, out, *, mark):
     torch.mul(x, 2, out=out)
 
 
-warptune.register(planted.declare("marked"), planted.variant(recording, mark=["a", "default", "b", "broken"]))
+warptune.register(
+    planted.declare("marked"),
+    replace(planted.variant(recording, mark=["a", "default", "b", "broken"]), any_size=True),
+)
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +38,9 @@ def cold_caches():
         forget()
 
 
-def seat_mark(n, mark):
+def store_mark(n, mark):
     store_winner(
-        api.catalog().store,
+        source.database().catalog.store,
         {"n": n},
         {"mark": mark},
         kernel="marked",
@@ -46,8 +50,8 @@ def seat_mark(n, mark):
 
 
 def test_calls_launch_the_served_config_even_within_one_bucket():
-    seat_mark(6000, "a")
-    seat_mark(6096, "b")
+    store_mark(6000, "a")
+    store_mark(6096, "b")
     for n in (6016, 6096, 6000, 6080):
         warptune.launch("marked", torch.ones(n))
     warptune.launch("marked", torch.ones(6000, dtype=torch.float64))
@@ -55,19 +59,19 @@ def test_calls_launch_the_served_config_even_within_one_bucket():
 
 
 def test_five_hundred_lengths_need_a_handful_of_look_ups_and_a_warm_call_none(monkeypatch):
-    seat_mark(6000, "a")
+    store_mark(6000, "a")
     reads, winners = [], Store.winners
     monkeypatch.setattr(Store, "winners", lambda *arguments: reads.append(1) or winners(*arguments))
     for n in range(5000, 8000, 6):
         x = torch.rand(n + n % 5)
         assert torch.equal(warptune.launch("marked", x), 2 * x)
     assert len(reads) <= 5
-    monkeypatch.setattr(choosing, "configs", None)
+    monkeypatch.setattr(choosing.Choosing, "configs", None)
     assert torch.equal(warptune.launch("marked", x), 2 * x)
 
 
 def test_a_stored_config_that_no_longer_works_is_set_aside():
-    seat_mark(100, "broken")
+    store_mark(100, "broken")
     with pytest.warns(RuntimeWarning, match="set aside .* no longer compiles"):
         assert warptune.launch("marked", torch.ones(100)).sum() == 200
     assert launched == ["default"]
@@ -189,9 +193,9 @@ def test_a_parameter_is_accepted_only_while_gradients_are_off(device):
 
 
 def test_deterministic_follows_torchs_setting_and_leaves_one_config(device, monkeypatch):
-    seen, configs = [], choosing.configs
+    seen, configs = [], choosing.Choosing.configs
     monkeypatch.setattr(
-        choosing, "configs", lambda *arguments: seen.append(arguments[1]) or configs(*arguments)
+        choosing.Choosing, "configs", lambda self: seen.append(self._problem) or configs(self)
     )
     x = torch.ones(9, device=device)
     torch.use_deterministic_algorithms(True)

@@ -4,7 +4,7 @@ import json
 
 from typer.testing import CliRunner
 
-from warptune import api
+from warptune import source
 from warptune.cli import app
 
 TIMESTAMP = "2024-03-01 10:00:00.500000+00:00"
@@ -17,7 +17,7 @@ def run(*words):
 
 
 def stored():
-    return api.catalog().store.results({}, winning=False, offset=0, limit=10**6)
+    return source.database().catalog.store.results({}, winning=False, limit=10**6)
 
 
 def cache(**changes):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from uuid import uuid4
 
 from warptune.kernels.core import registry
-from warptune.service.lookup.catalog import describe
+from warptune.service.descriptions import describe
 from warptune.service.records import Result
 from warptune.tuner.backends.devices import TIMING
 from warptune.tuner.records import Device, Fingerprint, now
@@ -27,6 +27,7 @@ def result(
     defaults = {
         "status": "ok",
         "stage": "final",
+        "checks": code.checks,
         "time_us": 10.0,
         "share_of_roof": 0.9,
         "samples_us": (9.0, 10.0, 11.0),
@@ -45,12 +46,21 @@ def result(
     )
 
 
+def set_winners(store, results):
+    with store.changing() as connection:
+        store.set_winners(connection, results)
+
+
+def described(store):
+    return [item.description for known in store.descriptions().values() for item in known]
+
+
 def store_winner(store, problem, config, *, device=H100, winner="overall", **fields):
     found = result(problem, config, device=device, winner=winner, **fields)
     store.save_kernel(describe(registry.get(found.kernel)))
     store.save_device(device, found.fingerprint.driver, found.fingerprint.compiler)
     store.add(found)
-    store.set_winners([found])
+    set_winners(store, [found])
     return found
 
 

@@ -2,21 +2,22 @@
 
 import math
 
-from tests.service.seeding import H200, result, serial, store_winner
+from tests.service.seeding import H100, H200, result, serial, store_winner
 from warptune.kernels.core import registry
 from warptune.service import tuning
+from warptune.service.descriptions import describe
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import Lookup
-from warptune.service.records import Question
+from warptune.service.results import ProblemResults, StoredResults
 from warptune.tuner.backends import devices
+from warptune.tuner.backends.devices import Attached
 
 ROWS = {"shape": (4096, 4096), "dim": 1}
 
 
 def related(store):
-    own = result(ROWS, serial(256))
-    nearest = Lookup(Catalog(store), Question("scan", ROWS, "H100")).candidates()
-    runs = tuning.related_runs(store, "scan", own.problem, {"serial": own.fingerprint}, nearest)
+    own, local = result(ROWS, serial(256)), Attached(H100, "cuda:0", "", "580", "triton 3.6.0")
+    known = ProblemResults(StoredResults(Catalog(store)), describe(registry.get("scan")), own.problem, local)
+    runs = known.related(known.rank())
     return [sorted(trial.time_us or math.inf for trial in run) for run in runs]
 
 

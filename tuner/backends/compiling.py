@@ -4,22 +4,21 @@ import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.runtime import driver
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel
-from warptune.kernels.core.space import Config, Space
+from warptune.kernels.core.space import Config
 from warptune.kernels.cuda import nvrtc
 from warptune.kernels.cuda.kernel import Compiled, CudaKernel
 from warptune.kernels.target import traced_processors
+from warptune.tuner.backends.failures import explain
 from warptune.tuner.backends.occupancy import ARCHITECTURES, occupancy
+from warptune.tuner.backends.triton_internals import compiling_for, replaced
 from warptune.tuner.records import Device, Launch, Trial
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -67,12 +66,6 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
     return Trial(config, launches=launches)
 
 
-def build_unless_failed(failed: Mapping[Config, str], space: Space, device: Device, config: Config) -> Trial:
-    if config in failed:
-        return Trial(config, "wrong", failed[config])
-    return build(space.kernel, space.problem, config, device)
-
-
 def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[Traced]:
     """Each compiled kernel that the config launches, with its grid."""
     arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
@@ -83,33 +76,6 @@ def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[
     finally:
         traced_processors.reset(token)
     return traced
-
-
-def explain(error: BaseException) -> str:
-    """One line for a trial's reason. Triton wraps the real complaint in a listing for each call level."""
-    while isinstance(error, triton.CompilationError) and error.__cause__ is not None:
-        error = error.__cause__
-    lines = str(error).strip().splitlines() or [""]
-    message = getattr(error, "error_message", None) or lines[0]
-    return f"{type(error).__name__}: {message}"[:500]
-
-
-class _OfflineDriver:
-    """Answers for the target in the tracing thread, and leaves other threads their real driver."""
-
-    def __init__(self, device: Device, real: Any) -> None:
-        capability = int(str(device.arch).removeprefix("sm_"))
-        self._thread, self._real = threading.get_ident(), real
-        self._answers = {
-            "get_current_device": lambda: device.arch,
-            "get_current_stream": lambda _device: 0,
-            "get_current_target": lambda: GPUTarget("cuda", capability, device.warp_size),
-        }
-
-    def __getattr__(self, name: str) -> Any:
-        if threading.get_ident() == self._thread and name in self._answers:
-            return self._answers[name]
-        return getattr(self._real or driver.default, name)
 
 
 @contextmanager
@@ -152,12 +118,10 @@ def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
 
     with _lock, ExitStack() as patches:
         real_run, real_run_cuda = triton.JITFunction.run, CudaKernel.run
-        patches.enter_context(patch.object(CudaKernel, "run", run_cuda))
-        patches.enter_context(patch.object(triton.JITFunction, "run", run))
+        patches.enter_context(replaced(CudaKernel, "run", run_cuda))
+        patches.enter_context(replaced(triton.JITFunction, "run", run))
         if compile_for is not None:
-            patches.enter_context(
-                patch.object(driver, "_active", _OfflineDriver(compile_for, driver._active))
-            )
+            patches.enter_context(compiling_for(str(compile_for.arch), compile_for.warp_size))
         yield traced
 
 

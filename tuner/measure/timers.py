@@ -1,7 +1,8 @@
-"""Timeres. Each turns a function into one that runs it and returns microseconds."""
+"""The timer of each kind of device. It turns a function into one that runs it and returns microseconds."""
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from statistics import median
 from typing import Protocol
 
@@ -9,56 +10,81 @@ import torch
 
 from warptune.kernels.cpu.copying import cpu_copies
 
+Run = Callable[[], object]
 Timed = Callable[[], float]
+Around = Callable[[], AbstractContextManager[object]]
 
 
 class Timer(Protocol):
-    def wrap(self, run: Callable[[], object]) -> Timed:
-        """`run` must have been called once already, so that it has nothing left to compile."""
+    def wrap(self, run: Run, around: Around = nullcontext) -> Timed:
+        """`run` must have been called once, so that it has nothing left to compile. `around` is not timed."""
 
 
-class GraphTimer:
-    """Device time from a cold L2.
+class CudaTimer:
+    """Device time from a cold L2: a flush, an event, the launches, an event.
 
-    The flush, the start event, the launches and the end event are one CUDA graph, so the host has no
-    part in the interval. The flush reads rather than writes: dirty lines would bill their write-back
-    to the timed kernel.
+    The device gets all of those before it starts, so the host has no part in the interval. They go as one
+    CUDA graph, but in a `shared` process, where capturing one would make the random numbers and
+    synchronisations of the caller's other threads raise. There they queue behind a wait. On an H100 the two
+    agree within 0.15 us or 0.3% for one launch, and each further launch reads up to 0.7 us more when queued.
+
+    The flush reads rather than writes: dirty lines would bill their write-back to the timed kernel.
     """
 
     WARM_UP_S = 0.15
     COOLS_AFTER_S = 0.5
+    # About 0.2, 2 and 20 ms. A hook that waits for the device outlasts them all, and is timed with it.
+    WAITS_CYCLES = (4 * 10**5, 4 * 10**6, 4 * 10**7)
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, shared: bool = False) -> None:
         cache_bytes = torch.cuda.get_device_properties(address).L2_cache_size
         self._evictor = torch.ones(max(cache_bytes, 2**22), dtype=torch.float32, device=address)  # 4 x L2
         self._sink = self._evictor.sum()
-        self._stream = torch.cuda.Stream(address)
+        self._stream = None if shared else torch.cuda.Stream(address)
         self._last_used = 0.0
 
-    def wrap(self, run: Callable[[], object]) -> Timed:
+    def wrap(self, run: Run, around: Around = nullcontext) -> Timed:
         start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
+
+        def interval() -> None:
+            self._flush()
+            start.record()
+            run()
+            end.record()
+
+        graph = None if self._stream is None else self._capture(interval)
+
+        def timed() -> float:
+            self._warm_up()
+            for cycles in self.WAITS_CYCLES:
+                with around():
+                    if graph is None:
+                        torch.cuda._sleep(cycles)
+                        interval()
+                    else:
+                        graph.replay()
+                    host_was_late = graph is None and start.query()
+                torch.cuda.current_stream().synchronize()
+                if not host_was_late:
+                    break
+            self._last_used = time.monotonic()
+            return max(round(start.elapsed_time(end) * 1e3, 3), 1e-3)
+
+        if graph is not None:
+            timed()  # the first replay uploads the graph
+        return timed
+
+    def _capture(self, interval: Run) -> torch.cuda.CUDAGraph:
+        """Not with torch.cuda.graph(), which collects garbage and empties the allocator every time."""
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
-        # Not torch.cuda.graph(), which collects garbage and empties the allocator every time.
         with torch.cuda.stream(self._stream):
             graph.capture_begin()
             try:
-                self._flush()
-                start.record()
-                run()
-                end.record()
+                interval()
             finally:
                 graph.capture_end()
-
-        def timed(_holds_its_tensors: object = run) -> float:
-            self._warm_up()
-            graph.replay()
-            torch.cuda.synchronize()
-            self._last_used = time.monotonic()
-            return round(start.elapsed_time(end) * 1e3, 3)
-
-        timed()  # the first replay uploads the graph
-        return timed
+        return graph
 
     def _flush(self) -> None:
         torch.sum(self._evictor, dim=0, out=self._sink)
@@ -69,23 +95,25 @@ class GraphTimer:
         while began - self._last_used > self.COOLS_AFTER_S and time.monotonic() - began < self.WARM_UP_S:
             for _ in range(20):
                 self._flush()
-            torch.cuda.synchronize()
+            torch.cuda.current_stream().synchronize()
 
 
-class WallTimer:
-    """For CPU variants, where the host is the device."""
+class CpuTimer:
+    """Wall time with warm caches."""
 
-    def wrap(self, run: Callable[[], object]) -> Timed:
+    def wrap(self, run: Run, around: Around = nullcontext) -> Timed:
         def timed() -> float:
-            start = time.perf_counter_ns()
-            run()
-            return (time.perf_counter_ns() - start) / 1e3
+            with around():
+                start = time.perf_counter_ns()
+                run()
+                return (time.perf_counter_ns() - start) / 1e3
 
         return timed
 
 
-def timer(address: str) -> Timer:
-    return WallTimer() if address == "cpu" else GraphTimer(address)
+def timer(address: str, *, shared: bool = False) -> Timer:
+    """A process is `shared` if it is the user's program, and not one of warptune's own."""
+    return CpuTimer() if address == "cpu" else CudaTimer(address, shared=shared)
 
 
 def copiers(moved_bytes: int, address: str) -> list[Callable[[], object]]:

@@ -1,14 +1,16 @@
 """Runs a launch function on poisoned outputs and compares what it wrote with the reference."""
 
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
 from warptune.kernels.core.declarations import Kernel, as_tuple
-from warptune.kernels.core.dtypes import EPSILON, dtype_name
 from warptune.kernels.core.errors import InputError
+from warptune.tuner.measure.tolerances import comparable, default_tolerance, mismatch
 
 GUARD_BYTES = 4096
 GUARD = 0xA5
@@ -18,10 +20,10 @@ class Operands:
     """One problem's private inputs and guarded outputs."""
 
     def __init__(self, kernel: Kernel, problem: Any, address: str, seed: int) -> None:
-        torch.manual_seed(seed)
         self._kernel, self._problem = kernel, problem
-        self._inputs = as_tuple(kernel.inputs(problem, address))
-        self._outputs = tuple(_guarded(output) for output in kernel.outputs(problem, address))
+        with _seeded(address, seed):
+            self._inputs = as_tuple(kernel.inputs(problem, address))
+            self._outputs = tuple(_guarded(output) for output in kernel.outputs(problem, address))
 
     def bind(self, launch: Callable[..., object], knobs: dict[str, Any]) -> Callable[[], object]:
         return lambda: launch(self._problem, *self._inputs, *self._outputs, **knobs)
@@ -49,10 +51,10 @@ class Fixture(Operands):
             storage.copy_(pristine)
         for output, expected in zip(self._outputs, self._expected, strict=False):
             _bytes_of(output).fill_(GUARD)
-            if output.is_floating_point():
-                output.fill_(torch.nan).masked_fill_(expected.isnan(), 0)
+            if output.is_floating_point() or output.is_complex():
+                output.copy_(torch.where(comparable(expected).isnan(), 0, torch.nan))
             else:
-                output.copy_(~expected)
+                comparable(output).copy_(~comparable(expected))
         run()
         for actual, expected in zip(self._written, self._expected, strict=True):
             allowed = tolerance(self._kernel, self._problem, expected)
@@ -70,29 +72,27 @@ class Fixture(Operands):
 
 
 def tolerance(kernel: Kernel, problem: Any, expected: torch.Tensor) -> tuple[float, float]:
-    """By default a few roundings, of an element or of the output's typical size."""
-    if kernel.tolerance is not None:
-        return kernel.tolerance(problem)
-    if not expected.is_floating_point():
-        return 0.0, 0.0
-    rtol = EPSILON.get(dtype_name(expected.dtype), 0.125) * (2 if expected.itemsize < 4 else 128)
-    return rtol, rtol * float(expected.nan_to_num(0, 0, 0).double().square().mean().sqrt())
+    return default_tolerance(expected) if kernel.tolerance is None else kernel.tolerance(problem)
 
 
-def mismatch(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> str | None:
-    """Says how many elements differ, and where the first one is."""
-    if rtol or atol:
-        wide = torch.promote_types(expected.dtype, torch.float32)
-        bad = ~torch.isclose(actual.to(wide), expected.to(wide), rtol, atol, equal_nan=True)
-    else:
-        bad = (actual != expected) & ~(actual.isnan() & expected.isnan())
-    if not bad.any():
-        return None
-    first = tuple(map(int, np.unravel_index(int(bad.flatten().byte().argmax()), tuple(bad.shape))))
-    return (
-        f"{int(bad.sum()):,} of {bad.numel():,} elements differ; "
-        f"at {list(first)} it gave {actual[first].item():.9g} for {expected[first].item():.9g}"
-    )
+@contextmanager
+def _seeded(address: str, seed: int) -> Iterator[None]:
+    """In a user's program, the random numbers that it draws afterwards are the same as without us."""
+    generators = [torch.default_generator]
+    if (device := torch.device(address)).type == "cuda":
+        torch.cuda.init()
+        generators.append(torch.cuda.default_generators[device.index or 0])
+    states = [generator.get_state() for generator in generators]
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    for generator in generators:
+        generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:

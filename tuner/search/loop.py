@@ -2,43 +2,28 @@
 
 import functools
 import math
-import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from statistics import median
-from typing import Generic, Protocol, TypeVar
 
+from warptune.kernels.core.errors import listing
 from warptune.kernels.core.space import Config, Space
 from warptune.tuner.measure import statistics
-from warptune.tuner.records import Trial
+from warptune.tuner.measure.engine import Compiler, Runner, measure, race
+from warptune.tuner.records import Failure, Trial
 from warptune.tuner.search import defaults
 from warptune.tuner.search.listed import ListedSpace
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer
 from warptune.tuner.search.sampler import Prior
-from warptune.tuner.workers.processes import Failure
-
-AnySpace = TypeVar("AnySpace", bound=Space | ListedSpace, contravariant=True)
 
 FINALISTS = 4
 CONTENDER_RATIO = 1.3
 # Ten straight wins are the fewest that `statistics.beats` accepts.
 MIN_ROUNDS, MAX_ROUNDS, RACE_S = 11, 25, 2.0
-
-
-class Compiler(Protocol[AnySpace]):
-    width: int
-
-    def submit(self, space: AnySpace, config: Config) -> Future[Trial]: ...
-
-
-class Measurer(Protocol[AnySpace]):
-    def prepare(self, space: AnySpace, seed: int) -> None: ...
-    def check(self, built: Trial) -> None: ...
-    def sample(self, config: Config, count: int) -> list[float]: ...
-    def clocks_mhz(self) -> dict[str, int]: ...
 
 
 @dataclass(frozen=True)
@@ -74,18 +59,28 @@ class Verdict:
     space_size: int
 
 
-@dataclass
-class Search(Generic[AnySpace]):
-    """`record` gets each trial as it lands, with the number of configs done and planned."""
+class _Failed(Exception):
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
 
-    space: AnySpace
-    compiler: Compiler[AnySpace]
-    runner: Measurer[AnySpace]
+
+@dataclass
+class Search:
+    """`record` gets each trial as it lands, with the number of configs done and planned.
+
+    `default` is the untuned choice, where it is not the occupancy model's to make.
+    """
+
+    space: Space | ListedSpace
+    compiler: Compiler
+    runner: Runner
     record: Callable[[Trial, int, int], None]
     budget: Budget
     history: History = field(default_factory=History)
     seed: int = 0
     sampler: str = DEFAULT_SAMPLER
+    default: Config | None = None
+    race_s: float = RACE_S
 
     def run(self) -> Verdict:
         self._deadline = time.monotonic() + self.budget.seconds
@@ -97,7 +92,8 @@ class Search(Generic[AnySpace]):
         self._leader = next(iter(self._passed()), None)
         resumed = len(self._latest)
         self._variants = self.space.order()
-        self._compile_seeds()
+        if self.default is None:
+            self._compile_seeds()
         configs = [config for name in self._variants for config in self.space.ranked(name)]
         self._planned = int(max(min(self.budget.trials, len(configs)), resumed))
         proposer = self._proposer(configs)
@@ -105,6 +101,11 @@ class Search(Generic[AnySpace]):
             self.runner.prepare(self.space, self.seed)  # while the seeds compile
         default = self._seed(proposer)
         self._explore(proposer)
+        for config, reason in self.runner.outvoted().items():
+            self._keep(Trial(config, "wrong", reason))
+        if not self.runner.repeats:
+            fastest = next(iter(self._passed()), None)
+            return Verdict(fastest, {}, None, list(self._latest.values()), resumed, len(configs))
         holders = [config for config in self.history.holders if self.space.allows(config)]
         raced, rounds = self._final(default, holders)
         by_variant = {}
@@ -150,8 +151,10 @@ class Search(Generic[AnySpace]):
 
     def _seed(self, proposer: Proposer) -> Config:
         """Starts from the occupancy model's pick for every variant, and returns the untuned default."""
-        default = defaults.default(self.space, self._build).config
-        picks = [defaults.pick(self.space, name, self._build).config for name in self._variants]
+        default, picks = self.default, []
+        if default is None:
+            default = defaults.default(self.space, self._build).config
+            picks = [defaults.pick(self.space, name, self._build).config for name in self._variants]
         hints = self.history.hints
         proposer.seed([default, *self.history.holders, *hints[:1], *picks, *hints])
         return default
@@ -162,47 +165,54 @@ class Search(Generic[AnySpace]):
         # steer, a second batch waits, so that no compiler is idle while a config is timed.
         width = self.compiler.width
         most = min(width, max(self._planned // 4, 2)) if proposer.learns else 2 * width
+        overlaps = self.compiler.overlaps
+        if not (overlaps or proposer.learns):
+            most = self._planned
         while len(self._latest) < self._planned and not (self._leader and time.monotonic() > self._deadline):
-            ahead = min(most, self._planned - len(self._latest))
+            ahead = min(most, self._planned - len(self._latest)) if overlaps or not pending else 0
             while len(pending) < ahead and (config := proposer.propose()) is not None:
                 pending.append(self._submit(config))
+            self.compiler.finish()
             wait(pending, return_when=FIRST_COMPLETED)
             ready = next(future for future in pending if future.done())
             pending.remove(ready)
             trial = self._measure(ready.result())
-            proposer.tell(trial.config, self._score(trial) if trial.status == "ok" else None)
+            proposer.tell(trial.config, self._score(trial) if self._is_sound(trial) else None)
             self._keep(trial)
         for future in pending:
             future.cancel()
 
     def _measure(self, built: Trial) -> Trial:
-        if built.status != "ok":
-            return built
         leader = self._leader
         best_us = leader.time_us if leader else None
+        trial = measure(self.runner, built, best_us)
+        if leader and best_us and self.runner.repeats and self._score(trial) < CONTENDER_RATIO * best_us:
+            # Clocks drift during a search, so a contender is ranked by a turn between two of the leader's.
+            try:
+                before, own, after = (
+                    median(self._turn(item, 1 if best_us > 1000 else 5)) for item in (leader, trial, leader)
+                )
+                self._scores[trial.config] = self._score(leader) * 2 * own / (before + after)
+            except _Failed as failed:
+                if failed.trial.config == trial.config:
+                    return failed.trial
+                self._keep(failed.trial)
+        return trial
+
+    def _turn(self, entrant: Trial, count: int) -> list[float]:
+        try:
+            return self.runner.sample(entrant.config, count)
+        except Failure as failure:
+            raise _Failed(failure.trial(entrant.config, entrant.launches)) from None
+
+    def _recheck(self, config: Config) -> Trial:
+        if (built := self._latest.get(config) or self._build(config)).status != "ok":
+            raise _Failed(built)
         try:
             self.runner.check(built)
-            samples = self.runner.sample(built.config, 1)
-            while not statistics.timed_enough(samples, best_us):
-                samples += self.runner.sample(built.config, 2)
-            if leader and best_us and median(samples) < CONTENDER_RATIO * best_us:
-                self._rank_beside(leader, built.config, repeats=1 if best_us > 1000 else 5)
         except Failure as failure:
-            return Trial(built.config, failure.status, failure.reason, launches=built.launches)
-        return Trial(built.config, "ok", "", tuple(samples), built.launches, self.runner.clocks_mhz())
-
-    def _rank_beside(self, leader: Trial, contender: Config, repeats: int) -> None:
-        """Clocks drift during a search, so a contender is ranked by a turn between two of the leader's."""
-        times = []
-        for config in (leader.config, contender, leader.config):
-            try:
-                times.append(median(self.runner.sample(config, repeats)))
-            except Failure as failure:
-                if config == contender:
-                    raise
-                self._keep(Trial(config, failure.status, failure.reason, launches=leader.launches))
-                return
-        self._scores[contender] = self._score(leader) * 2 * times[1] / (times[0] + times[2])
+            raise _Failed(failure.trial(config)) from None
+        return built
 
     def _final(
         self, default: Config, holders: list[Config]
@@ -210,21 +220,18 @@ class Search(Generic[AnySpace]):
         """Checks the finalists on new inputs and races them. One that fails makes room for the next."""
         self.runner.prepare(self.space, self.seed + 1)
         checked: dict[Config, Trial] = {}
-        while finalists := self._finalists([*holders, default]):
+
+        def turn(config: Config) -> list[float]:
+            return self._turn(checked[config], 1 if (checked[config].time_us or 0) > 1000 else 3)
+
+        while finalists := self._finalists([*holders, *[default] * (self.default is None)]):
             try:
-                for config in finalists:
-                    if config not in checked:
-                        built = self._latest.get(config) or self._build(config)
-                        if built.status != "ok":
-                            raise Failure(built.status, built.reason)
-                        self.runner.check(built)
-                        checked[config] = built
-                samples: dict[Config, list[list[float]]] = {finalist: [] for finalist in finalists}
-                for config in self._schedule(finalists):
-                    repeats = 1 if (checked[config].time_us or 0) > 1000 else 3
-                    samples[config].append(self.runner.sample(config, repeats))
-            except Failure as failure:
-                self._keep(Trial(config, failure.status, failure.reason, stage="final"))
+                checked.update((item, self._recheck(item)) for item in finalists if item not in checked)
+                samples = race(
+                    turn, finalists, MIN_ROUNDS, most=MAX_ROUNDS, seconds=self.race_s, seed=self.seed
+                )
+            except _Failed as failed:
+                self._keep(replace(failed.trial, stage="final"))
                 continue
             clocks, raced = self.runner.clocks_mhz(), {}
             for config, rounds in samples.items():
@@ -241,14 +248,8 @@ class Search(Generic[AnySpace]):
         sound = [config for config in invited if config in passed or config not in self._latest]
         return list(dict.fromkeys([*passed[:FINALISTS], *leaders.values(), *sound]))
 
-    def _schedule(self, finalists: list[Config]) -> Iterable[Config]:
-        """Whole rounds, each in a new order and then backwards, so no config gains by its position."""
-        shuffler, order, began = random.Random(self.seed), list(finalists), time.monotonic()
-        for number in range(MAX_ROUNDS):
-            if number >= MIN_ROUNDS and time.monotonic() - began > RACE_S:
-                return
-            order = order[::-1] if number % 2 else shuffler.sample(order, len(order))
-            yield from order
+    def _is_sound(self, trial: Trial) -> bool:
+        return trial.status == "ok" and self.runner.trusts(trial.config)
 
     def _passed(self) -> list[Trial]:
         """Fastest first."""
@@ -259,12 +260,19 @@ class Search(Generic[AnySpace]):
 
     def _build(self, config: Config) -> Trial:
         future = self._submit(config)
+        self.compiler.finish()
         return (self.compiler.submit(self.space, config) if future.cancelled() else future).result()
 
     def _keep(self, trial: Trial) -> None:
         self._latest[trial.config] = trial
-        if self._leader is not None and self._leader.config == trial.config:
-            self._leader = next(iter(self._passed()), None)
-        elif trial.status == "ok":
+        if self._leader and (self._leader.config == trial.config or not self._is_sound(self._leader)):
+            self._leader = next(filter(self._is_sound, self._passed()), None)
+        elif self._is_sound(trial):
             self._leader = min(self._leader or trial, trial, key=self._score)
         self.record(trial, min(len(self._latest), self._planned), self._planned)
+
+
+def none_passed(asked: str, trials: Sequence[Trial]) -> str:
+    counts = listing(f"{count} {status}" for status, count in Counter(t.status for t in trials).items())
+    example = min(trials, key=lambda trial: trial.status != "wrong")
+    return f"No config of {asked} passed ({counts}); {example.config}: {example.reason}."

@@ -8,11 +8,11 @@ from statistics import geometric_mean
 
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.core.space import Config
-from warptune.tuner.records import Trial
+from warptune.tuner.measure.engine import Compiler, Runner
+from warptune.tuner.records import Failure, Trial
 from warptune.tuner.search.listed import ListedSpace
 from warptune.tuner.search.loop import Budget, History, Search
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, check_sampler
-from warptune.tuner.workers.processes import Failure
 
 _NO_HISTORY = History()
 
@@ -32,7 +32,7 @@ class Replay:
     cpu_ms_per_trial: float
 
 
-class _Player:
+class _Player(Compiler, Runner):
     """Gives away a config's outcome only when it is measured. Even a failure to compile waits until then."""
 
     def __init__(self, recorded: dict[Config, Trial], width: int) -> None:
@@ -43,18 +43,12 @@ class _Player:
         future.set_result(Trial(config))
         return future
 
-    def prepare(self, space: ListedSpace, seed: int) -> None:
-        pass
-
     def check(self, built: Trial) -> None:
         if (trial := self._recorded[built.config]).status != "ok":
             raise Failure(trial.status, trial.reason)
 
     def sample(self, config: Config, count: int) -> list[float]:
         return [self._recorded[config].time_us or 0.0] * count
-
-    def clocks_mhz(self) -> dict[str, int]:
-        return {}
 
 
 def replay(

@@ -18,8 +18,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from warptune.kernels.core.errors import WarptuneError
-from warptune.tuner.workers.child import die_with_parent
-from warptune.tuner.workers.processes import START_DEADLINE_S, Failure, Worker
+from warptune.tuner.records import Failure
+from warptune.tuner.workers.processes import START_DEADLINE_S, Worker, die_with_parent
 
 _early: dict[type, Any] = {}
 

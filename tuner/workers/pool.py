@@ -13,15 +13,10 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.space import Config, Space
 from warptune.tuner.backends import devices
-from warptune.tuner.records import Trial
+from warptune.tuner.measure.engine import Compiler, Runner
+from warptune.tuner.records import Failure, Trial
 from warptune.tuner.workers.forking import Forker, new_interpreter
-from warptune.tuner.workers.processes import (
-    COMPILE_DEADLINE_S,
-    PREPARE_DEADLINE_S,
-    START_DEADLINE_S,
-    Failure,
-    Worker,
-)
+from warptune.tuner.workers.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, START_DEADLINE_S, Worker
 
 MAX_COMPILERS = 15
 
@@ -82,7 +77,7 @@ class _Slot:
             self._worker.close()
 
 
-class CompilePool:
+class CompilePool(Compiler):
     """One process for each core but the runner's. A CPU variant has nothing to compile here."""
 
     def __init__(self, local: devices.Attached) -> None:
@@ -128,8 +123,8 @@ class CompilePool:
             self._forker.close()
 
 
-class Runner:
-    """Checks and times one config at a time. `check` and `sample` raise `Failure`."""
+class WorkerRunner(Runner):
+    """Runs configs in a worker, which is replaced when one crashes or hangs."""
 
     def __init__(self, local: devices.Attached, deadline_s: float) -> None:
         self._local, self.deadline_s = local, deadline_s
@@ -142,7 +137,6 @@ class Runner:
         return float(self._slot.set_up(START_DEADLINE_S, "copy_gbps"))
 
     def prepare(self, space: Space, seed: int) -> None:
-        """Later requests use new inputs, drawn from `seed`."""
         self._space, self._seed, self._prepared = space, seed, False
         self._get_ready()
 

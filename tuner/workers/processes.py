@@ -1,6 +1,8 @@
 """A worker process that can be given deadlines and killed, and that never outlives its parent."""
 
+import fcntl
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -13,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from warptune.kernels.core.errors import WarptuneError
-from warptune.tuner.records import Status
+from warptune.tuner.records import Failure
 
 # Importing torch on a cold, busy machine.
 START_DEADLINE_S = 180.0
@@ -21,14 +23,6 @@ COMPILE_DEADLINE_S = 120.0
 PREPARE_DEADLINE_S = 900.0
 
 inside_worker = False
-
-
-class Failure(Exception):
-    """A request that ended in a trial's failure status."""
-
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
-        self.status, self.reason = status, reason
 
 
 class DoneLoading(BaseException):
@@ -49,6 +43,15 @@ def start(module: str, *words: str, ahead: Sequence[str] = (), **options: Any) -
         start_new_session=True,  # Ctrl-C is ours to handle, or it would be blamed on a config
         **options,
     )
+
+
+def die_with_parent() -> None:
+    """Has the system kill our process group when stdin closes. A thread would wait on a hung kernel's GIL."""
+    fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([0], [], [], 0)[0]:
+        sys.exit(1)
 
 
 def exit_with_parent() -> None:

@@ -1,6 +1,5 @@
-"""What a worker process does: the only place where the tuner runs a candidate."""
+"""What a worker process does."""
 
-import importlib
 import os
 import random
 import sys
@@ -11,18 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import triton
-from triton.runtime.cache import triton_key
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, WarptuneError
 from warptune.kernels.core.fields import Values, format_values
 from warptune.kernels.core.space import Config, Space
-from warptune.kernels.cuda import nvrtc
-from warptune.tuner.backends import compiling, contexts, devices
+from warptune.tuner.backends import compiling, contexts, devices, triton_internals
+from warptune.tuner.backends.failures import failure_of
 from warptune.tuner.measure import timers
-from warptune.tuner.measure.verification import Fixture, Operands
+from warptune.tuner.measure.local import LocalRunner
+from warptune.tuner.measure.verification import Operands
 from warptune.tuner.records import Device, Trial
 from warptune.tuner.workers import forking, processes, revisions
 
@@ -30,13 +28,7 @@ from warptune.tuner.workers import forking, processes, revisions
 class Requests:
     """Each public method is a request that the parent can make."""
 
-    KEPT_GRAPHS = 16
     MAX_SPACER_BYTES = 2**26
-
-    def __init__(self) -> None:
-        self._operands: Operands | None = None
-        self._timed: dict[Config, timers.Timed] = {}
-        self._idle: timers.Timed | None = None
 
     def extend_path(self, folders: Sequence[str]) -> None:
         sys.path += [folder for folder in folders if folder not in sys.path]
@@ -54,7 +46,7 @@ class Requests:
             registry.on_register[:] = [stop_when_complete] if origin.module == "__main__" else []
             with suppress(processes.DoneLoading):
                 registry.load_origin(origin)
-        kernel = registry.kernels().get(name)
+        kernel = registry.find(name)
         found = registry.code_hashes(kernel) if kernel else {}
         if kernel is None or not sources.keys() <= found.keys():
             raise InputError(
@@ -76,7 +68,7 @@ class Requests:
     def take(self, name: str, values: Values, wanted: Config) -> Config:
         """The legal config that shares the most with the wanted one."""
         self._kernel = registry.get(name)
-        space = Space(self._kernel, self._kernel.parse(values), self._local.device.backend)
+        space = self._space(values)
         if not space.allows(config := wanted):
             variant = wanted.variant if wanted.variant in space.order() else space.order()[0]
             config = max(space.ranked(variant), key=lambda legal: len({*legal.items} & {*wanted.items}))
@@ -93,19 +85,18 @@ class Requests:
         self._local = devices.find_attached(address)
         if address != "cpu":
             torch.cuda.set_device(address)
-            # Now, while the first configs compile. A kernel in CUDA C++ can do without Triton's driver.
-            with suppress(Exception):
-                triton.runtime.driver.active.get_current_target()
-            _preload_triton()
-        self._timer = timers.timer(address)
+            # Now, while the first configs compile.
+            triton_internals.start_driver()
+            triton_internals.preload()
+        self._runner = LocalRunner(address)
+        self._idle: timers.Timed | None = None
 
     def copy_gbps(self) -> float:
-        return timers.copy_gbps(self._timer, self._local.address, self._local.device.memory_bytes or 0)
+        return timers.copy_gbps(self._runner.timer, self._local.address, self._local.device.memory_bytes or 0)
 
     def prepare(self, values: Values, seed: int) -> None:
-        self._operands, self._timed = None, {}
         try:
-            self._operands = Fixture(self._kernel, self._kernel.parse(values), self._local.address, seed)
+            self._runner.prepare(self._space(values), seed)
         except torch.OutOfMemoryError:
             raise InputError(
                 f"{self._kernel.name} {format_values(values)} and its reference do not fit in the free "
@@ -114,66 +105,46 @@ class Requests:
 
     def place(self, name: str, values: Values, seed: int) -> None:
         """`prepare` for timing alone. Where operands lie in memory sways a time, so each call moves them."""
-        self._kernel, self._operands, self._timed, address = registry.get(name), None, {}, self._local.address
-        self._idle = None
+        self._kernel, self._idle, address = registry.get(name), None, self._local.address
+        self._runner.release()
         if address != "cpu":
             torch.cuda.empty_cache()
         size = random.SystemRandom().randrange(self.MAX_SPACER_BYTES)
         _spacer = torch.empty(size, dtype=torch.uint8, device=address)
-        self._operands = Operands(self._kernel, self._kernel.parse(values), address, seed)
+        self._runner.prepare(self._space(values), seed, Operands)
 
     def check(self, config: Config) -> None:
-        assert isinstance(self._operands, Fixture), "prepare comes first"
-        if (fault := self._operands.fault(self._bind(config))) is not None:
-            raise processes.Failure("wrong", fault)
+        self._runner.check(Trial(config))
 
     def sample(self, config: Config, count: int) -> list[float]:
-        if config not in self._timed:
-            if len(self._timed) >= self.KEPT_GRAPHS:
-                del self._timed[next(iter(self._timed))]
-            run = self._bind(config)
-            run()
-            self._timed[config] = self._timer.wrap(run)
-        return [self._timed[config]() for _ in range(count)]
+        return self._runner.sample(config, count)
 
     def overhead(self, count: int) -> list[float]:
         """Times of next to no work."""
         if self._idle is None:
-            nothing = torch.zeros(1, device=self._local.address).zero_
-            self._idle = self._timer.wrap(nothing)
+            self._idle = self._runner.timer.wrap(torch.zeros(1, device=self._local.address).zero_)
         return [self._idle() for _ in range(count)]
 
     def switch_contexts(self) -> None:
         contexts.switch(self._local.address)
 
-    def _bind(self, config: Config) -> Callable[[], object]:
-        assert self._operands is not None, "prepare or place comes first"
-        return self._operands.bind(registry.variants(self._kernel)[config.variant].launch, config.knobs)
+    def _space(self, values: Values) -> Space:
+        return Space(self._kernel, self._kernel.parse(values), self._local.device.backend)
 
 
 def _answer(request: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     try:
         return request(*arguments)
-    except (processes.Failure, WarptuneError) as error:
+    except WarptuneError as error:
         return error
-    except (triton.OutOfResources, torch.OutOfMemoryError) as error:
-        return processes.Failure("out_of_resources", compiling.explain(error))
-    except (triton.TritonError, nvrtc.CompileError) as error:
-        return processes.Failure("compile_error", compiling.explain(error))
     except Exception as error:
-        return processes.Failure("crashed", compiling.explain(error))
-
-
-def _preload_triton() -> None:
-    triton_key()  # a hash of the compiler's own files, which Triton keeps
-    with suppress(ImportError):
-        importlib.import_module("triton.experimental.gluon.nvidia.hopper")  # as any first launch does
+        return failure_of(error)
 
 
 def _preload() -> None:
     """What every forked worker would otherwise do for itself."""
     registry.load_built_ins()
-    _preload_triton()
+    triton_internals.preload()
     torch.randn(1, device="meta")  # the first one imports SymPy
 
 

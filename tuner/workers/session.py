@@ -10,18 +10,16 @@ import triton
 
 from warptune.kernels.core.errors import InputError
 from warptune.tuner.backends.devices import Attached
-from warptune.tuner.records import Device
+from warptune.tuner.records import DEADLINE_S, Device
 from warptune.tuner.workers.locks import host_lock
-from warptune.tuner.workers.pool import CompilePool, Runner
-
-DEADLINE_S = 20.0
+from warptune.tuner.workers.pool import CompilePool, WorkerRunner
 
 
 @dataclass
 class Session:
     local: Attached
     compiler: CompilePool
-    runner: Runner
+    runner: WorkerRunner
 
     @cached_property
     def device(self) -> Device:
@@ -49,5 +47,5 @@ def open_session(
     local: Attached, deadline_s: float = DEADLINE_S, waiting: Callable[[], None] | None = None
 ) -> Iterator[Session]:
     with exclusive(local, waiting), ExitStack() as stack:
-        runner = stack.enter_context(closing(Runner(local, deadline_s)))
+        runner = stack.enter_context(closing(WorkerRunner(local, deadline_s)))
         yield Session(local, stack.enter_context(closing(CompilePool(local))), runner)

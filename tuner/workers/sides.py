@@ -14,15 +14,11 @@ from typing import Any
 
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.space import Config
+from warptune.tuner.measure.engine import race
+from warptune.tuner.records import Failure
 from warptune.tuner.workers import revisions
 from warptune.tuner.workers.forking import Forker
-from warptune.tuner.workers.processes import (
-    COMPILE_DEADLINE_S,
-    PREPARE_DEADLINE_S,
-    START_DEADLINE_S,
-    Failure,
-    Worker,
-)
+from warptune.tuner.workers.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, START_DEADLINE_S, Worker
 
 # A round has this many blocks, in each of which every side takes two turns of about TURN_US.
 BLOCKS, TURN_US, MAX_TURN_SAMPLES = 3, 1000, 15
@@ -121,6 +117,7 @@ class Side:
 class SideFailure(Exception):
     def __init__(self, side: Side, failure: Failure) -> None:
         self.side, self.status, self.reason = side, failure.status, failure.reason
+        self.out_of_memory = failure.out_of_memory
         if failure.status != "wrong":
             self.reason = f"{failure.status.replace('_', ' ')}: {failure.reason}"
 
@@ -141,14 +138,18 @@ def time_round(turns: Sequence[tuple[Side, Task]], seed: int) -> Round:
     if len(turns) == 1:
         turns[0][0].switch_contexts()
     count = min(int(TURN_US / rough_us) + 1, MAX_TURN_SAMPLES)
-    samples: list[list[float]] = [[] for _ in turns]
-    overheads: list[list[float]] = [[] for _ in turns]
-    began, waited_s = monotonic(), turns[0][0].waited_s()
-    for index in (order + order[::-1]) * (1 if rough_us > SLOW_US else BLOCKS):
+
+    def turn(index: int) -> tuple[list[float], list[float]]:
         side, task = turns[index]
-        samples[index] += side.sample(task, count)
-        overheads[index] += side.overhead(count) if len(turns) > 1 else [0.0]
+        return side.sample(task, count), side.overhead(count) if len(turns) > 1 else [0.0]
+
+    began, waited_s = monotonic(), turns[0][0].waited_s()
+    raced = race(turn, order, 2 * (1 if rough_us > SLOW_US else BLOCKS))
     stalled = (turns[0][0].waited_s() - waited_s) / (monotonic() - began)
+    samples, overheads = (
+        [[time for taken in raced[index] for time in taken[part]] for index in sorted(order)]
+        for part in (0, 1)
+    )
     usual = fmean(map(_middle, overheads))
     offsets = [min(max(_middle(own) - usual, -MAX_OFFSET_US), MAX_OFFSET_US) for own in overheads]
     return Round([_middle(own) - offset for own, offset in zip(samples, offsets, strict=True)], stalled)

@@ -25,9 +25,11 @@ from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.errors import InputError, WarptuneError
 from warptune.kernels.core.space import Space
 from warptune.tuner.backends import devices
-from warptune.tuner.backends.compiling import explain
+from warptune.tuner.backends.failures import explain
 from warptune.tuner.measure import timers
-from warptune.tuner.measure.verification import mismatch, tolerance
+from warptune.tuner.measure.engine import race
+from warptune.tuner.measure.tolerances import mismatch
+from warptune.tuner.measure.verification import tolerance
 from warptune.tuner.records import Device
 from warptune.tuner.workers.session import exclusive
 
@@ -111,7 +113,7 @@ def measure(case: Case, suite: Suite, local: devices.Attached, watch: timers.Tim
             missing[name] = explain(error)
     variants = _each_variant(kernel, problem, inputs, expected, local) if case.by_variant else {}
     contenders |= {name: watch.wrap(run) for name, run in variants.items()}
-    times = race(contenders, suite)
+    times = medians(contenders, suite)
     answer = api.best(kernel, problem, device=local.address)
     return {
         "kernel": case.kernel,
@@ -182,16 +184,18 @@ def public_call(
     return lambda: getattr(functions, kernel)(*inputs, out=out, **options)
 
 
-def race(contenders: Mapping[str, timers.Timed], suite: Suite) -> dict[str, float]:
-    """Median microseconds over rounds that alternate their order."""
+def medians(contenders: Mapping[str, timers.Timed], suite: Suite) -> dict[str, float]:
+    """Of a race, in microseconds."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for number in range(suite.rounds):
-        for name in list(contenders)[:: -1 if number % 2 else 1]:
-            if number < 3 or sum(samples[name]) < suite.allowance_us:
-                spent_us = 0.0
-                while spent_us < suite.lead_in_us:
-                    spent_us += contenders[name]()
-                samples[name].append(contenders[name]())
+
+    def turn(name: str) -> None:
+        if len(samples[name]) < 3 or sum(samples[name]) < suite.allowance_us:
+            spent_us = 0.0
+            while spent_us < suite.lead_in_us:
+                spent_us += contenders[name]()
+            samples[name].append(contenders[name]())
+
+    race(turn, list(contenders), suite.rounds)
     return {name: round(median(times), 2) for name, times in samples.items()}
 
 

@@ -17,9 +17,13 @@ def stated(space: Space, knobs: dict[str, Any]) -> Config:
     variant = space.variants[min(likeness, key=likeness.__getitem__)]
     for name, value in knobs.items():
         if name not in variant.knobs:
-            raise InputError(f"{variant.name} has no knob {quoted(name)}; it has {listing(variant.knobs)}.")
+            raise InputError(
+                f"{variant.name} has no knob {quoted(name)}; it has {listing(variant.knobs)}.", name
+            )
         if value not in (values := variant.knobs[name]):
-            raise InputError(f"{name}={quoted(value)} is not one of {variant.name}'s {listing(values)}.")
+            raise InputError(
+                f"{name}={quoted(value)} is not one of {variant.name}'s {listing(values)}.", name
+            )
     if missing := [name for name in variant.knobs if name not in knobs]:
         raise InputError(f"The config of {variant.name} lacks {listing(missing)}.")
     # The declared value, since 4.0 equals 4 but would not compile as it does.

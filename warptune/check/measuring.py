@@ -107,7 +107,7 @@ class Measuring:
         if failure.side is not self._head:
             self._go_without_base(entry, failure.reason, excused=failure.status == "wrong")
         else:
-            verdict: Verdict = "inconclusive" if "OutOfMemoryError" in failure.reason else "wrong"
+            verdict: Verdict = "inconclusive" if failure.out_of_memory else "wrong"
             entry.settle(verdict, f"{failure.reason[0].upper()}{failure.reason[1:]}.")
 
     def _go_without_base(self, entry: Entry, why: str, excused: bool) -> None:

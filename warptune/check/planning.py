@@ -4,25 +4,27 @@ from collections.abc import Sequence
 
 from warptune.check import configs
 from warptune.check.entries import Entry, same, subject_of
-from warptune.check.ledger import Ledger
+from warptune.check.records import SuiteRecords
 from warptune.check.suite import Listed, SuiteFile
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NotFoundError, listing
 from warptune.kernels.core.space import Config, Space
 from warptune.service.history.records import Case
-from warptune.service.lookup.ranking import check_fits
+from warptune.service.lookup.answers import check_fits
 from warptune.tuner.backends.devices import Attached
 from warptune.tuner.workers.sides import Task
 
 _GONE = "It is no longer in the suite. To drop a case, list it with `retired = true` for one run."
 
 
-def plan(file: SuiteFile, base: Sequence[Listed] | None, local: Attached, ledger: Ledger) -> list[Entry]:
+def plan(
+    file: SuiteFile, base: Sequence[Listed] | None, local: Attached, records: SuiteRecords
+) -> list[Entry]:
     """`base` has the base revision's cases. Without it, the history says which cases there should be."""
     entries, unknown = _entries(file, local)
     olds = [(subject_of(old), old) for old in base or () if not old.retired]
-    known = ledger.recall([entry.case for entry in entries if entry.space])
+    known = records.recall([entry.case for entry in entries if entry.space])
     expected = known.expected if base is None else [subject for subject, _ in olds]
     for entry, error in unknown:
         if not any(same(entry.case, subject) for subject in expected):
@@ -33,14 +35,14 @@ def plan(file: SuiteFile, base: Sequence[Listed] | None, local: Attached, ledger
         variant = entry.case.listed_variant
         if entry.space:
             entry.baseline = next(baselines)
-            configs.choose(entry, ledger.best(entry.space, variant or None), base is not None)
+            configs.choose(entry, records.best(entry.space, variant or None), base is not None)
         elif entry.old:  # only its worker knows whether the base revision could run it here
             entry.base_task = Task(entry.old.kernel, entry.old.problem, Config.of(variant, {}))
         elif any(same(entry.case, subject) for subject in expected):
             entry.update(verdict="vanished")
     present = [subject_of(listed) for listed in file.suite.case]
     gone = [subject for subject in expected if not any(same(subject, other) for other in present)]
-    histories = ledger.recall(gone).baselines if gone and base is None else [None] * len(gone)
+    histories = records.recall(gone).baselines if gone and base is None else [None] * len(gone)
     threshold = file.suite.threshold
     return entries + [
         Entry(Case(**vars(subject), verdict="vanished", reason=_GONE, threshold=threshold), baseline=baseline)

@@ -13,8 +13,8 @@ import torch
 
 from warptune.check import circumstances, planning, retuning
 from warptune.check.entries import Entry, subject_of
-from warptune.check.ledger import Ledger
 from warptune.check.measuring import Measuring
+from warptune.check.records import SuiteRecords
 from warptune.check.start import Started
 from warptune.check.suite import MAX_NAME
 from warptune.kernels.core import registry
@@ -56,8 +56,8 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
             registry.load_file(module)
     base_branch = (file.suite.base_branch or repository.default_branch).removeprefix("origin/")
     on_base = run.branch == base_branch or not (run.branch or repository.exists)
-    ledger = Ledger(run.suite, local.device.id, on_base, optional=base is not None)
-    entries = _selected(planning.plan(file, base.cases if base else None, local, ledger), options.only)
+    records = SuiteRecords(run.suite, local, on_base, optional=base is not None)
+    entries = _selected(planning.plan(file, base.cases if base else None, local, records), options.only)
 
     copy_us = _measure(started, entries, local, say)
     if options.retune and any(entry.case.time_us for entry in entries):

@@ -136,8 +136,7 @@ class SuiteFile:
         try:
             yield
         except WarptuneError as error:
-            named = re.match(r"\w+(?==| has [^n])|.*? no (?:parameter|knob) '(\w+)'", str(error))
-            raise self.error((*keys, named[1] or named[0]) if named else keys, str(error)) from None
+            raise self.error((*keys, error.key) if error.key else keys, str(error)) from None
 
     def _line_of(self, keys: Keys) -> int:
         """The parser keeps no places, so this finds the shortest start of the file that has the key."""

@@ -63,7 +63,7 @@ def check(
         for file in files:
             _write(file, "")  # first, so that an older report is never taken for this run's
         with started(suite, base, timeout) as begun:
-            from warptune.check import ledger
+            from warptune.check import records
             from warptune.check.run import Options, judged
 
             options = Options(
@@ -72,7 +72,7 @@ def check(
             )  # fmt: skip
             with redirect_stdout(sys.stderr), output.status() as say:  # a suite's modules may print
                 run = judged(begun, options, say)
-        run, stored = ledger.recorded(run) if record and run.outcome != "empty" else (run, True)
+        run, stored = records.recorded(run) if record and run.outcome != "empty" else (run, True)
         output.show(run, json, _print)
         for file, render in files.items():
             _write(file, render(run))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from warptune.cli import output
-from warptune.cli.options import Device, Json, Kernel, Modules, Problem, load
+from warptune.cli.options import Device, Json, Kernel, Modules, Problem, check_name, load
 from warptune.kernels.core.fields import read_words
 
 app = typer.Typer()
@@ -22,25 +22,24 @@ def kernels(
     json: Json = False,
 ) -> None:
     """List the kernels and their variants."""
-    from warptune import api
-    from warptune.service.lookup.catalog import named
+    from warptune import source
 
     load(module)
-    known = (api.server() or api.catalog()).kernels()
+    known = source.current().kernels(name)
     if name is None:
         output.show(known, json, output.kernels)
     else:
-        output.show(named(known, name), json, output.kernel)
+        output.show(known[0], json, output.kernel)
 
 
 @app.command()
 def devices(json: Json = False) -> None:
     """List the attached devices and those with results."""
-    from warptune import api
+    from warptune import source
     from warptune.tuner.backends.devices import attached
 
     here = [(item.device.id, item.address) for item in attached()]
-    output.show((api.server() or api.catalog()).devices(), json, lambda known: output.devices(known, here))
+    output.show(source.current().devices(), json, lambda known: output.devices(known, here))
 
 
 @app.command()
@@ -62,18 +61,20 @@ def tune(
     """Search for the fastest correct config of a problem, and store it."""
     from warptune.tuner.workers.forking import start_early
 
+    if not module:
+        check_name(kernel)  # before the workers' imports take the cores
     start_early()
     from warptune import api
 
     load(module)
     try:
         with output.progress() as advance:
-            tuned = api.tune_with_progress(
+            tuned = api.tune(
                 kernel,
                 read_words(problem or ()),
-                device,
-                timeout,
-                advance,
+                device=device,
+                timeout=timeout,
+                progress=advance,
                 trials=trials,
                 seconds=seconds,
                 fresh=fresh,

@@ -7,7 +7,7 @@ import typer
 
 from warptune.cli import output
 from warptune.cli.options import Json, Modules, Problem, load
-from warptune.kernels.core.errors import InputError, listing
+from warptune.kernels.core.errors import listing
 from warptune.kernels.core.fields import read_words
 
 if TYPE_CHECKING:
@@ -30,14 +30,12 @@ def import_(
     json: Json = False,
 ) -> None:
     """Add a file's results to the database: all of them or, if it has a fault, none."""
-    from warptune import api
-    from warptune.service.exchange.importing import Choice, import_file
+    from warptune import source
+    from warptune.service.exchange.importing import Choice
 
-    if api.server() is not None:
-        raise InputError("import writes to a database, not a server; unset WARPTUNE_URL and set WARPTUNE_DB.")
     load(module)
     choice = Choice(kernel, read_words(problem or ()), device, variant)
-    output.show(import_file(api.catalog(), file, choice), json, _imported)
+    output.show(source.current().import_file(file, choice), json, _imported)
 
 
 @app.command()
@@ -51,27 +49,23 @@ def export(
     kernel: Annotated[str | None, typer.Option(help="Only this kernel.")] = None,
     device: Annotated[str | None, typer.Option(help="Only this device.")] = None,
     variant: Annotated[str | None, typer.Option(help="Only this variant.")] = None,
-    winners: Annotated[bool, typer.Option("--winners", help="Only winners and pins.")] = False,
+    winners: Annotated[
+        bool, typer.Option("--winners", help="Only winners and pins, and the failures that bar configs.")
+    ] = False,
     key: Annotated[str | None, typer.Option(help="The size that keys a sizes file, such as shape.0.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     module: Modules = None,
     json: Json = False,
 ) -> None:
     """Write stored results to a file."""
-    from warptune import api
-    from warptune.service.exchange import exporting, selecting
-    from warptune.service.exchange.archive import Archive
+    from warptune import source
+    from warptune.service.exchange import exporting
     from warptune.service.exchange.importing import Choice
 
     target = exporting.Target.of(file, format, winners, key, force)
     load(module)
     choice = Choice(kernel, read_words(problem or ()), device, variant)
-    if (client := api.server()) is None:
-        everything = selecting.stored(api.catalog(), kernel)
-    else:
-        pins, results = list(client.pins(kernel)), list(client.results(kernel))
-        everything = Archive(client.kernels(), client.devices(), results, pins)
-    output.show(exporting.export(everything, choice, target), json, _exported)
+    output.show(exporting.export(source.current().export(kernel), choice, target), json, _exported)
 
 
 def _imported(done: "Imported") -> None:
@@ -82,7 +76,7 @@ def _imported(done: "Imported") -> None:
     if done.unverified:
         print(f"{done.unverified:,} are unverified: warptune has neither checked nor timed them.")
     if done.winners_declined:
-        print(f"{done.winners_declined:,} of its winners were not seated, in favour of this database's own.")
+        print(f"{done.winners_declined:,} of its winners were declined, in favour of this database's own.")
 
 
 def _exported(done: "Exported") -> None:

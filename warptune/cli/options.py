@@ -22,3 +22,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def load(modules: list[Path] | None) -> None:
     for module in modules or ():
         registry.load_file(module)
+
+
+def check_name(kernel: str) -> None:
+    if kernel not in registry.names():
+        raise registry.unknown(kernel, registry.names())

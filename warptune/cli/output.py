@@ -122,8 +122,10 @@ def answer(found: "Answer") -> None:
         print(f"from:    {format_values(source.problem)}, which took {took}")
     if found.pin is not None:
         print(f"pinned:  by {found.pin.pinned_by}" + (f": {found.pin.note}" if found.pin.note else ""))
-    if found.measured is not None and not found.verified:
+    if found.measured is not None and not found.measured.verified:
         print("It is unverified: another program timed it, and warptune has not checked its output.")
+    elif not found.verified:
+        print("This config has not been checked on this problem with today's code.")
     if not found.checked:
         print("The kernel's code is not here, so its constraints were not applied.")
     if found.launches:

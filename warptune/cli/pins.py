@@ -29,12 +29,12 @@ def pin(
     json: Json = False,
 ) -> None:
     """Fix the config that is served for a problem: by default, the one served now."""
-    from warptune import control
+    from warptune import api
 
     load(module)
     knobs = read_words(word for words in config for word in words.split()) if config else None
     choice = {"variant": variant, "config": knobs, "previous": previous, "note": note}
-    output.show(control.pin(kernel, read_words(problem or ()), device, **choice), json, _show)
+    output.show(api.pin(kernel, read_words(problem or ()), device, **choice), json, _show)
 
 
 @app.command()
@@ -42,10 +42,10 @@ def unpin(
     kernel: Kernel, problem: Problem = None, device: Device = None, module: Modules = None, json: Json = False
 ) -> None:
     """Serve a problem's winner again."""
-    from warptune import control
+    from warptune import api
 
     load(module)
-    output.show(control.unpin(kernel, read_words(problem or ()), device), json, _show)
+    output.show(api.unpin(kernel, read_words(problem or ()), device), json, _show)
 
 
 def _show(found: "Pin") -> None:

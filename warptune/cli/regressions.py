@@ -31,13 +31,17 @@ def regressions(
         raise InputError("--acknowledge ID and --note TEXT go together; the note says why it is accepted.")
     if sum((acknowledge is not None, reopen is not None, bool(everything or kernel or device))) > 1:
         raise InputError("Listing, --acknowledge and --reopen are separate; give the options of one.")
-    from warptune import control
+    from warptune import source
+    from warptune.tuner.backends.devices import find_attached, is_address
 
+    results, state = source.current(), None if everything else "open"
+    if device is not None and is_address(device) and device.strip().lower() != "cpu":
+        device = find_attached(device).device.id
     if acknowledge is not None:
-        output.show(control.acknowledge(acknowledge, note or ""), json, lambda found: _show([found]))
+        output.show(results.acknowledge(acknowledge, note or ""), json, lambda found: _show([found]))
     elif reopen is not None:
-        output.show(control.reopen(reopen), json, lambda found: _show([found]))
-    elif (found := control.regressions(None if everything else "open", kernel, device)) or json:
+        output.show(results.reopen(reopen), json, lambda found: _show([found]))
+    elif (found := list(results.regressions(kernel, device=device, state=state))) or json:
         output.show(found, json, _show)
     else:
         print("No regressions." if everything else "No open regressions.")

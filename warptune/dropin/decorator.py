@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -126,10 +126,14 @@ class Autotuner(TritonAutotuner):
             thread.call = thread.nargs = None
         return self.launch(config, args, kwargs)
 
-    def launch(self, config: triton.Config, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def launch(
+        self, config: triton.Config, args: Sequence[Any], kwargs: Mapping[str, Any], **instead: Any
+    ) -> Any:
         if config.pre_hook is not None:
-            config.pre_hook(dict(zip(self.arg_names, args, strict=False)) | kwargs | config.all_kwargs())
-        return self.fn.run(*args, **kwargs, **config.all_kwargs())
+            config.pre_hook(
+                {**dict(zip(self.arg_names, args, strict=False)), **kwargs, **config.all_kwargs()}
+            )
+        return self.fn.run(*args, **{**kwargs, **instead}, **config.all_kwargs())
 
     def check_disk_cache(self, tuning_key: Any, configs: Sequence[triton.Config], bench_fn: Any) -> bool:
         """Puts the key's winner into `cache`, and says whether that took no timing."""

@@ -2,37 +2,36 @@
 
 import inspect
 import re
-import warnings
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from warptune.dropin.arguments import Call
-from warptune.dropin.clocks import Clock
-from warptune.dropin.memory import Memory
 from warptune.dropin.naming import VARIANT, Hashed, Keys, Listing, code_of, text_of
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import fields_of
 from warptune.kernels.core.hashing import source_hash
 from warptune.service.records import KernelDescription, VariantDescription
+from warptune.service.results import ProblemResults, Results
+from warptune.tuner.backends import triton_internals
 from warptune.tuner.backends.devices import Attached
 
 SUMMARY = "a Triton kernel under warptune.autotune"
 
 
 class Identity:
+    """Its hashes are taken once, at the first call: by then the helpers exist."""
+
     def __init__(self, tuner: Any) -> None:
         key = [name for name in tuner.keys if name in tuner.arg_names]  # older Tritons ignore the others
         self._tuner, self.keys = tuner, Keys(key, _kinds(tuner.inputs))
-        self._methods: dict[type, str] = {}
 
     @cached_property
     def name(self) -> str:
         """By default the function's, with `.autotune` after it where a declared kernel has that."""
-        given, known = self._tuner.name, registry.kernels()
+        given = self._tuner.name
         name = given or re.sub(r"^[^A-Za-z]+|[^\w]", "", self._tuner.base_fn.__name__, flags=re.ASCII)[:55]
-        if name in known and known[name].summary != SUMMARY:
+        if name in registry.names() and not getattr(registry.loaded().get(name), "drop_in", False):
             if given:
                 raise InputError(f"A kernel named {name!r} is already registered; choose another name.")
             return f"{name}.autotune"
@@ -42,30 +41,30 @@ class Identity:
         """A variant's launch function, with the source hash that results are stored under."""
         return Hashed(function, lambda: code_of(self._tuner.fn))
 
-    def judges(self) -> list[Any]:
+    def judges(self) -> tuple[Any, ...]:
         tuner = self._tuner
         hooks = [tuner.pre_hook, tuner.post_hook]
-        return [tuner.reference, tuner.tolerance, tuner.reset_to_zero, tuner.restore_value, hooks]
+        return tuner.reference, tuner.tolerance, tuner.reset_to_zero, tuner.restore_value, hooks, tuner.inputs
 
-    def memory(self, call: Call, listing: Listing, local: Attached, clock: Clock) -> Memory | None:
-        name = self.name
-        try:
-            source, judges = self._hashes
-            method = self._methods.get(type(clock)) or self._methods.setdefault(type(clock), clock.method)
-            # A wrong grid makes configs look wrong, so mending it has to reopen their cases.
-            checks = source_hash([judges, text_of(call.kwargs.get("grid"))])
-        except InputError as error:
-            warnings.warn(f"{error} The results of {name} are not stored.", RuntimeWarning, stacklevel=2)
-            return None
+    @cached_property
+    def timing(self) -> str:
+        benchmark = triton_internals.own_benchmark(self._tuner)
+        return f"do-bench-{source_hash(benchmark)[:12]}" if benchmark else ""
+
+    def results(self, source: Results, call: Call, listing: Listing, local: Attached) -> ProblemResults:
+        code, checks = self._hashes
         knobs = Listing([*self._tuner.configs, *listing.configs.values()]).knobs
-        variant = VariantDescription(VARIANT, local.device.backend, "", knobs, ["listed"], source)
-        description = KernelDescription(name, SUMMARY, fields_of(self.keys.problem_type()), [variant])
-        fingerprint = replace(local.fingerprint(source), timing=method)
-        return Memory(description, self.keys.values(call), listing, local, fingerprint, checks)
+        variant = VariantDescription(VARIANT, local.device.backend, "", knobs, ["listed"], code)
+        fields = fields_of(self.keys.problem_type())
+        description = KernelDescription(
+            self.name, SUMMARY, fields, [variant], False, True, checks, self.timing
+        )
+        # A wrong grid makes configs look wrong, so mending it has to reopen their cases.
+        grid = source_hash(text_of(call.kwargs.get("grid")))
+        return ProblemResults(source, description, self.keys.values(call), local, grid, self.timing)
 
     @cached_property
     def _hashes(self) -> tuple[str, str]:
-        """Taken once, at the first call: by then the helpers exist, and later a hook's counters move."""
         return source_hash(self.launch()), source_hash(self.judges())
 
 

@@ -9,7 +9,7 @@ import inspect
 import re
 import textwrap
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import LOOKUP_NAMES, MAX_SIZE, MAX_TEXT, Values, about, format_value
 from warptune.kernels.core.hashing import Text, digest, source_hash
 from warptune.kernels.core.space import UNSET, Config
+from warptune.tuner.search.listed import ListedSpace
 
 VARIANT = "triton"
 
@@ -121,6 +122,17 @@ class Listing:
     def knobs(self) -> dict[str, list[Knob]]:
         rows = [config.knobs for config in self.configs]
         return {name: list(dict.fromkeys(row[name] for row in rows)) for name in self._unset}
+
+
+class InOrder(ListedSpace):
+    """A list of configs whose untuned choice is its first."""
+
+    def __init__(self, configs: Iterable[Config]) -> None:
+        self._configs = dict.fromkeys(configs)
+        super().__init__(self._configs)
+
+    def ranked(self, name: str) -> Iterator[Config]:
+        return iter(self._configs)
 
 
 def mark(config: Config) -> str:

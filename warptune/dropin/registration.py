@@ -11,15 +11,16 @@ import torch
 
 from warptune.dropin.arguments import Call
 from warptune.dropin.identity import SUMMARY
-from warptune.dropin.naming import VARIANT, Hashed, Listing
-from warptune.dropin.runner import Rig
-from warptune.dropin.vote import Judge, Outputs
+from warptune.dropin.launcher import Launcher
+from warptune.dropin.naming import VARIANT, Listing
+from warptune.dropin.vote import Outputs, Vote
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, Knob, Knobs, Variant, call_declared
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config
-from warptune.tuner.workers.processes import Failure
+from warptune.tuner.backends import triton_internals
+from warptune.tuner.records import Failure
 
 # Without a reference, this many configs from across the list vote on the expected outputs.
 VOTERS = 5
@@ -27,16 +28,25 @@ VOTERS = 5
 
 def register(tuner: Any, caller: Mapping[str, Any]) -> None:
     declared = _Declared(tuner)
-    kernel = Kernel(
+
+    class DropInKernel(Kernel):
+        """Its results and those of the function's own calls are judged alike, and serve each other."""
+
+        drop_in = True
+        judges = property(lambda _: tuner.identity.judges())
+        timing = property(lambda _: tuner.identity.timing)
+        checked_against = property(lambda _: "reference" if tuner.reference else "configs")
+
+    kernel = DropInKernel(
         name=tuner.identity.name,
         summary=SUMMARY,
         problem=tuner.identity.keys.problem_type(lambda problem: declared.complete(problem)),
         describe=declared.refuse,
-        inputs=Hashed(declared.inputs, lambda: [tuner.inputs, tuner.identity.judges()]),
+        inputs=declared.inputs,
         updates=range(len(tuner.arg_names)),
         reference=_expected,
         bytes=declared.bytes,
-        tolerance=None if tuner.tolerance is None else Hashed(lambda _: tuner.tolerance, list),
+        tolerance=None if tuner.tolerance is None else lambda _: tuner.tolerance,
     )
     kernel.problem.__module__ = caller["__name__"]
     variant = Variant(
@@ -46,7 +56,7 @@ def register(tuner: Any, caller: Mapping[str, Any]) -> None:
         constraints=[declared.listed],
         start=lambda _: next(iter(declared.listing.configs)).knobs,
     )
-    registry.register_for(caller, kernel, variant, replacing=lambda old: old.summary == SUMMARY)
+    registry.register_for(caller, kernel, variant, replacing=lambda old: old.drop_in)
 
 
 @dataclass(frozen=True)
@@ -91,10 +101,10 @@ class _Declared:
             )
         expected: Outputs = {}
         if str(device) != "meta":
-            rig = Rig(self._tuner, call, self._pruned(problem))
-            judge = self._informed_judge(rig)
-            judge.reset()
-            call, expected = rig.copies.call, judge.agreed()
+            launcher = Launcher(self._tuner, call, self._pruned(problem))
+            vote = self._vote(launcher)
+            vote.reset()
+            call, expected = launcher.copies.call, vote.agreed()
         padding = [torch.empty(0, dtype=torch.uint8, device=device)] * (len(call.names) - len(expected))
         outputs = [call.pointers[label] for label in expected]
         return *outputs, *padding, _Prepared(call, (*expected.values(), *padding))
@@ -124,30 +134,30 @@ class _Declared:
             call = self._sketch(problem)
         except InputError:
             return self.listing.configs
-        outer, tuner.nargs = tuner.nargs, dict(zip(call.names, call.args, strict=False))
-        try:
-            kept = {self.listing.read(c.knobs) for c in Listing(tuner.prune_configs(call.kwargs)).configs}
-        finally:
-            tuner.nargs = outer
+        kept = {
+            self.listing.read(c.knobs)
+            for c in Listing(triton_internals.pruned(tuner, call.args, call.kwargs)).configs
+        }
         return {config: item for config, item in self.listing.configs.items() if config in kept}
 
-    def _informed_judge(self, rig: Rig) -> Judge:
-        judge, configs = Judge(rig, self._tuner.reference, self._tuner.tolerance), list(rig.configs)
+    def _vote(self, launcher: Launcher) -> Vote:
+        vote, configs = Vote(launcher), list(launcher.configs)
         if self._tuner.reference is not None:
-            judge.consult()
-            return judge
+            vote.consult()
+            return vote
         step, voted = max(len(configs) // VOTERS, 1), 0
         voters = list(dict.fromkeys([*configs[::step], *configs]))
-        rig.compile(voters[:VOTERS])
+        for config in voters[:VOTERS]:
+            launcher.submit(None, config)
         for config in voters:
             with suppress(Failure):
-                rig.require(config)
-                judge.examine(config)
+                launcher.require(config)
+                vote.examine(config)
                 if (voted := voted + 1) == VOTERS:
                     break
         if not voted:
-            raise InputError(f"No config of {self._name} runs on its inputs: {rig.first_error}")
-        return judge
+            raise InputError(f"No config of {self._name} runs on its inputs: {launcher.first_error}")
+        return vote
 
     def _sketch(self, problem: Any) -> Call:
         """The call without its data where `inputs` allows that, and otherwise on the CPU."""

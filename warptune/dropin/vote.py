@@ -2,26 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from warptune.dropin.runner import Rig
+from warptune.dropin.launcher import Launcher
 from warptune.kernels.core.declarations import call_declared
 from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
 from warptune.kernels.core.space import Config
-from warptune.tuner.measure.verification import mismatch
-from warptune.tuner.workers.processes import Failure
+from warptune.tuner.measure.tolerances import BITS, comparable, default_tolerance, mismatch
+from warptune.tuner.records import Failure
 
 Outputs = dict[str, torch.Tensor]
 Reference = Callable[[dict[str, Any]], Mapping[str, Any]]
 
-# By a float's bytes. Configs add in different orders and round between steps, so a few roundings is too few.
-RTOL = {1: 0.25, 2: 1e-2, 4: 1e-4, 8: 1e-10}
-RTOL_BFLOAT16 = 4e-2
-SPOILING = 0.75
+SCALE = 0.75
 KEPT_OUTPUTS = 6
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class DisagreementError(WarptuneError):
@@ -37,7 +33,7 @@ class _Group:
     reasons: dict["_Group", str]
 
 
-class Judge:
+class Vote:
     """Every config runs once from the same state, and what it wrote is compared.
 
     That state is the caller's, except that float outputs are scaled. A buffer from torch.empty often
@@ -45,8 +41,10 @@ class Judge:
     instead would break the kernels that add to an output, or leave part of it zero.
     """
 
-    def __init__(self, rig: Rig, reference: Reference | None, tolerance: tuple[float, float] | None) -> None:
-        self._rig, self._copies, self._reference, self._tolerance = rig, rig.copies, reference, tolerance
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self._copies = launcher, launcher.copies
+        self._reference: Reference | None = launcher.tuner.reference
+        self._tolerance: tuple[float, float] | None = launcher.tuner.tolerance
         self._started = False
         self._written: list[str] = []
         self._zeroed: list[str] = []
@@ -54,7 +52,7 @@ class Judge:
         self._groups: list[_Group] = []
 
     @property
-    def against(self) -> str | None:
+    def against(self) -> Literal["reference", "configs"] | None:
         """What the configs that passed were compared with, if anything."""
         if self._reference is not None:
             return "reference" if self._expected else None
@@ -96,10 +94,10 @@ class Judge:
             return group.reasons.get(first) or first.reasons.get(group, "its outputs differ")
 
         if len(leaders) > 1:
-            one, other = (self._rig.configs[group.members[0]] for group in leaders[:2])
+            one, other = (self._launcher.configs[group.members[0]] for group in leaders[:2])
             raise DisagreementError(
-                f"The configs of {self._rig.tuner.base_fn.__name__} disagree, and no answer has the most "
-                f"votes; between ({one}) and ({other}), {difference(leaders[1])}. Give autotune a "
+                f"The configs of {self._launcher.tuner.base_fn.__name__} disagree, and no answer has the "
+                f"most votes; between ({one}) and ({other}), {difference(leaders[1])}. Give autotune a "
                 "reference=, which names the outputs that count, or a wider tolerance=."
             )
         return {
@@ -130,7 +128,7 @@ class Judge:
         """Puts the copies into the state that every config starts from."""
         self._copies.restore()
         for label in self._written:
-            _scale(self._copies.tensors[label], SPOILING)
+            _scale(self._copies.tensors[label], SCALE)
         for label in self._zeroed:
             self._copies.tensors[label].zero_()
 
@@ -144,8 +142,8 @@ class Judge:
         for number, tensor in enumerate(floats.values()):
             _scale(tensor, 0.6 + 0.35 / (number + 1))
         before = {label: _checksum(x) for label, x in floats.items()}
-        with self._rig.hooked(probe) as launch:
-            launch()
+        with self._launcher.hooks(probe):
+            self._launcher.launch(probe)
             self._written = [label for label, x in floats.items() if _checksum(x) != before[label]]
         self._started = True
 
@@ -153,8 +151,8 @@ class Judge:
         assert self._reference is not None
         self.reset()
         call, tensors = self._copies.call, self._copies.tensors
-        self._rig.tuner.pre_hook(
-            call.named | next(iter(self._rig.configs.values())).all_kwargs(), reset_only=True
+        self._launcher.tuner.pre_hook(
+            call.named | next(iter(self._launcher.configs.values())).all_kwargs(), reset_only=True
         )
         given = call_declared(self._reference, call.named)
         if not (isinstance(given, Mapping) and given.keys() <= tensors.keys()):
@@ -177,8 +175,8 @@ class Judge:
     def _run(self, config: Config) -> Outputs:
         self.reset()
         tensors, originals = self._copies.tensors, self._copies.originals
-        with self._rig.hooked(config) as launch:
-            launch()  # and read before a post_hook puts anything back
+        with self._launcher.hooks(config):
+            self._launcher.launch(config)  # and read before a post_hook puts anything back
             changed = self._written
             if self._reference is None:
                 changed = [
@@ -194,22 +192,16 @@ class Judge:
     def _difference(self, actual: Outputs, expected: Outputs) -> str | None:
         for label in {**expected, **actual}:
             original = self._copies.originals[label]
-            ours, theirs = (_comparable(side.get(label, original)) for side in (actual, expected))
+            ours, theirs = (side.get(label, original) for side in (actual, expected))
             if (found := mismatch(ours, theirs, *self._allowed(theirs, original))) is not None:
                 return f"in {label} {found}"
         return None
 
     def _allowed(self, expected: torch.Tensor, original: torch.Tensor) -> tuple[float, float]:
-        """A share of an element, or of the mean size of those that were written."""
-        if not original.is_floating_point():
-            return 0.0, 0.0
-        if self._tolerance is not None:
+        if self._tolerance is not None and original.is_floating_point():
             return self._tolerance
-        rtol = RTOL_BFLOAT16 if original.dtype == torch.bfloat16 else RTOL[original.itemsize]
-        before = _comparable(original)
-        written = expected.isfinite() & (expected != before) & (expected != before * SPOILING)
-        total = expected.abs().where(written, 0).sum(dtype=torch.float64)
-        return rtol, rtol * float(total / written.sum().clamp(min=1))
+        after, before = comparable(expected), comparable(original)
+        return default_tolerance(expected, (after != before) & (after != before * SCALE))
 
     def _leaders(self) -> list[_Group]:
         most = max((len(group.members) for group in self._groups), default=0)
@@ -228,15 +220,8 @@ def _scale(x: torch.Tensor, factor: float) -> None:
 
 
 def _bits(x: torch.Tensor) -> torch.Tensor:
-    return x.view(_BITS[x.itemsize]) if x.itemsize in _BITS else x
+    return x.view(BITS[x.itemsize]) if x.itemsize in BITS else x
 
 
 def _checksum(x: torch.Tensor) -> int:
     return int(_bits(x).sum())
-
-
-def _comparable(x: torch.Tensor) -> torch.Tensor:
-    """In a dtype that torch can compare."""
-    if x.is_floating_point():
-        return x.float() if x.itemsize == 1 else x
-    return _bits(x) if x.dtype in (torch.uint16, torch.uint32, torch.uint64) else x

@@ -1,150 +1,136 @@
-"""The configs to try for a real call, best first. Look-ups are shared by problems of about one size."""
+"""The configs to launch for a real call, best first, and what a call does when its problem is not tuned."""
 
-import time
-import warnings
 from collections.abc import Hashable, Iterator
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import torch
 import triton
 
-from warptune import api, control
-from warptune.client import ServerError
+from warptune import api, source
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import NotFoundError, WarptuneError
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config, Space
-from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.distances import Place, ProblemType
-from warptune.service.lookup.ranking import Lookup
-from warptune.service.records import Candidate
-from warptune.service.shipped import shipments
-from warptune.service.tuning import question_for
+from warptune.runtime.verifying import Verifier, set_aside
+from warptune.service.descriptions import describe
+from warptune.service.lookup.answers import choices
+from warptune.service.lookup.distances import ProblemType
+from warptune.service.records import Ranked, Ranking
+from warptune.service.results import ProblemResults
 from warptune.settings import settings
+from warptune.source.fallback import go_on_without
 from warptune.tuner.backends import compiling, devices
-from warptune.tuner.search import defaults
+from warptune.tuner.records import Trial
 
-RETRY_AFTER_S = 60.0
-
-_buckets: dict[Hashable, tuple[list[Candidate], dict[Config, str]]] = {}
-_down_until: dict[tuple[str, str | None], float] = {}
+# The ranking of a bucket's first problem, which serves its others that have no results of their own.
+_buckets: dict[Hashable, Ranking] = {}
 api.on_tuned.append(_buckets.clear)
+# The buckets that this process has tuned or queued.
+_requested: set[Hashable] = set()
 
 
-def configs(kernel: Kernel, problem: Any, device: torch.device) -> Iterator[Config]:
-    """Each is legal and compiles. The stored winners come first, and the untuned defaults last."""
-    local = devices.gpu(device.index) if device.type == "cuda" else devices.cpu()
-    if triton.knobs.runtime.interpret and registry.variants(kernel, "cuda"):
-        # Triton's interpreter runs the GPU variants anywhere, and has no results of its own.
-        # It cannot run one in CUDA C++, and then the device's own variants follow.
-        space = Space(kernel, problem, "cuda")
-        yield next(space.ranked(space.order()[0]))
-    space = Space(kernel, problem, local.device.backend)
-    problem_type = ProblemType(kernel.name, kernel.fields, kernel)
-    place = problem_type.place(kernel.values(problem))
-    candidates, failed = _known(kernel, place, local)
-    build = partial(compiling.build_unless_failed, failed, space, local.device)
+class Choosing:
+    """`lasting` turns false if a graph capture puts off a tune or a check, which a later call must make."""
 
-    def closeness(candidate: Candidate) -> tuple[bool, float]:
-        return candidate.match == "other_device", place.distance(
-            problem_type.stored_place(candidate.problem) or place
-        )
+    def __init__(self, kernel: Kernel, problem: Any, device: torch.device) -> None:
+        self._kernel, self._problem, self._settings = kernel, problem, settings()
+        self._local = devices.gpu(device.index) if device.type == "cuda" else devices.cpu()
+        self._capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        self._type = ProblemType(kernel.name, kernel.fields, kernel)
+        self.lasting = True
 
-    for candidate in sorted(candidates, key=closeness):
-        config = Config.of(candidate.variant, candidate.config)
-        if space.allows(config) and config not in failed:
-            if (built := build(config)).status == "ok":
-                yield config
-            else:
+    def configs(self) -> Iterator[Config]:
+        """Each is legal, compiles and is right on this problem. It ends by raising."""
+        kernel, local = self._kernel, self._local
+        if triton.knobs.runtime.interpret and registry.variants(kernel, "cuda"):
+            # Triton's interpreter runs the GPU variants anywhere, and has no results of its own.
+            # It cannot run one in CUDA C++, and then the device's own variants follow.
+            space = Space(kernel, self._problem, "cuda")
+            yield next(space.ranked(space.order()[0]))
+        space = Space(kernel, self._problem, local.device.backend)
+        self._place = self._type.place(kernel.values(self._problem))
+        self._source = source.for_calls()
+        known = ProblemResults(self._source, describe(kernel), self._place.values, local)
+        ranking = self._ranking(known, shared=all(variant.any_size for variant in space.variants.values()))
+        verifier = Verifier(known, space, ranking, may_run=not self._capturing)
+        borrowed = {Config.of(item.result.variant, item.result.config) for item in ranking.winners}
+
+        def build(config: Config) -> Trial:
+            if (
+                built := compiling.build(kernel, self._problem, config, local.device)
+            ).status != "ok" and config in borrowed:
                 set_aside(kernel, config, built.reason)
-    reason = ""
-    for variant in space.order():
-        if (built := defaults.pick(space, variant, build)).status == "ok":
-            yield built.config
-        else:
-            reason = f"; {built.config}: {built.reason}"
-    raise WarptuneError(f"No config of {kernel.name} {format_values(place.values)} works here{reason}.")
+            return built
 
+        for choice in choices(ranking, space, lambda config: verifier.failed.get(config) or build(config)):
+            admitted = verifier.admits(choice)
+            self.lasting &= not verifier.put_off
+            if admitted:
+                yield choice.built.config
 
-def set_aside(kernel: Kernel, config: Config, reason: str) -> None:
-    warnings.warn(
-        f"warptune set aside {kernel.name}'s config {config}: {reason}", RuntimeWarning, stacklevel=2
-    )
+    def _ranking(self, known: ProblemResults, shared: bool) -> Ranking:
+        """Only variants that are right at every size can share a look-up: the others' checks are per
+        problem."""
+        chosen = self._settings
+        key = (self._kernel, self._local.device.id, chosen.db, chosen.url, chosen.configs, self._place.bucket)
+        shared = shared and chosen.on_miss != "error"
+        first = _buckets.get((key, chosen.on_miss)) if shared else None
+        if first is not None and self._place.values not in (first.neighbours or ()):
+            return self._borrowed(first)
+        file = source.exported()
+        ranking = file.rank(known.question) if file else known.rank()
+        if self._source.is_whole and not any(map(_is_own, ranking.winners[:1])):
+            ranking = self._on_miss(known, ranking, key)
+        if shared and self.lasting and self._source.is_whole and ranking.neighbours is not None:
+            _buckets[key, chosen.on_miss] = ranking
+        return ranking
 
+    def _borrowed(self, first: Ranking) -> Ranking:
+        def distance(item: Ranked) -> tuple[bool, float]:
+            place = self._type.stored_place(item.result.problem) or self._place
+            return item.match == "other_device", self._place.distance(place)
 
-def may_keep(device: torch.device) -> bool:
-    """A tune that a graph capture put off must still happen later."""
-    return not (_capturing(device.type) and settings().on_miss == "tune")
-
-
-def _capturing(backend: str) -> bool:
-    return backend == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
-def _known(
-    kernel: Kernel, place: Place, local: devices.Attached
-) -> tuple[list[Candidate], dict[Config, str]]:
-    chosen = settings()
-    key = (
-        kernel,
-        local.device.id,
-        chosen.db,
-        chosen.url,
-        chosen.configs,
-        chosen.on_miss,
-        place if chosen.on_miss == "error" else place.bucket,
-    )
-    if key in _buckets:
-        return _buckets[key]
-    known, reachable = _look_up(kernel, place, local)
-    missed = not any(c.match == "exact" or (c.pinned and c.match == "stale") for c in known[0][:1])
-    if missed and reachable and chosen.on_miss == "error":
-        raise NotFoundError(
-            f"WARPTUNE_ON_MISS=error, and this is not tuned on {local.device.id}: "
-            f"warptune tune {kernel.name} {format_values(place.values)}"
+        return replace(
+            first, problem=self._place.values, winners=sorted(first.winners, key=distance), tried=[]
         )
-    if missed and reachable and chosen.on_miss == "tune":
-        if _capturing(local.device.backend):
-            return known
+
+    def _on_miss(self, known: ProblemResults, ranking: Ranking, key: Hashable) -> Ranking:
+        policy, name, local = self._settings.on_miss, self._kernel.name, self._local
+        if policy == "error":
+            raise NotFoundError(
+                f"WARPTUNE_ON_MISS=error, and this is not tuned on {local.device.id}: "
+                f"warptune tune {name} {format_values(known.values)}"
+            )
+        if policy == "borrow" or self._covers(ranking):
+            return ranking
+        if policy == "tune" and self._settings.configs:  # what was tuned since is not in the file
+            ranking = known.rank()
+        if (key, policy) in _requested or self._covers(ranking):
+            return ranking
+        if policy == "tune" and self._capturing:
+            self.lasting = False
+            return ranking
+        _requested.add((key, policy))
         try:
-            known = api.tune(kernel, place.values, device=local.address).candidates, {}
-        except ServerError as error:
-            _go_on_without(error)
-    if missed and reachable and chosen.on_miss == "queue":
-        try:
-            control.queue(kernel.name, place.values, local)
+            if policy == "queue":
+                source.current(retries=0).submit(name, known.values, device=local.device.id)
+                return ranking
+            api.tune(self._kernel, known.values, device=local.address)
         except WarptuneError as error:
-            _go_on_without(error)
-    if reachable:
-        _buckets[key] = known
-    return known
+            go_on_without((key, policy), error)
+        return known.rank()
+
+    def _covers(self, ranking: Ranking) -> bool:
+        """Whether a problem of this bucket has been tuned here, under today's fingerprint."""
+        return any(
+            set(item.differs) <= self._place.values.keys()
+            and (place := self._type.stored_place(item.result.problem)) is not None
+            and place.bucket == self._place.bucket
+            for item in ranking.winners
+        )
 
 
-def _go_on_without(error: WarptuneError) -> None:
-    warnings.warn(f"{error} warptune goes on without it.", RuntimeWarning, stacklevel=2)
-
-
-def _look_up(
-    kernel: Kernel, place: Place, local: devices.Attached
-) -> tuple[tuple[list[Candidate], dict[Config, str]], bool]:
-    """Candidates and known failures, and whether the store or server answered."""
-    chosen, question = settings(), question_for(kernel, place.values, local)
-    if (fixed := api.frozen()) is not None:
-        return (Lookup(fixed, question).candidates(), {}), True
-    source = (chosen.db, chosen.url)
-    reachable = time.monotonic() >= _down_until.get(source, 0.0)
-    if reachable:
-        try:
-            if (client := api.server(retries=0)) is not None:
-                return (api.ask(client, question, local).candidates, {}), True
-            lookup = Lookup(api.catalog(), question)
-            return (lookup.candidates(), lookup.failures()), True
-        except NotFoundError:
-            pass  # the server has never seen this kernel
-        except WarptuneError as error:
-            if source not in _down_until:
-                _go_on_without(error)
-            _down_until[source], reachable = time.monotonic() + RETRY_AFTER_S, False
-    return (Lookup(Catalog(None, shipments()), question).candidates(), {}), reachable
+def _is_own(item: Ranked) -> bool:
+    return item.match == "exact" or (item.match == "stale" and item.pin is not None)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import torch
@@ -14,11 +15,14 @@ from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
 from warptune.kernels.tensors import span
-from warptune.runtime import choosing
+from warptune.runtime.choosing import Choosing
 from warptune.runtime.replay import Replay
-from warptune.tuner.backends.compiling import explain
+from warptune.runtime.verifying import set_aside
+from warptune.tuner.backends.failures import explain
 
 MAX_SIGNATURES = 8192
+# Two values of one of these types are the same if they are equal.
+_EXACT = frozenset({type(None), bool, int, str})
 
 _calls: dict[Hashable, "_Call"] = {}
 api.on_tuned.append(_calls.clear)
@@ -30,22 +34,19 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
     `inputs` and `options` go to the kernel's `describe`. `out` may be a view, and may overlap an input.
     """
     modes = (torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled())
+    key: Hashable
     try:
-        key: Hashable = (
-            kernel,
-            modes,
-            *map(signature, inputs),
-            signature(out),
-            *options.items(),
-            *map(type, options.values()),
-        )
-        call = _calls.get(key)
+        tensors = (kernel, modes, *map(signature, inputs), signature(out))
+        key = (tensors, *options.items(), *map(type, options.values()))
+        if (call := _calls.get(key)) is None and not _EXACT.issuperset(map(type, options.values())):
+            key = (tensors, signature(tuple(options.items())))
+            call = _calls.get(key)
     except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `_describe` will say which
         key = call = None
     if call is not None:
         return call(inputs, out)
-    call, result = _first_call(registry.get(kernel), inputs, out, options)
-    if key is not None and choosing.may_keep(call.device):
+    call, result, lasting = _first_call(registry.get(kernel), inputs, out, options)
+    if key is not None and lasting:
         if len(_calls) >= MAX_SIGNATURES:
             _calls.clear()
         _calls[key] = call
@@ -53,10 +54,22 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
 
 
 def signature(x: Any) -> Hashable:
-    """All that a launch may depend on, short of a tensor's address and contents."""
+    """All that a launch may depend on, short of a tensor's address and contents.
+
+    Values that are equal need not launch alike: 1, 1.0 and True, or 0.0 and -0.0, at any depth.
+    """
     if isinstance(x, torch.Tensor):
         return x.shape, x.stride(), x.dtype, x.device, x.data_ptr() & 15, x.requires_grad, x.is_neg()
-    return x if x is None or not isinstance(x, tuple | list) else tuple(map(signature, x))
+    kind: Any = type(x)
+    if kind in _EXACT:
+        return kind, x
+    if isinstance(x, tuple | list):
+        return kind, *map(signature, x)
+    if isinstance(x, frozenset):
+        return frozenset(map(signature, x))
+    if getattr(getattr(kind, "__dataclass_params__", None), "eq", False):
+        return kind, *(signature(getattr(x, field.name)) for field in fields(x))
+    return kind, repr(x) if isinstance(x, Number) else x
 
 
 @dataclass(frozen=True)
@@ -106,7 +119,8 @@ class _Call:
 
 def _first_call(
     kernel: Kernel, inputs: tuple[Any, ...], out: Any, options: dict[str, Any]
-) -> tuple[_Call, Any]:
+) -> tuple[_Call, Any, bool]:
+    """The call, its result, and whether it may be used again."""
     outs = () if out is None else as_tuple(out)
     device = _check_tensors(kernel, (*inputs, *outs))
     problem = _describe(kernel, inputs, options)
@@ -130,11 +144,12 @@ def _first_call(
     )
     if _is_trivial(kernel, problem, inputs):
         call = bind(*[partial(_run_reference, kernel, problem, len(inputs))] * 2)
-        return call, call(inputs, out)
+        return call, call(inputs, out), True
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         if kernel.guard is not None:
             kernel.guard(problem, *inputs)
-        configs = choosing.configs(kernel, problem, device)
+        choosing = Choosing(kernel, problem, device)
+        configs = choosing.configs()
         while True:
             config = next(configs)
             variant = registry.variants(kernel)[config.variant]
@@ -142,13 +157,13 @@ def _first_call(
             replayed = variant.replayable and device.type == "cuda"
             call = bind(*[Replay(run, device.index) if replayed else run for _ in range(2)])
             try:
-                return call, call(inputs, out)
+                return call, call(inputs, out), choosing.lasting
             except (WarptuneError, torch.OutOfMemoryError):
                 raise
             except Exception as error:
                 if kernel.updates:  # its inputs may be half changed, so there is no second try
                     raise
-                choosing.set_aside(kernel, config, explain(error))
+                set_aside(kernel, config, explain(error))
 
 
 def _layouts(tensors: tuple[torch.Tensor, ...]) -> list[Hashable]:

@@ -9,11 +9,11 @@ from operator import itemgetter
 from typing import Any
 
 import torch
-import triton
 from torch.overrides import TorchFunctionMode
 
 from warptune.kernels.cuda.kernel import Floats
 from warptune.tuner.backends.compiling import intercept
+from warptune.tuner.backends.triton_internals import stream_getter
 
 Filler = Callable[[list[Any]], Any]
 
@@ -46,7 +46,7 @@ class Replay:
             self._run(*aliases)
         self._positions = [position for position, x in enumerate(aliases) if isinstance(x, torch.Tensor)]
         self._allocators = scratch.allocators
-        self._current_stream = triton.runtime.driver.active.get_current_stream
+        self._current_stream = stream_getter()
         tensors = [aliases[position] for position in self._positions] + scratch.tensors
         self._by_value = [position for position, x in enumerate(aliases) if isinstance(x, Floats)]
         slots = {id(x): slot for slot, x in enumerate(tensors + [aliases[i] for i in self._by_value])}

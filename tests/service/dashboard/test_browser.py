@@ -60,9 +60,11 @@ def drawn(page):
 def upload(store, kernel, knobs, timings):
     """A kernel of one variant, `v`. `timings` are pairs of a config and its time."""
     catalog = Catalog(store, [], serving=True)
-    uploads.register(catalog, KernelForm(name=kernel, fields=[], variants=[{"name": "v", "knobs": knobs}]))
+    uploads.register(
+        catalog, KernelForm(name=kernel, fields=[], variants=[{"name": "v", "knobs": knobs}]), ""
+    )
     results = [{"problem": {}, "variant": "v", "config": config, "time_us": us} for config, us in timings]
-    uploads.take_timings(catalog, UploadForm(kernel=kernel, device={"name": "Card"}, results=results))
+    uploads.take_timings(catalog, UploadForm(kernel=kernel, device={"name": "Card"}, results=results), "")
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])

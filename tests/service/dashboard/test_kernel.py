@@ -11,12 +11,12 @@ from tests.service.dashboard.reading import Page
 from tests.service.dashboard.world import HOSTILE
 from tests.service.seeding import serial, store_winner
 from warptune.service.dashboard.standings import Standings
-from warptune.service.lookup.ranking import Lookup
+from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Question
 from warptune.service.store import tokens
 
 
-def look_up(site, kernel, status=200, **typed):
+def ask(site, kernel, status=200, **typed):
     asked = {f"for.{name}": value for name, value in typed.items()}
     return Page(site.get("/kernel", params={"kernel": kernel, **asked}), status)
 
@@ -31,7 +31,9 @@ def test_the_winners_are_those_that_lookup_serves(store, catalog):
     for name in ("scan", "foreign"):
         for item in Standings(catalog.now(), name).every():
             if item.served:
-                first = Lookup(catalog, Question(name, item.place.values, item.device)).candidates()[0]
+                first = (
+                    look_up(catalog, Question(name, item.place.values, item.device)).answer().candidates[0]
+                )
                 assert (first.config, first.match) == (item.result.config, "stale" if item.stale else "exact")
                 checked[first.match, first.pinned] += 1
     newer = store_winner(store, {"shape": 4096}, serial(512), driver="590")
@@ -55,17 +57,17 @@ def test_the_winners_can_be_filtered_sorted_and_paged(furnished, site):
 
 
 def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
-    exact = look_up(site, "scan", shape="4000x1000", device="H100")
+    exact = ask(site, "scan", shape="4000x1000", device="H100")
     assert "exact 12.00 µs, 92% of the roof" in exact.text("#answer")
-    nearest = look_up(site, "foreign", n="1001", label=HOSTILE, device="card")
+    nearest = ask(site, "foreign", n="1001", label=HOSTILE, device="card")
     assert nearest.text("#match") == "nearest"
     assert all(
         word in nearest.text("#answer") for word in ("no time of its own", "unverified", "not applied")
     )
     assert "µs" not in nearest.text("#answer")
-    borrowed = look_up(site, "scan", shape="4001x1000", device="H100")
+    borrowed = ask(site, "scan", shape="4001x1000", device="H100")
     assert "See that search. Tune this problem." in borrowed.text("#answer")
-    pinned = look_up(site, "foreign", n="1000", label=HOSTILE, device="card")
+    pinned = ask(site, "foreign", n="1000", label=HOSTILE, device="card")
     assert "exact unverified pinned " in pinned.text("#answer")
     example = Page(site.get("/kernel?kernel=galerkin_matvec"))
     assert (example.text("#match"), example.value("for.rows"), example.value("for.size")) == (
@@ -73,7 +75,7 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
         "32768",
         "",
     )
-    refused = look_up(site, "scan", 422, shape="4,000", device="H100")
+    refused = ask(site, "scan", 422, shape="4,000", device="H100")
     assert ("thousands" in refused.text("#answer"), refused.value("for.shape")) == (True, "4,000")
 
 
@@ -86,7 +88,7 @@ def test_the_snippets_ask_the_same_question(store, catalog, site):
     device = world.uploaded(catalog)
     secret = tokens.create(store, "ann", "read")
     site.post("/sign-in", data={"token": secret})
-    page = look_up(site, "foreign", n="1000", label=HOSTILE, device=device, variant="single")
+    page = ask(site, "foreign", n="1000", label=HOSTILE, device=device, variant="single")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     variables = environment() | {"WARPTUNE_TOKEN": secret, "PATH": path}
 

@@ -8,7 +8,7 @@ from tests.dropin import subjects
 from tests.processes import ROOT
 from tests.service.dashboard import world
 from tests.service.dashboard.reading import Page
-from tests.service.seeding import H100, H200, result, serial, store_winner
+from tests.service.seeding import H100, H200, result, serial, set_winners, store_winner
 from warptune.service.dashboard import landscape, resources
 from warptune.service.exchange.importing import Choice, import_file
 from warptune.service.forms import PinForm
@@ -50,7 +50,7 @@ def test_every_resource_that_limits_occupancy_is_named(store, site):
     tied = world.current(replace(result(world.SEARCHED, serial(256), winner="overall"), launches=(launch,)))
     store_winner(store, {"shape": 64}, serial(256))
     store.add(tied)
-    store.set_winners([tied])
+    set_winners(store, [tied])
     page = Page(site.get("/search", params=SEARCH))
     assert page.rows("race")[0].endswith("12.5% registers and shared memory")
     assert page.chart("occupancy")["series"][0]["name"] == "limited by registers and shared memory"
@@ -64,8 +64,8 @@ def test_the_default_is_from_the_winners_own_race(store, site, default_us, verdi
         replace(item, id=f"again{time_us}", time_us=time_us, measured_at=now())
         for item, time_us in ((winner, 10.0), (default, default_us))
     ]
-    store.add_many(again)
-    store.set_winners(again[:1])
+    store.add(*again)
+    set_winners(store, again[:1])
     assert verdict in Page(site.get("/search", params=SEARCH)).text("#comparison h2")
 
 
@@ -105,7 +105,7 @@ def test_times_under_different_fingerprints_are_never_mixed(store, site):
 
 def test_a_problem_that_was_only_benched_has_no_search(store, site):
     world.search(store)
-    store.add_many([result({"shape": 777}, serial(512), stage="bench")])
+    store.add(*[result({"shape": 777}, serial(512), stage="bench")])
     page = Page(site.get("/search", params={"kernel": "scan", "problem": "shape=777", "device": H100.id}))
     assert page.text("h2") == "No search is stored for this problem"
 

@@ -7,15 +7,16 @@ from itertools import islice
 from uuid import uuid4
 
 from tests.service import histories
-from tests.service.seeding import H100, H200, result, serial, store_winner
+from tests.service.seeding import H100, H200, result, serial, set_winners, store_winner
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
+from warptune.service.descriptions import describe
 from warptune.service.exchange import uploads
 from warptune.service.forms import JobForm, KernelForm, PinForm, UploadForm
 from warptune.service.history.records import Environment
 from warptune.service.jobs import submissions
 from warptune.service.lookup import pinning
-from warptune.service.lookup.catalog import Catalog, describe
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.shipped import shipments
 from warptune.tuner.backends.occupancy import occupancy
 from warptune.tuner.records import Launch, now
@@ -72,8 +73,8 @@ def search(store, problem=SEARCHED, each=20, default_us=30.0):
     ]
     store.save_kernel(describe(scan))
     store.save_device(H100, TOOLCHAIN.driver, TOOLCHAIN.compiler)
-    store.add_many(every)
-    store.set_winners(every[-3:-1])
+    store.add(*every)
+    set_winners(store, every[-3:-1])
     return every[-3], every[-1]
 
 

@@ -13,8 +13,8 @@ from kernel_tuner import file_utils, util
 
 import warptune
 from tests.service.exchanging import cache, run, saved, stored
-from tests.service.seeding import result, serial, store_winner
-from warptune import api
+from tests.service.seeding import described, result, serial, store_winner
+from warptune import source
 from warptune.service.exchange import files
 from warptune.service.exchange.reading import read_recording
 
@@ -198,8 +198,8 @@ BAD = {
 def test_a_bad_file_names_the_cause_and_imports_nothing(tmp_path, message):
     with pytest.raises(warptune.WarptuneError, match=f"Cannot .* .*bad.json: .*{message}"):
         run("import", saved(tmp_path / "bad.json", BAD[message]))
-    store = api.catalog().store
-    assert (stored(), store.kernels(), store.devices()) == ([], [], [])
+    store = source.database().catalog.store
+    assert (stored(), described(store), store.devices()) == ([], [], [])
 
 
 def test_the_size_limit_counts_what_a_file_unpacks_to(tmp_path, monkeypatch):

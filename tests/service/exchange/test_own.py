@@ -10,12 +10,12 @@ import pytest
 import warptune
 from tests.processes import serving
 from tests.service.exchanging import cache, run, saved, stored
-from tests.service.seeding import H100, H200, result, serial, store_winner
-from warptune import api
+from tests.service.seeding import H100, H200, described, result, serial, store_winner
+from warptune import source
 from warptune.service.exchange import files
 from warptune.service.exchange.reading import read_shipments
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import Lookup
+from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Question
 from warptune.tuner.records import Launch
 
@@ -29,7 +29,7 @@ def elsewhere(tmp_path, monkeypatch):
 
     def move(name):
         monkeypatch.setenv("WARPTUNE_DB", name if "://" in name else f"sqlite:///{tmp_path / name}")
-        return api.catalog().store
+        return source.database().catalog.store
 
     return move
 
@@ -56,7 +56,7 @@ def test_our_export_is_lossless_and_adds_nothing_twice(store, tmp_path, elsewher
     assert [run("import", out)["added"] for _ in range(2)] == [12, 0]
     assert (stored(), other.pins({}, active=False)) == (before, store.pins({}, active=False))
     assert other.devices() == store.devices()
-    assert {k.name: k for k in other.kernels()} == {k.name: k for k in store.kernels()}
+    assert {k.name: k for k in described(other)} == {k.name: k for k in described(store)}
     run("export", again := tmp_path / "again.json.gz")
     assert again.read_bytes() == out.read_bytes()
     assert (served(), len(json.loads(files.read_text(again))["past_winners"])) == (512, 3)
@@ -120,7 +120,7 @@ def test_an_export_is_served_with_no_database_pins_included(store, tmp_path):
     store_winner(store, ROWS, serial(4096), device=H200)
     run("export", out := tmp_path / "out.json", "--winners")
     catalog = Catalog(None, read_shipments(out))
-    answers = [Lookup(catalog, Question("scan", ROWS, device)).answer() for device in ("H100", "H200")]
+    answers = [look_up(catalog, Question("scan", ROWS, device)).answer() for device in ("H100", "H200")]
     assert [(answer.match, answer.config["tile"]) for answer in answers] == [("exact", 512), ("exact", 4096)]
     with pytest.raises(warptune.WarptuneError, match="another tool's file"):
         read_shipments(saved(tmp_path / "theirs.json", cache()))
@@ -129,7 +129,7 @@ def test_an_export_is_served_with_no_database_pins_included(store, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "format version 2"),
+        ('"version":2', '"version":3', "format version 3"),
         ('"time_us":10.0', '"time_us":-1', "results.0: times must be between"),
         ('"time_us":10.0', '"time_us":NaN', "cannot be stored"),
         ('"status":"ok"', '"status":"fine"', "'results.0.status' is 'fine'"),
@@ -146,7 +146,7 @@ def test_a_damaged_export_names_the_cause_and_imports_nothing(store, tmp_path, e
     other = elsewhere("other.db")
     with pytest.raises(warptune.WarptuneError, match=message):
         run("import", out)
-    assert (stored(), other.kernels(), other.devices()) == ([], [], [])
+    assert (stored(), described(other), other.devices()) == ([], [], [])
 
 
 def test_filters_take_part_of_a_problem_as_it_is_typed(store, tmp_path):

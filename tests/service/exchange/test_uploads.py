@@ -14,15 +14,11 @@ import warptune
 from tests import planted  # noqa: F401 (registers double)
 from tests.conftest import both_databases
 from tests.processes import ROOT, wait_for
-from tests.service.seeding import CARD, H100, SAXPY, result, serial, store_winner, timing
+from tests.service.seeding import CARD, H100, SAXPY, described, result, serial, store_winner, timing
 from warptune.kernels.core import registry
-from warptune.kernels.core.fields import Field
-from warptune.kernels.core.space import Space
+from warptune.service.descriptions import describe
 from warptune.service.jobs.worker import Worker
-from warptune.service.lookup.catalog import describe
 from warptune.service.records import KernelDescription
-from warptune.service.store.results import Store
-from warptune.sharing import Sharing
 from warptune.tuner.backends import devices
 from warptune.tuner.records import now
 
@@ -58,7 +54,7 @@ def test_the_fastest_upload_is_served_and_a_repeat_adds_nothing(client):
     near = best(client, n=3000)
     assert (near.match, near.time_us, near.checked, near.problem["tile"]) == ("nearest", None, False, (8, 8))
     client.upload("saxpy", "A100", [timing(128, None, n=3000, status="wrong")])
-    with pytest.raises(LookupError, match="Nothing like"):
+    with pytest.raises(LookupError, match="No config of saxpy n=3000"):
         best(client, n=3000)
     assert (best(client, compiler="other").match, best(client, source="2").match) == ("stale", "stale")
 
@@ -129,7 +125,7 @@ def test_a_bad_description_or_device_is_named(client):
 
 
 @both_databases
-def test_a_tuning_seats_its_winner_only_over_those_that_it_raced(client, http, store):
+def test_a_tuning_sets_its_winner_only_over_those_that_it_raced(client, http, store):
     holder = store_winner(store, PROBLEM, serial(1024))
 
     def send(found, rivals=()):
@@ -141,9 +137,10 @@ def test_a_tuning_seats_its_winner_only_over_those_that_it_raced(client, http, s
         }
         return http.post("tunings", json=to_jsonable_python(body))
 
-    assert send(result(PROBLEM, serial(512), winner="overall")).json()["winners"] == []
+    send(result(PROBLEM, serial(512), winner="overall")).raise_for_status()
+    assert client.best("scan", PROBLEM, device="H100").measured.id == holder.id
     challenger = result(PROBLEM, serial(2048), winner="overall")
-    assert send(challenger, [holder.id]).json()["winners"] == [challenger.id]
+    send(challenger, [holder.id]).raise_for_status()
     assert client.best("scan", PROBLEM, device="H100").config == serial(2048)
     for change in ({"time_us": -1.0}, {"config": serial(3)}, {"id": "x" * 33}, {"kernel": "reduce"}):
         assert send(replace(challenger, **{"id": "new"} | change)).status_code == 422
@@ -152,7 +149,7 @@ def test_a_tuning_seats_its_winner_only_over_those_that_it_raced(client, http, s
 def test_every_built_in_kernel_can_be_sent_with_a_tuning(http):
     for kernel in registry.kernels().values():
         body = {"kernel": describe(kernel), "device": H100, "results": []}
-        assert http.post("tunings", json=to_jsonable_python(body)).json()["added"] == 0
+        assert http.post("tunings", json=to_jsonable_python(body)).status_code == 200
 
 
 @both_databases
@@ -182,30 +179,21 @@ def tuning(http, description, results, device=H100):
     return http.post("tunings", json=to_jsonable_python(body))
 
 
-def test_only_a_seated_winner_replaces_a_description_and_it_must_fit_what_is_stored(http, store):
+def test_a_description_is_added_with_its_trials_and_listed_once_it_has_a_winner(http, store):
     first = replace(describe(registry.get("scan")), name="mine")
     second = replace(first, summary="Edited.")
 
     def trial(**more):
         return replace(result(PROBLEM, serial(512), **more), kernel="mine")
 
-    assert (tuning(http, first, []).status_code, store.kernels(), store.devices()) == (200, [], [])
+    assert (tuning(http, first, []).status_code, described(store), store.devices()) == (200, [], [])
     for description, results, kept in [
-        (first, [trial()], first),
-        (second, [trial()], first),
-        (second, [trial(winner="overall")], second),
+        (first, [trial(winner="overall")], [first]),
+        (second, [trial()], [first, second]),
+        (second, [replace(trial(winner="overall"), checks="other")], [second, first]),
     ]:
         tuning(http, description, results).raise_for_status()
-        assert store.kernels() == [kept]
-    wider = replace(first, fields=(*first.fields, Field("batch", "int", "size", True, None, (), "")))
-    assert "a default, or rename the kernel" in tuning(http, wider, []).json()["detail"]
-
-
-def test_registering_a_required_field_over_stored_problems_is_refused(client):
-    client.register(SAXPY)
-    client.upload("saxpy", CARD, [timing(128, 1.0)])
-    with pytest.raises(ValueError, match="a default, or rename the kernel"):
-        client.register(SAXPY | {"fields": [*SAXPY["fields"], {"name": "m", "type": "int"}]})
+        assert described(store) == kept
 
 
 def test_a_tuning_cannot_spoil_a_device(http, store):
@@ -222,17 +210,7 @@ def test_a_worker_leaves_a_kernel_without_code_alone(store, database, monkeypatc
     store.save_kernel(theirs := KernelDescription("double", "", (), [], external=True))
     monkeypatch.setattr(Worker, "_repeat", lambda *_: None)
     Worker(database, devices.cpu(), (), 20)._publish()
-    assert theirs in store.kernels()
-
-
-def test_a_tune_warns_when_the_server_declines_its_winner(client, store, tmp_path):
-    scan, local = registry.get("scan"), replace(devices.cpu(), device=H100)
-    space = Space(scan, scan.parse(PROBLEM), "cuda")
-    sharing = Sharing(client, Store(f"sqlite:///{tmp_path}/mine.db"), space, local)
-    sharing.fetch()
-    store_winner(store, PROBLEM, serial(1024))
-    with pytest.warns(RuntimeWarning, match="declined its winner"):
-        sharing.send([result(PROBLEM, serial(512), winner="overall")])
+    assert theirs in described(store)
 
 
 @both_databases
@@ -241,7 +219,7 @@ def test_an_upload_is_a_repeat_only_of_its_configs_latest(client):
     wrong, fine = timing(128, None, status="wrong"), timing(128, 10.0)
     batches = [[wrong], [fine], [wrong], [wrong], [fine, wrong], [fine, fine], [fine], [wrong]]
     assert [client.upload("saxpy", CARD, batch).added for batch in batches] == [1, 1, 1, 0, 0, 1, 0, 1]
-    with pytest.raises(LookupError, match="Nothing like"):
+    with pytest.raises(LookupError, match="No config of saxpy n=1000"):
         best(client)
     with pytest.raises(ValueError, match="between 2000 and now"):
         client.upload("saxpy", CARD, [timing(128, 1.0, measured_at=now() + timedelta(minutes=6))])
@@ -258,7 +236,7 @@ def test_a_config_that_is_no_longer_declared_is_not_served(client):
     assert (best(client).config, best(client).match) == ({"block": 256}, "exact")
     register(threads=[128, 256])
     with pytest.raises(LookupError, match="Nothing like"):
-        best(client)
+        best(client, source="1")
     register(block=[256])
     assert best(client).config == {"block": 256}
 

@@ -19,9 +19,16 @@ from warptune.service import limits
 from warptune.service.history import baselines, regressions, runs, series
 from warptune.service.history.records import Environment, Retune
 from warptune.service.store import tokens
+from warptune.source.server import ServerSource
 from warptune.tuner.records import now
 
 SLOWER = case(110, "regression", baseline_us=100)
+
+
+def internal(client):
+    """With the routes that warptune's own commands use."""
+    token = client._headers.get("Authorization", "").removeprefix("Bearer ")
+    return ServerSource(client._url, token, 2, lambda create: None)
 
 
 @both_databases
@@ -32,13 +39,15 @@ def test_a_run_comes_back_whole_once_and_changes_no_answer(url, store):
     full = replace(SLOWER, notes=("a new driver",), reason="é\nand <b>more</b>", retune=retune, change=0.1)
     sent = run(0, full, case(None, "wrong", kernel="scan"), copy_us=50.5, dirty=True, recorded_by="admin")
     stored = replace(sent, recorded_by="builder")
-    assert builder._record(sent) == builder._record(sent) == runs.get(store, sent.id) == stored
+    assert (
+        internal(builder).record(sent) == internal(builder).record(sent) == runs.get(store, sent.id) == stored
+    )
     assert list(builder.runs()) == [stored]
-    assert builder._baselines(question()) == baselines.baselines(store, question())
+    assert internal(builder).baselines(question()) == baselines.baselines(store, question())
     assert list(builder.regressions()) == regressions.listed(store).items != []
     assert (store.revision(), builder.kernels(), builder.devices()) == before
     with pytest.raises(warptune.WarptuneError, match="Another run has the id"):
-        builder._record(run(1, case(100), id=sent.id))
+        internal(builder).record(run(1, case(100), id=sent.id))
 
 
 @both_databases
@@ -99,7 +108,7 @@ def test_runs_are_filtered_and_paged(client, http, store):
         run(1, SLOWER, commit="abd456", branch="fix", moves_baseline=False),
         run(2, case(5, kernel="scan"), suite="quick", device="cpu-xeon-2-cores"),
     ]
-    ids = [client._record(item).id for item in sent]
+    ids = [internal(client).record(item).id for item in sent]
     for filters, expected in [
         ({}, [2, 1, 0]),
         ({"suite": "quick"}, [2]),
@@ -135,7 +144,7 @@ def test_regressions_are_acknowledged_counted_and_paged(client, http, url, store
     def gauge():
         return f'warptune_open_regressions{{device="{DEVICE}"}} 16.0' in httpx.get(f"{url}/metrics").text
 
-    client._record(run(0, *[replace(SLOWER, problem={"n": n}) for n in range(17)]))
+    internal(client).record(run(0, *[replace(SLOWER, problem={"n": n}) for n in range(17)]))
     ids = [item.id for item in client.regressions("blur", device="L40S", state="open")]
     page = regressions.listed(store, limit=10)
     assert [item.id for item in page.items + regressions.listed(store, cursor=page.next_cursor).items] == ids

@@ -13,7 +13,7 @@ from tests import planted  # noqa: F401 (registers double)
 from tests.service import histories
 from tests.service.seeding import CARD, SAXPY, result, timing
 from warptune.kernels.core import registry
-from warptune.service.lookup.catalog import describe
+from warptune.service.descriptions import describe
 from warptune.tuner.backends.devices import cpu
 
 

@@ -8,7 +8,7 @@ from tests import planted  # noqa: F401 (registers double)
 from tests.conftest import both_databases
 from tests.postgres import free_port
 from tests.service.seeding import H100, H200, SAXPY, result, serial, store_winner
-from warptune import api
+from warptune import source
 from warptune.kernels.core.fields import format_values
 from warptune.service import limits
 from warptune.service.jobs import leases, submissions, tasks
@@ -107,7 +107,7 @@ def test_a_job_past_a_limit_is_refused_at_once(client, http, monkeypatch):
 def test_on_miss_queue_borrows_and_asks_once_for_each_bucket(cold, monkeypatch):
     monkeypatch.setenv("WARPTUNE_ON_MISS", "queue")
     assert [warptune.launch("double", torch.ones(n)).sum() for n in (100, 104, 1000)] == [200, 208, 2000]
-    jobs = submissions.listed(api.catalog().store, {}, limit=10)
+    jobs = submissions.listed(source.database().catalog.store, {}, limit=10)
     assert [(job.tasks[0].problem["n"], job.device) for job in jobs] == [
         (n, devices.cpu().device.id) for n in (1000, 100)
     ]

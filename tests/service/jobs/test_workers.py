@@ -12,7 +12,7 @@ from tests.conftest import both_databases
 from tests.processes import PLANTED, wait_for
 from tests.service import team as drills
 from tests.service.team import GATED, MODEL, alive, card_of, descendants
-from warptune import api
+from warptune import source
 from warptune.tuner.backends import devices
 from warptune.tuner.workers.session import exclusive
 
@@ -108,7 +108,7 @@ def test_a_tune_with_a_server_starts_from_its_results_and_ends_up_there(team, mo
         served = team.client.best("double", {"n": 100}, device="cpu")
         assert (served.match, served.verified, served.measured.id) == ("exact", True, runs[-1].measured.id)
     assert [tuned.resumed for tuned in runs] == [0, 2]
-    local = api.catalog().store.results({}, winning=False, offset=0, limit=100)
+    local = source.database().catalog.store.results({}, winning=False, limit=100)
     assert list(team.client.results("double")) == local
     team.server.kill()
     team.server.wait()

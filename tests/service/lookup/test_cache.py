@@ -10,23 +10,27 @@ from tests.service.seeding import H100, H200, result, serial, store_winner
 from warptune.kernels.core import registry
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.index import WinnerIndex
-from warptune.service.lookup.ranking import Lookup
+from warptune.service.lookup.ranking import Lookup, look_up
 from warptune.service.records import Question
+from warptune.service.shipped import Shipment
 
 FAILED = {"status": "wrong", "time_us": None, "share_of_roof": None}
 
 
-def test_the_shelf_orders_seats_as_a_plain_sort_by_distance_does():
+def test_the_index_orders_entries_as_a_plain_sort_by_distance_does():
     chance, (_, problem_type) = random.Random(0), Catalog(None).kernel("scan")
 
     def problem():
         shape = [chance.choice([64, 100, 1024, 4096]), chance.randrange(2, 5000)]
         return {"shape": shape, "offset": chance.randrange(2)}
 
-    index = WinnerIndex(problem_type, [result(problem(), serial(512), winner="overall") for _ in range(400)])
+    index = WinnerIndex(
+        problem_type,
+        [Shipment(H100, "", {}, [result(problem(), serial(512), winner="overall") for _ in range(400)])],
+    )
     for origin in (problem_type.place(problem()) for _ in range(20)):
-        ties = index.group(origin).ordered(origin, lambda kind: 0, lambda seat: 0)
-        distances = [round(origin.distance(seat.place), 6) for group in ties for seat in group]
+        ties = index.group(origin).ordered(origin, lambda kind: 0, lambda entry: 0)
+        distances = [round(origin.distance(entry.place), 6) for group in ties for entry in group]
         assert (len(distances), distances) == (400, sorted(distances))
 
 
@@ -36,7 +40,7 @@ def test_an_answer_is_either_dropped_or_still_right_after_any_change(store, monk
     chance, catalog = random.Random(1), Catalog(store)
     problems = [{"shape": [4096, n]} for n in (1024, 2048, 3000, 4096, 9216)]
     checks = registry.get("scan").checks
-    seats = [store_winner(store, problems[0], serial(512), device=device) for device in (H100, H200)]
+    entries = [store_winner(store, problems[0], serial(512), device=device) for device in (H100, H200)]
     kept, outcomes = {}, set()
     for _ in range(50):
         problem, config = chance.choice(problems), serial(chance.choice([512, 1024]))
@@ -46,11 +50,11 @@ def test_an_answer_is_either_dropped_or_still_right_after_any_change(store, monk
                 "device": chance.choice([H100, H100, H200]),
                 "driver": chance.choice(["580"] * 5 + ["590"]),
             }
-            seats.append(store_winner(store, problem, config, **where))
+            entries.append(store_winner(store, problem, config, **where))
         elif change == "fail":
             store.add(result(problem, config, checks=checks, **FAILED))
         elif change == "pin":
-            store.pin(chance.choice(seats), "ann", "")
+            store.pin(chance.choice(entries), "ann", "")
         else:
             for pin in store.pins({}, active=True, limit=1):
                 store.unpin(pin.id, "ann")
@@ -59,9 +63,9 @@ def test_an_answer_is_either_dropped_or_still_right_after_any_change(store, monk
         for number, question in enumerate(Question("scan", item, "H100") for item in problems):
             outcomes.add(holds := number in kept and kept[number][1]())
             if not holds:
-                lookup = Lookup(catalog, question)
+                lookup = look_up(catalog, question)
                 kept[number] = lookup.answer(), lookup.watch()
-            assert kept[number][0] == Lookup(new, question).answer()
+            assert kept[number][0] == look_up(new, question).answer()
     assert outcomes == {True, False}
 
 
@@ -87,7 +91,7 @@ def test_a_repeated_question_is_not_worked_out_again_until_another_process_chang
 
 def test_a_server_never_answers_for_its_own_device(store, http):
     store_winner(store, {"shape": 64}, serial(512), device=H200)
-    wait_for(lambda: http.get("best", params={"kernel": "scan", "shape": 64, "device": "h200"}).is_success)
+    http.get("jobs").raise_for_status()  # the server catches up before it answers this
     for device, words in [({}, "Name a device (h100-80gb-hbm3, h200"), ({"device": "cuda:0"}, "cannot tell")]:
         reply = http.get("best", params={"kernel": "scan", "shape": 64, **device})
         assert (reply.status_code, words in reply.json()["detail"]) == (422, True)

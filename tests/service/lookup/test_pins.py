@@ -59,7 +59,7 @@ def test_only_a_config_that_passed_can_be_pinned_and_a_wrong_result_ends_it(stor
     with pytest.raises(LookupError, match="tune it first"):
         command("pin")
     store_winner(store, PROBLEM, serial(1024))
-    store.add_many([result(PROBLEM, serial(512)), result(PROBLEM, serial(256), status="wrong", **FAILED)])
+    store.add(*[result(PROBLEM, serial(512)), result(PROBLEM, serial(256), status="wrong", **FAILED)])
     for knobs, message in [
         ("tile=256", "failed"),
         ("tile=2048", "has been measured"),

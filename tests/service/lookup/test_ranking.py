@@ -8,14 +8,14 @@ from tests.service.seeding import H100, H200, result, serial, store_winner
 from warptune.kernels.core import registry
 from warptune.service import shipped
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import Lookup, standing
+from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Question
 
 PROBLEM = {"shape": "4096x1024"}
 
 
 def ask(store, problem=PROBLEM, device="H100", kernel="scan", **more):
-    return Lookup(Catalog(store), Question(kernel, problem, device, **more)).answer()
+    return look_up(Catalog(store), Question(kernel, problem, device, **more)).answer()
 
 
 def test_exact_has_its_own_time_and_names_the_fingerprint(store):
@@ -108,22 +108,33 @@ def test_of_two_overall_winners_the_one_that_beat_todays_code_is_served(store):
     assert ask(store).variant == "serial"
 
 
-def test_a_failure_stands_until_it_would_be_judged_differently():
-    failed = {"time_us": None, "checks": "old", "timeout_s": 5}
-    history = [
-        result(PROBLEM, serial(256), status="wrong", **failed),
-        result(PROBLEM, serial(512), status="timed_out", **failed),
-        result(PROBLEM, serial(1024), status="out_of_resources", reason="OutOfMemoryError: busy", **failed),
-    ]
-    assert standing(history, "old", 5) == history[:2]
-    assert standing(history, "old", 20) == history[:1]
-    assert standing(history, "new", 5) == []
+@pytest.mark.parametrize(
+    ("failure", "barred"),
+    [
+        ({"status": "wrong"}, True),
+        ({"status": "wrong", "driver": "570"}, True),
+        ({"status": "timed_out", "driver": "570"}, True),
+        ({"status": "compile_error"}, True),
+        ({"status": "compile_error", "driver": "570"}, False),
+        ({"status": "wrong", "checks": "older"}, False),
+        ({"status": "wrong", "source": "older"}, False),
+        ({"status": "wrong", "device": H200}, False),
+        ({"status": "out_of_resources", "out_of_memory": True}, False),
+    ],
+)
+def test_a_failure_stands_until_it_would_be_judged_differently(store, failure, barred):
+    store_winner(store, {"shape": "4096x2048"}, serial(1024))
+    store.save_device(H200, "580", "triton 3.6.0")
+    store.add(result(PROBLEM, serial(1024), time_us=None, share_of_roof=None, **failure))
+    assert (ask(store).match == "heuristic") == barred
+    store.add(result(PROBLEM, serial(1024), stage="search"))
+    assert (ask(store).match, ask(store).verified) == ("nearest", True)
 
 
 def test_a_kernel_without_code_is_served_unchecked(store, monkeypatch):
     for n, tile in ((1024, 512), (4096, 1024)):
         store_winner(store, {"shape": [4096, n], "dim": 1}, serial(tile))
-    monkeypatch.setattr(registry, "kernels", dict)
+    monkeypatch.setattr(registry, "find", lambda name: None)
     answer = ask(store, {"shape": "4096x3072", "dim": 1})
     assert (answer.match, answer.checked) == ("nearest", False)
     assert [candidate.config["tile"] for candidate in answer.candidates] == [1024, 512]
@@ -136,7 +147,7 @@ def test_a_kernel_without_code_is_served_unchecked(store, monkeypatch):
     [
         ({"kernel": "sacn"}, "the kernels are .*reduce, scan"),
         ({"variant": "fast"}, "its variants are serial, lookback, reduce_then_scan"),
-        ({"device": "A100"}, "the devices are .*h100-80gb-hbm3"),
+        ({"device": "Z900"}, "the devices are .*h100-80gb-hbm3"),
         ({"device": "100"}, "ambiguous; it could be h100-80gb-hbm3, h100-pcie"),
         ({"device": "H100"}, "ambiguous"),
         ({"device": "cuda:99"}, "no 'cuda:99' on this machine"),
@@ -158,7 +169,7 @@ def test_a_new_install_answers_for_an_h100():
     outdated = shipped.stale(shipment.winners)
     for winner in shipment.winners:
         if winner.winner == "overall" and winner not in outdated:
-            answer = Lookup(
+            answer = look_up(
                 Catalog(None, (shipment,)), Question(winner.kernel, winner.problem, "H100")
             ).answer()
             assert (answer.match, answer.config, answer.measured.origin) == (
@@ -177,10 +188,10 @@ def test_a_stored_winner_comes_before_a_shipped_one_and_a_changed_variant_is_sta
     theirs = replace(store_winner(store, PROBLEM, serial(1024)), config=serial(2048), origin="shipped")
     shipment = shipped.Shipment(H100, "abc", {}, [theirs])
     question = Question("scan", PROBLEM, "H100")
-    assert Lookup(Catalog(store, (shipment,)), question).answer().config == serial(1024)
+    assert look_up(Catalog(store, (shipment,)), question).answer().config == serial(1024)
     edited = replace(theirs, fingerprint=replace(theirs.fingerprint, source="old"))
     assert shipped.stale([theirs, edited]) == [edited]
-    assert Lookup(Catalog(None, (replace(shipment, winners=[edited]),)), question).answer().match == "stale"
+    assert look_up(Catalog(None, (replace(shipment, winners=[edited]),)), question).answer().match == "stale"
 
 
 def test_an_imported_winner_comes_after_the_devices_verified_ones(store):

@@ -13,12 +13,12 @@ from typer.testing import CliRunner
 import warptune
 from tests.conftest import both_databases
 from tests.service.histories import Branch, case
-from tests.service.seeding import result, serial, store_winner
+from tests.service.seeding import result, serial, set_winners, store_winner
 from warptune.cli import app
 from warptune.service.history import runs
 from warptune.service.jobs import submissions
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.lookup.ranking import Lookup
+from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Question
 from warptune.service.store import tables, tokens
 from warptune.service.store.database import HEAD, Database
@@ -58,7 +58,7 @@ def test_a_released_database_is_copied_upgraded_read_and_written(dump, database,
     command(f"copy {database}", restored(dump, tmp_path))
     assert command("upgrade", database) == {"before": dump.stem, "after": HEAD}
     store = Store(database)
-    answer = Lookup(Catalog(store), Question("saxpy", {"n": 1000}, "A100")).answer()
+    answer = look_up(Catalog(store), Question("saxpy", {"n": 1000}, "A100")).answer()
     assert (answer.config, answer.match, answer.pin.note) == (
         {"block": 128},
         "exact",
@@ -117,11 +117,11 @@ def test_pruning_keeps_times_and_the_samples_of_winners_pins_and_recent_trials(s
     old = [
         replace(result(PROBLEM, serial(t)), measured_at=now() - timedelta(days=40)) for t in (256, 512, 1024)
     ]
-    store.add_many([*old, result(PROBLEM, serial(2048))])
-    store.set_winners([replace(old[0], winner="overall")])
+    store.add(*[*old, result(PROBLEM, serial(2048))])
+    set_winners(store, [replace(old[0], winner="overall")])
     store.pin(old[1], "ann", "")
     assert [command("prune --days 30", database)["trials"] for _ in range(2)] == [1, 0]
-    left = store.results({}, winning=False, offset=0, limit=9)
+    left = store.results({}, winning=False, limit=9)
     assert {r.config["tile"]: (r.time_us, r.samples_us) for r in left if len(r.samples_us) != 3} == {
         1024: (10, (10,))
     }

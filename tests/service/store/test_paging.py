@@ -21,7 +21,7 @@ def walk(http, route, between=lambda: None, key="id", **filters):
 def test_writers_make_no_page_repeat_or_skip_a_row(http, client, store):
     winners = [store_winner(store, {"shape": n}, serial(256)) for n in range(1, 6)]
     tied = [replace(result({"shape": 1}, serial(512)), measured_at=winners[2].measured_at) for _ in range(4)]
-    store.add_many(tied)
+    store.add(*tied)
     seen = walk(http, "results", lambda: store.add(result({"shape": 1}, serial(512))))
     assert sorted(seen) == sorted(found.id for found in winners + tied)
     pins = [store.pin(winner, "ann", "").id for winner in winners]

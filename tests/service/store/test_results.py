@@ -22,7 +22,7 @@ PROBLEM = {"shape": "4096x1000"}
 
 
 def everything(store):
-    return store.results({}, winning=False, offset=0, limit=1000)
+    return store.results({}, winning=False, limit=1000)
 
 
 def connect(database):
@@ -65,9 +65,9 @@ def test_a_batch_is_stored_whole_or_not_at_all_and_only_once(store):
     batch = [result({"shape": n + 1}, serial(512), **imported) for n in range(3000)]
     batch.append(result(PROBLEM, serial(1024), status="wrong", time_us=None, share_of_roof=None, **imported))
     with pytest.raises(warptune.WarptuneError):
-        store.add_many([*batch, replace(batch[0], id="orphan", kernel="never_saved")])
+        store.add(*[*batch, replace(batch[0], id="orphan", kernel="never_saved")])
     assert everything(store) == [winner]
-    assert [store.add_many(batch * 2), store.add_many(batch), store.add_many([])] == [3001, 0, 0]
+    assert [store.add(*batch * 2), store.add(*batch), store.add(*[])] == [3001, 0, 0]
     assert everything(store)[0] == batch[-1]
     assert [found.id for found in store.winners("scan")] == [winner.id]
 

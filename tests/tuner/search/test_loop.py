@@ -10,11 +10,11 @@ import warptune
 from tests.planted import Double, declare
 from warptune.kernels.core.space import Config, Space
 from warptune.tuner.measure import statistics
-from warptune.tuner.records import Launch, Trial
+from warptune.tuner.measure.engine import Compiler, Runner
+from warptune.tuner.records import Failure, Launch, Trial
 from warptune.tuner.search import defaults
 from warptune.tuner.search.loop import Budget, History, Search
 from warptune.tuner.search.proposals import SAMPLERS
-from warptune.tuner.workers.processes import Failure
 
 
 def unused(problem, x, out, **knobs):
@@ -44,7 +44,7 @@ GRID = warptune.register(
 )
 
 
-class Simulator:
+class Simulator(Compiler, Runner):
     width = 4
 
     def __init__(self, cost, fault=lambda config, seed: None, noise=0.0, drift=0.0, seed=0):
@@ -67,9 +67,6 @@ class Simulator:
         self.clock += 1
         level = 1 + self.drift * min(self.clock / 45, 1)  # all within the first pass, where it misleads most
         return [self.cost(config) * level * self.random.gauss(1, self.noise) for _ in range(count)]
-
-    def clocks_mhz(self):
-        return {}
 
     def search(self, kernel, budget=None, history=None, seed=0, sampler="gp"):
         space = Space(kernel, Double(8), "cuda")

@@ -14,11 +14,12 @@ import torch
 import warptune
 from tests import planted
 from tests.processes import PLANTED, ROOT, cli, environment, start
-from warptune import api
+from tests.service.seeding import described
+from warptune import source
 
 
 def searched(kernel):
-    results = api.catalog().store.results({"kernel": kernel}, winning=False, offset=0, limit=1000)
+    results = source.database().catalog.store.results({"kernel": kernel}, winning=False, limit=1000)
     return [result for result in results if result.stage == "search"]
 
 
@@ -90,7 +91,9 @@ def test_the_same_command_resumes_after_a_kill(how):
 
 def test_a_hung_candidate_dies_with_its_tuner():
     with start("tune", "spinning", "n=100", "--module", PLANTED, stderr=subprocess.DEVNULL) as tuner:
-        wait_for(lambda: any(kernel.name == "spinning" for kernel in api.catalog().store.kernels()))
+        wait_for(
+            lambda: any(kernel.name == "spinning" for kernel in described(source.database().catalog.store))
+        )
         time.sleep(2)
         workers = children_of(tuner)
         tuner.kill()

@@ -24,20 +24,28 @@ class Remembered(NamedTuple):
 
 
 class Memory:
-    """By query string, compressed, which takes microseconds to undo. Use it on the event loop alone."""
+    """By caller and query string, compressed, which takes microseconds to undo.
+
+    Use it on the event loop alone.
+    """
 
     def __init__(self) -> None:
         self._answers: LRUCache[bytes, Remembered] = LRUCache(
             MEMORY_BYTES, lambda answer: len(answer.body) + _OVERHEAD_BYTES
         )
 
-    def keep(self, query: bytes, answer: Remembered) -> None:
-        if len(query) < _OVERHEAD_BYTES // 2:
+    def keep(self, scope: Scope, answer: Remembered) -> None:
+        if len(query := _key(scope)) < _OVERHEAD_BYTES // 2:
             self._answers[query] = answer._replace(body=zlib.compress(answer.body, 1))
 
-    def recall(self, query: bytes) -> bytes | None:
-        answer = self._answers.get(query)
+    def recall(self, scope: Scope) -> bytes | None:
+        answer = self._answers.get(_key(scope))
         return zlib.decompress(answer.body) if answer is not None and answer.holds() else None
+
+
+def _key(scope: Scope) -> bytes:
+    """Callers that share a kernel's name may each have their own description of it."""
+    return scope.get("caller", "").encode() + b"?" + scope["query_string"]
 
 
 class Remembering:
@@ -46,7 +54,7 @@ class Remembering:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method, best = scope.get("method"), scope.get("path") == BEST
-        if best and method == "GET" and (body := self._memory.recall(scope["query_string"])) is not None:
+        if best and method == "GET" and (body := self._memory.recall(scope)) is not None:
             headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,67 @@
+"""Runs jobs side by side, or one after another where no thread can start, as while Python exits.
+
+`concurrent.futures` refuses work once the main thread has ended, and takes locks that `__del__` may
+interrupt.
+"""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+# For each process, since a fork inherits the list of threads but not the threads.
+_pools: dict[int, tuple[SimpleQueue[Callable[[], None]], list[threading.Thread]]] = {}
+
+
+def run_all(jobs: Iterable[Callable[[], Value]], width: int | None = None) -> list[Value]:
+    """Their values in order, from up to `width` threads at once, the caller's among them.
+
+    After an error no further job starts, and it is raised once those under way have ended.
+    """
+    waiting = deque(enumerate(jobs))
+    values: list[Any] = [None] * len(waiting)
+    errors: list[BaseException] = []
+    ended: SimpleQueue[None] = SimpleQueue()
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                index, job = waiting.popleft()
+                try:
+                    if not errors:
+                        values[index] = job()
+                except BaseException as error:
+                    errors.append(error)
+                ended.put(None)
+
+    if len(values) > 1:
+        _offer(work, min(len(values), width or os.cpu_count() or 1) - 1)
+    work()
+    for _ in values:
+        ended.get()
+    if errors:
+        raise errors[0]
+    return values
+
+
+def _offer(work: Callable[[], None], helpers: int) -> None:
+    if sys.is_finalizing():  # `Thread.start` would wait for ever
+        return
+    offers, threads = _pools.setdefault(os.getpid(), (SimpleQueue(), []))
+    with suppress(RuntimeError):  # Python is exiting, or the user may have no more threads
+        while len(threads) < helpers:
+            (thread := threading.Thread(target=_help, args=(offers,), name="warptune", daemon=True)).start()
+            threads.append(thread)
+    for _ in threads[:helpers]:
+        offers.put(work)
+
+
+def _help(offers: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        offers.get()()

@@ -1,0 +1,89 @@
+"""Everything that warptune uses of Triton beyond its documented interface. A new release may change it."""
+
+import importlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+from triton.runtime.cache import triton_key
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+class _OfflineDriver:
+    """Answers for the target in the thread that made it, and leaves other threads their real driver."""
+
+    def __init__(self, arch: str, warp_size: int, real: Any) -> None:
+        self._thread, self._real = threading.get_ident(), real
+        self._answers = {
+            "get_current_device": lambda: arch,
+            "get_current_stream": lambda _device: 0,
+            "get_current_target": lambda: GPUTarget("cuda", int(arch.removeprefix("sm_")), warp_size),
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        if threading.get_ident() == self._thread and name in self._answers:
+            return self._answers[name]
+        return getattr(self._real or driver.default, name)
+
+
+@contextmanager
+def compiling_for(arch: str, warp_size: int) -> Iterator[None]:
+    """This thread's kernels compile for a GPU that need not be there."""
+    with replaced(driver, "_active", _OfflineDriver(arch, warp_size, driver._active)):
+        yield
+
+
+def start_driver() -> None:
+    """Builds Triton's driver, once. Without one, a kernel in CUDA C++ still runs, and others say why not."""
+    with suppress(Exception):
+        driver.active.get_current_target()
+
+
+def stream_getter() -> Callable[[int], int]:
+    return driver.active.get_current_stream
+
+
+def preload() -> None:
+    """What the first launch of a process would otherwise wait for."""
+    triton_key()  # a hash of the compiler's own files, which Triton keeps
+    with suppress(ImportError):
+        importlib.import_module("triton.experimental.gluon.nvidia.hopper")
+
+
+def load(compiled: Any) -> None:
+    """Raises `OutOfResources` for a kernel that needs more than the device has."""
+    getattr(compiled, "run", None)
+
+
+def own_benchmark(tuner: Any) -> list[Any] | None:
+    """An autotuner's `do_bench`, given or implied by `warmup`, `rep` or `use_cuda_graph`, and its
+    settings."""
+    if (function := tuner._do_bench) is None:
+        return None
+    name = getattr(function, "__name__", "")  # a hash leaves out Triton's own functions
+    return [name, function, [tuner.num_warmups, tuner.num_reps, tuner.use_cuda_graph]]
+
+
+def benchmark_ms(tuner: Any, config: triton.Config, args: Sequence[Any], kwargs: Any) -> float:
+    """Calls that `do_bench`, as Triton does."""
+    with replaced(tuner, "nargs", dict(zip(tuner.arg_names, args, strict=False))):
+        timing = tuner._bench(*args, config=config, **kwargs)
+    return float(timing[0] if isinstance(timing, list | tuple) else timing)
+
+
+def pruned(tuner: Any, args: Sequence[Any], kwargs: Any) -> list[triton.Config]:
+    with replaced(tuner, "nargs", dict(zip(tuner.arg_names, args, strict=False))):
+        return list(tuner.prune_configs(kwargs))

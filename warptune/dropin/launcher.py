@@ -1,0 +1,128 @@
+"""Compiles and launches one call's configs on private copies of its arguments, with Triton's hooks."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+import triton
+
+from warptune.dropin.arguments import Call, Copies
+from warptune.kernels.core.space import Config
+from warptune.kernels.core.threads import run_all
+from warptune.tuner.backends import compiling, triton_internals
+from warptune.tuner.backends.failures import explain
+from warptune.tuner.measure.engine import Compiler
+from warptune.tuner.records import Device, Failure, Launch, Trial
+
+MAX_THREADS = 16
+
+
+class Launcher(Compiler):
+    """A search's compiler: in threads, as Triton's own asynchronous mode is, since its passes and ptxas run
+    without the GIL. Its front end does not, and would hold up the host while a config is timed."""
+
+    overlaps = False
+
+    def __init__(self, tuner: Any, real: Call, configs: Mapping[Config, triton.Config]) -> None:
+        self.tuner, self.configs, self.copies = tuner, configs, Copies(real)
+        self.width = min(len(os.sched_getaffinity(0)), MAX_THREADS)
+        self._device_index = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        self._waiting: list[Callable[[], None]] = []
+        self._submitted: dict[Config, Future[Trial]] = {}
+        self._built: dict[Config, Any] = {}
+        self._errors: dict[Config, Exception] = {}
+        self._grids: dict[Config, tuple[int, ...]] = {}
+        if not triton.knobs.runtime.interpret:
+            triton_internals.start_driver()  # or every thread would build one
+
+    @property
+    def first_error(self) -> Exception | None:
+        """Of the compiler, in the list's order, for when no config compiles."""
+        return next((self._errors[config] for config in self.configs if config in self._errors), None)
+
+    def submit(self, _space: Any, config: Config) -> Future[Trial]:
+        if config not in self._submitted:
+            call, chosen = self.copies.call, self.configs[config]
+            if chosen.pre_hook is not None and call.has_descriptor:
+                call = call.mapped(lambda _, x: x)
+                chosen.pre_hook(call.named | chosen.all_kwargs())
+            future = self._submitted[config] = Future()
+            self._waiting.append(lambda: future.set_result(self._build(call, config)))
+        return self._submitted[config]
+
+    def finish(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        run_all(waiting, self.width)
+
+    def require(self, config: Config) -> None:
+        """Raises `Failure` for a config that does not compile, or does not fit the device."""
+        built = self.submit(None, config)
+        self.finish()
+        if built.result().status != "ok":
+            raise self.blame(config, self._errors[config])
+        try:
+            triton_internals.load(self._built[config])
+        except triton.OutOfResources as error:
+            raise self.blame(config, error) from error
+
+    def blame(self, config: Config, error: Exception) -> Failure:
+        self._errors[config] = error
+        return Failure(
+            "out_of_resources" if isinstance(error, triton.OutOfResources) else "compile_error",
+            explain(error),
+        )
+
+    def launch(self, config: Config) -> None:
+        """All that a real call would do."""
+        call, chosen = self.copies.call, self.configs[config]
+
+        def grid(meta: Mapping[str, Any]) -> Any:
+            given = call.kwargs["grid"]
+            self._grids[config] = sizes = given(meta) if callable(given) else given
+            return sizes
+
+        self.tuner.launch(chosen, call.args, call.kwargs, grid=grid)
+
+    @contextmanager
+    def hooks(self, config: Config) -> Iterator[None]:
+        """The tuner's own, which serve tuning alone."""
+        named = self.copies.call.named | self.configs[config].all_kwargs()
+        self.tuner.pre_hook(named)
+        try:
+            yield
+        except Exception as error:
+            self.tuner.post_hook(named, exception=error)
+            raise
+        self.tuner.post_hook(named, exception=None)
+
+    def launches(self, device: Device) -> dict[Config, tuple[Launch, ...]]:
+        """Registers, shared memory and occupancy of the configs that ran, where the model knows the GPU."""
+
+        def describe(config: Config) -> tuple[Launch, ...]:
+            with suppress(Exception):
+                return (
+                    compiling.describe(self._built[config], tuple(map(int, self._grids[config])), device),
+                )
+            return ()
+
+        return dict(
+            zip(self._grids, run_all([partial(describe, x) for x in self._grids], self.width), strict=True)
+        )
+
+    def _build(self, call: Call, config: Config) -> Trial:
+        if self._device_index is not None:
+            torch.cuda.set_device(self._device_index)  # a new thread starts on device 0
+        try:
+            self._built[config] = build(self.tuner, call, self.configs[config])
+        except Exception as error:
+            return self.blame(config, error).trial(config)
+        return Trial(config)
+
+
+def build(tuner: Any, call: Call, config: triton.Config) -> Any:
+    """Compiles just what the launch would. The interpreter has nothing to compile, and gives None."""
+    return tuner.fn.run(*call.args, **{**call.kwargs, "warmup": True}, **config.all_kwargs())

@@ -1,0 +1,130 @@
+"""A user's config is launched on a problem only once it has passed there.
+
+This makes that check, and stores it.
+"""
+
+import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from warptune import api
+from warptune.kernels.core.declarations import Kernel
+from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.fields import format_values
+from warptune.kernels.core.space import Config, Space
+from warptune.service.lookup.answers import Choice, has_passed
+from warptune.service.records import Ranking
+from warptune.service.results import ProblemResults
+from warptune.settings import settings
+from warptune.tuner.backends.failures import explain
+from warptune.tuner.measure.local import LocalRunner
+from warptune.tuner.records import Failure, Trial
+
+MAX_REMEMBERED = 2**16
+# A check holds the inputs twice, and the reference's wider copies. Linux ends a process that takes too much.
+MEMORY_FACTOR = 8
+
+# This process's checks, for when they cannot be stored.
+_checked: dict[Hashable, dict[Config, Trial]] = {}
+api.on_tuned.append(_checked.clear)
+
+
+class Verifier:
+    """Checks run on inputs of the kernel's own making, never on the caller's.
+
+    Where none can run, only the untuned choice is admitted. `put_off` says that a later call could check.
+    """
+
+    def __init__(self, known: ProblemResults, space: Space, ranking: Ranking, *, may_run: bool) -> None:
+        self._known, self._space, self._ranking, self._may_run = known, space, ranking, may_run
+        self._key = (space.kernel, known.local.device.id, space.problem)
+        self._is_able = True
+        self.put_off = False
+
+    @property
+    def failed(self) -> dict[Config, Trial]:
+        return {
+            config: trial for config, trial in _checked.get(self._key, {}).items() if trial.status != "ok"
+        }
+
+    def admits(self, choice: Choice) -> bool:
+        config = choice.built.config
+        if self._space.variants[config.variant].any_size or has_passed(self._ranking, choice):
+            return True
+        if (trial := _checked.get(self._key, {}).get(config)) is None and self._may_run and self._is_able:
+            trial = self._check(choice.built)
+        self.put_off |= trial is None and not self._may_run
+        return choice.ranked is None if trial is None else trial.status == "ok"
+
+    def _check(self, built: Trial) -> Trial | None:
+        kernel, local = self._space.kernel, self._known.local
+        runner = LocalRunner(local.address)
+        _synchronise(local.address)  # an earlier kernel's error is no config's
+        try:
+            if local.address == "cpu" and MEMORY_FACTOR * kernel.bytes(self._space.problem) > (
+                local.device.memory_bytes or 0
+            ):
+                raise MemoryError("its reference might not fit")
+            with _plain_modes(local.address):
+                runner.prepare(self._space, 0)
+                runner.check(built)
+        except Failure as failure:
+            if not failure.out_of_memory:
+                return self._refuted(failure.trial(built.config, built.launches, "check"), failure.__cause__)
+            cause = failure.reason
+        except Exception as error:
+            cause = explain(error)
+        else:
+            return self._keep(Trial(built.config, launches=built.launches, stage="check"))
+        self._is_able = False
+        asked = f"{kernel.name} {format_values(self._known.values)}"
+        warnings.warn(
+            f"warptune cannot check {asked}, so it runs untuned: {cause}", RuntimeWarning, stacklevel=2
+        )
+        return None
+
+    def _refuted(self, trial: Trial, error: BaseException | None) -> Trial:
+        """An exception may be this machine's fault alone, so it is not stored, unless it has ended the
+        context."""
+        if isinstance(error, WarptuneError):
+            raise error
+        try:
+            _synchronise(self._known.local.address)
+        except RuntimeError:
+            self._keep(trial)
+            raise
+        set_aside(self._space.kernel, trial.config, trial.reason)
+        return self._keep(trial, store=trial.status == "wrong")
+
+    def _keep(self, trial: Trial, store: bool = True) -> Trial:
+        if len(_checked) >= MAX_REMEMBERED:
+            _checked.clear()
+        _checked.setdefault(self._key, {})[trial.config] = trial
+        if store and settings().configs is None:
+            self._known.add([self._known.result(trial, checked_against="reference")])
+            self._known.source.send()
+        return trial
+
+
+def set_aside(kernel: Kernel, config: Config, reason: str) -> None:
+    warnings.warn(
+        f"warptune set aside {kernel.name}'s config {config}: {reason}", RuntimeWarning, stacklevel=2
+    )
+
+
+@contextmanager
+def _plain_modes(address: str) -> Iterator[None]:
+    """As in a worker, whatever the caller has switched on."""
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast(address.partition(":")[0], enabled=False),
+    ):
+        yield
+
+
+def _synchronise(address: str) -> None:
+    if address != "cpu":
+        torch.cuda.current_stream().synchronize()
