@@ -1,5 +1,6 @@
 """What is remembered, for whom, and what is timed again."""
 
+import runpy
 import math
 import random
 import socket
@@ -10,11 +11,13 @@ import warnings
 import pytest
 import torch
 import triton
+import triton.language as tl
 
 import warptune
 from tests.conftest import HAS_GPU
 from tests.dropin.subjects import DEVICE, Table, add_up, blocks, grid, near_64, run, tuned, twofold
 from tests.processes import ROOT
+from tests.service import exchanging
 from warptune import api, source
 from warptune.dropin.naming import code_of
 from warptune.kernels.core import registry
@@ -107,8 +110,7 @@ def test_the_source_hash_covers_the_code_but_not_the_list(tmp_path, old, new, sa
     hashes = []
     for number, text in enumerate([SOURCE, SOURCE.replace(old, new)]):
         (file := tmp_path / f"module{number}.py").write_text(text)
-        registry.load_file(file)
-        hashes.append(source_hash(code_of(list(sys.modules.values())[-1].kernel.fn)))
+        hashes.append(source_hash(code_of(runpy.run_path(str(file))["kernel"].fn)))
     assert (hashes[0] == hashes[1]) == same
 
 
@@ -277,3 +279,39 @@ def test_a_grid_counts_by_its_text_and_a_hook_by_its_code(card):
     sourceless = eval("lambda args: None")
     assert [origin(128, clear), origin(256, clear)] == ["tuned", "stored"]
     assert [origin(128, clear, cut=True), origin(128, None), origin(128, sourceless)] == ["tuned"] * 3
+
+
+@triton.jit
+def _whole_blocks(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    if (tl.program_id(0) + 1) * BLOCK <= n or BLOCK < 64:
+        twofold(x_ptr, out_ptr, n, BLOCK)
+
+
+@pytest.mark.parametrize("reference", [None, lambda args: {"out_ptr": 2 * args["x_ptr"]}])
+def test_a_borrowed_config_is_checked_on_the_new_key_once(card, reference):
+    def call(n):
+        kernel = tuned(blocks(16, 32, 64), _whole_blocks, on_miss="nearest", reference=reference)
+        return run(kernel, n), kernel.origin, len(kernel.fn.launched)
+
+    assert call(256)[:2] == (64, "tuned")
+    assert call(192)[:2] == (64, "nearest")
+    assert call(192) == (64, "nearest", 1)
+    with pytest.warns(RuntimeWarning, match="cannot win"):
+        assert call(200)[:2] == (32, "tuned")
+
+
+def test_its_winner_is_exact_and_serves_from_an_exported_file(card, tmp_path, monkeypatch):
+    timed(blocks(32, 64))
+    answer = warptune.best("twofold", stored()[0].problem, device=stored()[0].fingerprint.device)
+    assert (answer.match, answer.verified, answer.measured.checked_against) == ("exact", True, "configs")
+    exchanging.run("export", file := tmp_path / "configs.json", "--winners")
+    monkeypatch.setenv("WARPTUNE_CONFIGS", str(file))
+    monkeypatch.setenv("WARPTUNE_DB", f"sqlite:///{tmp_path / 'other.db'}")
+    assert [timed(blocks(32, 64), n) for n in (200, 300, 300)] == [(64, []), (64, [32, 64]), (64, [])]
+
+
+def test_functions_with_one_name_and_other_keys_keep_their_own_results(card, url, tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPTUNE_URL", url)
+    for machine, expected in (("mine", [32, 64]), ("theirs", [])):
+        monkeypatch.setenv("WARPTUNE_DB", f"sqlite:///{tmp_path / machine}.db")
+        assert [timed(blocks(32, 64), key=key) for key in (["n"], [])] == [(64, expected)] * 2

@@ -3,6 +3,8 @@
 import gzip
 import json
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -12,11 +14,15 @@ import pytest
 from kernel_tuner import file_utils, util
 
 import warptune
+from tests.conftest import both_databases
 from tests.service.exchanging import cache, run, saved, stored
 from tests.service.seeding import described, result, serial, store_winner
 from warptune import source
 from warptune.service.exchange import files
+from warptune.service.exchange.importing import Choice, import_file
 from warptune.service.exchange.reading import read_recording
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.store.results import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:None of the tunable parameters specify thread block")
 
@@ -247,3 +253,27 @@ def test_an_import_yields_to_a_verified_winner_of_another_size(store, tmp_path):
     theirs = cache(tune_params_keys=list(serial(0)), cache={"k": serial(2048) | {"time": 0.001}})
     run("import", saved(tmp_path / "in.json", theirs), "shape=64x4096", "--kernel=scan", "--device=H100")
     assert warptune.best("scan", ROWS, device="H100").measured.id == neighbour.id
+
+
+@both_databases
+def test_parts_of_a_cache_imported_at_once_give_the_winner_that_they_give_in_turn(tmp_path, database):
+    whole, ready = cache(), threading.Barrier(4)
+    parts = [
+        whole | {"cache": {key: line for key, line in whole["cache"].items() if line["block"] == block}}
+        for block in (128, 32, 64, 256)
+    ]
+
+    def take(number):
+        catalog, file = Catalog(Store(database)), saved(tmp_path / f"{number}.json", parts[number])
+        known = catalog.now()  # each has read the descriptions before any writes
+        ready.wait(60)
+        import_file(known, file, Choice())
+        catalog.store.database.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(take, range(4)))
+    assert run("best", "blur", "problem_size=512x256", "--device", "A100")["config"] == {
+        "layout": "row",
+        "block": 128,
+    }
+    assert run("kernels", "blur")["variants"][0]["knobs"]["block"] == [32, 64, 128, 256]
