@@ -7,7 +7,7 @@ import pytest
 from tests import planted  # noqa: F401
 from tests.processes import ROOT
 from warptune.check import planning
-from warptune.check.ledger import Ledger
+from warptune.check.records import SuiteRecords
 from warptune.check.suite import MAX_BYTES, SuiteFile
 from warptune.kernels.core.errors import InputError
 from warptune.tuner.backends import devices
@@ -39,8 +39,8 @@ def plan(tmp_path, content):
     (path := tmp_path / "warptune.toml").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    ledger = Ledger("suite", devices.cpu().device.id, on_base_branch=True, optional=False)
-    return planning.plan(SuiteFile(path), None, devices.cpu(), ledger)
+    records = SuiteRecords("suite", devices.cpu(), on_base_branch=True, optional=False)
+    return planning.plan(SuiteFile(path), None, devices.cpu(), records)
 
 
 @pytest.mark.parametrize(

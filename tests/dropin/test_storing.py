@@ -1,8 +1,8 @@
 """What is remembered, for whom, and what is timed again."""
 
-import runpy
 import math
 import random
+import runpy
 import socket
 import subprocess
 import sys
@@ -20,7 +20,6 @@ from tests.processes import ROOT
 from tests.service import exchanging
 from warptune import api, source
 from warptune.dropin.naming import code_of
-from warptune.kernels.core import registry
 from warptune.kernels.core.hashing import source_hash
 from warptune.tuner.measure import timers
 

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -106,3 +108,26 @@ def test_the_next_process_avoids_a_config_that_crashed(tmp_path):
     )
     assert "warptune was trying the config BLOCK: 64" in first.stderr
     assert second.stdout in ("128\n", "256\n")
+
+
+def test_its_winner_is_exact():
+    run(plain(blocks(256, 1024)), 2**22)
+    (winner,) = source.database().catalog.store.winners("twofold")
+    answer = warptune.best("twofold", winner.problem, device="cuda")
+    assert (answer.match, answer.verified, answer.time_us) == ("exact", True, winner.time_us)
+
+
+def test_other_threads_go_on_while_it_times():
+    def work():
+        while not done.is_set():
+            torch.randn(8, device="cuda")
+            torch.cuda.synchronize()
+
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        try:
+            run(plain(blocks(128, 256, 512, 1024)), 2**20)
+        finally:
+            done.set()
+        assert working.result() is None

@@ -1,8 +1,12 @@
+from functools import partial
+from statistics import median
+
 import pytest
 import torch
 
 import warptune
 from tests.gpu import planted  # noqa: F401 (registers gpu_minefield)
+from warptune.tuner.measure.engine import race
 from warptune.tuner.measure.timers import CudaTimer
 
 pytestmark = pytest.mark.gpu
@@ -29,3 +33,12 @@ def test_the_host_takes_no_part_in_a_timed_run():
     timed = CudaTimer("cuda:0").wrap(lambda: calls.append(x.add_(1)))
     assert all(timed() > 0 for _ in range(5))
     assert (len(calls), x.item()) == (1, 6)
+
+
+@pytest.mark.parametrize("n", [2**10, 2**23, 2**26])
+def test_a_launch_reads_the_same_in_a_shared_process(n):
+    x = torch.rand(n, device="cuda")
+    run = partial(torch.mul, x, 2, out=2 * x)
+    timers = {shared: CudaTimer("cuda:0", shared=shared).wrap(run) for shared in (False, True)}
+    own, shared = map(median, race(lambda shared: timers[shared](), list(timers), 100).values())
+    assert shared == pytest.approx(own, rel=0.02, abs=0.5)
