@@ -174,7 +174,7 @@ class Ranking:
     that were `tried` on this very problem and failed, or passed under today's fingerprint.
 
     `neighbours` are the problems of its bucket that have results of their own. The rest of the bucket may
-    share the winners. It is None where the buckets are unknown, for want of the kernel's code.
+    share the winners. It is None without the kernel's code, and where each problem needs its own checks.
     """
 
     kernel: str

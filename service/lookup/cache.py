@@ -63,6 +63,8 @@ class StoreCache:
         with self._lock:
             if (found := self.holds(problem_type)) is None:
                 self._fill(found := WinnerIndex(problem_type, self._shipments), 0)
+                if problem_type.code is None and problem_type.name not in self.kernels:
+                    return found  # or callers could fill the memory with made-up names
                 indexes = self._indexes.setdefault(problem_type.name, {})
                 if len(indexes) >= INDEXES_A_KERNEL:
                     del indexes[next(iter(indexes))]

@@ -95,6 +95,7 @@ class Lookup:
         """One that is `brief` leaves out what an exact winner makes needless."""
         criteria = self._criteria
         known = criteria.driver or criteria.description.external
+        shareable = self.space and all(variant.any_size for variant in self.space.variants.values())
         return Ranking(
             kernel=criteria.description.name,
             problem=self._place.values,
@@ -102,7 +103,7 @@ class Lookup:
             fingerprints={name: criteria.fingerprint(name) for name in criteria.sources if known},
             winners=self._winners,
             tried=[] if brief and self._is_decided else self._tried(),
-            neighbours=self._index.neighbours(self._place) if self.space and not brief else None,
+            neighbours=self._index.neighbours(self._place) if shareable and not brief else None,
         )
 
     def answer(self) -> Answer:

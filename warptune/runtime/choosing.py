@@ -53,7 +53,7 @@ class Choosing:
         self._place = self._type.place(kernel.values(self._problem))
         self._source = source.for_calls()
         known = ProblemResults(self._source, describe(kernel), self._place.values, local)
-        ranking = self._ranking(known, shared=all(variant.any_size for variant in space.variants.values()))
+        ranking = self._ranking(known)
         verifier = Verifier(known, space, ranking, may_run=not self._capturing)
         borrowed = {Config.of(item.result.variant, item.result.config) for item in ranking.winners}
 
@@ -70,12 +70,19 @@ class Choosing:
             if admitted:
                 yield choice.built.config
 
-    def _ranking(self, known: ProblemResults, shared: bool) -> Ranking:
-        """Only variants that are right at every size can share a look-up: the others' checks are per
-        problem."""
+    def _ranking(self, known: ProblemResults) -> Ranking:
         chosen = self._settings
-        key = (self._kernel, self._local.device.id, chosen.db, chosen.url, chosen.configs, self._place.bucket)
-        shared = shared and chosen.on_miss != "error"
+        variants = tuple(registry.variants(self._kernel).values())
+        key = (
+            self._kernel,
+            variants,
+            self._local.device.id,
+            chosen.db,
+            chosen.url,
+            chosen.configs,
+            self._place.bucket,
+        )
+        shared = chosen.on_miss != "error"
         first = _buckets.get((key, chosen.on_miss)) if shared else None
         if first is not None and self._place.values not in (first.neighbours or ()):
             return self._borrowed(first)

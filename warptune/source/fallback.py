@@ -28,7 +28,7 @@ class Fallback:
 
     def __init__(self, openers: Sequence[Opener], *, expects_to_write: bool) -> None:
         self._openers, self._expects_to_write = openers, expects_to_write
-        self._open: dict[Hashable, Results | None] = {}
+        self._open: dict[Hashable, Results] = {}
         self.is_whole = True
 
     def rank(self, question: ClientQuestion) -> Ranking:
@@ -50,8 +50,9 @@ class Fallback:
             if not _is_up(name, use):
                 continue
             try:
-                if (source := self._open.get(name) or self._open.setdefault(name, opener())) is None:
+                if (source := self._open.get(name) or opener()) is None:
                     continue
+                self._open[name] = source
                 value = call(source)
             except WarptuneError as error:
                 if number == len(self._openers) - 1:

@@ -42,7 +42,8 @@ def test_every_route_needs_a_token_of_its_scope_once_one_exists(url, http, store
             else None
             for headers in ({}, bearer("wt_guess"), *map(bearer, secrets.values()))
         ]
-        reader = None if method == "get" or path in ("/api/v1/best", "/api/v1/baselines") else 403
+        asking = path.removeprefix("/api/v1/") in ("best", "baselines", "answers", "rankings", "trials")
+        reader = None if method == "get" or asking else 403
         builder = None if path == "/api/v1/runs" else reader
         assert refusals == [401, 401, reader, builder, None], (method, path)
     assert (http.get(BEST).status_code, http.get(f"{url}/healthz").status_code) == (401, 200)

@@ -148,7 +148,7 @@ def test_the_client_applies_the_constraints_that_the_server_cannot(url, cold, mo
     pauses = []
     monkeypatch.setattr("time.sleep", pauses.append)
     assert warptune.launch("double", torch.ones(512)).sum() == 1024
-    assert pauses == [0.004]
+    assert pauses == [0.004, 0.004]  # its check, and the call
 
 
 def test_health_and_offline_docs(url):
