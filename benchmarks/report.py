@@ -35,7 +35,8 @@ def matching(report: dict[str, Any], pattern: str) -> Cases:
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    first, *rest = (f"| {' | '.join(row)} |" for row in [header, *rows])
+    return "\n".join([first, "|---" * len(header) + "|", *rest])
 
 
 def machine(report: dict[str, Any]) -> str:
