@@ -20,6 +20,21 @@ SCALE, CHOICE, IDENTITY, POWER_OF_TWO, PRODUCTS = 1.0, 0.3, 0.12, 0.1, 0.5
 MOST_PAIRED = 8
 
 
+class ConfigTable:
+    """Configs as columns of numbers: each one's place among the variants' `names`, and among the `levels`
+    of every knob. The code of a knob that it lacks is -1."""
+
+    def __init__(self, configs: Sequence[Config]) -> None:
+        self.configs, self.levels = configs, levels(configs)
+        names, self.variants = np.unique([config.variant for config in configs], return_inverse=True)
+        self.names: list[str] = names.tolist()
+        self.codes: dict[str, Array] = {}
+        knobs = [config.knobs for config in configs]
+        for name, values in self.levels.items():
+            code_of = {value: code for code, value in enumerate(values)}
+            self.codes[name] = np.array([code_of[own[name]] if name in own else -1 for own in knobs])
+
+
 @dataclass(frozen=True)
 class Features:
     """A row of `values` for each feature, and a column for each config.
@@ -52,13 +67,11 @@ class Features:
         return distances
 
 
-def features(configs: Sequence[Config]) -> Features:
+def features(table: ConfigTable) -> Features:
     """A knob that several variants have is taken to mean much the same in each."""
-    _, variants = np.unique([config.variant for config in configs], return_inverse=True)
-    found, sizes, knobs = [(variants, CHOICE)], [], [config.knobs for config in configs]
-    for name, values in levels(configs).items():
-        code_of = {value: code for code, value in enumerate(values)}
-        codes = np.array([code_of[own[name]] if name in own else -1 for own in knobs])
+    found, sizes = [(table.variants, CHOICE)], []
+    for name, values in table.levels.items():
+        codes = table.codes[name]
         found += [(np.append(column, absent)[codes], weight) for column, absent, weight in _of_knob(values)]
         if len(values) > 2 and all(is_number(value) and value > 0 for value in values):
             logs = np.array([math.log2(value) for value in values])

@@ -1,4 +1,4 @@
-"""Our own Optuna sampler: Bayesian optimisation over a list of legal configs.
+"""The `gp` sampler: Bayesian optimisation over a list of legal configs.
 
 Its constants were chosen on `benchmarks.simulated_spaces`, not on the recorded spaces that judge it.
 """
@@ -6,20 +6,13 @@ Its constants were chosen on `benchmarks.simulated_spaces`, not on the recorded 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from optuna import Study
-from optuna.distributions import BaseDistribution, IntDistribution
-from optuna.samplers import BaseSampler
-from optuna.trial import FrozenTrial, TrialState
 
 from warptune.kernels.core.space import Config
 from warptune.tuner.measure.statistics import PRECISION
-from warptune.tuner.search.features import Array, features
+from warptune.tuner.search.features import Array, ConfigTable, features
 from warptune.tuner.search.surrogate import Surrogate, Trend
-
-PARAMETER = "config"
 
 RANDOM_STARTS = 5
 # Each variant is sure of an equal part of this share of the budget, up to a limit.
@@ -44,8 +37,8 @@ class Prior:
     related: Sequence[Mapping[Config, float | None]] = ()
 
 
-class ConfigSampler(BaseSampler):
-    """Samples the one parameter of `search_space`, an index into `configs`, and never the same one twice.
+class BayesianSearch:
+    """Chooses a row of the table, and never the same one twice.
 
     It takes the config with the greatest expected improvement, times its chance of working. A running
     trial counts as if it had turned out as predicted, which spreads a batch. A failed trial lowers its
@@ -53,45 +46,18 @@ class ConfigSampler(BaseSampler):
     that does not fit.
     """
 
-    def __init__(
-        self,
-        configs: Sequence[Config],
-        *,
-        budget: float = math.inf,
-        prior: Prior | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.search_space: dict[str, BaseDistribution] = {PARAMETER: IntDistribution(0, len(configs) - 1)}
+    def __init__(self, table: ConfigTable, *, budget: float, prior: Prior, seed: int) -> None:
         self._random = np.random.default_rng(seed)
-        self._features = features(configs)
-        names, self._variants = np.unique([config.variant for config in configs], return_inverse=True)
-        self._fair_trials = max(int(min(budget * FAIR_SHARE / len(names), MOST_FAIR_TRIALS)), 1)
-        self._most_rows = min(max(MOST_FIGURES // len(configs), FEWEST_ROWS), MOST_ROWS)
-        trends = self._trends(configs, prior or Prior())
+        self._features, self._variants = features(table), table.variants
+        self._fair_trials = max(int(min(budget * FAIR_SHARE / len(table.names), MOST_FAIR_TRIALS)), 1)
+        self._most_rows = min(max(MOST_FIGURES // len(table.configs), FEWEST_ROWS), MOST_ROWS)
+        trends = self._trends(table.configs, prior) if prior.starts or prior.related else []
         self._random_starts = 0 if trends else RANDOM_STARTS
         self._model = Surrogate(self._features, trends)
         self._offered: set[int] = set()
         self._refit_at = 0
 
-    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return self.search_space
-
-    def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
-        times = {
-            past.params[PARAMETER]: _time_of(past)
-            for past in study.get_trials(deepcopy=False)
-            if PARAMETER in past.params
-        }
-        return {PARAMETER: self._choose(times)}
-
-    def sample_independent(
-        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
-    ) -> Any:
-        raise ValueError(f"This sampler has only the parameter {PARAMETER!r}, not {param_name!r}.")
-
-    def _choose(self, times: dict[int, float]) -> int:
+    def choose(self, times: dict[int, float]) -> int:
         """A time is infinite for a failure, and NaN while it is being measured."""
         candidates = self._candidates(list(times))
         if sum(not math.isnan(time) for time in times.values()) < self._random_starts:
@@ -165,12 +131,6 @@ class ConfigSampler(BaseSampler):
         for row in self._condition(model, times, 0):
             model.add(row)
         return model.costs(_costs(np.array([times[row] for row in model.rows])))
-
-
-def _time_of(trial: FrozenTrial) -> float:
-    if not trial.state.is_finished():
-        return math.nan
-    return trial.value if trial.state == TrialState.COMPLETE and trial.value else math.inf
 
 
 def _costs(times: Array) -> Array:

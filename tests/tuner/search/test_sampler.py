@@ -12,10 +12,11 @@ import pytest
 
 from warptune.kernels.core.space import Config
 from warptune.tuner.search import sampler as sampling
-from warptune.tuner.search.features import features
+from warptune.tuner.search.features import ConfigTable, features
 from warptune.tuner.search.listed import ListedSpace
 from warptune.tuner.search.proposals import SAMPLERS, Proposer
-from warptune.tuner.search.sampler import PARAMETER, ConfigSampler, Prior
+from warptune.tuner.search.sampler import BayesianSearch, Prior
+from warptune.tuner.search.study import ConfigSampler
 from warptune.tuner.search.surrogate import Surrogate
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -49,10 +50,15 @@ def best(times):
 
 
 def test_it_is_an_optuna_sampler():
-    sampler = ConfigSampler(CUBE)
-    study = optuna.create_study(sampler=sampler)
-    study.optimize(lambda trial: bowl(CUBE[trial.suggest_int(PARAMETER, 0, len(CUBE) - 1)]), n_trials=35)
-    assert len({trial.params[PARAMETER] for trial in study.trials}) == 35
+    def objective(trial):
+        variant = trial.suggest_categorical("variant", ["v"])
+        return bowl(Config.of(variant, {name: trial.suggest_categorical(name, POWERS) for name in "abc"}))
+
+    table = ConfigTable(CUBE)
+    search = BayesianSearch(table, budget=math.inf, prior=Prior(), seed=0)
+    study = optuna.create_study(sampler=ConfigSampler(table, search))
+    study.optimize(objective, n_trials=35)
+    assert len({tuple(trial.params.values()) for trial in study.trials}) == 35
     assert study.best_value == 100
 
 
@@ -64,6 +70,10 @@ def test_a_seed_repeats_a_search_and_another_does_not():
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize("seed", range(8))
 def test_any_list_is_proposed_once_each_whatever_the_values_outcomes_and_order(sampler, seed):
+    exhaust_an_odd_list(sampler, seed)
+
+
+def exhaust_an_odd_list(sampler, seed):
     draw = random.Random(seed)
     pool = [None, True, "row", "col", -3, 0, 0.25, 2, 7, 64, 2**70, 1e-9, math.inf, (1, 2)]
     configs = [
@@ -151,7 +161,7 @@ def test_more_trials_than_the_model_holds(monkeypatch):
 
 
 def test_the_model_agrees_with_the_textbook_formulas():
-    described, rows = features(CUBE), list(range(3, 1000, 71))
+    described, rows = features(ConfigTable(CUBE)), list(range(3, 1000, 71))
     model, costs = Surrogate(described), np.sin(rows)
     model.fit(rows, costs)
     model.reset(len(rows))
