@@ -25,11 +25,11 @@ class Supervisor:
         self._signalled: int | None = None
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self.forward)
-        self._keepers = [
-            threading.Thread(target=self._keep, args=item, daemon=True) for item in enumerate(commands)
+        self._threads = [
+            threading.Thread(target=self._run, args=item, daemon=True) for item in enumerate(commands)
         ]
-        for keeper in self._keepers:
-            keeper.start()
+        for thread in self._threads:
+            thread.start()
 
     def forward(self, number: int, _: Any = None) -> None:
         self._signalled = number
@@ -39,11 +39,11 @@ class Supervisor:
 
     def wait(self) -> int:
         """Until all have ended. The exit code to pass on."""
-        for keeper in self._keepers:
-            keeper.join()
+        for thread in self._threads:
+            thread.join()
         return REFUSED * any(process.returncode == REFUSED for process in self._running.values())
 
-    def _keep(self, place: int, words: Sequence[str]) -> None:
+    def _run(self, place: int, words: Sequence[str]) -> None:
         while self._signalled is None:
             process = self._running[place] = processes.start("warptune", *words)
             if self._signalled is not None:

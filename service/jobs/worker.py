@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import threading
 import time
@@ -11,16 +12,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import structlog
-from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
+from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID, StepOptions
+from dbos import error as dbos_error
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.hashing import digest
 from warptune.service.descriptions import describe
 from warptune.service.jobs import leases, tasks
-from warptune.service.jobs.tasks import Attempt, Offer
+from warptune.service.jobs.tasks import Attempt
 from warptune.service.store.database import IDLE_TIMEOUT_S, StoreError
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
@@ -28,18 +31,23 @@ from warptune.tuner.workers import processes
 from warptune.tuner.workers.locks import host_lock
 
 # Change it only with the workflow's arguments or steps: workers take workflows of their own version alone.
-WORKFLOW_VERSION = "1"
+WORKFLOW_VERSION = "2"
 RECOVERIES = 3
 POLL_S = 0.5
-# How often a task's process is started again after it lost the database, and after it died.
-RESTARTS = {"database": 20, "death": 2}
-LAST_WORDS_S = 10
+# A task's process is started again, a second later, if it dies or loses the database.
+RETRIED = StepOptions(name="attempt", retries_allowed=True, max_attempts=10, backoff_rate=1)
+STOP_TIMEOUT_S = 10
+# The states in which DBOS has given up a workflow, and what each means for its task.
+GIVEN_UP = {
+    "MAX_RECOVERY_ATTEMPTS_EXCEEDED": f"{RECOVERIES + 1} workers were lost while they ran it.",
+    "ERROR": "Its worker met an error; that worker's log has the cause.",
+}
 
 Value = TypeVar("Value")
 log = structlog.get_logger()
 
 
-class Worker:
+class QueueWorker:
     def __init__(self, url: str, local: devices.Attached, modules: Sequence[Path], lease_s: float) -> None:
         self._url, self._local, self._lease_s = url, local, lease_s
         self._modules = [str(module.resolve()) for module in modules]
@@ -52,16 +60,21 @@ class Worker:
         self._last_beat = self._steady_since = -float("inf")
         self._beating = threading.Lock()
         # Plain flags, since a signal handler may not take the lock inside an Event.
-        self._draining = self._stopping = self._gone = False
+        self._draining = self._stopping = self._stopped = False
 
     def run(self) -> None:
-        """Until SIGTERM, which lets the task in hand finish. SIGINT or a second signal hands it back."""
+        """Until SIGTERM, which lets the task in hand finish. SIGINT or a second signal puts it back."""
 
         def refuse() -> None:
             raise InputError(
                 f"Another worker on this host already runs {self._local.address} for this database."
             )
 
+        if self._database.dialect == "sqlite" and sqlite3.sqlite_version_info < (3, 35):
+            raise InputError(
+                f"A worker needs SQLite 3.35 or later and this Python has {sqlite3.sqlite_version}, "
+                "so to run jobs set WARPTUNE_DB to a Postgres database or use a Python with a newer SQLite."
+            )
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         with host_lock(f"worker-{digest([self.name, str(self._database.url)])}", refuse):
@@ -73,14 +86,14 @@ class Worker:
             log.info("worker draining", worker=self.name)
             DBOS.destroy(workflow_completion_timeout_sec=10**9)
             with self._beating, suppress(StoreError):
-                self._gone = True
+                self._stopped = True
                 leases.leave(self._database, self.name)
         log.info("worker stopped", worker=self.name)
 
     def _on_signal(self, number: int, _: Any) -> None:
         if self._draining or number == signal.SIGINT:
             self._stopping = True
-            signal.alarm(LAST_WORDS_S)  # ends the process, should the database be too far gone to be told
+            signal.alarm(STOP_TIMEOUT_S)  # ends the process if the database does not answer
         self._draining = True
 
     def _publish(self) -> None:
@@ -91,6 +104,7 @@ class Worker:
         for name in self._kernels:
             self._store.save_kernel(describe(registry.get(name)))
         self._store.save_device(self._local.device, self._local.driver, self._local.compiler)
+        tasks.release(self._database, [self.name])
         self._beat()
         self._repeat(self._beat, min(self._lease_s / 5, 2))
 
@@ -108,27 +122,20 @@ class Worker:
                 "log_level": "WARNING",
             }
         )
-
-        @DBOS.step(name="attempt")
-        def step(task: str, number: int) -> None:
-            self._take(Offer(task, number))
-
-        @DBOS.workflow(name="task", max_recovery_attempts=RECOVERIES)
-        def workflow(task: str, number: int) -> None:
-            step(task, number)
-
-        self._workflow = workflow
+        # DBOS sets attributes on a workflow's function, which a bound method does not allow.
+        register = DBOS.workflow(name="task", max_recovery_attempts=RECOVERIES)
+        self._workflow = register(lambda task: self._run_task(task))
         DBOS.listen_queues([self._queue])
         DBOS.launch()
         DBOS.register_queue(self._queue, worker_concurrency=1, polling_interval_sec=POLL_S)
-        self._repeat(self._keep_house, 2 * POLL_S)
+        self._repeat(self._poll, 2 * POLL_S)
 
-    def _repeat(self, chore: Callable[[], None], period_s: float) -> None:
+    def _repeat(self, action: Callable[[], None], period_s: float) -> None:
         def loop() -> None:
             complaint = ""
-            while not self._gone:
+            while not self._stopped:
                 try:
-                    chore()
+                    action()
                     complaint = ""
                 except Exception as error:
                     if complaint != (complaint := str(error).partition("\n")[0]) and not self._draining:
@@ -150,33 +157,26 @@ class Worker:
             "compiler": local.compiler,
             "kernels": self._kernels,
         }
+        state: dict[str, Any] = {"draining": self._draining, "warning": warning}
         with self._beating:
-            if self._gone:
-                return
-            leases.beat(
-                self._database,
-                self.name,
-                description,
-                self._lease_s,
-                draining=self._draining,
-                warning=warning,
-            )
+            if not self._stopped:
+                leases.beat(self._database, self.name, description, self._lease_s, **state)
         if warning and attempt is not None and attempt is self._attempt:
             tasks.note(self._database, attempt, warning=warning)
         if time.monotonic() - self._last_beat > self._lease_s / 2:
             self._steady_since = time.monotonic()
         self._last_beat = time.monotonic()
 
-    def _keep_house(self) -> None:
+    def _poll(self) -> None:
         if self._draining:
             return
-        self._reap()
+        self._recover_lost()
         if self._attempt is None:
-            self._offer()
+            self._enqueue()
 
-    def _reap(self) -> None:
+    def _recover_lost(self) -> None:
         """Puts the tasks of workers whose lease has run out back on their queues."""
-        holders = {item.executor_id for item in _workflows(status="PENDING") if item.executor_id}
+        holders = {item.executor_id for item in _workflows("PENDING") if item.executor_id}
         holders -= {worker.id for worker in leases.listed(self._database) if worker.state != "lost"}
         # After a gap in our own beats the database may have been down, and the others get a full lease too.
         at = time.monotonic()
@@ -185,53 +185,49 @@ class Worker:
             DBOS.recover_workflows(sorted(holders))
             log.warning("recovered the tasks of lost workers", workers=sorted(holders))
 
-    def _offer(self) -> None:
+    def _enqueue(self) -> None:
         """Makes the DBOS queue agree with the tasks, which alone are backed up and copied."""
-        queued = {item.workflow_id for item in _workflows(status="ENQUEUED", queue_name=self._queue)}
-        offers = tasks.offers(self._database, self._queue)
-        wanted = [offer.workflow for offer in offers]
-        if unwanted := queued - set(wanted):
-            DBOS.cancel_workflows(sorted(unwanted))
-        if not offers:
-            return
-        statuses = {item.workflow_id: item.status for item in _workflows(workflow_ids=wanted)}
-        for offer, kernel in offers.items():
-            status = statuses.get(offer.workflow)
-            if status is None and kernel in self._kernels:
-                with SetWorkflowID(offer.workflow):
-                    DBOS.enqueue_workflow(self._queue, self._workflow, offer.task, offer.number)
+        workflows = _workflows(*GIVEN_UP, "ENQUEUED", "PENDING", queue_name=self._queue)
+        unfinished = tasks.unfinished(self._database, self._queue)
+        for workflow in workflows:
+            task = workflow.workflow_id.partition("-")[0]
+            if unfinished.pop(task, None) is None:
+                if workflow.status == "ENQUEUED":
+                    DBOS.cancel_workflow(workflow.workflow_id)
+            elif workflow.status in GIVEN_UP:
+                tasks.fail(self._database, task, GIVEN_UP[workflow.status])
+        for task, kernel in unfinished.items():
+            if kernel in self._kernels:
+                # A task that was put back gets a new workflow, so its recoveries start from none.
+                once = SetEnqueueOptions(deduplication_id=task, duplication_policy="return-existing")
+                with SetWorkflowID(f"{task}-{uuid4().hex}"), once:
+                    DBOS.enqueue_workflow(self._queue, self._workflow, task)
                 DBOS.wake_queue(self._queue)
-            elif status == "MAX_RECOVERY_ATTEMPTS_EXCEEDED":
-                tasks.fail(self._database, offer, f"{RECOVERIES + 1} workers were lost while they ran it.")
-            elif status == "ERROR":
-                tasks.fail(self._database, offer, "Its worker met an error; that worker's log has the cause.")
-            elif status in ("SUCCESS", "CANCELLED"):
-                tasks.hand_back(self._database, offer)
 
-    def _take(self, offer: Offer) -> None:
+    def _run_task(self, task: str) -> None:
+        """The claim is not a step, since a worker that recovers the workflow must make its own."""
         kernels = [] if self._draining else self._kernels
-        attempt = self._patiently(tasks.claim, offer, self.name, kernels)
-        if attempt is None:
-            self._patiently(tasks.hand_back, offer)
+        if (attempt := self._when_up(tasks.claim, task, self.name, kernels)) is None:
             return
         self._attempt = attempt
-        log.info("task started", task=attempt.task, attempt=attempt.number, worker=self.name)
+        log.info("task started", task=task, attempt=attempt.number, worker=self.name)
         try:
-            restarts = dict(RESTARTS)
-            while not self._stopping and self._patiently(tasks.work, attempt):
-                code = self._supervise(attempt)
-                cause = "database" if code == os.EX_TEMPFAIL else "death"
-                restarts[cause] -= 1
-                if restarts[cause] < 0 and not self._stopping:
-                    why = "kept losing the database" if cause == "database" else processes.fate(code)
-                    self._patiently(tasks.fail, attempt, f"Its process {why}.")
-            if self._stopping:
-                self._patiently(tasks.hand_back, attempt)
+            DBOS.run_step(RETRIED, self._run_attempt, attempt)
+        except dbos_error.DBOSMaxStepRetriesExceeded as error:
+            self._when_up(tasks.fail, attempt, str(error.errors[-1]))
         finally:
             self._attempt = None
-            log.info("task ended", task=attempt.task, attempt=attempt.number, worker=self.name)
+            log.info("task ended", task=task, attempt=attempt.number, worker=self.name)
 
-    def _supervise(self, attempt: Attempt) -> int:
+    def _run_attempt(self, attempt: Attempt) -> None:
+        code = self._run_process(attempt)
+        if self._stopping:
+            self._when_up(tasks.put_back, attempt)
+        elif self._when_up(tasks.work, attempt):
+            why = "lost the database" if code == os.EX_TEMPFAIL else processes.fate(code)
+            raise ChildProcessError(f"Its process {why}.")
+
+    def _run_process(self, attempt: Attempt) -> int:
         """Runs the attempt's process until it ends, or is no longer wanted. Its exit code."""
         orders = {
             "url": self._url,
@@ -251,7 +247,7 @@ class Worker:
             process.kill()
         return process.returncode
 
-    def _patiently(self, call: Callable[..., Value], *arguments: Any) -> Value:
+    def _when_up(self, call: Callable[..., Value], *arguments: Any) -> Value:
         """Waits out a database that is down."""
         while True:
             with suppress(StoreError):
@@ -259,5 +255,5 @@ class Worker:
             time.sleep(2 * POLL_S)
 
 
-def _workflows(**filters: Any) -> list[Any]:
-    return DBOS.list_workflows(**filters, load_input=False, load_output=False)
+def _workflows(*states: str, **filters: Any) -> list[Any]:
+    return DBOS.list_workflows(status=list(states), app_version=WORKFLOW_VERSION, load_input=False, **filters)

@@ -84,7 +84,7 @@ def worker(
         processes.exit_with_parent()
     from warptune.service import logs
     from warptune.service.jobs.supervisor import Supervisor
-    from warptune.service.jobs.worker import Worker
+    from warptune.service.jobs.worker import QueueWorker
     from warptune.settings import settings
     from warptune.tuner.backends import devices
 
@@ -97,7 +97,7 @@ def worker(
     if others:
         commands = [[*_worker_words(module), "--device", item.uuid] for item in (first, *others)]
         raise typer.Exit(Supervisor(commands).wait())
-    Worker(chosen.db, first, module or (), chosen.lease).run()
+    QueueWorker(chosen.db, first, module or (), chosen.lease).run()
 
 
 def _has_worker() -> bool:

@@ -17,7 +17,7 @@ from tests.processes import ROOT, wait_for
 from tests.service.seeding import CARD, H100, SAXPY, described, result, serial, store_winner, timing
 from warptune.kernels.core import registry
 from warptune.service.descriptions import describe
-from warptune.service.jobs.worker import Worker
+from warptune.service.jobs.worker import QueueWorker
 from warptune.service.records import KernelDescription
 from warptune.tuner.backends import devices
 from warptune.tuner.records import now
@@ -208,8 +208,8 @@ def test_a_tuning_cannot_spoil_a_device(http, store):
 
 def test_a_worker_leaves_a_kernel_without_code_alone(store, database, monkeypatch):
     store.save_kernel(theirs := KernelDescription("double", "", (), [], external=True))
-    monkeypatch.setattr(Worker, "_repeat", lambda *_: None)
-    Worker(database, devices.cpu(), (), 20)._publish()
+    monkeypatch.setattr(QueueWorker, "_repeat", lambda *_: None)
+    QueueWorker(database, devices.cpu(), (), 20)._publish()
     assert theirs in described(store)
 
 

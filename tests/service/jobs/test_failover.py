@@ -5,6 +5,7 @@ import pytest
 from tests.service import team as drills
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 def test_a_job_survives_a_frozen_worker_a_server_restart_an_outage_and_a_kill(team, postgres):
     team.serve("--no-worker")

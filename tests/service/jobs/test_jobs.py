@@ -12,7 +12,7 @@ from warptune import source
 from warptune.kernels.core.fields import format_values
 from warptune.service import limits
 from warptune.service.jobs import leases, submissions, tasks
-from warptune.service.jobs.worker import Worker
+from warptune.service.jobs.worker import QueueWorker
 from warptune.tuner.backends import devices
 
 SWEEP = {"shape": ["2^10", 1024, "2^11"], "dtype": ["fp32", "float16"]}
@@ -23,7 +23,9 @@ def submit(client, shape=64, **options):
 
 
 def take(store, worker="w"):
-    return tasks.claim(store.database, next(iter(tasks.offers(store.database, H100.id))), worker, ["scan"])
+    return tasks.claim(
+        store.database, next(iter(tasks.unfinished(store.database, H100.id))), worker, ["scan"]
+    )
 
 
 @both_databases
@@ -52,11 +54,11 @@ def test_a_superseded_or_cancelled_attempt_cannot_write(client, store):
     first, second = take(store), take(store, "other")
     tasks.finish(store.database, first, winner.id)
     assert (client.job(job.id).state, client.job(job.id).tasks[0].worker) == ("running", "other")
-    store.database.fence = second.fence
+    store.database.fence = second.check
     store.add(result({"shape": 64}, serial(512)))
     assert client.cancel(job.id).state == client.cancel(job.id).tasks[0].state == "cancelled"
     for attempt in (first, second):
-        store.database.fence = attempt.fence
+        store.database.fence = attempt.check
         with pytest.raises(tasks.SupersededError):
             store.add(result({"shape": 64}, serial(256)))
     assert len(list(client.results("scan"))) == 2
@@ -121,7 +123,7 @@ def test_a_worker_notes_another_process_on_its_gpu(client, store, database, monk
     using = []
     monkeypatch.setattr("pynvml.nvmlDeviceGetHandleByUUID", lambda uuid: uuid)
     monkeypatch.setattr("pynvml.nvmlDeviceGetComputeRunningProcesses", lambda card: using)
-    worker = Worker(database, devices.Attached(H100, "cuda:0", "GPU-1", "580", "triton"), (), 20)
+    worker = QueueWorker(database, devices.Attached(H100, "cuda:0", "GPU-1", "580", "triton"), (), 20)
     job = submit(client)
     worker._attempt, warned = take(store, worker.name), []
     for process in ("ours", "a stranger's"):
@@ -130,6 +132,13 @@ def test_a_worker_notes_another_process_on_its_gpu(client, store, database, monk
         warned.append((bool(client.workers()[0].warning), bool(client.job(job.id).tasks[0].warning)))
     assert warned == [(False, False), (True, True)]
     assert (leases.listed(store.database)[0].state, client.job(job.id).reason) == ("busy", "")
+
+
+def test_a_worker_refuses_a_sqlite_that_is_too_old_for_dbos(database, store, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    with pytest.raises(ValueError, match=r"needs SQLite 3\.35"):
+        QueueWorker(database, devices.cpu(), (), 20).run()
+    assert leases.listed(store.database) == []
 
 
 @both_databases

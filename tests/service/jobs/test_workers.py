@@ -1,6 +1,7 @@
 """Jobs that real worker processes run."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -13,8 +14,11 @@ from tests.processes import PLANTED, wait_for
 from tests.service import team as drills
 from tests.service.team import GATED, MODEL, alive, card_of, descendants
 from warptune import source
+from warptune.service.jobs.worker import RECOVERIES
 from warptune.tuner.backends import devices
 from warptune.tuner.workers.session import exclusive
+
+pytestmark = pytest.mark.slow
 
 
 @both_databases
@@ -81,7 +85,7 @@ def test_one_machine_needs_only_serve(team, cold, monkeypatch):
     wait_for(lambda: not alive(worker))
 
 
-def test_a_task_goes_only_to_a_worker_with_its_code_and_is_handed_back_on_ctrl_c(team):
+def test_a_task_goes_only_to_a_worker_with_its_code_and_is_put_back_on_ctrl_c(team):
     team.gate.touch()
     team.serve("--no-worker", "--module", GATED)
     team.hire("fake-a", modules=())
@@ -95,6 +99,42 @@ def test_a_task_goes_only_to_a_worker_with_its_code_and_is_handed_back_on_ctrl_c
     team.workers["fake-b"].send_signal(signal.SIGINT)
     assert team.workers["fake-b"].wait(120) == 0
     assert team.client.job(job.id).state == "waiting"
+
+
+def test_a_tasks_process_is_restarted_up_to_a_limit(team, tmp_path):
+    fatal = tmp_path / "fatal.py"
+    fatal.write_text(
+        "import os, sys\n"
+        f"if sys.argv[0].endswith('attempt.py') and os.path.exists({str(tmp_path / 'die')!r}): os._exit(7)\n"
+    )
+    team.serve("--no-worker")
+    team.hire("fake-a", modules=(GATED, fatal))
+    job, card = team.mid_job(64)
+    os.kill(descendants(team.workers[card].pid)[0], signal.SIGKILL)
+    team.seconds_to_resume(job)
+    assert team.finished_whole(job).attempts == 1
+    (tmp_path / "die").touch()
+    job = team.client.submit("gated", {"n": 65})
+    wait_for(lambda: "attempt 5 of 10" in team.log.read_text())
+    job = team.until(job, lambda job: job.finished_at)
+    assert (job.state, job.reason) == ("failed", "Its process exited with 7.")
+
+
+def test_a_task_that_loses_four_workers_fails_and_the_queue_goes_on(team):
+    team.gate.touch()
+    team.serve("--no-worker")
+    team.hire("fake-a")
+    job, cancelled, last = (team.client.submit("gated", {"n": n}) for n in (64, 65, 66))
+    team.client.cancel(cancelled.id)
+    for attempts in range(1, RECOVERIES + 2):
+        team.until(job, lambda job, attempts=attempts: job.tasks[0].attempts == attempts)
+        team.workers["fake-a"].kill()
+        team.workers["fake-a"].wait()
+        team.hire("fake-a")
+    team.gate.unlink()
+    assert team.until(job, lambda job: job.finished_at).reason == "4 workers were lost while they ran it."
+    assert team.until(last, lambda job: job.finished_at).state == "done"
+    assert team.client.job(cancelled.id).tasks[0].attempts == 0
 
 
 @pytest.mark.filterwarnings("error:.*declined its winner")
