@@ -108,7 +108,7 @@ class SearchStudy:
         trial.params, trial.distributions = {}, {}
         # A sampler that has served another search may remember that one's space.
         inferred = study.sampler.infer_relative_search_space(study, trial)
-        space = {name: item for name, item in inferred.items() if item == parameters.distributions.get(name)}
+        space = dict(item for item in inferred.items() if item in parameters.distributions.items())
         relative = study.sampler.sample_relative(study, trial, space)
 
         def suggest(name: str) -> Any:
@@ -127,6 +127,7 @@ class SearchStudy:
 
     def _assign(self, trial_id: int, row: int) -> None:
         self._open[row], self._running[row] = False, trial_id
-        for name, value in self._parameters.of(row).items():
-            distribution = self._parameters.distributions[name]
-            self._storage.set_trial_param(trial_id, name, distribution.to_internal_repr(value), distribution)
+        # This storage hands out its own object. `set_trial_param` would compare every choice each time.
+        trial = self._storage.get_trial(trial_id)
+        trial.params = self._parameters.of(row)
+        trial.distributions = {name: self._parameters.distributions[name] for name in trial.params}
