@@ -25,7 +25,7 @@ from warptune.tuner.backends.devices import Attached
 from warptune.tuner.measure.engine import measure
 from warptune.tuner.records import Trial
 from warptune.tuner.search.loop import Budget, History, Search, none_passed
-from warptune.tuner.search.proposals import DEFAULT_SAMPLER, check_sampler
+from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Sampler, check_sampler
 from warptune.tuner.workers.session import Session
 
 DEFAULT_TRIALS = 60
@@ -41,7 +41,7 @@ class Order:
     space: Space
     budget: Budget
     since: datetime = _ALL
-    sampler: str = DEFAULT_SAMPLER
+    sampler: Sampler = DEFAULT_SAMPLER
 
     @classmethod
     def of(
@@ -52,7 +52,7 @@ class Order:
         trials: int | None = None,
         seconds: float | None = None,
         fresh: bool = False,
-        sampler: str = DEFAULT_SAMPLER,
+        sampler: Sampler = DEFAULT_SAMPLER,
         arrays: Mapping[str, Any] | None = None,
     ) -> "Order":
         kernel = registry.get(kernel).reading(arrays)

@@ -17,7 +17,7 @@ from warptune.tuner.measure.engine import Compiler, Runner, measure, race
 from warptune.tuner.records import Failure, Trial
 from warptune.tuner.search import defaults
 from warptune.tuner.search.listed import ListedSpace
-from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer
+from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer, Sampler
 from warptune.tuner.search.sampler import Prior
 
 FINALISTS = 4
@@ -78,7 +78,7 @@ class Search:
     budget: Budget
     history: History = field(default_factory=History)
     seed: int = 0
-    sampler: str = DEFAULT_SAMPLER
+    sampler: Sampler = DEFAULT_SAMPLER
     default: Config | None = None
     race_s: float = RACE_S
 
