@@ -58,7 +58,7 @@ def test_one_machine_needs_only_serve(team, cold, monkeypatch):
         assert warptune.launch("double", torch.ones(100)).sum() == 200
         (job,) = client.jobs()
         team.until(job, lambda job: "another tune" in job.tasks[0].reason)
-        assert list(client.results("double")) == []
+        assert [result.stage for result in client.results("double")] == ["check"]
     winner = team.until(job, lambda job: job.state == "done").tasks[0].result
     assert (winner.config["pause_ms"], winner.verified) == (0, True)
 
