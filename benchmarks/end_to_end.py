@@ -15,22 +15,22 @@ import httpx
 import torch
 
 from tests.processes import cli, serving
-from warptune.bench.cases import Case
+from warptune.bench.cases import BenchCase
 from warptune.bench.run import public_call
 from warptune.kernels.core import registry
 from warptune.tuner.backends import compiling, devices
 
 # None of them is a shipped problem.
 PROBLEMS = [
-    Case("scan", "scan", "shape=120000000"),
-    Case("reduction", "reduce", "shape=10000x12000 dim=0"),
-    Case("stencil", "stencil", "shape=480x480x480 footprint=3x3x3"),
-    Case("product tensor", "galerkin_matvec", "rows=40^3 variables=5 degree=3"),
+    BenchCase("scan", "scan", "shape=120000000"),
+    BenchCase("reduction", "reduce", "shape=10000x12000 dim=0"),
+    BenchCase("stencil", "stencil", "shape=480x480x480 footprint=3x3x3"),
+    BenchCase("product tensor", "galerkin_matvec", "rows=40^3 variables=5 degree=3"),
 ]
 TRIALS = 30
 
 
-def tune(case: Case) -> dict[str, Any]:
+def tune(case: BenchCase) -> dict[str, Any]:
     began = time.monotonic()
     run = cli("tune", case.kernel, *case.problem.split(), "--trials", str(TRIALS), "--json")
     if run.returncode:
@@ -38,7 +38,7 @@ def tune(case: Case) -> dict[str, Any]:
     return json.loads(run.stdout) | {"command_s": round(time.monotonic() - began, 1)}
 
 
-def confirm(case: Case, tuned: dict[str, Any], url: str) -> dict[str, Any]:
+def confirm(case: BenchCase, tuned: dict[str, Any], url: str) -> dict[str, Any]:
     query = {"kernel": case.kernel, "device": tuned["device"], **case.fields}
     served = httpx.get(f"{url}/api/v1/best", params=query, timeout=60).json()
     kernel = registry.get(case.kernel)

@@ -15,30 +15,30 @@ from typing import Any
 import torch
 
 import warptune
-from warptune.bench.cases import CASES, Case
+from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.run import public_call
 from warptune.kernels.core import registry
 
 HOST_CASES = [
-    Case("scan", "scan", "shape=2^20"),
-    Case("scan-rows", "scan", "shape=1024x256"),
-    Case("recurrence", "linear_recurrence", "shape=16x2^15"),
-    Case("sum", "reduce", "shape=2^20"),
-    Case("dot", "dot", "shape=2^20"),
-    Case("dots-3", "dots", "shape=2^20"),
-    Case("window", "window_sum", "shape=2^20 radius=64"),
-    Case("stencil", "stencil", "shape=64x128x128 footprint=3x3x3"),
-    Case("stencil-dots", "stencil_dots", "shape=64x128x128 footprint=3x3x3"),
-    Case("galerkin", "galerkin_matvec", "rows=16^3 variables=3 degree=3"),
+    BenchCase("scan", "scan", "shape=2^20"),
+    BenchCase("scan-rows", "scan", "shape=1024x256"),
+    BenchCase("recurrence", "linear_recurrence", "shape=16x2^15"),
+    BenchCase("sum", "reduce", "shape=2^20"),
+    BenchCase("dot", "dot", "shape=2^20"),
+    BenchCase("dots-3", "dots", "shape=2^20"),
+    BenchCase("window", "window_sum", "shape=2^20 radius=64"),
+    BenchCase("stencil", "stencil", "shape=64x128x128 footprint=3x3x3"),
+    BenchCase("stencil-dots", "stencil_dots", "shape=64x128x128 footprint=3x3x3"),
+    BenchCase("galerkin", "galerkin_matvec", "rows=16^3 variables=3 degree=3"),
 ]
 MEMORY_CASES = [
     *[case for case in CASES if case.target and "strides" not in case.problem],
-    Case("window-far-bf16", "window_sum", "shape=4096x4096 dim=0 radius=3000 dtype=bfloat16"),
-    Case("galerkin", "galerkin_matvec", "rows=32^3 variables=6 degree=5"),
-    Case("scan-int8", "scan", "shape=2^24 dtype=int8"),
-    Case("scan-int8-columns", "scan", "shape=4096x4096 dim=0 dtype=int8"),
-    Case("scan-transposed", "scan", "shape=4096x4096 strides=1x4096"),
-    Case("argmax-permuted", "reduce", "shape=64x64x64x64 strides=64x262144x1x4096 op=argmax"),
+    BenchCase("window-far-bf16", "window_sum", "shape=4096x4096 dim=0 radius=3000 dtype=bfloat16"),
+    BenchCase("galerkin", "galerkin_matvec", "rows=32^3 variables=6 degree=5"),
+    BenchCase("scan-int8", "scan", "shape=2^24 dtype=int8"),
+    BenchCase("scan-int8-columns", "scan", "shape=4096x4096 dim=0 dtype=int8"),
+    BenchCase("scan-transposed", "scan", "shape=4096x4096 strides=1x4096"),
+    BenchCase("argmax-permuted", "reduce", "shape=64x64x64x64 strides=64x262144x1x4096 op=argmax"),
 ]
 
 
@@ -55,7 +55,7 @@ def host_us(*calls: Callable[[], object]) -> list[float]:
     return [round(median(samples), 1) for samples in times]
 
 
-def host(case: Case) -> dict[str, Any]:
+def host(case: BenchCase) -> dict[str, Any]:
     """Bare is the served variant's launch function, called directly with its output already allocated."""
     kernel = registry.get(case.kernel)
     problem = kernel.parse(case.fields)
@@ -73,7 +73,7 @@ def host(case: Case) -> dict[str, Any]:
     }
 
 
-def memory(case: Case) -> dict[str, Any]:
+def memory(case: BenchCase) -> dict[str, Any]:
     kernel = registry.get(case.kernel)
     problem = kernel.parse(case.fields)
     inputs = kernel.inputs(problem, "cuda")

@@ -24,7 +24,7 @@ import numpy as np
 from benchmarks.simulated_spaces import FAMILIES
 from warptune.service.exchange.reading import read_recording
 from warptune.tuner.records import Trial
-from warptune.tuner.search.loop import History
+from warptune.tuner.search.loop import Earlier
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, SAMPLERS, Proposer
 from warptune.tuner.search.replay import Replay, replay
 
@@ -39,14 +39,14 @@ def spaces_in(folder: Path | None) -> dict[str, list[Trial]]:
     return {f.name.partition(".")[0]: [entry.trial() for entry in read_recording(f).entries] for f in files}
 
 
-def earlier_tune(space: list[Trial], seed: int, trials: int = 60) -> History:
+def earlier_tune(space: list[Trial], seed: int, trials: int = 60) -> Earlier:
     """What a tune on another device leaves in the store: its trials, and its winner as a hint."""
     recorded = {trial.config: trial for trial in space}
     proposer, measured = Proposer(list(recorded), budget=trials, seed=seed), []
     while len(measured) < trials and (config := proposer.propose()):
         measured.append(recorded[config])
         proposer.tell(config, recorded[config].time_us)
-    return History(
+    return Earlier(
         hints=[min(measured, key=lambda trial: trial.time_us or np.inf).config], related=[measured]
     )
 

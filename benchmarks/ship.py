@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from warptune.bench.cases import CASES, Case
+from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.run import current_commit, model_name, versions
 from warptune.kernels.core import registry
 from warptune.service import shipped, tuning
@@ -55,9 +55,9 @@ PROBLEMS = [
         for case in CASES
         if "-size-" not in case.id or case.id.endswith(("-22", "-24"))
     ],
-    *[(Case("", kernel, problem), 24) for kernel in ("scan", "reduce") for problem in SPREAD],
-    *[(Case("", kernel, problem), 48) for kernel in ("scan", "reduce") for problem in LARGE],
-    *[(Case("", kernel, problem), 32) for kernel, problem in STENCILS],
+    *[(BenchCase("", kernel, problem), 24) for kernel in ("scan", "reduce") for problem in SPREAD],
+    *[(BenchCase("", kernel, problem), 48) for kernel in ("scan", "reduce") for problem in LARGE],
+    *[(BenchCase("", kernel, problem), 32) for kernel, problem in STENCILS],
 ]
 
 

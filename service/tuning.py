@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from typing import Any
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel
-from warptune.kernels.core.errors import InputError, NoConfigError, WarptuneError, quoted
+from warptune.kernels.core.errors import InputError, NoConfigError, WarptuneError, quoted, warn
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.hashing import digest, source_hash
 from warptune.kernels.core.space import Space
@@ -24,7 +23,7 @@ from warptune.service.results import HINTS, ProblemResults, Results, is_searched
 from warptune.tuner.backends.devices import Attached
 from warptune.tuner.measure.engine import measure
 from warptune.tuner.records import Trial
-from warptune.tuner.search.loop import Budget, History, Search, none_passed
+from warptune.tuner.search.loop import Budget, Earlier, Search, none_passed
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Sampler, check_sampler
 from warptune.tuner.workers.session import Session
 
@@ -85,7 +84,7 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
             progress(result, done, planned)
 
     stored, ranking = known.trials(), known.rank()
-    history = History(
+    history = Earlier(
         trials=_resumable(known, stored, order.since, session.runner.deadline_s),
         holders=[config_of(result) for result in _holders(known, stored, space)],
         hints=list(dict.fromkeys(config_of(item.result) for item in ranking.winners))[:HINTS],
@@ -118,7 +117,7 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
         item.match == "exact" for item in ranking.winners
     ):
         message = f"Another tune of {space.kernel.name} set its winner meanwhile; tune again to race the two."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(message)
     return Tuned(
         **vars(answer(ranking, space)),
         default=result_of(verdict.default) if verdict.default else None,

@@ -1,6 +1,10 @@
 """The errors that are the user's to fix. Each carries one sentence that names the cause."""
 
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 
 
 class WarptuneError(Exception):
@@ -26,6 +30,13 @@ class NotFoundError(WarptuneError, LookupError):
 
 class NoConfigError(WarptuneError, LookupError):
     """The kernel and the problem are known, and every config that was considered fails."""
+
+
+def warn(message: str) -> None:
+    """At the line of the user's that led here."""
+    frames = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+    inside = takewhile(lambda name: name.partition(".")[0] in ("warptune", "triton", "contextlib"), frames)
+    warnings.warn(message, RuntimeWarning, stacklevel=len(list(inside)) + 1)
 
 
 def listing(names: Iterable[object]) -> str:

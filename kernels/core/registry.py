@@ -5,7 +5,6 @@ import importlib.util
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from warptune.kernels.core.declarations import Kernel, Variant
-from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, listing, quoted
+from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, listing, quoted, warn
 from warptune.kernels.core.hashing import digest, source_hash
 
 # Each with its folder, which is imported only when the kernel is needed: that takes torch and Triton.
@@ -93,7 +92,7 @@ def loaded() -> dict[str, Kernel]:
                 except Exception as error:  # one broken package must not take the other kernels with it
                     cause = f"{type(error).__name__}: {error}"
                     message = f"The warptune plug-in {entry.name} ({entry.value}) failed to load: {cause}"
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+                    warn(message)
         return dict(_kernels)
 
 

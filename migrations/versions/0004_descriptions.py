@@ -20,6 +20,8 @@ def upgrade() -> None:
     _descriptions()
     _winners()
     _trials()
+    with op.batch_alter_table("tasks") as tasks:
+        tasks.drop_column("offer")
 
 
 def _descriptions() -> None:

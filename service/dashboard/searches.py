@@ -15,7 +15,7 @@ from warptune.service.lookup.distances import Place
 router = APIRouter()
 
 
-class Listed(NamedTuple):
+class ListedSearch(NamedTuple):
     latest: datetime
     standings: Standings
     place: Place
@@ -43,11 +43,11 @@ def searches(
     )
 
 
-def _every(catalog: Catalog, kernel: str) -> list[Listed]:
+def _every(catalog: Catalog, kernel: str) -> list[ListedSearch]:
     names = [kernel] if kernel else [item.name for item in catalog.kernels()]
     by_name = {name: Standings(catalog, name) for name in names}
     found = [
-        Listed(item.result.measured_at, standings, item.place, item.device, item)
+        ListedSearch(item.result.measured_at, standings, item.place, item.device, item)
         for standings in by_name.values()
         for item in standings.stored()
     ]
@@ -55,5 +55,5 @@ def _every(catalog: Catalog, kernel: str) -> list[Listed]:
         if (standings := by_name.get(name)) and (place := standings.problem_type.stored_place(values)):
             served = standings.served(place, device)
             if not (served and served.result.origin == "store"):  # as a pinned trial is, which is listed
-                found.append(Listed(latest, standings, place, device, None))
+                found.append(ListedSearch(latest, standings, place, device, None))
     return found

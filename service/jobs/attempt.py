@@ -32,7 +32,7 @@ def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None
     if (work := tasks.work(database, attempt)) is None:
         return
     store = Store(url)
-    store.database.fence = attempt.check
+    store.database.before_write = attempt.check
     note = partial(tasks.note, store.database, attempt)
     try:
         for module in modules:

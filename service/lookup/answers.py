@@ -18,7 +18,7 @@ from warptune.tuner.search.listed import ListedSpace
 LAST_RESORTS = 64
 
 
-class Choice(NamedTuple):
+class Pick(NamedTuple):
     """A config that builds. It is an untuned one where nothing is `ranked`."""
 
     built: Trial
@@ -31,7 +31,7 @@ def config_of(item: Result | Tried | Answer) -> Config:
 
 def choices(
     ranking: Ranking, space: Space | ListedSpace | None, build: Callable[[Config], Trial]
-) -> Iterator[Choice]:
+) -> Iterator[Pick]:
     """The configs to launch, best first: legal, never failed on this problem, and built.
 
     It ends by raising.
@@ -49,19 +49,19 @@ def choices(
     for ranked in ranking.winners:
         config = config_of(ranked.result)
         if (space is None or space.allows(config)) and (built := attempt(config)).status == "ok":
-            yield Choice(built, ranked)
+            yield Pick(built, ranked)
     if space is not None:
         for variant in space.order():
             if (built := defaults.pick(space, variant, attempt)).status == "ok":
                 offered.add(built.config)
-                yield Choice(built, None)
+                yield Pick(built, None)
         others = (
             c for name in space.order() for c in space.ranked(name) if c not in failed and c not in offered
         )
         before = len(faults)
         for config in islice(others, LAST_RESORTS):
             if (built := attempt(config)).status == "ok":
-                yield Choice(built, None)
+                yield Pick(built, None)
             elif len(faults) - before >= defaults.SHORTLIST:
                 break
     asked = f"{ranking.kernel} {format_values(ranking.problem)}"
@@ -73,7 +73,7 @@ def choices(
     raise NoConfigError(f"No config of {asked} works on {ranking.device.id}{cause}.")
 
 
-def has_passed(ranking: Ranking, choice: Choice) -> bool:
+def has_passed(ranking: Ranking, choice: Pick) -> bool:
     """Whether warptune has checked the config on this very problem, under today's fingerprint."""
     if choice.ranked and choice.ranked.match == "exact" and choice.ranked.result.verified:
         return True

@@ -33,12 +33,12 @@ class StoreError(WarptuneError):
 
 
 class Database:
-    """`fence`, when set, runs first in every write, and refuses it by raising."""
+    """`before_write`, when set, runs first in every write, and refuses it by raising."""
 
     def __init__(self, url: str, *, migrate: bool = True) -> None:
         self.url = _parse(url)
         self.dialect = self.url.get_backend_name()
-        self.fence: Callable[[sa.Connection], None] | None = None
+        self.before_write: Callable[[sa.Connection], None] | None = None
         # Seconds since 1970 by the database's clock, which all hosts share.
         self.clock = sa.literal_column(_CLOCKS[self.dialect], sa.Float)
         with self._plain_errors():
@@ -71,8 +71,8 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             elif lock is not None:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
-            if self.fence is not None:
-                self.fence(connection)
+            if self.before_write is not None:
+                self.before_write(connection)
             yield connection
 
     def insert(self, table: sa.Table) -> Any:

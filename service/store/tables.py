@@ -178,7 +178,7 @@ jobs = Table(
     Index("ix_jobs_submitted_at", "submitted_at"),
 )
 
-# One problem of a job. Each `offer` is a DBOS workflow, and only the latest of the `attempts` may write.
+# One problem of a job. Only the latest of the `attempts` may write.
 tasks = Table(
     "tasks",
     metadata,
@@ -189,7 +189,6 @@ tasks = Table(
     Column("state", String(16), nullable=False),
     Column("reason", Text, nullable=False, default=""),
     Column("warning", Text, nullable=False, default=""),
-    Column("offer", Integer, nullable=False, default=0),
     Column("attempts", Integer, nullable=False, default=0),
     Column("done", Integer, nullable=False, default=0),
     Column("planned", Integer),

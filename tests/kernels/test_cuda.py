@@ -11,7 +11,7 @@ from tests.conftest import HAS_GPU
 from warptune.kernels.core.hashing import source_hash
 from warptune.kernels.cuda import nvrtc
 from warptune.kernels.cuda.kernel import CudaKernel, Floats, Packer
-from warptune.runtime.replay import Replay
+from warptune.runtime.replay import RecordedLaunches
 
 SOURCE = """
 struct Three { float at[3]; };
@@ -77,7 +77,7 @@ def test_a_replay_takes_new_tensors_and_numbers_and_keeps_constant_ones(gpu_devi
     kernel, table = CudaKernel("add", source), torch.full((1,), 100.0, device=gpu_device)
     if not HAS_GPU:
         monkeypatch.setattr(triton.runtime, "driver", Mock())
-    replay = Replay(lambda out, one: kernel[(1,)](out, table, one, num_warps=1), 0)
+    replay = RecordedLaunches(lambda out, one: kernel[(1,)](out, table, one, num_warps=1), 0)
     outs = [torch.zeros(1, device=gpu_device) for _ in range(3)]
     for number, out in enumerate(outs):
         replay(out, Floats(np.array([number])))

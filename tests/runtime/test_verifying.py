@@ -21,8 +21,9 @@ def _new_process():
 
 
 def test_the_untuned_choice_is_checked_too():
-    with pytest.warns(RuntimeWarning, match="set aside"):
+    with pytest.warns(RuntimeWarning, match="set aside") as caught:
         assert launch("tails_first", 1000) == ["dropped", "kept", "kept"]
+    assert caught[0].filename == tails.__file__
 
 
 def test_a_warm_call_checks_and_looks_up_nothing(monkeypatch):

@@ -35,7 +35,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class History:
+class Earlier:
     """Trials to resume from, oldest first; standing winners, the overall one first; configs to try early.
 
     Each of `related` has the trials of another size, device or fingerprint. They only steer the sampler.
@@ -76,7 +76,7 @@ class Search:
     runner: Runner
     record: Callable[[Trial, int, int], None]
     budget: Budget
-    history: History = field(default_factory=History)
+    history: Earlier = field(default_factory=Earlier)
     seed: int = 0
     sampler: Sampler = DEFAULT_SAMPLER
     default: Config | None = None
@@ -143,7 +143,8 @@ class Search:
             ],
             related=[{trial.config: trial.time_us for trial in run} for run in self.history.related],
         )
-        sampler = "exhaustive" if settled else self.sampler
+        # A sampler of the user's own is asked even then, since its study is the user's record.
+        sampler = "exhaustive" if settled and isinstance(self.sampler, str) else self.sampler
         proposer = Proposer(configs, sampler, budget=self._planned, prior=prior, seed=self.seed)
         for trial in self._latest.values():
             proposer.tell(trial.config, trial.time_us)

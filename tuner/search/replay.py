@@ -11,10 +11,10 @@ from warptune.kernels.core.space import Config
 from warptune.tuner.measure.engine import Compiler, Runner
 from warptune.tuner.records import Failure, Trial
 from warptune.tuner.search.listed import ListedSpace
-from warptune.tuner.search.loop import Budget, History, Search
+from warptune.tuner.search.loop import Budget, Earlier, Search
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, check_sampler
 
-_NO_HISTORY = History()
+_NO_HISTORY = Earlier()
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def replay(
     seeds: int,
     sampler: str = DEFAULT_SAMPLER,
     width: int = 1,
-    history: History = _NO_HISTORY,
+    history: Earlier = _NO_HISTORY,
 ) -> Replay:
     """`width` configs are in flight at once, as with a compile pool of that size."""
     check_sampler(sampler)

@@ -19,7 +19,7 @@ from typing import Any
 
 from warptune.kernels.core.errors import WarptuneError
 from warptune.tuner.records import Failure
-from warptune.tuner.workers.processes import START_DEADLINE_S, Worker, die_with_parent
+from warptune.tuner.workers.processes import START_DEADLINE_S, WorkerProcess, die_with_parent
 
 _early: dict[type, Any] = {}
 
@@ -28,13 +28,13 @@ def start_early() -> None:
     """Starts the next session's interpreters, so that their imports overlap this process's own."""
     if "torch" in sys.modules:
         return
-    _early[Worker] = Worker()
+    _early[WorkerProcess] = WorkerProcess()
     if os.path.exists("/dev/nvidiactl"):  # asking torch would take as long as they do
         _early[_Template] = _Template(())
 
 
-def new_interpreter() -> Worker:
-    return _early.pop(Worker, None) or Worker()
+def new_interpreter() -> WorkerProcess:
+    return _early.pop(WorkerProcess, None) or WorkerProcess()
 
 
 class Forker:
@@ -49,7 +49,7 @@ class Forker:
         """Begins the seconds of preparation that the first `worker` would wait for. It returns at once."""
         self._template.preload()
 
-    def worker(self) -> Worker:
+    def worker(self) -> WorkerProcess:
         with self._lock:
             if self._closed:
                 raise WarptuneError("The tuning session is closed.")
@@ -74,7 +74,7 @@ class Forker:
             self._template.close()
 
 
-class _Template(Worker):
+class _Template(WorkerProcess):
     def __init__(self, ahead: Sequence[str]) -> None:
         super().__init__(ahead)
         self._lock, self.has_forked = threading.RLock(), False
@@ -107,7 +107,7 @@ class _Template(Worker):
             super().close()
 
 
-class _Forked(Worker):
+class _Forked(WorkerProcess):
     def __init__(self, template: _Template) -> None:
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
@@ -120,7 +120,10 @@ class _Forked(Worker):
 
 
 class _Grandchild:
-    """As much of `Popen` as `Worker` uses. Its id is not reused before it is reaped, so killing is safe."""
+    """As much of `Popen` as `WorkerProcess` uses.
+
+    Its id is not reused before it is reaped, so killing is safe.
+    """
 
     def __init__(self, template: _Template, pid: int, stdin: Any) -> None:
         self._template, self.pid, self.stdin = template, pid, stdin

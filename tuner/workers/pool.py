@@ -16,7 +16,12 @@ from warptune.tuner.backends import devices
 from warptune.tuner.measure.engine import Compiler, Runner
 from warptune.tuner.records import Failure, Trial
 from warptune.tuner.workers.forking import Forker, new_interpreter
-from warptune.tuner.workers.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, START_DEADLINE_S, Worker
+from warptune.tuner.workers.processes import (
+    COMPILE_DEADLINE_S,
+    PREPARE_DEADLINE_S,
+    START_DEADLINE_S,
+    WorkerProcess,
+)
 
 MAX_COMPILERS = 15
 
@@ -24,15 +29,15 @@ MAX_COMPILERS = 15
 class _Slot:
     """A worker that is replaced when it has died, and loads a kernel's code when that changes."""
 
-    def __init__(self, start: Callable[[], Worker]) -> None:
+    def __init__(self, start: Callable[[], WorkerProcess]) -> None:
         self._start = start
-        self._worker: Worker | None = None
+        self._worker: WorkerProcess | None = None
         self._loaded: object = None
         self._closed = False
         self._lock = threading.Lock()
 
     @property
-    def worker(self) -> Worker:
+    def worker(self) -> WorkerProcess:
         assert self._worker is not None, "revive comes first"
         return self._worker
 

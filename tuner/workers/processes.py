@@ -69,7 +69,7 @@ def fate(code: int) -> str:
     return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
 
 
-class Worker:
+class WorkerProcess:
     """Runs `warptune.tuner.workers.child`. It is a new interpreter, since CUDA does not survive a fork.
 
     The folders `ahead` go first on its import path.

@@ -18,7 +18,12 @@ from warptune.tuner.measure.engine import race
 from warptune.tuner.records import Failure
 from warptune.tuner.workers import revisions
 from warptune.tuner.workers.forking import Forker
-from warptune.tuner.workers.processes import COMPILE_DEADLINE_S, PREPARE_DEADLINE_S, START_DEADLINE_S, Worker
+from warptune.tuner.workers.processes import (
+    COMPILE_DEADLINE_S,
+    PREPARE_DEADLINE_S,
+    START_DEADLINE_S,
+    WorkerProcess,
+)
 
 # A round has this many blocks, in each of which every side takes two turns of about TURN_US.
 BLOCKS, TURN_US, MAX_TURN_SAMPLES = 3, 1000, 15
@@ -29,7 +34,7 @@ MAX_OFFSET_US = 0.5
 
 
 @dataclass(frozen=True)
-class Task:
+class Workload:
     """What a side times. `problem` is as it was typed, since revisions may fill in different defaults."""
 
     kernel: str
@@ -50,7 +55,7 @@ class Side:
         self._forker.preload()
         self._builds = tempfile.TemporaryDirectory(prefix="warptune-builds-", ignore_cleanup_errors=True)
         self._entry, self._deadline_s = (root, checkout, self._builds.name, files), deadline_s
-        self._worker: Worker | None = None
+        self._worker: WorkerProcess | None = None
 
     def attach(self, address: str) -> None:
         """Starts a worker unless one is running."""
@@ -62,19 +67,19 @@ class Side:
             except Failure as failure:
                 raise WarptuneError(f"A worker could not load the kernels: {failure.reason}") from None
 
-    def admit(self, task: Task, seed: int) -> Config:
+    def admit(self, task: Workload, seed: int) -> Config:
         """Checks the task's config, or the nearest that this revision allows, and gives that."""
         config = self._call(PREPARE_DEADLINE_S, "take", task.kernel, task.problem, task.config)
         self._call(PREPARE_DEADLINE_S, "prepare", task.problem, seed)
         self._call(self._deadline_s + COMPILE_DEADLINE_S, "check", config)
         return config
 
-    def prepare(self, task: Task, seed: int) -> float:
+    def prepare(self, task: Workload, seed: int) -> float:
         """New inputs in new memory. Gives a first, rough time."""
         self._call(PREPARE_DEADLINE_S, "place", task.kernel, task.problem, seed)
         return self._call(3 * self._deadline_s + COMPILE_DEADLINE_S, "sample", task.config, 1)[0]
 
-    def sample(self, task: Task, count: int) -> list[float]:
+    def sample(self, task: Workload, count: int) -> list[float]:
         return self._call(self._deadline_s * count, "sample", task.config, count)
 
     def overhead(self, count: int) -> list[float]:
@@ -130,7 +135,7 @@ class Round:
     stalled: float
 
 
-def time_round(turns: Sequence[tuple[Side, Task]], seed: int) -> Round:
+def time_round(turns: Sequence[tuple[Side, Workload]], seed: int) -> Round:
     """The sides take turns forwards and then backwards, so that drift favours none of them."""
     order = list(range(len(turns)))[:: -1 if seed % 2 else 1]
     prepared = together([partial(side.prepare, task, seed) for side, task in turns])

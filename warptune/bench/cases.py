@@ -8,7 +8,7 @@ from warptune.kernels.core.fields import read_words
 
 
 @dataclass(frozen=True)
-class Case:
+class BenchCase:
     """`target` is the share of the roof to reach. A case without one is held to its peers' times."""
 
     id: str
@@ -32,50 +32,50 @@ SIZES = (14, 18, 22, 24, 26)
 RADII = (1, 3, 8, 16, 63, 64, 256, 1000)
 
 CASES = (
-    Case("scan-flat", "scan", "shape=2^27", 0.97),
-    Case("scan-odd", "scan", "shape=100000007", 0.93),
-    Case("scan-offset", "scan", "shape=2^27 offset=1", 0.93),
-    Case("scan-rows", "scan", "shape=8192x16384", 0.97),
-    Case("scan-short-rows", "scan", "shape=2^23x16", 0.97),
-    Case("scan-few-rows", "scan", "shape=8x2^24", 0.93),
-    Case("scan-columns", "scan", "shape=8192x16384 dim=0", 0.85),
-    Case("scan-few-columns", "scan", "shape=2^20x16 dim=0", 0.70),
-    Case("scan-bf16", "scan", "shape=2^27 dtype=bfloat16", 0.85),
-    Case("scan-f64", "scan", "shape=2^27 dtype=float64", 0.85),
-    Case("scan-max", "scan", "shape=2^27 op=max", 0.85),
-    Case("scan-deterministic", "scan", "shape=2^27 deterministic=true", 0.62),
-    Case("recurrence", "linear_recurrence", "shape=512x2^17", 0.90),
-    Case("sum-flat", "reduce", "shape=2^27", 0.95),
-    Case("argmax-flat", "reduce", "shape=2^27 op=argmax", 0.95),
-    Case("sum-odd", "reduce", "shape=100000007", 0.93),
-    Case("sum-padded", "reduce", _PADDED, 0.88),
-    Case("sum-rows", "reduce", "shape=8192x16384 dim=1", 0.90),
-    Case("sum-columns", "reduce", "shape=8192x16384 dim=0", 0.90),
-    Case("dot", "dot", "shape=2^27", 0.96),
-    Case("dots-3", "dots", "shape=2^27 pairs=rr,rs,ss", 0.95),
+    BenchCase("scan-flat", "scan", "shape=2^27", 0.97),
+    BenchCase("scan-odd", "scan", "shape=100000007", 0.93),
+    BenchCase("scan-offset", "scan", "shape=2^27 offset=1", 0.93),
+    BenchCase("scan-rows", "scan", "shape=8192x16384", 0.97),
+    BenchCase("scan-short-rows", "scan", "shape=2^23x16", 0.97),
+    BenchCase("scan-few-rows", "scan", "shape=8x2^24", 0.93),
+    BenchCase("scan-columns", "scan", "shape=8192x16384 dim=0", 0.85),
+    BenchCase("scan-few-columns", "scan", "shape=2^20x16 dim=0", 0.70),
+    BenchCase("scan-bf16", "scan", "shape=2^27 dtype=bfloat16", 0.85),
+    BenchCase("scan-f64", "scan", "shape=2^27 dtype=float64", 0.85),
+    BenchCase("scan-max", "scan", "shape=2^27 op=max", 0.85),
+    BenchCase("scan-deterministic", "scan", "shape=2^27 deterministic=true", 0.62),
+    BenchCase("recurrence", "linear_recurrence", "shape=512x2^17", 0.90),
+    BenchCase("sum-flat", "reduce", "shape=2^27", 0.95),
+    BenchCase("argmax-flat", "reduce", "shape=2^27 op=argmax", 0.95),
+    BenchCase("sum-odd", "reduce", "shape=100000007", 0.93),
+    BenchCase("sum-padded", "reduce", _PADDED, 0.88),
+    BenchCase("sum-rows", "reduce", "shape=8192x16384 dim=1", 0.90),
+    BenchCase("sum-columns", "reduce", "shape=8192x16384 dim=0", 0.90),
+    BenchCase("dot", "dot", "shape=2^27", 0.96),
+    BenchCase("dots-3", "dots", "shape=2^27 pairs=rr,rs,ss", 0.95),
     *[
-        Case(f"{name}-{label}-{power}", kernel, f"shape=2^{power}")
+        BenchCase(f"{name}-{label}-{power}", kernel, f"shape=2^{power}")
         for label, powers in (("small", (16, 20)), ("size", SIZES))
         for name, kernel in (("scan", "scan"), ("sum", "reduce"))
         for power in powers
     ],
-    *[Case(f"window-{radius}", "window_sum", f"shape=2^27 radius={radius}", 0.88) for radius in RADII],
+    *[BenchCase(f"window-{radius}", "window_sum", f"shape=2^27 radius={radius}", 0.88) for radius in RADII],
     *[
-        Case(f"window-far-{power}", "window_sum", f"shape=2^27 radius=2^{power}", 0.25)
+        BenchCase(f"window-far-{power}", "window_sum", f"shape=2^27 radius=2^{power}", 0.25)
         for power in (12, 16, 20, 28)
     ],
     *[
-        Case(f"window-columns-{radius}", "window_sum", f"shape=8192x16384 dim=0 radius={radius}")
+        BenchCase(f"window-columns-{radius}", "window_sum", f"shape=8192x16384 dim=0 radius={radius}")
         for radius in (1, 8, 64, 256, 1000, 4096)
     ],
-    Case("stencil-5", "stencil", "shape=11585x11585 footprint=3x3", 0.90),
-    Case("stencil-7", "stencil", "shape=512x512x512 footprint=3x3x3", 0.97),
-    Case("stencil-7-odd", "stencil", "shape=301x301x301 footprint=3x3x3 dtype=float64", 0.90),
-    Case("stencil-25", "stencil", "shape=400x400x400 footprint=9x9x9", 0.70),
-    Case("stencil-27", "stencil", "shape=512x512x512 footprint=3x3x3 taps=box", 0.75),
-    Case("stencil-dots", "stencil_dots", "shape=512x512x512 footprint=3x3x3", 0.65),
+    BenchCase("stencil-5", "stencil", "shape=11585x11585 footprint=3x3", 0.90),
+    BenchCase("stencil-7", "stencil", "shape=512x512x512 footprint=3x3x3", 0.97),
+    BenchCase("stencil-7-odd", "stencil", "shape=301x301x301 footprint=3x3x3 dtype=float64", 0.90),
+    BenchCase("stencil-25", "stencil", "shape=400x400x400 footprint=9x9x9", 0.70),
+    BenchCase("stencil-27", "stencil", "shape=512x512x512 footprint=3x3x3 taps=box", 0.75),
+    BenchCase("stencil-dots", "stencil_dots", "shape=512x512x512 footprint=3x3x3", 0.65),
     *[
-        Case(
+        BenchCase(
             f"galerkin-{variables}-{degree}",
             "galerkin_matvec",
             f"rows=32^3 variables={variables} degree={degree}",
@@ -87,18 +87,18 @@ CASES = (
 
 
 CPU_CASES = (
-    Case("scan-flat", "scan", "shape=2^25", 0.7),
-    Case("sum-flat", "reduce", "shape=2^25", 0.7),
-    Case("dot", "dot", "shape=2^25", 0.7),
-    Case("dots-3", "dots", "shape=2^25 pairs=rr,rs,ss"),
-    Case("stencil-7", "stencil", "shape=256x256x512 footprint=3x3x3", 0.7),
-    Case("window-64", "window_sum", "shape=2^25 radius=64"),
-    Case("galerkin-5-3", "galerkin_matvec", "rows=16^3 variables=5 degree=3"),
-    Case("galerkin-3-5", "galerkin_matvec", "rows=16^3 variables=3 degree=5"),
+    BenchCase("scan-flat", "scan", "shape=2^25", 0.7),
+    BenchCase("sum-flat", "reduce", "shape=2^25", 0.7),
+    BenchCase("dot", "dot", "shape=2^25", 0.7),
+    BenchCase("dots-3", "dots", "shape=2^25 pairs=rr,rs,ss"),
+    BenchCase("stencil-7", "stencil", "shape=256x256x512 footprint=3x3x3", 0.7),
+    BenchCase("window-64", "window_sum", "shape=2^25 radius=64"),
+    BenchCase("galerkin-5-3", "galerkin_matvec", "rows=16^3 variables=5 degree=3"),
+    BenchCase("galerkin-3-5", "galerkin_matvec", "rows=16^3 variables=3 degree=5"),
 )
 
 
-def select(patterns: list[str], cases: tuple[Case, ...]) -> list[Case]:
+def select(patterns: list[str], cases: tuple[BenchCase, ...]) -> list[BenchCase]:
     """By shell-style patterns, which may also be joined with commas."""
     patterns = [part.strip() for pattern in patterns for part in pattern.split(",")]
     for pattern in patterns:

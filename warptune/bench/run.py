@@ -19,7 +19,7 @@ import triton
 
 from warptune import api, functions
 from warptune.bench import cpu_peers, peers
-from warptune.bench.cases import CASES, CPU_CASES, Case, select
+from warptune.bench.cases import CASES, CPU_CASES, BenchCase, select
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.errors import InputError, WarptuneError
@@ -35,13 +35,13 @@ from warptune.tuner.workers.session import exclusive
 
 
 @dataclass(frozen=True)
-class Suite:
+class BenchPlan:
     """A contender drops out of the rounds once it has used its allowance, so slow peers stay affordable.
 
     On the CPU it first runs untimed for a while, until the last one's threads have stopped spinning.
     """
 
-    cases: tuple[Case, ...]
+    cases: tuple[BenchCase, ...]
     peers: Mapping[str, Callable[..., Any]]
     rounds: int
     allowance_us: float
@@ -49,8 +49,8 @@ class Suite:
 
 
 SUITES = {
-    "cuda": Suite(CASES, peers.PEERS, 101, 1.5e5, 0),
-    "cpu": Suite(CPU_CASES, cpu_peers.PEERS, 15, 1e6, 1.5e5),
+    "cuda": BenchPlan(CASES, peers.PEERS, 101, 1.5e5, 0),
+    "cpu": BenchPlan(CPU_CASES, cpu_peers.PEERS, 15, 1e6, 1.5e5),
 }
 
 
@@ -86,7 +86,9 @@ def run(
     return header | {"cases": [known[case.id] for case in cases]}
 
 
-def measure(case: Case, suite: Suite, local: devices.Attached, watch: timers.Timer) -> dict[str, Any]:
+def measure(
+    case: BenchCase, suite: BenchPlan, local: devices.Attached, watch: timers.Timer
+) -> dict[str, Any]:
     kernel = registry.get(case.kernel)
     problem = kernel.parse(case.fields)
     torch.manual_seed(0)
@@ -138,7 +140,7 @@ def _require_right(
         raise WarptuneError(f"{what} is wrong: {difference}.")
 
 
-def _could_be_wrong(peer: str, case: Case, local: devices.Attached) -> bool:
+def _could_be_wrong(peer: str, case: BenchCase, local: devices.Attached) -> bool:
     """Peers that we put together ourselves could be quick by being wrong. SciPy's gives means."""
     if local.address == "cpu":
         return peer != "scipy"
@@ -184,7 +186,7 @@ def public_call(
     return lambda: getattr(functions, kernel)(*inputs, out=out, **options)
 
 
-def medians(contenders: Mapping[str, timers.Timed], suite: Suite) -> dict[str, float]:
+def medians(contenders: Mapping[str, timers.Timed], suite: BenchPlan) -> dict[str, float]:
     """Of a race, in microseconds."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
 

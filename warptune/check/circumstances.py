@@ -1,6 +1,6 @@
 """What, other than its own code, sets a case apart from the history that it was judged against."""
 
-from warptune.check.entries import Entry
+from warptune.check.entries import PlannedCase
 from warptune.check.repository import Repository
 from warptune.kernels.core.errors import listing
 from warptune.kernels.core.space import Config
@@ -9,7 +9,7 @@ from warptune.service.history.records import Environment
 _ENVIRONMENT = ("driver", "compiler", "timing", "torch")
 
 
-def name_changes(entry: Entry, now: Environment) -> None:
+def name_changes(entry: PlannedCase, now: Environment) -> None:
     if entry.baseline is None or entry.case.time_us is None:
         return
     for name in _ENVIRONMENT:
@@ -28,7 +28,7 @@ def name_changes(entry: Entry, now: Environment) -> None:
         )
 
 
-def excuse_if_behind(entry: Entry, repository: Repository) -> None:
+def excuse_if_behind(entry: PlannedCase, repository: Repository) -> None:
     """A branch is not to blame for lacking a speed-up or a case that the base branch gained later."""
     if entry.baseline is None or entry.case.verdict not in ("regression", "vanished"):
         return

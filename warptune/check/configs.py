@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from warptune.check.entries import Entry
+from warptune.check.entries import PlannedCase
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.space import Config, Space
 from warptune.service.records import Answer
-from warptune.tuner.workers.sides import Task
+from warptune.tuner.workers.sides import Workload
 
 
 def stated(space: Space, knobs: dict[str, Any]) -> Config:
@@ -33,7 +33,7 @@ def stated(space: Space, knobs: dict[str, Any]) -> Config:
     return config
 
 
-def choose(entry: Entry, answer: Answer | None, with_base: bool) -> None:
+def choose(entry: PlannedCase, answer: Answer | None, with_base: bool) -> None:
     """Gives the entry its tasks. `answer` is what is served for its problem."""
     assert entry.listed is not None
     assert entry.space is not None
@@ -45,7 +45,7 @@ def choose(entry: Entry, answer: Answer | None, with_base: bool) -> None:
         unstated = last if entry.space.allows(last) else served
     if entry.task is None and tuned and unstated != served:
         entry.note(f"The winner is now {served}. To time it instead, pin it or give it as the case's config.")
-    entry.task = entry.task or Task(entry.listed.kernel, entry.listed.problem, unstated)
+    entry.task = entry.task or Workload(entry.listed.kernel, entry.listed.problem, unstated)
     if not with_base:
         return
     if (old := entry.old) is None:

@@ -11,11 +11,11 @@ from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.space import Space
 from warptune.service.history.records import Baseline, Case, Subject, Verdict
-from warptune.tuner.workers.sides import Task
+from warptune.tuner.workers.sides import Workload
 
 
 @dataclass
-class Entry:
+class PlannedCase:
     """It has a `task` while it is still to be timed. `old` is its listing in the base revision."""
 
     case: Case
@@ -23,8 +23,8 @@ class Entry:
     old: Listed | None = None
     space: Space | None = None
     baseline: Baseline | None = None
-    task: Task | None = None
-    base_task: Task | None = None
+    task: Workload | None = None
+    base_task: Workload | None = None
 
     def update(self, **fields: Any) -> None:
         self.case = replace(self.case, **fields)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean, geometric_mean, median
 
-from warptune.check.entries import Entry
+from warptune.check.entries import PlannedCase
 from warptune.kernels.core.errors import WarptuneError
 from warptune.service.history.records import Verdict
 from warptune.tuner.backends.devices import Attached
 from warptune.tuner.measure import significance
 from warptune.tuner.measure.significance import LOOKS, Estimate, Finding
-from warptune.tuner.workers.sides import Round, Side, SideFailure, Task, time_round, together
+from warptune.tuner.workers.sides import Round, Side, SideFailure, Workload, time_round, together
 
 _MOST_STALLED = 0.9
 
@@ -23,7 +23,7 @@ _MOST_STALLED = 0.9
 class _Attempt:
     """One case's rounds in one set of processes."""
 
-    entry: Entry
+    entry: PlannedCase
     rounds: list[Round] = field(default_factory=list)
     finding: Finding | None = None
     machine: float = 0.0
@@ -38,14 +38,14 @@ class Measuring:
         self._backend = local.device.backend
         self._seeds = itertools.count(random.SystemRandom().randrange(2**30))
 
-    def run(self, entries: Sequence[Entry]) -> float | None:
+    def run(self, entries: Sequence[PlannedCase]) -> float | None:
         """Gives each entry its verdict, and returns the time of a copy of 1 GB."""
         try:
             return self._run(entries)
         finally:
             self._restart()  # the next holder of the device should find it empty
 
-    def _run(self, entries: Sequence[Entry]) -> float | None:
+    def _run(self, entries: Sequence[PlannedCase]) -> float | None:
         self._attach()
         for entry in entries:
             self._say(f"checking {entry.case.name}")
@@ -73,13 +73,13 @@ class Measuring:
         if theirs and (error := theirs[0].exception()):
             raise WarptuneError(f"In the base revision: {error}") from error
 
-    def _turns(self, entry: Entry) -> list[tuple[Side, Task]]:
+    def _turns(self, entry: PlannedCase) -> list[tuple[Side, Workload]]:
         """It restarts any worker that an earlier case has crashed."""
         self._attach()
         pairs = zip(self._sides, (entry.task, entry.base_task), strict=False)
         return [(side, task) for side, task in pairs if task]
 
-    def _admit(self, entry: Entry) -> None:
+    def _admit(self, entry: PlannedCase) -> None:
         seed = next(self._seeds)
         admitted = together([partial(side.admit, task, seed) for side, task in self._turns(entry)])
         if entry.task is None:  # it does not run on this device today, but may have
@@ -103,14 +103,14 @@ class Measuring:
                 raise WarptuneError(f"The case {entry.case.name!r} cannot run: {error}") from error
             self._go_without_base(entry, str(error), excused=False)
 
-    def _blame(self, entry: Entry, failure: SideFailure) -> None:
+    def _blame(self, entry: PlannedCase, failure: SideFailure) -> None:
         if failure.side is not self._head:
             self._go_without_base(entry, failure.reason, excused=failure.status == "wrong")
         else:
             verdict: Verdict = "inconclusive" if failure.out_of_memory else "wrong"
             entry.settle(verdict, f"{failure.reason[0].upper()}{failure.reason[1:]}.")
 
-    def _go_without_base(self, entry: Entry, why: str, excused: bool) -> None:
+    def _go_without_base(self, entry: PlannedCase, why: str, excused: bool) -> None:
         """A case that the base revision lists is not new just because our copy of that cannot run it."""
         entry.base_task = None
         verdict = "new" if excused or entry.old is None else "inconclusive"
@@ -153,7 +153,7 @@ class Measuring:
             attempt.machine = max(attempt.machine, math.log(copy_us / median(earlier)))
         attempt.finding = significance.judge(estimate, entry.case.threshold, self._cases, attempt.machine)
 
-    def _estimate(self, entry: Entry, rounds: list[Round]) -> Estimate | None:
+    def _estimate(self, entry: PlannedCase, rounds: list[Round]) -> Estimate | None:
         ours = [one.times_us[0] for one in rounds]
         if entry.base_task:
             return significance.paired(ours, [one.times_us[1] for one in rounds], self._backend)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from warptune.check import configs
-from warptune.check.entries import Entry, same, subject_of
+from warptune.check.entries import PlannedCase, same, subject_of
 from warptune.check.records import SuiteRecords
 from warptune.check.suite import Listed, SuiteFile
 from warptune.kernels.core import registry
@@ -13,14 +13,14 @@ from warptune.kernels.core.space import Config, Space
 from warptune.service.history.records import Case
 from warptune.service.lookup.answers import check_fits
 from warptune.tuner.backends.devices import Attached
-from warptune.tuner.workers.sides import Task
+from warptune.tuner.workers.sides import Workload
 
 _GONE = "It is no longer in the suite. To drop a case, list it with `retired = true` for one run."
 
 
 def plan(
     file: SuiteFile, base: Sequence[Listed] | None, local: Attached, records: SuiteRecords
-) -> list[Entry]:
+) -> list[PlannedCase]:
     """`base` has the base revision's cases. Without it, the history says which cases there should be."""
     entries, unknown = _entries(file, local)
     olds = [(subject_of(old), old) for old in base or () if not old.retired]
@@ -37,7 +37,7 @@ def plan(
             entry.baseline = next(baselines)
             configs.choose(entry, records.best(entry.space, variant or None), base is not None)
         elif entry.old:  # only its worker knows whether the base revision could run it here
-            entry.base_task = Task(entry.old.kernel, entry.old.problem, Config.of(variant, {}))
+            entry.base_task = Workload(entry.old.kernel, entry.old.problem, Config.of(variant, {}))
         elif any(same(entry.case, subject) for subject in expected):
             entry.update(verdict="vanished")
     present = [subject_of(listed) for listed in file.suite.case]
@@ -45,20 +45,24 @@ def plan(
     histories = records.recall(gone).baselines if gone and base is None else [None] * len(gone)
     threshold = file.suite.threshold
     return entries + [
-        Entry(Case(**vars(subject), verdict="vanished", reason=_GONE, threshold=threshold), baseline=baseline)
+        PlannedCase(
+            Case(**vars(subject), verdict="vanished", reason=_GONE, threshold=threshold), baseline=baseline
+        )
         for subject, baseline in zip(gone, histories, strict=True)
     ]
 
 
-def _entries(file: SuiteFile, local: Attached) -> tuple[list[Entry], list[tuple[Entry, InputError]]]:
+def _entries(
+    file: SuiteFile, local: Attached
+) -> tuple[list[PlannedCase], list[tuple[PlannedCase, InputError]]]:
     """Also those whose kernel or variant is unknown, which is a typo unless it was known before."""
-    entries: list[Entry] = []
+    entries: list[PlannedCase] = []
     unknown = []
     for index, listed in enumerate(file.suite.case):
         if listed.retired:
             continue
         threshold = listed.threshold or file.suite.threshold
-        entry = Entry(Case(**vars(subject_of(listed)), verdict="skipped", threshold=threshold), listed)
+        entry = PlannedCase(Case(**vars(subject_of(listed)), verdict="skipped", threshold=threshold), listed)
         if twin := next((other for other in entries if same(other.case, entry.case)), None):
             raise file.error(("case", index), f"it repeats the name or the problem of {twin.case.name!r}.")
         entries.append(entry)
@@ -80,7 +84,7 @@ def _entries(file: SuiteFile, local: Attached) -> tuple[list[Entry], list[tuple[
             entry.settle("skipped", f"{listed.variant or kernel.name} does not run on this device.")
         elif listed.config is not None:
             with file.at("case", index, "config"):
-                entry.task = Task(kernel.name, listed.problem, configs.stated(entry.space, listed.config))
+                entry.task = Workload(kernel.name, listed.problem, configs.stated(entry.space, listed.config))
     return entries, unknown
 
 

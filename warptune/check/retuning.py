@@ -2,23 +2,23 @@
 
 from collections.abc import Callable, Sequence
 
-from warptune.check.entries import Entry
+from warptune.check.entries import PlannedCase
 from warptune.kernels.core.space import Config
 from warptune.service.history.records import Retune
 from warptune.service.tuning import DEFAULT_TRIALS
 from warptune.tuner.records import Trial
-from warptune.tuner.search.loop import Budget, History, Search
+from warptune.tuner.search.loop import Budget, Earlier, Search
 from warptune.tuner.workers.session import Session
 
 
-def advise(entries: Sequence[Entry], session: Session, say: Callable[[str], None]) -> None:
+def advise(entries: Sequence[PlannedCase], session: Session, say: Callable[[str], None]) -> None:
     """Gives a case its `retune` where a config beat the timed one in a race, by more than the threshold."""
     for entry in entries:
         if entry.space is not None and entry.case.time_us is not None:
             entry.update(retune=_search(entry, session, say))
 
 
-def _search(entry: Entry, session: Session, say: Callable[[str], None]) -> Retune | None:
+def _search(entry: PlannedCase, session: Session, say: Callable[[str], None]) -> Retune | None:
     assert entry.space is not None
     timed, latest = Config.of(entry.case.variant, entry.case.config), {}
 
@@ -26,7 +26,7 @@ def _search(entry: Entry, session: Session, say: Callable[[str], None]) -> Retun
         latest[trial.config] = trial
         say(f"retuning {entry.case.name}, config {done} of {planned}")
 
-    budget, history = Budget(DEFAULT_TRIALS), History(holders=[timed])
+    budget, history = Budget(DEFAULT_TRIALS), Earlier(holders=[timed])
     winner = Search(entry.space, session.compiler, session.runner, record, budget, history).run().winner
     if winner is None or not (winner.time_us and (held_us := latest[timed].time_us)):
         return None

@@ -12,7 +12,7 @@ from uuid import uuid4
 import torch
 
 from warptune.check import circumstances, planning, retuning
-from warptune.check.entries import Entry, subject_of
+from warptune.check.entries import PlannedCase, subject_of
 from warptune.check.measuring import Measuring
 from warptune.check.records import SuiteRecords
 from warptune.check.start import Started
@@ -106,8 +106,8 @@ def _blank(started: Started, options: Options) -> Run:
     )
 
 
-def _selected(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
-    def matches(entry: Entry, pattern: str) -> bool:
+def _selected(entries: list[PlannedCase], patterns: Sequence[str]) -> list[PlannedCase]:
+    def matches(entry: PlannedCase, pattern: str) -> bool:
         return entry.case.name == pattern or fnmatchcase(entry.case.name, pattern)
 
     for pattern in patterns:
@@ -117,7 +117,7 @@ def _selected(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
 
 
 def _measure(
-    started: Started, entries: list[Entry], local: devices.Attached, say: Callable[[str], None]
+    started: Started, entries: list[PlannedCase], local: devices.Attached, say: Callable[[str], None]
 ) -> float | None:
     if not any(entry.task or entry.base_task for entry in entries):
         return None

@@ -9,7 +9,6 @@ import re
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,7 +17,7 @@ import torch
 import triton
 from triton.runtime.autotuner import Autotuner as TritonAutotuner
 
-from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.errors import InputError, listing, quoted, warn
 
 if TYPE_CHECKING:
     from warptune.dropin.identity import Identity
@@ -179,11 +178,9 @@ class Autotuner(TritonAutotuner):
             return False
         foreign = [label for label, x in pointers.items() if not isinstance(x, torch.Tensor)]
         if foreign and not self._thread.call[1].get("warmup"):  # type: ignore[index]
-            warnings.warn(
+            warn(
                 f"The argument {foreign[0]} of {self.base_fn.__name__} is no torch tensor, "
-                "so Triton tunes it, on the real arguments.",
-                RuntimeWarning,
-                stacklevel=2,
+                "so Triton tunes it, on the real arguments."
             )
             return False
         return True

@@ -15,7 +15,7 @@ from warptune.service.records import Ranking, Result
 from warptune.service.results import HINTS, is_searched, trial_of
 from warptune.tuner.backends.devices import Attached
 from warptune.tuner.records import Launch, Trial
-from warptune.tuner.search.loop import History
+from warptune.tuner.search.loop import Earlier
 
 _AGREEMENTS = {
     "reference": "agrees with the reference",
@@ -64,14 +64,14 @@ class KeyResults:
             trials, winners[-1] if winners else None, frozenset(x for r in alike for x in r.offered)
         )
 
-    def steering(self, related: bool) -> History:
+    def steering(self, related: bool) -> Earlier:
         """The winners of the nearest keys and, if `related`, their times."""
         if self._stored is None or self.ranking is None:
-            return History()
+            return Earlier()
         hints = list(dict.fromkeys(config_of(item.result) for item in self.ranking.winners))[:HINTS]
         runs = self._stored.related(self.ranking) if related else []
         read = self._listing.read
-        return History(
+        return Earlier(
             hints=hints, related=[[replace(t, config=read(t.config.knobs)) for t in run] for run in runs]
         )
 

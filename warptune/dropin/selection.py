@@ -1,7 +1,6 @@
 """What happens at a new key: a stored winner is taken, a near one is borrowed, or the configs are tuned."""
 
 import logging
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from warptune.dropin.launcher import Launcher, build
 from warptune.dropin.naming import InOrder, Listing
 from warptune.dropin.records import KeyResults
 from warptune.dropin.runner import CallRunner
-from warptune.kernels.core.errors import NoConfigError, NotFoundError, WarptuneError
+from warptune.kernels.core.errors import NoConfigError, NotFoundError, WarptuneError, warn
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config
 from warptune.service.lookup import answers
@@ -101,7 +100,7 @@ class Selection:
             return self._selected(config, "stored")
         return None
 
-    def _ranked(self, ranking: Ranking | None, wanted: Callable[[Ranked], bool]) -> Iterator[answers.Choice]:
+    def _ranked(self, ranking: Ranking | None, wanted: Callable[[Ranked], bool]) -> Iterator[answers.Pick]:
         if ranking is not None:
             with suppress(NoConfigError, NotFoundError):
                 yield from answers.choices(
@@ -118,7 +117,7 @@ class Selection:
                 ).built.config
         return first
 
-    def _admits(self, choice: answers.Choice) -> bool:
+    def _admits(self, choice: answers.Pick) -> bool:
         """A config from another key, or from other code, is checked on this call first: against the
         reference, or else against the config that an untuned call would run."""
         config, ranking = choice.built.config, self._results.ranking
@@ -156,7 +155,7 @@ class Selection:
                     triton_internals.load(built)
             except triton.TritonError as error:
                 self._broken[config] = Trial(config, "compile_error", explain(error))
-                _warn(f"warptune set aside {self._name}'s config {config}: {explain(error)}")
+                warn(f"warptune set aside {self._name}'s config {config}: {explain(error)}")
         return self._broken.get(config) or Trial(config)
 
     def _may_run(self) -> bool:
@@ -193,7 +192,7 @@ class Selection:
     def _tune(self) -> Selected:
         with suppress(torch.OutOfMemoryError), self._runner() as (launcher, runner):
             return self._search(launcher, runner)
-        _warn(f"Copies of the arguments of {self._asked} do not fit in memory, so it runs untuned.")
+        warn(f"Copies of the arguments of {self._asked} do not fit in memory, so it runs untuned.")
         return Selected(self._configs[self._untuned()], "first")
 
     def _search(self, launcher: Launcher, runner: CallRunner) -> Selected:
@@ -211,7 +210,7 @@ class Selection:
         if winner is None:
             raise NoConfigError(none_passed(self._asked, list(trials.values())))
         if wrong:
-            _warn(
+            warn(
                 f"{len(wrong)} of the configs of {self._asked} gave wrong results and cannot win; "
                 f"({self._configs[wrong[0].config]}): {wrong[0].reason}."
             )
@@ -234,7 +233,3 @@ class Selection:
 def _quantiles_ms(samples_us: Sequence[float]) -> list[float]:
     ordered = sorted(samples_us) or [float("inf")]
     return [ordered[int(share * len(ordered))] / 1e3 for share in (0.5, 0.2, 0.8)]
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=2)

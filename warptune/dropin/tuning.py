@@ -8,7 +8,7 @@ from warptune.dropin.naming import InOrder, mark
 from warptune.dropin.runner import CallRunner
 from warptune.kernels.core.space import Config
 from warptune.tuner.records import Failure, Trial
-from warptune.tuner.search.loop import Budget, History, Search
+from warptune.tuner.search.loop import Budget, Earlier, Search
 
 # The caller is waiting, so the final race takes no more than its least rounds unless they are quick.
 RACE_S = 0.1
@@ -43,7 +43,7 @@ def tune(
     runner: CallRunner,
     known: Known,
     budget: int,
-    steering: History,
+    steering: Earlier,
     new: dict[Config, Trial],
 ) -> Trial | None:
     """The winner. `new` gets each config's latest trial. Without a timer, the first that passes wins."""
@@ -63,7 +63,7 @@ def tune(
         trials = so_far().trials
         choices, count = so_far().to_measure(list(launcher.configs), budget)
         searching = count < len(choices) and runner.has_timer
-        history = replace(steering if searching else History(), trials=list(trials.values()), holders=holders)
+        history = replace(steering if searching else Earlier(), trials=list(trials.values()), holders=holders)
         wanted = {*trials, *choices}
         listed = [config for config in launcher.configs if config in wanted]
         verdict = Search(

@@ -16,7 +16,7 @@ from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
 from warptune.kernels.tensors import span
 from warptune.runtime.choosing import Choosing
-from warptune.runtime.replay import Replay
+from warptune.runtime.replay import RecordedLaunches
 from warptune.runtime.verifying import set_aside
 from warptune.tuner.backends.failures import explain
 
@@ -155,7 +155,7 @@ def _first_call(
             variant = registry.variants(kernel)[config.variant]
             run = partial(variant.launch, problem, **config.knobs)
             replayed = variant.replayable and device.type == "cuda"
-            call = bind(*[Replay(run, device.index) if replayed else run for _ in range(2)])
+            call = bind(*[RecordedLaunches(run, device.index) if replayed else run for _ in range(2)])
             try:
                 return call, call(inputs, out), choosing.lasting
             except (WarptuneError, torch.OutOfMemoryError):

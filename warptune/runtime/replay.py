@@ -18,7 +18,7 @@ from warptune.tuner.backends.triton_internals import stream_getter
 Filler = Callable[[list[Any]], Any]
 
 
-class Replay:
+class RecordedLaunches:
     """The first call runs `run` and watches it. Scratch is made anew for every call, as `run` would."""
 
     def __init__(self, run: Callable[..., object], device_index: int) -> None:

@@ -3,7 +3,6 @@
 This makes that check, and stores it.
 """
 
-import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
@@ -11,10 +10,10 @@ import torch
 
 from warptune import api
 from warptune.kernels.core.declarations import Kernel
-from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.errors import WarptuneError, warn
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config, Space
-from warptune.service.lookup.answers import Choice, has_passed
+from warptune.service.lookup.answers import Pick, has_passed
 from warptune.service.records import Ranking
 from warptune.service.results import ProblemResults
 from warptune.settings import settings
@@ -49,7 +48,7 @@ class Verifier:
             config: trial for config, trial in _checked.get(self._key, {}).items() if trial.status != "ok"
         }
 
-    def admits(self, choice: Choice) -> bool:
+    def admits(self, choice: Pick) -> bool:
         config = choice.built.config
         if self._space.variants[config.variant].any_size or has_passed(self._ranking, choice):
             return True
@@ -80,9 +79,7 @@ class Verifier:
             return self._keep(Trial(built.config, launches=built.launches, stage="check"))
         self._is_able = False
         asked = f"{kernel.name} {format_values(self._known.values)}"
-        warnings.warn(
-            f"warptune cannot check {asked}, so it runs untuned: {cause}", RuntimeWarning, stacklevel=2
-        )
+        warn(f"warptune cannot check {asked}, so it runs untuned: {cause}")
         return None
 
     def _refuted(self, trial: Trial, error: BaseException | None) -> Trial:
@@ -109,9 +106,7 @@ class Verifier:
 
 
 def set_aside(kernel: Kernel, config: Config, reason: str) -> None:
-    warnings.warn(
-        f"warptune set aside {kernel.name}'s config {config}: {reason}", RuntimeWarning, stacklevel=2
-    )
+    warn(f"warptune set aside {kernel.name}'s config {config}: {reason}")
 
 
 @contextmanager

@@ -1,11 +1,10 @@
 """For real calls, which a database or a server that is down must never fail."""
 
 import time
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError
+from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, warn
 from warptune.service.records import ClientQuestion, Ranking, Result, Tuning
 from warptune.service.results import Results
 
@@ -72,7 +71,7 @@ class Fallback:
 def go_on_without(name: Hashable, error: WarptuneError) -> None:
     if name not in _warned:
         _warned.add(name)
-        warnings.warn(f"{error} warptune goes on without it.", RuntimeWarning, stacklevel=2)
+        warn(f"{error} warptune goes on without it.")
 
 
 def _is_up(name: Hashable, use: str) -> bool:

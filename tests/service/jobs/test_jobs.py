@@ -54,11 +54,11 @@ def test_a_superseded_or_cancelled_attempt_cannot_write(client, store):
     first, second = take(store), take(store, "other")
     tasks.finish(store.database, first, winner.id)
     assert (client.job(job.id).state, client.job(job.id).tasks[0].worker) == ("running", "other")
-    store.database.fence = second.check
+    store.database.before_write = second.check
     store.add(result({"shape": 64}, serial(512)))
     assert client.cancel(job.id).state == client.cancel(job.id).tasks[0].state == "cancelled"
     for attempt in (first, second):
-        store.database.fence = attempt.check
+        store.database.before_write = attempt.check
         with pytest.raises(tasks.SupersededError):
             store.add(result({"shape": 64}, serial(256)))
     assert len(list(client.results("scan"))) == 2

@@ -149,7 +149,9 @@ def test_a_tune_with_a_server_starts_from_its_results_and_ends_up_there(team, mo
         assert (served.match, served.verified, served.measured.id) == ("exact", True, runs[-1].measured.id)
     assert [tuned.resumed for tuned in runs] == [0, 2]
     local = source.database().catalog.store.results({}, winning=False, limit=100)
-    assert list(team.client.results("double")) == local
+    theirs = list(team.client.results("double"))
+    assert [result for result in theirs if result in local] == local
+    assert len({str(result.config) for result in theirs if result.stage == "search"}) == 4
     team.server.kill()
     team.server.wait()
     with pytest.raises(warptune.WarptuneError, match=r"The server at .* failed"):

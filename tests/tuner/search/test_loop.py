@@ -13,7 +13,7 @@ from warptune.tuner.measure import statistics
 from warptune.tuner.measure.engine import Compiler, Runner
 from warptune.tuner.records import Failure, Launch, Trial
 from warptune.tuner.search import defaults
-from warptune.tuner.search.loop import Budget, History, Search
+from warptune.tuner.search.loop import Budget, Earlier, Search
 from warptune.tuner.search.proposals import SAMPLERS
 
 
@@ -74,7 +74,7 @@ class Simulator(Compiler, Runner):
         def record(trial, done, planned):
             self.recorded.append(trial)
 
-        budget, history = budget or Budget(100), history or History()
+        budget, history = budget or Budget(100), history or Earlier()
         return Search(space, self, self, record, budget, history, seed, sampler).run()
 
     @property
@@ -110,7 +110,7 @@ def test_a_large_space_gets_distinct_legal_configs_and_a_good_winner(seed):
 def test_every_sampler_spends_the_budget_on_new_legal_configs_and_resumes(sampler):
     first, second = (Simulator(bowl, lambda config, seed: config.knobs["a"] == 8 and "crashed") for _ in "12")
     first.search(GRID, Budget(15), sampler=sampler)
-    verdict = second.search(GRID, Budget(40), History(first.recorded), sampler=sampler)
+    verdict = second.search(GRID, Budget(40), Earlier(first.recorded), sampler=sampler)
     searched = first.searched + second.searched
     assert len(searched) == len(set(searched)) == 40
     assert all(Space(GRID, Double(8), "cuda").allows(config) for config in searched)
@@ -138,7 +138,7 @@ def test_the_compile_pool_is_kept_full(sampler, in_flight):
 def test_a_small_budget_covers_each_variant_before_a_second_hint():
     hints = [Config.of("slow", {"a": a, "b": 0}) for a in (30, 1, 2, 3)]
     device = Simulator(bowl)
-    device.search(GRID, Budget(3), History(hints=hints))
+    device.search(GRID, Budget(3), Earlier(hints=hints))
     assert [config.variant for config in device.searched] == ["slow", "fast", "slow"]
     assert device.searched[2] == hints[1]
 
@@ -147,7 +147,7 @@ def test_a_related_run_steers_the_search_but_none_of_its_times_is_kept():
     elsewhere = Simulator(lambda config: bowl(config) / 50)
     elsewhere.search(GRID, Budget(40))
     for seed in range(3):
-        verdict = Simulator(bowl).search(GRID, Budget(6), History(related=[elsewhere.recorded]), seed)
+        verdict = Simulator(bowl).search(GRID, Budget(6), Earlier(related=[elsewhere.recorded]), seed)
         assert 100 <= verdict.winner.time_us <= 102
         assert (verdict.resumed, len(verdict.trials)) == (0, 6)
 
@@ -162,7 +162,7 @@ def test_stored_trials_count_toward_the_budget_and_failures_are_not_retried():
     first = Simulator(bowl, lambda config, seed: "timed_out" if config.knobs["a"] % 2 else None)
     first.search(GRID, Budget(12))
     second = Simulator(bowl)
-    verdict = second.search(GRID, Budget(20), History(first.recorded))
+    verdict = second.search(GRID, Budget(20), Earlier(first.recorded))
     assert (verdict.resumed, len(second.searched)) == (12, 8)
     assert not set(first.searched) & set(second.searched)
     assert not {t.config for t in first.recorded if t.status != "ok"} & {t.config for t in second.recorded}
@@ -191,12 +191,12 @@ def test_among_equal_configs_the_winner_stays_through_five_retunes():
     holder = Simulator(lambda config: 100, noise=0.02).search(ROW).winner.config
     for seed in range(1, 6):
         device = Simulator(lambda config: 100, noise=0.02, seed=seed)
-        assert device.search(ROW, history=History(holders=[holder]), seed=seed).winner.config == holder
+        assert device.search(ROW, history=Earlier(holders=[holder]), seed=seed).winner.config == holder
 
 
 def test_a_clearly_better_challenger_takes_the_seat():
     device = Simulator(lambda config: 97 if config.knobs["a"] == 7 else 100, noise=0.005)
-    assert device.search(ROW, history=History(holders=[Config.of("v", {"a": 0})])).winner.config.knobs == {
+    assert device.search(ROW, history=Earlier(holders=[Config.of("v", {"a": 0})])).winner.config.knobs == {
         "a": 7
     }
 
