@@ -3,25 +3,40 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Real
 from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 
-from warptune.kernels import grafting
+from warptune.kernels.axis.operators import Operator
 from warptune.kernels.core import registry
 from warptune.kernels.core.built_in import kernel_of
 from warptune.kernels.core.declarations import Kernel, as_tuple
-from warptune.kernels.core.dtypes import FLOATS
+from warptune.kernels.core.dtypes import FLOATS, working_dtype
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.core.fields import about
-from warptune.kernels.reduction.problem import ReduceProblem, _Reduction
-from warptune.kernels.scan.problem import _AlongAxis
-from warptune.kernels.tensors import TensorProblem, require_dtype, resolve_dim, shared_layout
+from warptune.kernels.reduction import declaration as reductions
+from warptune.kernels.reduction.problem import Reduction
+from warptune.kernels.scan import declaration as scans
+from warptune.kernels.scan.problem import AlongAxis
+from warptune.kernels.tensors import TensorProblem, require_dtype, shared_layout
 
 Tolerance = Callable[[Any], tuple[float, float]]
+
+MAX_OPERANDS = 4
+
+
+@cache
+def _operator(
+    combine: Any, identity: tuple[float, ...], commutes: bool, transform: Any, dtype: str
+) -> Operator:
+    dtypes = (getattr(tl, working_dtype(dtype)),) * len(identity)
+    return Operator(
+        combine, dtypes, identity, joint=len(identity) == 2, commutes=commutes, transform=transform
+    )
 
 
 def register_scan(
@@ -39,12 +54,15 @@ def register_scan(
     output is the second of each pair. `reference(*inputs)` scans float64 tensors along their first axis.
     `fill(*inputs)` may change the flat random tensors that configs are checked on.
     """
-    recipe = grafting.Recipe(combine, _identity(identity, 2), commutes=False)
-    count = len(recipe.identity)
+    start = _identity(identity, 2)
+    count = len(start)
     _require_jit("combine", combine, range(2 * count, 2 * count + 1))
 
+    def operator_for(problem: Any) -> Operator:
+        return _operator(combine, start, False, None, problem.dtype)
+
     @dataclass(frozen=True, kw_only=True)
-    class OwnScan(_AlongAxis):
+    class OwnScan(AlongAxis):
         exclusive: bool = field(default=False, metadata=about("leave out each position's own element"))  # type: ignore[misc]
 
         op = "sum"  # for the default tolerance, and so that `deterministic` pins a config
@@ -56,7 +74,7 @@ def register_scan(
 
         @cached_property
         def register_bytes(self) -> int:
-            return recipe.operator(self).state_bytes
+            return operator_for(self).state_bytes
 
         def inputs(self, device: Any) -> tuple[torch.Tensor, ...]:
             return _samples(self, device, count, fill)
@@ -65,11 +83,11 @@ def register_scan(
             scanned = reference(*map(self._wide_copy, inputs))
             if self.exclusive:
                 scanned = scanned.roll(1, 0)
-                scanned[:1] = recipe.identity[-1]
+                scanned[:1] = start[-1]
             return self._restore(scanned)
 
-    kernel = _kernel(name, "a scan with its own operator", OwnScan, count, grafting.scans._prefer, tolerance)
-    return registry.register_for(sys._getframe(1).f_globals, kernel, *grafting.scan_variants(recipe))
+    kernel = _kernel(name, "a scan with its own operator", OwnScan, count, scans.prefer, tolerance)
+    return registry.register_for(sys._getframe(1).f_globals, kernel, *scans.variants(operator_for))
 
 
 def register_reduction(
@@ -87,25 +105,24 @@ def register_reduction(
     `transform`, also @triton.jit, makes each term from one element of each input, in registers.
     `reference(*inputs)` reduces float64 tensors along their first axis. `fill` is as for `register_scan`.
     """
-    recipe = grafting.Recipe(combine, _identity(identity, 1), commutes=True, transform=transform)
+    start = _identity(identity, 1)
     _require_jit("combine", combine, range(2, 3))
     if transform is not None:
-        _require_jit("transform", transform, range(1, grafting.MAX_OPERANDS + 1))
+        _require_jit("transform", transform, range(1, MAX_OPERANDS + 1))
     count = 1 if transform is None else len(transform.arg_names)
 
+    def operator_for(problem: Any) -> Operator:
+        return _operator(combine, start, True, transform, problem.dtype)
+
     @dataclass(frozen=True, kw_only=True)
-    class OwnReduction(_Reduction):
+    class OwnReduction(Reduction):
         dim: int | None = field(default=None, metadata=about("the axis; all if left out", role="axis"))  # type: ignore[misc]
 
         operands = count
-        _result_layout = ReduceProblem._result_layout
 
         def __post_init__(self) -> None:
             super().__post_init__()
             require_dtype(self.dtype, FLOATS, name)
-            if self.dim is not None:
-                dim = resolve_dim(self.dim, self.shape)
-                self._set("dim", dim if len(self.shape) > 1 else None)
             if self.dim is not None and count > 1:
                 raise InputError(f"{name} has {count} inputs, so it reduces them whole; leave out dim.")
 
@@ -114,13 +131,14 @@ def register_reduction(
 
         def reference(self, *inputs: torch.Tensor) -> torch.Tensor:
             if self.length == 0:
-                return self.output(inputs[0].device).fill_(recipe.identity[0])
+                return self.output(inputs[0].device).fill_(start[0])
             wide = [x.to(torch.float64, copy=True) for x in inputs]
             return reference(*[x.flatten() if self.dim is None else x.movedim(self.dim, 0) for x in wide])
 
-    summary, prefer = "a reduction with its own operator", grafting.reductions._prefer
-    kernel = _kernel(name, summary, OwnReduction, count, prefer, tolerance)
-    return registry.register_for(sys._getframe(1).f_globals, kernel, *grafting.reduction_variants(recipe))
+    kernel = _kernel(
+        name, "a reduction with its own operator", OwnReduction, count, reductions.prefer, tolerance
+    )
+    return registry.register_for(sys._getframe(1).f_globals, kernel, *reductions.variants(operator_for))
 
 
 def _kernel(

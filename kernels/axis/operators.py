@@ -2,13 +2,15 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
+from warptune.kernels.axis.lines import WIDE_FROM
 from warptune.kernels.core.dtypes import FLOATS, ITEMSIZE, working_dtype
 from warptune.kernels.core.hashing import source_hash
 
@@ -19,6 +21,7 @@ class Operator:
 
     A `joint` operator combines two components together; otherwise each is combined by itself.
     `pairs` makes the components products of inputs, and `indexed` adds an input's position.
+    `transform` makes the one component from an element of each input.
     """
 
     combine: Any
@@ -28,14 +31,19 @@ class Operator:
     commutes: bool = True
     indexed: bool = False
     pairs: tuple[tuple[int, int], ...] = ()
+    transform: Any = None
+    source: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Triton keys compiled code on a constant's text, in which a function has only its name.
+        object.__setattr__(self, "source", source_hash([self.combine, self.transform]))
 
     def __hash__(self) -> int:
-        return hash(self.cache_key)
+        return hash(self.source)
 
     @functools.cached_property
-    def cache_key(self) -> str:
-        """Triton keys compiled code on this, so it has to change with the combining function's source."""
-        return f"{self!r} {source_hash(self.combine)}"
+    def transforms(self) -> bool:
+        return self.transform is not None
 
     @functools.cached_property
     def width(self) -> int:
@@ -52,6 +60,10 @@ class Operator:
     @functools.cached_property
     def torch_dtypes(self) -> tuple[torch.dtype, ...]:
         return tuple(getattr(torch, dtype.name.replace("fp", "float")) for dtype in self.dtypes)
+
+
+# Gives a problem's operator. Bound to a launch function, it puts the operator into the source hash.
+OperatorFor = Callable[[Any], Operator]
 
 
 @triton.jit
@@ -143,8 +155,7 @@ COMBINE = {
 
 
 def operator_for(problem: Any) -> Operator:
-    """Launch functions call this themselves, which puts the operators into their source hash."""
-    return _operator(problem.op, problem.dtype, problem.numel >= 2**31 - 2**20, problem.index_pairs)
+    return _operator(problem.op, problem.dtype, problem.numel >= WIDE_FROM, problem.index_pairs)
 
 
 @functools.cache

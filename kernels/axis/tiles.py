@@ -148,6 +148,24 @@ def _load(
 
 
 @triton.jit
+def transform(
+    values: tl.tuple, place: tl.tuple, start: tl.tensor, OP: tl.constexpr, T: tl.constexpr
+) -> tl.tuple:
+    """The loaded tiles of up to four inputs as one state."""
+    if len(values) == 1:
+        term = OP.transform(values[0])
+    elif len(values) == 2:
+        term = OP.transform(values[0], values[1])
+    elif len(values) == 3:
+        term = OP.transform(values[0], values[1], values[2])
+    else:
+        term = OP.transform(values[0], values[1], values[2], values[3])
+    # The padding was the identity, but what it is transformed into need not be.
+    inside = _inside(place, _positions(start, T), T)
+    return (tl.where(inside, term.to(OP.dtypes[0]), tl.full((), OP.identity[0], OP.dtypes[0])),)
+
+
+@triton.jit
 def store_tile(
     view: tl.tuple, x: tl.tensor, place: tl.tuple, start: tl.tensor, sizes: tl.tuple, T: tl.constexpr
 ) -> None:

@@ -1,10 +1,12 @@
 """Registers `reduce`, `dot` and `dots`, which share their variants."""
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from warptune.kernels.axis import rules
+from warptune.kernels.axis.operators import OperatorFor, operator_for
 from warptune.kernels.core.built_in import kernel_of
 from warptune.kernels.core.declarations import Variant
 from warptune.kernels.core.errors import InputError
@@ -34,7 +36,7 @@ def worth_splitting(problem: Any, knobs: Any) -> bool:
     return tiles > 1 and (fewest or 2 * groups <= 128 * knobs["waves"] < 2 * groups * tiles)
 
 
-def _prefer(problem: Any) -> str:
+def prefer(problem: Any) -> str:
     groups, tiles = _counts(problem, _start(problem))
     return "one_pass" if tiles <= 4 or groups >= 1024 else "two_pass"
 
@@ -50,28 +52,31 @@ def _start(problem: Any) -> dict[str, int]:
 
 _TILED = (rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used, rules.stages_can_overlap)
 _KNOBS = {**rules.TILE_KNOBS, "num_stages": (1, 3)}
-VARIANTS = (
-    Variant(
-        name="one_pass",
-        summary="a program reduces whole lines: for many results, or a small input",
-        launch=one_pass,
-        replayable=True,
-        any_size=True,
-        knobs=_KNOBS,
-        constraints=(*_TILED, enough_results),
-        start=_start,
-    ),
-    Variant(
-        name="two_pass",
-        summary="programs share lines and a second launch combines them: for few results",
-        launch=two_pass,
-        replayable=True,
-        any_size=True,
-        knobs={**_KNOBS, "waves": rules.WAVES},
-        constraints=(*_TILED, worth_splitting),
-        start=_start,
-    ),
-)
+
+
+def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
+    return (
+        Variant(
+            name="one_pass",
+            summary="a program reduces whole lines: for many results, or a small input",
+            launch=partial(one_pass, operator_for),
+            replayable=True,
+            any_size=True,
+            knobs=_KNOBS,
+            constraints=(*_TILED, enough_results),
+            start=_start,
+        ),
+        Variant(
+            name="two_pass",
+            summary="programs share lines and a second launch combines them: for few results",
+            launch=partial(two_pass, operator_for),
+            replayable=True,
+            any_size=True,
+            knobs={**_KNOBS, "waves": rules.WAVES},
+            constraints=(*_TILED, worth_splitting),
+            start=_start,
+        ),
+    )
 
 
 def _describe_reduce(x: torch.Tensor, **options: Any) -> ReduceProblem:
@@ -89,16 +94,17 @@ def _describe_dots(first: torch.Tensor, *others: torch.Tensor, **options: Any) -
     return problem
 
 
+_VARIANTS = variants(operator_for)
 _REDUCE = threaded(reduce_threaded, "a row of accumulators for each thread", lanes=(32, 64, 128, 1024, 8192))
 _DOTS = threaded(dots_threaded, "every product in one pass, each summed in a register", lanes=(8, 16, 32))
 register(
-    kernel_of("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, _prefer),
-    *VARIANTS,
+    kernel_of("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, prefer),
+    *_VARIANTS,
     _REDUCE,
 )
-register(kernel_of("dot", "inner product", DotProblem, _describe_dot, _prefer), *VARIANTS, _DOTS)
+register(kernel_of("dot", "inner product", DotProblem, _describe_dot, prefer), *_VARIANTS, _DOTS)
 register(
-    kernel_of("dots", "several inner products in one pass", DotsProblem, _describe_dots, _prefer),
-    *VARIANTS,
+    kernel_of("dots", "several inner products in one pass", DotsProblem, _describe_dots, prefer),
+    *_VARIANTS,
     _DOTS,
 )

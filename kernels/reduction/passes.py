@@ -14,7 +14,7 @@ import triton.language as tl
 
 from warptune.kernels.axis import tiles
 from warptune.kernels.axis.lines import Lines, Plan, fold, plan, split_count
-from warptune.kernels.axis.operators import Operator, operator_for
+from warptune.kernels.axis.operators import Operator, OperatorFor
 from warptune.kernels.target import processors
 from warptune.kernels.tensors import row_major
 
@@ -42,6 +42,8 @@ def _terms(
         # Padding can only tie when every element is the identity, and then position 0 must win.
         index = tl.maximum(index.to(OP.dtypes[1]), 0)
         state = (values[0], tl.broadcast_to(index, values[0].shape))
+    elif OP.transforms:
+        state = tiles.transform(values, place, start, OP, T)
     else:
         state = values
     return state
@@ -112,20 +114,35 @@ def _reduce_whole(
 
 
 def one_pass(
-    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, num_stages: int
+    operator_for: OperatorFor,
+    problem: Any,
+    *tensors: torch.Tensor,
+    tile: int,
+    cols: int,
+    num_warps: int,
+    num_stages: int,
 ) -> None:
     reduce = _whole if problem.dim is None else _along_axis
-    reduce(problem, tensors, (tile, cols, num_stages), 1, num_warps)
+    reduce(operator_for(problem), problem, tensors, (tile, cols, num_stages), 1, num_warps)
 
 
 def two_pass(
-    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, num_stages: int, waves: int
+    operator_for: OperatorFor,
+    problem: Any,
+    *tensors: torch.Tensor,
+    tile: int,
+    cols: int,
+    num_warps: int,
+    num_stages: int,
+    waves: int,
 ) -> None:
     reduce = _whole if problem.dim is None else _along_axis
-    reduce(problem, tensors, (tile, cols, num_stages), waves * processors(tensors[0].device), num_warps)
+    programs = waves * processors(tensors[0].device)
+    reduce(operator_for(problem), problem, tensors, (tile, cols, num_stages), programs, num_warps)
 
 
 def _whole(
+    operator: Operator,
     problem: Any,
     tensors: tuple[torch.Tensor, ...],
     knobs: tuple[int, int, int],
@@ -133,7 +150,7 @@ def _whole(
     num_warps: int,
 ) -> None:
     *inputs, out = tensors
-    operator, strides = operator_for(problem), tuple([x.stride() for x in inputs])
+    strides = tuple([x.stride() for x in inputs])
     if operator.indexed:
         strides += (row_major(problem.shape),)
     work = plan(fold(problem.shape, None, strides), problem.itemsize, len(inputs), *knobs)
@@ -148,10 +165,11 @@ def _whole(
     )  # fmt: skip
     if programs > 1:
         strides = ((1, 0, programs if results > 1 else 0),) * len(partials) + ((0, 0, out_stride),)
-        _finish(problem, partials, out, Lines(programs, 1, (results,), strides))
+        _finish(operator, partials, out, Lines(programs, 1, (results,), strides))
 
 
 def _along_axis(
+    operator: Operator,
     problem: Any,
     tensors: tuple[torch.Tensor, ...],
     knobs: tuple[int, int, int],
@@ -159,7 +177,7 @@ def _along_axis(
     num_warps: int,
 ) -> None:
     x, out = tensors
-    dim, operator, out_strides = problem.dim, operator_for(problem), out.stride()
+    dim, out_strides = problem.dim, out.stride()
     lines = fold(problem.shape, dim, (x.stride(), (*out_strides[:dim], 0, *out_strides[dim:])))
     work = plan(lines, problem.itemsize, 1, *knobs)
     splits = split_count(work, programs, problem.itemsize, operator.state_bytes)
@@ -172,7 +190,7 @@ def _along_axis(
     outs = tuple([(partial, *packed) for partial in partials])
     _launch_lines(operator, work, work.views((x,)), outs, splits, num_warps)
     strides = (packed,) * len(partials) + lines.strides[1:]
-    _finish(problem, partials, out, Lines(splits, lines.cols, lines.outer, strides))
+    _finish(operator, partials, out, Lines(splits, lines.cols, lines.outer, strides))
 
 
 def _partials(operator: Operator, count: int, device: torch.device) -> tuple[torch.Tensor, ...]:
@@ -180,22 +198,21 @@ def _partials(operator: Operator, count: int, device: torch.device) -> tuple[tor
     return tuple([torch.empty(count, dtype=dtype, device=device) for dtype in dtypes])
 
 
-def _finish(problem: Any, partials: tuple[torch.Tensor, ...], out: torch.Tensor, lines: Lines) -> None:
+def _finish(operator: Operator, partials: tuple[torch.Tensor, ...], out: torch.Tensor, lines: Lines) -> None:
     """The second pass is all latency: it takes its partial results in as few loads as it can."""
     tile = 4096 if lines.cols == 1 else 2048
     work = plan(lines, partials[0].element_size(), len(partials), tile, 1 if lines.cols == 1 else 16)
     size = work.tiling.ROWS * work.tiling.BLOCK * work.tiling.COLS
     ins, outs = work.views(partials), work.views((out,), len(partials))
-    _launch_lines(_on_states(operator_for(problem)), work, ins, outs, 1, max(1, min(size // 256, 8)))
+    _launch_lines(_on_states(operator), work, ins, outs, 1, max(1, min(size // 256, 8)))
 
 
 @functools.cache
 def _on_states(operator: Operator) -> Operator:
     """The operator for inputs that are states already."""
     width = operator.width if operator.joint else 1
-    return replace(
-        operator, dtypes=operator.dtypes[:width], identity=operator.identity[:width], indexed=False, pairs=()
-    )
+    dtypes, identity = operator.dtypes[:width], operator.identity[:width]
+    return replace(operator, dtypes=dtypes, identity=identity, indexed=False, pairs=(), transform=None)
 
 
 def _launch_lines(operator: Operator, work: Plan, ins: Any, outs: Any, splits: int, num_warps: int) -> None:

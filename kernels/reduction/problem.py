@@ -42,7 +42,7 @@ MAX_PAIRS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Reduction(TensorProblem):
+class Reduction(TensorProblem):
     deterministic: bool = field(default=False, metadata=about("the same bits across runs and retunes"))
 
     op: ClassVar[str] = "sum"
@@ -50,6 +50,9 @@ class _Reduction(TensorProblem):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.dim is not None:
+            dim = resolve_dim(self.dim, self.shape)
+            self._set("dim", dim if len(self.shape) > 1 else None)
         if self.dtype not in FLOATS or self.op not in ("sum", "prod"):
             self._set("deterministic", False)  # exact in any order
 
@@ -82,7 +85,10 @@ class _Reduction(TensorProblem):
         return shape, strides, getattr(torch, result_dtype(self.op, self.dtype))
 
     def _result_layout(self) -> tuple[Shape, Shape]:
-        return (), ()
+        if self.dim is None:
+            return (), ()
+        shape, steps = (axes[: self.dim] + axes[self.dim + 1 :] for axes in (self.shape, self.steps))
+        return shape, dense_like(shape, steps)
 
     def output(self, device: Any) -> torch.Tensor:
         shape, strides, dtype = self._result
@@ -114,26 +120,17 @@ class _Reduction(TensorProblem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReduceProblem(_Reduction):
+class ReduceProblem(Reduction):
     dim: int | None = field(default=None, metadata=about("the axis; all if left out", role="axis"))  # type: ignore[misc]
     op: str = field(default="sum", metadata=about("the operator", choices=OPS))  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         require_choice("op", self.op, OPS)
         super().__post_init__()
-        if self.dim is not None:
-            dim = resolve_dim(self.dim, self.shape)
-            self._set("dim", dim if len(self.shape) > 1 else None)
         if self.op in BITWISE_OPS:
             require_dtype(self.dtype, ("bool", *INTEGERS), f"op={self.op!r}")
         if self.length == 0 and self.op.endswith(("min", "max")):
             raise InputError(f"{self.op} of no elements has no value; the shape is {self.shape}.")
-
-    def _result_layout(self) -> tuple[Shape, Shape]:
-        if self.dim is None:
-            return (), ()
-        shape, steps = (axes[: self.dim] + axes[self.dim + 1 :] for axes in (self.shape, self.steps))
-        return shape, dense_like(shape, steps)
 
     def reference(self, x: torch.Tensor) -> torch.Tensor:
         wide = self._widened(x)
@@ -149,7 +146,7 @@ class ReduceProblem(_Reduction):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DotProblem(_Reduction):
+class DotProblem(Reduction):
     """Not only of vectors: the products of two tensors of any one shape are summed."""
 
     def __post_init__(self) -> None:

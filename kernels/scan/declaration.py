@@ -1,11 +1,13 @@
 """Registers `scan` and `linear_recurrence`, which share their variants."""
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from warptune.kernels.axis import rules
 from warptune.kernels.axis.lines import tile_shape
+from warptune.kernels.axis.operators import OperatorFor, operator_for
 from warptune.kernels.core.built_in import kernel_of
 from warptune.kernels.core.declarations import Variant
 from warptune.kernels.core.integers import next_power_of_2
@@ -39,7 +41,7 @@ def cap_suits_tile(problem: Any, knobs: Any) -> bool:
     return cap == UNCAPPED or (1.25 * held <= cap <= 3 * held and cap * threads <= 2**16)
 
 
-def _prefer(problem: Any) -> str:
+def prefer(problem: Any) -> str:
     start = _start_serial(problem)
     groups, tiles = rules.counts(problem, start)
     if tiles <= 2 or groups * start["tile"] >= 2**22:
@@ -65,38 +67,47 @@ def _start_lookback(problem: Any) -> dict[str, int]:
 
 
 _TILED = (rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used)
-VARIANTS = (
-    Variant(
-        name="serial",
-        summary="a program walks along whole lines: for many lines, short or long",
-        launch=serial,
-        replayable=True,
-        any_size=True,
-        knobs={**rules.TILE_KNOBS, "num_stages": rules.STAGES},
-        constraints=(*_TILED, rules.stages_can_overlap, rules.enough_lines),
-        start=_start_serial,
-    ),
-    Variant(
-        name="lookback",
-        summary="one pass in which tiles share their totals: for few, long lines",
-        launch=lookback,
-        replayable=True,
-        any_size=True,
-        knobs={**rules.TILE_KNOBS, "radix": (8, 16, 32, 128, 256), "registers": (96, 128, 168, UNCAPPED)},
-        constraints=(*_TILED, rules.lines_are_long, cap_suits_tile, window_fits_registers, status_is_small),
-        start=_start_lookback,
-    ),
-    Variant(
-        name="reduce_then_scan",
-        summary="totals of chunks, then their scans: for few lines that fit in the L2 cache",
-        launch=reduce_then_scan,
-        replayable=True,
-        any_size=True,
-        knobs={**rules.TILE_KNOBS, "num_stages": (1, 3), "waves": rules.WAVES[:4]},
-        constraints=(*_TILED, rules.stages_can_overlap, rules.lines_are_long, rules.lines_are_few),
-        start=lambda problem: _start_serial(problem) | {"waves": 8},
-    ),
-)
+
+
+def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
+    return (
+        Variant(
+            name="serial",
+            summary="a program walks along whole lines: for many lines, short or long",
+            launch=partial(serial, operator_for),
+            replayable=True,
+            any_size=True,
+            knobs={**rules.TILE_KNOBS, "num_stages": rules.STAGES},
+            constraints=(*_TILED, rules.stages_can_overlap, rules.enough_lines),
+            start=_start_serial,
+        ),
+        Variant(
+            name="lookback",
+            summary="one pass in which tiles share their totals: for few, long lines",
+            launch=partial(lookback, operator_for),
+            replayable=True,
+            any_size=True,
+            knobs={**rules.TILE_KNOBS, "radix": (8, 16, 32, 128, 256), "registers": (96, 128, 168, UNCAPPED)},
+            constraints=(
+                *_TILED,
+                rules.lines_are_long,
+                cap_suits_tile,
+                window_fits_registers,
+                status_is_small,
+            ),
+            start=_start_lookback,
+        ),
+        Variant(
+            name="reduce_then_scan",
+            summary="totals of chunks, then their scans: for few lines that fit in the L2 cache",
+            launch=partial(reduce_then_scan, operator_for),
+            replayable=True,
+            any_size=True,
+            knobs={**rules.TILE_KNOBS, "num_stages": (1, 3), "waves": rules.WAVES[:4]},
+            constraints=(*_TILED, rules.stages_can_overlap, rules.lines_are_long, rules.lines_are_few),
+            start=lambda problem: _start_serial(problem) | {"waves": 8},
+        ),
+    )
 
 
 def _describe_scan(x: torch.Tensor, **options: Any) -> ScanProblem:
@@ -107,18 +118,19 @@ def _describe_recurrence(a: torch.Tensor, b: torch.Tensor, **options: Any) -> Re
     return RecurrenceProblem(**shared_layout("linear_recurrence", (a, b)), **options)
 
 
+_VARIANTS = variants(operator_for)
 _COLUMNS = (64, 1024, 16384)
 register(
-    kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer),
-    *VARIANTS,
+    kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, prefer),
+    *_VARIANTS,
     threaded(
         scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(16, 32, 64), tile=_COLUMNS
     ),
 )
 register(
     kernel_of(
-        "linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem, _describe_recurrence, _prefer
+        "linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem, _describe_recurrence, prefer
     ),
-    *VARIANTS,
+    *_VARIANTS,
     threaded(recurrence_threaded, "the serial loop, with columns in lanes", tile=_COLUMNS),
 )

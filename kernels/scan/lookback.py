@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 from warptune.kernels.axis import tiles
-from warptune.kernels.axis.operators import operator_for
+from warptune.kernels.axis.operators import OperatorFor
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.scan.walk import plan_scan, tile_start, walk
 
@@ -161,14 +161,21 @@ def tree(count: int, radix: int) -> tuple[int, int]:
 
 
 def lookback(
-    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, radix: int, registers: int
+    operator_for: OperatorFor,
+    problem: Any,
+    *tensors: torch.Tensor,
+    tile: int,
+    cols: int,
+    num_warps: int,
+    radix: int,
+    registers: int,
 ) -> None:
     """Waiting tiles move no data, so speed follows how many fit an SM: `registers` caps a thread's."""
-    work = plan_scan(problem, tensors, tile, cols)
+    operator, work = operator_for(problem), plan_scan(problem, tensors, tile, cols)
     if work.tiles == 1:
-        walk(problem, tensors, work, 1, num_warps)
+        walk(operator, tensors, work, 1, num_warps)
         return
-    operator, width, programs = operator_for(problem), work.tiling.COLS, work.groups * work.tiles
+    width, programs = work.tiling.COLS, work.groups * work.tiles
     words = TICKET_WORDS.value + programs * width * operator.state_bytes // 4
     # Fresh for every call, so that streams and graph replays never share flags.
     status = torch.zeros(words, dtype=torch.int64, device=tensors[0].device)

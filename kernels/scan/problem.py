@@ -34,7 +34,7 @@ REFERENCE_OPS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] =
 
 
 @dataclass(frozen=True, kw_only=True)
-class _AlongAxis(TensorProblem):
+class AlongAxis(TensorProblem):
     dim: int = field(default=-1, metadata=about("the axis to scan", role="axis"))
     reverse: bool = field(default=False, metadata=about("start from the far end"))
     deterministic: bool = field(default=False, metadata=about("the same bits across runs and retunes"))
@@ -89,7 +89,7 @@ class _AlongAxis(TensorProblem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScanProblem(_AlongAxis):
+class ScanProblem(AlongAxis):
     op: str = field(default="sum", metadata=about("the operator", choices=tuple(REFERENCE_OPS)))  # type: ignore[misc]
     exclusive: bool = field(default=False, metadata=about("leave out each position's own element"))  # type: ignore[misc]
 
@@ -117,7 +117,7 @@ class ScanProblem(_AlongAxis):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecurrenceProblem(_AlongAxis):
+class RecurrenceProblem(AlongAxis):
     op = "recurrence"
     exclusive = False
     operands = 2

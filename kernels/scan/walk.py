@@ -12,7 +12,7 @@ import triton.language as tl
 
 from warptune.kernels.axis import tiles
 from warptune.kernels.axis.lines import Plan, fold, plan, split_count
-from warptune.kernels.axis.operators import operator_for
+from warptune.kernels.axis.operators import Operator, OperatorFor
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.target import processors
 
@@ -108,28 +108,38 @@ def plan_scan(problem: Any, tensors: tuple[torch.Tensor, ...], tile: int, cols: 
 
 
 def serial(
-    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, num_stages: int
+    operator_for: OperatorFor,
+    problem: Any,
+    *tensors: torch.Tensor,
+    tile: int,
+    cols: int,
+    num_warps: int,
+    num_stages: int,
 ) -> None:
-    walk(problem, tensors, plan_scan(problem, tensors, tile, cols, num_stages), 1, num_warps)
+    walk(operator_for(problem), tensors, plan_scan(problem, tensors, tile, cols, num_stages), 1, num_warps)
 
 
 def reduce_then_scan(
-    problem: Any, *tensors: torch.Tensor, tile: int, cols: int, num_warps: int, num_stages: int, waves: int
+    operator_for: OperatorFor,
+    problem: Any,
+    *tensors: torch.Tensor,
+    tile: int,
+    cols: int,
+    num_warps: int,
+    num_stages: int,
+    waves: int,
 ) -> None:
     work = plan_scan(problem, tensors, tile, cols, num_stages)
     programs = waves * processors(tensors[0].device)
-    walk(
-        problem,
-        tensors,
-        work,
-        split_count(work, programs, problem.itemsize, problem.register_bytes),
-        num_warps,
-    )
+    chunks = split_count(work, programs, problem.itemsize, problem.register_bytes)
+    walk(operator_for(problem), tensors, work, chunks, num_warps)
 
 
-def walk(problem: Any, tensors: tuple[torch.Tensor, ...], work: Plan, chunks: int, num_warps: int) -> None:
+def walk(
+    operator: Operator, tensors: tuple[torch.Tensor, ...], work: Plan, chunks: int, num_warps: int
+) -> None:
     ins, (out,) = work.views(tensors[:-1], 1), work.views(tensors[-1:])
-    code = (operator_for(problem), work.tiling)
+    code = (operator, work.tiling)
     if work.tiles == 1:
         _scan_short[(work.groups,)](ins, out, work.sizes, *code, num_warps=num_warps)
         return
@@ -138,7 +148,7 @@ def walk(problem: Any, tensors: tuple[torch.Tensor, ...], work: Plan, chunks: in
     grid, totals, window = (work.groups * chunks,), None, 0
     if chunks > 1:
         slots, device = grid[0] * work.tiling.COLS, tensors[0].device
-        totals = tuple([torch.empty(slots, dtype=dtype, device=device) for dtype in code[0].torch_dtypes])
+        totals = tuple([torch.empty(slots, dtype=dtype, device=device) for dtype in operator.torch_dtypes])
         window = min(max(next_power_of_2(chunks), 128), work.tiling.BLOCK)
         _total_chunks[grid](ins, totals, work.sizes, chunks, chunk_tiles, *code, num_warps=num_warps)
     _scan_chunks[grid](ins, out, totals, work.sizes, chunks, chunk_tiles, window, *code, num_warps=num_warps)

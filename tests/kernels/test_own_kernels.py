@@ -13,9 +13,7 @@ import triton.language as tl
 import warptune
 from examples import axpy, axpy_cuda, operators  # noqa: F401 (they register)
 from tests.processes import ROOT, environment
-from warptune.kernels import grafting
 from warptune.kernels.core import registry
-from warptune.kernels.core.hashing import source_hash
 from warptune.kernels.core.space import Space
 from warptune.tuner.measure.verification import Fixture
 
@@ -72,15 +70,47 @@ def test_own_operators_launch_on_views_and_on_nothing(gpu_device):
     assert warptune.launch("sum_exp", x[:, :0], dim=1).tolist() == [0, 0]
 
 
-def test_an_operator_is_part_of_its_variants_source_and_of_no_built_in_one():
-    def hashes(variants):
-        return {source_hash(variant.launch) for variant in variants}
+OPERATOR = """
+import triton
+import warptune
 
-    own = [hashes(registry.variants(registry.get(n)).values()) for n in ("sum_exp", "squared_distance")]
-    assert not own[0] & own[1]
-    again = grafting.Recipe(operators.add, (0.0,), commutes=True, transform=_exp)
-    assert hashes(grafting.reduction_variants(again)) == own[0]
-    assert grafting.passes.one_pass.__globals__["_terms"] is grafting.passes._terms
+@triton.jit
+def combine(a, b):
+    return a + b
+
+@triton.jit
+def transform(x):
+    return 2 * x
+
+KERNELS = [
+    warptune.register_scan("scan" + __name__, combine, 0, reference=sum),
+    warptune.register_reduction("reduce" + __name__, combine, 0, transform=transform, reference=sum),
+]
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        ("a + b", "a + b  # the sum", [False, False]),
+        ("a + b", "a * b", [True, True]),
+        ("2 * x", "3 * x", [False, True]),
+    ],
+)
+def test_an_operators_code_is_in_its_variants_source_and_in_tritons_key(tmp_path, old, new, changes):
+    def marks(kernel):
+        problem = kernel.parse({"shape": 8})
+        for variant in registry.variants(kernel).values():
+            yield variant.source
+            yield variant.launch.args[0](problem).source
+
+    files = []
+    for name, text in (("before.py", OPERATOR), ("after.py", OPERATOR.replace(old, new))):
+        (tmp_path / name).write_text(text)
+        registry.load_file(tmp_path / name)
+        files.append(list(sys.modules.values())[-1].KERNELS)
+    for before, after, changed in zip(*files, changes, strict=True):
+        assert {a != b for a, b in zip(marks(before), marks(after), strict=True)} == {changed}
 
 
 @pytest.mark.parametrize(
