@@ -20,7 +20,7 @@ BUILT_IN = {
     **dict.fromkeys(("scan", "linear_recurrence"), "scan"),
     **dict.fromkeys(("reduce", "dot", "dots"), "reduction"),
     **dict.fromkeys(("stencil", "stencil_dots"), "stencil"),
-    "window_sum": "stencil",
+    "window_sum": "window",
     "galerkin_matvec": "product_tensor",
 }
 

@@ -1,1 +1,1 @@
-"""Window sums and weighted stencils."""
+"""Weighted stencils."""

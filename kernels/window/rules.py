@@ -4,7 +4,7 @@ from typing import Any
 
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import shared_limit
-from warptune.kernels.stencil.window_runs import Ring
+from warptune.kernels.window.runs import Ring
 
 RING_KNOBS = {
     "run": (3, 5, 7, 11, 15, 23, 31),

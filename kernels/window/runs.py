@@ -12,7 +12,7 @@ from warptune.kernels.core.dtypes import working_dtype
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
-from warptune.kernels.stencil.window import segments
+from warptune.kernels.window.tiled import segments
 
 _RING = CudaKernel("window_ring", read_sources(__package__, "runs.cu", "ring.cu"))
 _TOTALS = CudaKernel("window_totals", read_sources(__package__, "runs.cu", "levels.cu"))

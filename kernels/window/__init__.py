@@ -1,0 +1,1 @@
+"""Sums of a sliding window along one axis."""
