@@ -14,8 +14,6 @@ from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.tensors import Shape
 
 VECTOR_BYTES = 16
-# Indices are 64-bit from here on. The margin is for the padding of the last tiles.
-WIDE_FROM = 2**31 - 2**20
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,7 @@ def plan(
         ALIGN=align if shift == 1 else 1,
         SHIFT=shift,
         BRANCH=stages == 1 and lines.n >= block and lines.cols >= width,
-        WIDE=max(reach, groups * tiles * rows * block * width) >= WIDE_FROM,
+        WIDE=max(reach, groups * tiles * rows * block * width) >= 2**31 - 2**20,
         STAGES=stages,
         REVERSE=reverse,
         EXCLUSIVE=exclusive,

@@ -10,7 +10,6 @@ import torch
 import triton
 import triton.language as tl
 
-from warptune.kernels.axis.lines import WIDE_FROM
 from warptune.kernels.core.dtypes import FLOATS, ITEMSIZE, working_dtype
 from warptune.kernels.core.hashing import source_hash
 
@@ -155,7 +154,9 @@ COMBINE = {
 
 
 def operator_for(problem: Any) -> Operator:
-    return _operator(problem.op, problem.dtype, problem.numel >= WIDE_FROM, problem.index_pairs)
+    # Only real positions have to fit: padding wins no tie, whatever its own position wraps to.
+    wide = problem.numel > identity_of("min", "int32")
+    return _operator(problem.op, problem.dtype, wide, problem.index_pairs)
 
 
 @functools.cache
