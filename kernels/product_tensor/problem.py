@@ -4,13 +4,14 @@ A is [entries, P], x is [columns, P] and y is [rows, P].
 """
 
 import functools
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
-from warptune.kernels.core.dtypes import ITEMSIZE, dtype_name
+from warptune.kernels.core.dtypes import EPSILON, ITEMSIZE, dtype_name
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.core.fields import about
 from warptune.kernels.core.integers import cdiv
@@ -95,6 +96,8 @@ class GalerkinProblem:
             )
             check_graph(row_ptr, cols, columns)
             fill_random(values)
+            # So that `tolerance` knows the size of y, also for a tensor from a file.
+            values /= float(tensor.entries()[3].norm()) / math.sqrt(size) or 1.0
             fill_random(x)
         return tensor, row_ptr, cols, values, x
 
@@ -119,6 +122,12 @@ class GalerkinProblem:
             a, u = values[part].double().T.contiguous(), x[cols[part]].double().T.contiguous()
             y.index_add_(0, row[part], torch.zeros_like(a).index_add_(0, i, a[j] * u[k] * c[:, None]).T)
         return y
+
+    def tolerance(self) -> tuple[float, float]:
+        """A few roundings, of an element or of a typical one: a row's entries each add a term of size one."""
+        rows, _, entries, _, _ = self.counts
+        rtol = 128 * EPSILON[self.dtype]
+        return rtol, rtol * math.sqrt(entries / max(rows, 1))
 
     def guard(self, _: ProductTensor, row_ptr: torch.Tensor, cols: torch.Tensor, *__: torch.Tensor) -> None:
         check_graph(row_ptr, cols, self.counts[1])

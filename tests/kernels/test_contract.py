@@ -249,6 +249,11 @@ def test_every_variant_has_cases(name):
     assert "cpu" in backends
 
 
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_kernel_has_a_tolerance_of_its_own(name):
+    assert BUILT_IN[name].tolerance is not None
+
+
 @pytest.mark.parametrize(
     ("name", "text"), [(name, text) for name, texts in AWKWARD.items() for text in texts]
 )

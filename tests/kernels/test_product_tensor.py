@@ -164,6 +164,26 @@ def test_a_file_gives_the_problem_of_a_call_on_its_graph_and_tensor(tmp_path, sa
     assert kernel.describe(*inputs) == problem
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"variables": 3, "degree": 3},
+        {"variables": 2, "degree": 5, "basis": "hermite", "dtype": "f32"},
+        {"c": 1e6},
+        {"c": 1e-6},
+    ],
+)
+def test_the_tolerance_is_128_roundings_of_a_typical_result(tmp_path, fields):
+    graph = {"row_ptr": 9 * np.arange(501), "cols": np.arange(4500) % 500}
+    tensor = TENSOR | {"c": fields["c"] * np.array(TENSOR["c"])} if "c" in fields else {}
+    np.savez(tmp_path / "own.npz", **graph, **tensor)
+    kernel, problem = read(tmp_path / "own.npz", **({} if tensor else fields))
+    typical = kernel.reference(problem, *kernel.inputs(problem, "cpu")).square().mean().sqrt()
+    rtol, atol = kernel.tolerance(problem)
+    assert rtol == 128 * torch.finfo(getattr(torch, problem.dtype)).eps
+    assert 0.8 * rtol * typical <= atol <= rtol * typical
+
+
 def test_a_scipy_matrix_takes_its_basis_from_the_fields_and_its_trials_are_its_own(tmp_path):
     checks = {registry.get("galerkin_matvec").checks}
     for shift in (0, 1):
