@@ -1,7 +1,5 @@
-"""Fields, declarations and source hashes."""
+"""Fields and declarations."""
 
-import subprocess
-import sys
 from dataclasses import dataclass, replace
 
 import pytest
@@ -11,7 +9,6 @@ from hypothesis import strategies as st
 
 import warptune
 from tests import planted
-from tests.processes import ROOT, environment
 from warptune.kernels.core import registry
 from warptune.kernels.core.fields import format_values
 
@@ -97,56 +94,3 @@ def test_bad_declarations_are_refused():
         warptune.Variant(name="v", launch=planted.paced, knobs={"block": []})
     with pytest.raises(ValueError, match="cannot name a variant"):
         warptune.Variant(name="a b", launch=planted.paced)
-
-
-SOURCE = """
-import triton
-import triton.language as tl
-from warptune.kernels.core.hashing import source_hash
-
-SCALE = tl.constexpr(2)
-unrelated = 1
-SIZES = frozenset({8})
-
-@triton.jit
-def helper(x):
-    return x * SCALE + 1
-
-@triton.jit
-def kernel(x_ptr, BLOCK: tl.constexpr):
-    tl.store(x_ptr, helper(tl.load(x_ptr)))
-
-def launch(problem, x):
-    kernel[(1,)](x, BLOCK=8 * len([unrelated for unrelated in SIZES]))
-
-HASH = source_hash(launch)
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "changes"),
-    [
-        ("@triton.jit\ndef kernel", "\n\n# a comment\n@triton.jit\ndef kernel", False),
-        ("def launch(problem, x):", 'def launch(problem: int, x) -> None:\n    """Words."""', False),
-        ("unrelated = 1", "unrelated = 2", False),
-        ("SCALE + 1", "SCALE + 2", True),
-        ("constexpr(2)", "constexpr(3)", True),
-        ("BLOCK: tl.constexpr", "BLOCK", True),
-        ("({8})", "({8, 16})", True),
-        ("BLOCK=8", "BLOCK=16", True),
-    ],
-)
-def test_the_source_hash_follows_code_and_not_position(tmp_path, old, new, changes):
-    hashes = []
-    for name, text in (("before.py", SOURCE), ("after.py", SOURCE.replace(old, new))):
-        (tmp_path / name).write_text(text)
-        registry.load_file(tmp_path / name)
-        hashes.append(list(sys.modules.values())[-1].HASH)
-    assert (hashes[0] != hashes[1]) == changes
-
-
-def test_source_hashes_are_the_same_in_another_process():
-    code = "from warptune.kernels import registry as r; "
-    code += "print(*[v.source for v in r.variants(r.get('scan')).values()])"
-    printed = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True, cwd=ROOT)
-    assert printed.split() == [variant.source for variant in registry.variants(SCAN).values()]

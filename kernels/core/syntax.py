@@ -1,0 +1,100 @@
+"""Code as syntax trees, without what differs by position, comment or Python version."""
+
+import ast
+import dis
+import functools
+import inspect
+import textwrap
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+parse = functools.lru_cache(maxsize=1024)(ast.parse)
+
+
+def tree_of(definition: type | CodeType) -> ast.AST | None:
+    """From the source. Without any, a function has a sketch of its bytecode, and a class has no tree."""
+    try:
+        if not isinstance(definition, CodeType) or definition.co_name != "<lambda>":
+            return parse(textwrap.dedent(inspect.getsource(definition)))
+        # A lambda's lines are rarely a statement by themselves.
+        nodes = ast.walk(parse("".join(inspect.findsource(definition)[0])))
+        if found := [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == definition.co_firstlineno]:
+            return ast.Tuple([*found])
+    except (OSError, TypeError, SyntaxError):
+        pass
+    return ast.Module([_sketch(definition)], []) if isinstance(definition, CodeType) else None
+
+
+def walk(node: Any) -> Iterator[ast.AST]:
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.AST):
+            yield node
+            node = [value for _, value in _children(node)]
+        if isinstance(node, list):
+            pending += reversed(node)
+
+
+def shape(node: Any) -> Any:
+    """The tree as JSON."""
+    if isinstance(node, ast.JoinedStr):  # 3.12 pads format specs with empty constants
+        return [shape(part) for part in node.values if getattr(part, "value", None) != ""]
+    if isinstance(node, ast.AST):
+        return [type(node).__name__, {name: shape(value) for name, value in _children(node)}]
+    return [shape(item) for item in node] if isinstance(node, list) else repr(node)
+
+
+def last_name(node: ast.AST) -> str:
+    """`c`, of `c`, `a.b.c` or `a.b.c(x)`."""
+    return (
+        last_name(node.func) if isinstance(node, ast.Call) else getattr(node, "attr", getattr(node, "id", ""))
+    )
+
+
+def _children(node: ast.AST) -> Iterator[tuple[str, Any]]:
+    """A node's fields without annotations, bare strings, or the empty fields newer Pythons add."""
+    for name, value in ast.iter_fields(node):
+        if isinstance(value, list):
+            value = [v for v in value if not (isinstance(v, ast.Expr) and isinstance(v.value, ast.Constant))]
+        if name == "annotation" and value is not None and ast.unparse(value).startswith("tl."):
+            yield name, ast.unparse(value)  # tl.constexpr changes the compiled code
+        elif name not in ("annotation", "returns", "ctx") and value is not None and value != []:
+            yield name, value
+
+
+def _sketch(code: CodeType) -> ast.AST:
+    """The bytecode as a constant, and a statement for each name that it reads, writes or imports."""
+    constants = [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in code.co_consts]
+    plain = repr([code.co_code, code.co_names, [c for c in constants if not isinstance(c, CodeType)]])
+    body: list[Any] = [ast.Constant(plain), *[_sketch(c) for c in constants if isinstance(c, CodeType)]]
+    starts: dict[Any, Any] = {}  # a store begins at the same column as the name that it goes through
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for index, step in enumerate(steps):
+        kind, name = step.opname, step.argval
+        start = step.positions and (step.positions.lineno, step.positions.col_offset)
+        if kind in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK"):
+            body.append(starts.setdefault(start, ast.Expr(ast.Name(name, ast.Load()))))
+        elif kind == "STORE_GLOBAL" or (kind == "STORE_DEREF" and name in code.co_freevars):
+            body += [ast.Global([name]), ast.Name(name, ast.Store())]
+        elif kind == "IMPORT_NAME":
+            level, names = (earlier.argval for earlier in steps[index - 2 : index])
+            if names is None:
+                stored = next(later.argval for later in steps[index:] if later.opname.startswith("STORE"))
+                body.append(ast.Import([ast.alias(name, None if stored == name.split(".")[0] else stored)]))
+            else:
+                stores = [later.argval for later in steps[index:] if later.opname.startswith("STORE")]
+                body.append(ast.ImportFrom(name, list(map(ast.alias, names, stores)), level))
+        elif (read := starts.get(start)) is None:
+            continue
+        elif kind in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+            read.value = ast.Attribute(read.value, name, ast.Store() if kind == "STORE_ATTR" else ast.Load())
+        elif kind.endswith(("_SUBSCR", "_SLICE")):
+            context = ast.Load() if kind.startswith("BINARY") else ast.Store()
+            read.value = ast.Subscript(read.value, ast.Tuple([]), context)
+        elif kind == "CALL":
+            read.value = ast.Call(read.value, [], [])
+    parameters = [ast.arg(name) for name in code.co_varnames[: code.co_argcount]]
+    function: Any = ast.FunctionDef  # its fields differ by Python version
+    return function(code.co_name, ast.arguments([], parameters, None, [], [], None, []), body, [])
