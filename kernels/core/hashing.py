@@ -287,12 +287,12 @@ class _Walk:
             return None
         if isinstance(value, dict | list | set):
             return self.content(value) if last_name(node).isupper() else None
-        if not isinstance(value, _PRINTED | tuple | frozenset | Enum | Text | functools.partial):
-            if not type(value).__module__.startswith("triton."):
-                value = innermost(value)
-                value = value if inspect.isfunction(value) or inspect.isclass(value) else type(value)
-                return None if _of_library(value) else self._definition(value)
-        return self.content(value, last_name(node))
+        plain = _PRINTED | tuple | frozenset | Enum | Text | functools.partial
+        if isinstance(value, plain) or type(value).__module__.startswith("triton."):
+            return self.content(value, last_name(node))
+        value = innermost(value)
+        value = value if inspect.isfunction(value) or inspect.isclass(value) else type(value)
+        return None if _of_library(value) else self._definition(value)
 
     def _named(self, value: Any, name: str, namespace: dict[str, Any], closure: Any = None) -> Any:
         first = len(self.arrays)
@@ -357,9 +357,9 @@ def _is_plain(value: Any) -> bool:
 
 def _of_library(definition: Any) -> bool:
     module, name = str(definition.__module__), definition.__qualname__
-    if module.startswith("warptune.") and not module.startswith("warptune.kernels."):
-        if name in sys.modules["warptune"].__all__:  # such as `scan`, which leads to the whole service
-            return True
+    front_door = module.startswith("warptune.") and not module.startswith("warptune.kernels.")
+    if front_door and name in sys.modules["warptune"].__all__:
+        return True  # such as `scan`, which leads to the whole service
     if inspect.isfunction(definition):  # a wrapper has the `__module__` of what it wraps
         return is_library(definition.__globals__.get("__name__"))
     # A class that is made by exec says that it is a built-in.

@@ -14,6 +14,8 @@ from warptune.tuner.backends import compiling
 from warptune.tuner.records import Device
 from warptune.tuner.search import defaults
 
+pytestmark = pytest.mark.slow
+
 H100 = Device("h100", "H100", "cuda", 32, 132, "sm_90")
 LARGE = [
     "scan shape=2^27",

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from tests.conftest import HAS_GPU
+from tests.kernels.marks import slow_except
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import as_tuple
 from warptune.kernels.core.fields import read_words
@@ -162,12 +163,20 @@ def space_of(name, text, backend="cuda"):
 
 
 def cases():
+    """`make test` runs each variant on its first problem of more than one element."""
     for name in ON_GPU:
+        met = set()
         for text in AWKWARD[name] + (LARGER[name] if HAS_GPU else []):
             for variant in (space := space_of(name, text)).order():
                 if variant == "shifts" and space.problem.radius > 300 and not HAS_GPU:
                     continue  # minutes in the interpreter
-                yield pytest.param(name, text, variant, id=f"{name}-{variant}-{text.replace(' ', '-')}")
+                quick = variant not in met and "shape=1" not in text.split()
+                met |= {variant} if quick else set()
+                label = f"{name}-{variant}-{text.replace(' ', '-')}"
+                yield pytest.param(name, text, variant, id=label, marks=() if quick else pytest.mark.slow)
+
+
+CASES = list(cases())
 
 
 def configs_to_try(space, variant):
@@ -205,7 +214,7 @@ class GuardedScratch:
         return guarded
 
 
-@pytest.mark.parametrize(("name", "text", "variant"), list(cases()))
+@pytest.mark.parametrize(("name", "text", "variant"), CASES)
 def test_variant_matches_the_reference(name, text, variant, gpu_device):
     space = space_of(name, text)
     fixture = Fixture(space.kernel, space.problem, gpu_device, seed=1)
@@ -223,7 +232,11 @@ def test_variant_matches_the_reference(name, text, variant, gpu_device):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [(name, text) for name in AWKWARD for text in AWKWARD[name] + LARGER.get(name, [])]
+    ("name", "text"),
+    slow_except(
+        [(name, next(text for text in texts if text != "shape=1")) for name, texts in AWKWARD.items()],
+        [(name, text) for name in AWKWARD for text in AWKWARD[name] + LARGER.get(name, [])],
+    ),
 )
 def test_cpu_variant_matches_the_reference(name, text, monkeypatch):
     """On more threads than cores, and an odd number, so that every way of sharing out the work is met."""
@@ -247,6 +260,8 @@ def test_every_variant_has_cases(name):
         registry.variants(BUILT_IN[name])
     )
     assert "cpu" in backends
+    quick = {case.values[2] for case in CASES if case.values[0] == name and not case.marks}
+    assert quick == set(registry.variants(BUILT_IN[name], "cuda"))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -266,6 +281,7 @@ def test_a_call_on_a_problems_inputs_is_that_problem(name, text):
     assert kernel.parse(kernel.values(problem)) == problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["scan", "linear_recurrence", "reduce", "dots", "window_sum"])
 def test_every_shape_has_a_legal_config(name):
     generator, kernel = random.Random(0), BUILT_IN[name]

@@ -43,7 +43,7 @@ warptune.register_reduction("sum_exp", operators.add, 0, transform=_exp, referen
     ("name", "problem", "variants"),
     [
         ("axpy", {"n": 1300}, 2),
-        ("segmented_sum", {"shape": 1283}, 3),
+        pytest.param("segmented_sum", {"shape": 1283}, 3, marks=pytest.mark.slow),
         ("fill_forward", {"shape": 1283, "reverse": True, "exclusive": True, "dtype": "float16"}, 3),
         ("fill_forward", {"shape": "70x5", "dim": 0}, 3),
         ("squared_distance", {"shape": 1283, "offset": 1}, 2),
@@ -92,8 +92,8 @@ KERNELS = [
 @pytest.mark.parametrize(
     ("old", "new", "changes"),
     [
-        ("a + b", "a + b  # the sum", [False, False]),
-        ("a + b", "a * b", [True, True]),
+        pytest.param("a + b", "a + b  # the sum", [False, False], marks=pytest.mark.slow),
+        pytest.param("a + b", "a * b", [True, True], marks=pytest.mark.slow),
         ("2 * x", "3 * x", [False, True]),
     ],
 )
@@ -145,6 +145,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.slow
 def test_the_examples_compile_for_an_h100():
     printed = subprocess.check_output([sys.executable, "-c", COMPILING], env=environment(), cwd=ROOT)
     assert json.loads(printed) == {
@@ -157,6 +158,7 @@ def test_the_examples_compile_for_an_h100():
     }
 
 
+@pytest.mark.slow
 def test_the_operators_example_runs():
     printed = subprocess.check_output([sys.executable, "-m", "examples.operators"], cwd=ROOT, text=True)
     assert printed == "Segmented sums: [1.0, 3.0, 6.0, 4.0, 9.0, 6.0]\nSquared distance: 72.0\n"

@@ -84,7 +84,8 @@ EDITS = {
     "array": using("w = np.array([1, 2])", "w * x"),
     "NumPy scalar": using("w = np.float16(2)", "w * x"),
     "bound tensor": "launch = functools.partial(torch.mul, torch.tensor(2))",
-    "tensor beside scratch": "class S:\n  def __init__(self, w): self.w, self.n = w, 0; self.s = torch.empty(9)\n"
+    "tensor beside scratch": "class S:\n"
+    "  def __init__(self, w): self.w, self.n = w, 0; self.s = torch.empty(9)\n"
     "  def __call__(self, x): return self.w\nlaunch = S(torch.tensor(2))",
     "instance": using(SETTINGS + "s = Settings(2)", "s.k * x"),
     "instance passed on": using(SETTINGS + "s = Settings(2)\ndef f(given): return given.k", "f(s)"),
@@ -99,7 +100,8 @@ EDITS = {
     "slots": using("class S:\n    __slots__ = ('k', 'unset')\ns = S()\ns.k = 2", "getattr(s, 'k')"),
     "property": using(SETTINGS + "    @property\n    def p(self): return self.k\ns = Settings(2)", "s.p"),
     "bound method": SETTINGS + "    def run(self, x): return self.k\nlaunch = Settings(2).run",
-    "choice of method": "class S:\n    def a(self): pass\n    def b(self): pass\nlaunch = [S().a, S().b][2 > math.e]",
+    "choice of method": "class S:\n    def a(self): pass\n    def b(self): pass\n"
+    "launch = [S().a, S().b][2 > math.e]",
     "class method": "class S:\n    @classmethod\n    def run(cls, x): return 2\nlaunch = S.run",
     "callable object": SETTINGS + "    def __call__(self, x): return self.k\nlaunch = Settings(2)",
     "built-in method": using("get = {'k': 2}.get", "get('k')"),
@@ -107,7 +109,8 @@ EDITS = {
     "base class": using(
         "class A:\n    k = 2\ndef make(base):\n    class B(base): pass\n    return B\nB = make(A)", "B.k"
     ),
-    "closure of a method": "def make(k):\n    class S:\n        def __call__(self): return k\n    return S()\n"
+    "closure of a method": "def make(k):\n    class S:\n        def __call__(self): return k\n"
+    "    return S()\n"
     "launch = make(2)",
     "decorator": WRAP + "@times(2)\ndef launch(x): return x",
     "wrapper": WRAP + "def f(x): return x\nlaunch = times(2)(f)",
@@ -162,7 +165,8 @@ STATE = {
     "log": running("seen = []", "seen.append(x)"),
     "counter": running("n = 0\ndef read(): return n", "global n", "n += 1", "return read()"),
     "lazy value": running("k = None\ndef make():\n    global k\n    k = [1]", "make()", "return k"),
-    "closure": "def make(n):\n  def launch(x):\n    nonlocal n\n    n += 1\n  return launch\nlaunch = make(0)",
+    "closure": "def make(n):\n  def launch(x):\n    nonlocal n\n    n += 1\n  return launch\n"
+    "launch = make(0)",
     "default": "def launch(x, cache={}):\n    cache[x] = x",
     "attribute": running("s = types.SimpleNamespace(n=0)", "s.n += 1", "s.last = x", "return vars(s)"),
     "class attribute": running("class S:\n    n = 0", "S.n += 1"),
@@ -190,7 +194,8 @@ SOURCE_STATE = {
     "filled out of reach": running(
         "plans = {}\ndef plan(x): plans[x] = x", "eval('plan')(x)", "return plans[x]"
     ),
-    "dataclass field": "@dataclasses.dataclass\nclass S:\n  log: list\n  def __call__(self, x): self.log.append(x)\n"
+    "dataclass field": "@dataclasses.dataclass\nclass S:\n  log: list\n"
+    "  def __call__(self, x): self.log.append(x)\n"
     "launch = S([])",
     "out": running("total = torch.zeros(1)", "torch.add(total, x, out=total)"),
     "scratch": running("scratch = torch.empty(64)", "eval('scratch').fill_(x)", "return scratch"),
@@ -225,6 +230,7 @@ def test_a_tensor_that_a_triton_kernel_writes_is_state(load):
     assert source_hash(launch) == before
 
 
+@pytest.mark.slow
 def test_a_call_of_warptune_or_of_another_package_is_not_followed_into_their_state(load):
     launch = load(using("import warptune\nfrom scipy import signal", "signal.detrend(warptune.reduce(x, 0))"))
     before = source_hash(launch)
@@ -254,7 +260,8 @@ ODD = {
     "raising": "class Odd:\n    def __getattribute__(self, name): raise SystemError\nodd = Odd()",
     "wraps itself": "def odd(): pass\nodd.__wrapped__ = odd",
     "empty cell": "def make():\n    def f(): return late\n    return f\n    late = 1\nodd = make()",
-    "failing import": "def odd():\n    import no_such_module\n    from .... import it\n    return no_such_module.f(it)",
+    "failing import": "def odd():\n    import no_such_module\n    from .... import it\n"
+    "    return no_such_module.f(it)",
     "sparse": "odd = torch.eye(3).to_sparse()",
     "broadcast": "odd = torch.ones(1).expand(10**6, 10**6)",
 }

@@ -9,14 +9,15 @@ import torch
 from torch.testing import assert_close
 
 import warptune
+from tests.kernels.marks import slow_except
 from warptune.kernels.reduction.problem import TORCH_OPS
 
 NAN, INF = math.nan, math.inf
 
 
-@pytest.mark.parametrize("op", TORCH_OPS)
+@pytest.mark.parametrize("op", slow_except(["sum"], TORCH_OPS))
 @pytest.mark.parametrize("dim", [None, 0, 1, -1])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.int16])
+@pytest.mark.parametrize("dtype", slow_except([torch.float32], [torch.float32, torch.int16]))
 def test_matches_torch_on_a_permuted_view(device, op, dim, dtype):
     x = (torch.rand(4, 3, 10, device=device) * (1.5 if dtype.is_floating_point else 9) + 0.3).to(dtype)
     x = x.permute(2, 0, 1)[1:]
@@ -24,6 +25,7 @@ def test_matches_torch_on_a_permuted_view(device, op, dim, dtype):
     assert_close(warptune.reduce(x, dim, op=op), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["and", "or", "xor"])
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.int64])
 def test_bitwise_operators(device, op, dtype):
@@ -33,6 +35,7 @@ def test_bitwise_operators(device, op, dtype):
     assert (result.tolist(), result.dtype) == (expected, dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "op", "expected"),
     [
@@ -54,11 +57,13 @@ def test_special_values(device, values, op, expected, dtype):
     assert result.item() == pytest.approx(expected, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_padding_never_wins_in_rows_that_start_unaligned(device):
     x = torch.full((3, 2101), -INF, device=device)
     assert warptune.reduce(x, 1, op="argmax").tolist() == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_sums_are_widened(device):
     assert warptune.reduce(torch.full((300,), 127, dtype=torch.int8, device=device)).item() == 38100
     assert warptune.reduce(torch.full((3,), 2**31 - 1, dtype=torch.int32, device=device)).item() == 3 * (

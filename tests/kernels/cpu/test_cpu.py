@@ -30,6 +30,7 @@ def run_default(name, text):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -55,6 +56,7 @@ def test_the_body_is_vector_arithmetic(name, text, monkeypatch):
     assert re.search(PACKED[platform.machine()], fresh.inspect_asm(signature))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -68,6 +70,7 @@ def test_outputs_that_are_written_past_the_cache(name, text):
     assert run_default(name, text) is None
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing():
     code = (
         "import torch, warptune; from warptune.kernels.reduction.cpu import _multiplier; "
@@ -79,6 +82,7 @@ def test_a_second_process_compiles_nothing():
     assert runs[1] == "0\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["numba"], indirect=True)
 def test_deterministic_bits_do_not_depend_on_the_thread_count(device, monkeypatch):
     x, results = torch.randn(3_000_000) * 10.0 ** torch.randint(-4, 5, (3_000_000,)), []

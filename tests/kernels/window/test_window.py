@@ -17,6 +17,7 @@ def by_definition(x, radius, dim):
     return torch.stack(windows, dim)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("radius", [0, 1, 5, 20, 10**6])
 @pytest.mark.parametrize("dim", [0, 1])
 def test_matches_the_definition(device, radius, dim):

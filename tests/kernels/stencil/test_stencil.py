@@ -10,6 +10,7 @@ from scipy import ndimage
 from torch.testing import assert_close
 
 import warptune
+from tests.kernels.marks import slow_except
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
 from warptune.kernels.stencil import cpu
@@ -29,7 +30,7 @@ def by_scipy(x, weights, boundary):
     return torch.from_numpy(full[interior]).to(x.device), x[interior].double()
 
 
-@pytest.mark.parametrize("boundary", ["zero", "periodic", "valid"])
+@pytest.mark.parametrize("boundary", slow_except(["zero"], ["zero", "periodic", "valid"]))
 @pytest.mark.parametrize(
     ("shape", "footprint", "transposed"),
     [((301,), (7,), False), ((19, 150), (3, 5), True), ((9, 11, 84), (5, 1, 3), False)],
@@ -97,6 +98,7 @@ def test_weights_in_device_memory_are_read_at_each_launch(gpu_device, variant):
     assert_close(out, by_scipy(x, stored.cpu(), "zero")[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("corner", [0, 1])
 def test_wide_sparse_weights_are_within_the_limits(device, corner):
     weights = np.zeros((21, 21, 21))

@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import warptune
+from tests.kernels.marks import slow_except
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
 
@@ -21,7 +22,7 @@ TORCH = {
 IDENTITY = {"sum": 0, "prod": 1, "min": INF, "max": -INF, "logsumexp": -INF}
 
 
-@pytest.mark.parametrize("op", TORCH)
+@pytest.mark.parametrize("op", slow_except(["sum"], TORCH))
 @pytest.mark.parametrize(
     ("reverse", "exclusive"), [(False, False), (True, False), (False, True), (True, True)]
 )
@@ -38,16 +39,17 @@ def test_matches_torch(device, op, reverse, exclusive, dim):
 
 
 @pytest.mark.parametrize(
-    "dtype", [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+    "dtype",
+    slow_except([torch.int8], [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]),
 )
-@pytest.mark.parametrize("op", ["sum", "prod", "min", "max"])
+@pytest.mark.parametrize("op", slow_except(["sum"], ["sum", "prod", "min", "max"]))
 def test_integers_are_exact_and_take_torchs_dtype(device, dtype, op):
     x = torch.randint(-120, 120, (3, 37), device=device).to(dtype)
     assert torch.equal(actual := warptune.scan(x, op=op), expected := TORCH[op](x, -1))
     assert actual.dtype == expected.dtype
 
 
-@pytest.mark.parametrize("op", TORCH)
+@pytest.mark.parametrize("op", slow_except(["sum"], TORCH))
 def test_special_values_spread_forward_only(device, op):
     x = torch.tensor(
         [[1, -INF, -INF, 2, NAN, 3], [INF, INF, 1, 0, 2, 3], [-INF, -INF, 0, 1, 2, 3]], device=device
@@ -62,6 +64,7 @@ def serial_recurrence(a, b):
     return torch.tensor(states, dtype=torch.float64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("variant", ["serial", "lookback", "reduce_then_scan"])
 def test_an_operator_that_does_not_commute_equals_a_serial_loop(gpu_device, variant, reverse):
@@ -95,6 +98,7 @@ def test_logsumexp_keeps_small_terms(device):
     assert_close(warptune.scan(x, op="logsumexp"), x.logcumsumexp(0), rtol=1e-5, atol=0)
 
 
+@pytest.mark.slow
 def test_deterministic_bits_do_not_depend_on_out(device):
     x = torch.randn(2, 2100, device=device) * 10.0 ** torch.randint(-4, 5, (2, 2100), device=device)
     assert torch.equal(
@@ -102,6 +106,7 @@ def test_deterministic_bits_do_not_depend_on_out(device):
     )
 
 
+@pytest.mark.slow
 def test_half_precision_is_rounded_once(device):
     ones = torch.ones(5000, dtype=torch.float16, device=device)
     assert torch.equal(warptune.scan(ones), torch.arange(1, 5001, device=device).half())

@@ -16,9 +16,10 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.arrays_file import ArraysFile
 from warptune.kernels.product_tensor import heuristic
 
-FACTS = json.loads((Path(__file__).parents[1] / "data/cijk_facts.json").read_text())
+FACTS = json.loads((Path(__file__).parents[2] / "data/cijk_facts.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     FACTS["cases"] + FACTS["stokhos_benchmark_cases"],
@@ -38,7 +39,7 @@ def test_matches_the_reference_facts(case):
 
 
 def test_the_heuristic_picks_what_stokhos_picks():
-    with (Path(__file__).parents[1] / "data/stokhos_heuristic.csv").open() as file:
+    with (Path(__file__).parents[2] / "data/stokhos_heuristic.csv").open() as file:
         rows = list(csv.DictReader(file))
     for row in rows:
         given = [int(row[key]) for key in ("P", "avg_entries_per_row", "scalar_bytes", "regs")]
