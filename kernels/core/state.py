@@ -173,7 +173,7 @@ def _own_writes(function: ast.AST) -> tuple[list[Path], list[tuple[ast.AST, dict
     dropped |= {node.body for node in nodes if isinstance(node, ast.Lambda)}
     aliases: dict[str, list[Path]] = {}
     written: list[Path] = []
-    calls = []
+    calls: list[tuple[ast.AST, dict[Any, list[Path]]]] = []
 
     def paths(node: Any) -> list[Path]:
         if isinstance(node, ast.Name):
@@ -212,7 +212,7 @@ def _own_writes(function: ast.AST) -> tuple[list[Path], list[tuple[ast.AST, dict
                     first = first.left
                 change(first)
             change(next((item.value for item in node.keywords if item.arg == "out"), None))
-            arguments = {**dict(enumerate(node.args)), **{item.arg: item.value for item in node.keywords}}
+            arguments = [*enumerate(node.args), *[(item.arg, item.value) for item in node.keywords]]
             callee = node.func.value if isinstance(node.func, ast.Subscript) else node.func  # kernel[grid]
-            calls.append((callee, {key: paths(item) for key, item in arguments.items()}))
+            calls.append((callee, {key: paths(item) for key, item in arguments}))
     return written, calls

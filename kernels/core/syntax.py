@@ -64,7 +64,7 @@ def _children(node: ast.AST) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _sketch(code: CodeType) -> ast.AST:
+def _sketch(code: CodeType) -> ast.stmt:
     """The bytecode as a constant, and a statement for each name that it reads, writes or imports."""
     constants = [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in code.co_consts]
     plain = repr([code.co_code, code.co_names, [c for c in constants if not isinstance(c, CodeType)]])

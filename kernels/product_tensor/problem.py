@@ -83,6 +83,7 @@ class GalerkinProblem:
 
     def inputs(self, device: Any, arrays: Arrays | None = None) -> tuple[Any, ...]:
         rows, columns, entries, size, nonzeros = self.counts
+        tensor: Any
         if self.basis == "custom":
             tensor = _random_tensor(size, nonzeros) if arrays is None else _tensor_in(arrays)
         else:
