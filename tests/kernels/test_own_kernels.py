@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 from itertools import islice
 
 import pytest
@@ -189,7 +190,7 @@ def test_a_broken_plug_in_is_named_and_the_rest_load(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("[warptune.kernels]\nbad = no_such_module\ngood = fine_plug_in\n")
     (tmp_path / "fine_plug_in.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "_started", {"built-ins"})
+    monkeypatch.setattr(registry, "_plug_ins_started", threading.Event())
     with pytest.warns(RuntimeWarning, match=r"plug-in bad \(no_such_module\) failed to load: ModuleNotFound"):
         assert "scan" in registry.kernels()
     assert "fine_plug_in" in sys.modules

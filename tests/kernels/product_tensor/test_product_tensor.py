@@ -14,6 +14,7 @@ import warptune
 from warptune import ProductTensor
 from warptune.kernels.core import registry
 from warptune.kernels.core.arrays_file import ArraysFile
+from warptune.kernels.core.hashing import source_hash
 from warptune.kernels.product_tensor import heuristic
 
 FACTS = json.loads((Path(__file__).parents[2] / "data/cijk_facts.json").read_text())
@@ -186,13 +187,14 @@ def test_the_tolerance_is_128_roundings_of_a_typical_result(tmp_path, fields):
 
 
 def test_a_scipy_matrix_takes_its_basis_from_the_fields_and_its_trials_are_its_own(tmp_path):
-    checks = {registry.get("galerkin_matvec").checks}
+    hashes = set()
     for shift in (0, 1):
         sparse.save_npz(tmp_path / "own.npz", sparse.eye_array(3, 9, k=shift, format="csr"))
         kernel, problem = read(tmp_path / "own.npz", variables=2, degree=2, dtype="f32")
         assert (problem.counts[:4], problem.dtype) == ((3, 9, 3, 6), "float32")
-        checks.add(kernel.checks)
-    assert len(checks) == 3
+        hashes.add(source_hash(kernel.arrays))
+        assert kernel.checks == registry.get("galerkin_matvec").checks
+    assert len(hashes) == 2
 
 
 @pytest.mark.parametrize(

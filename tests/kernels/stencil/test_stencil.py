@@ -80,7 +80,7 @@ def test_new_weights_compile_nothing_and_float64_weights_stay_float64(device):
 def test_new_weights_in_one_pattern_reuse_the_launch(device):
     x = torch.ones(100, dtype=torch.float64, device=device)
     warptune.stencil(x, [1, 2, 1])
-    with patch.object(choosing, "configs", side_effect=AssertionError):
+    with patch.object(choosing.Choosing, "configs", side_effect=AssertionError):
         assert warptune.stencil(x, [1, 2**-40, -4])[50].item() == 2**-40 - 3
         assert warptune.stencil(x, torch.tensor([3, 2, 1], device=device))[:2].tolist() == [3, 6]
 
