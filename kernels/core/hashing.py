@@ -188,7 +188,9 @@ class _Walk:
 
     def _object(self, value: Any, name: str) -> Any:
         kind, own = type(value), attributes(value)
-        if _of_library(kind) and not isinstance(value, SimpleNamespace | Namespace):
+        if _of_library(kind) and not (
+            isinstance(value, SimpleNamespace | Namespace) or dataclasses.is_dataclass(kind)
+        ):
             # Locks, loggers and the like say nothing, but an operator or a property holds a user's function.
             if isinstance(value, property | staticmethod | classmethod | functools.cached_property):
                 return self.content([getattr(value, key, None) for key in ("fget", "__func__", "func")])
@@ -196,6 +198,8 @@ class _Walk:
             held = [self.content(f) for f in functions if not _of_library(f)]
             return held or (_library_name(value, name) if callable(value) else None)
         fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+        if not fields and self.scopes and not _of_library(kind) and self._is_foreign(self._scope_of(kind)):
+            own = {}
         if not fields and own and (index := self._index(value)):
             return index
         content = self.content(kind, kind.__name__)
@@ -358,8 +362,8 @@ def _is_plain(value: Any) -> bool:
 def _of_library(definition: Any) -> bool:
     module, name = str(definition.__module__), definition.__qualname__
     front_door = module.startswith("warptune.") and not module.startswith("warptune.kernels.")
-    if front_door and name in sys.modules["warptune"].__all__:
-        return True  # such as `scan`, which leads to the whole service
+    if front_door and (isinstance(definition, type) or name in sys.modules["warptune"].__all__):
+        return True  # such as `scan` or the autotuner, which lead to the whole service
     if inspect.isfunction(definition):  # a wrapper has the `__module__` of what it wraps
         return is_library(definition.__globals__.get("__name__"))
     # A class that is made by exec says that it is a built-in.

@@ -123,6 +123,9 @@ EDITS = {
     "Triton function": using("op = tl.sin", "op(x)"),
     "renamed on import": using("from math import sin as op", "op(x)"),
     "library module": using("xp = [np, torch][2 > math.e]", "xp.abs(x)"),
+    "autotuned kernel": using(
+        "import warptune\n@triton.jit\ndef f(x): return 2\nk = warptune.autotune([], key=[])(f)", "k.run(x)"
+    ),
     "Triton config": using("config = triton.Config({'BLOCK': 2})", "config.kwargs"),
     "itemgetter": using("pick = operator.itemgetter(2)", "pick(x)"),
 }
