@@ -134,7 +134,7 @@ def test_a_mistake_is_named(attempt, complaint):
 
 COMPILING = """
 import json, examples.axpy, examples.axpy_cuda, examples.drop_in, examples.operators, warptune
-from warptune.kernels import registry
+from warptune.kernels.core import registry
 problems = {"axpy": {"n": 2**20}, "softmax": {"rows": 64, "cols": 1000}}
 problems |= dict.fromkeys(["segmented_sum", "squared_distance"], {"shape": 2**20})
 print(json.dumps({

@@ -361,7 +361,7 @@ def test_the_source_hash_follows_code_and_not_position(tmp_path, old, new, chang
 
 @pytest.mark.slow
 def test_a_built_in_variants_hash_is_the_same_in_another_process():
-    code = "from warptune.kernels import registry as r; "
+    code = "from warptune.kernels.core import registry as r; "
     code += "print(*[v.source for v in r.variants(r.get('scan')).values()])"
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True, cwd=ROOT)
     assert printed.split() == [variant.source for variant in registry.variants(registry.get("scan")).values()]
