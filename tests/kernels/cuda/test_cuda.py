@@ -5,7 +5,6 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-import triton
 
 from tests.conftest import HAS_GPU
 from warptune.kernels.core.hashing import source_hash
@@ -76,7 +75,7 @@ def test_a_replay_takes_new_tensors_and_numbers_and_keeps_constant_ones(gpu_devi
     """
     kernel, table = CudaKernel("add", source), torch.full((1,), 100.0, device=gpu_device)
     if not HAS_GPU:
-        monkeypatch.setattr(triton.runtime, "driver", Mock())
+        monkeypatch.setattr("warptune.runtime.replay.stream_getter", Mock())
     replay = RecordedLaunches(lambda out, one: kernel[(1,)](out, table, one, num_warps=1), 0)
     outs = [torch.zeros(1, device=gpu_device) for _ in range(3)]
     for number, out in enumerate(outs):
