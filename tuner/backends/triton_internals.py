@@ -74,7 +74,10 @@ def own_benchmark(tuner: Any) -> list[Any] | None:
     if (function := tuner._do_bench) is None:
         return None
     name = getattr(function, "__name__", "")  # a hash leaves out Triton's own functions
-    return [name, function, [tuner.num_warmups, tuner.num_reps, tuner.use_cuda_graph]]
+    code = (
+        type(function.__self__) if hasattr(function, "__self__") else function
+    )  # without its object's state
+    return [name, code, [tuner.num_warmups, tuner.num_reps, tuner.use_cuda_graph]]
 
 
 def benchmark_ms(tuner: Any, config: triton.Config, args: Sequence[Any], kwargs: Any) -> float:

@@ -13,7 +13,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import torch
 import triton
@@ -21,7 +20,6 @@ import triton
 from warptune.dropin.arguments import Call
 from warptune.kernels.core.declarations import Knob, Knobs
 from warptune.kernels.core.dtypes import dtype_name
-from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import LOOKUP_NAMES, MAX_SIZE, MAX_TEXT, Values, about, format_value
 from warptune.kernels.core.hashing import Text, digest, source_hash
 from warptune.kernels.core.space import UNSET, Config
@@ -88,10 +86,7 @@ def plain(value: Any) -> Knob:
 @lru_cache(maxsize=4096)
 def _function_text(function: Any) -> str:
     """Taken once: hundreds of configs may share a hook, and what it closes over may change as it runs."""
-    try:
-        content = source_hash(function)
-    except InputError:  # it has no source file, so it is told apart in this process alone
-        content = uuid4().hex
+    content = source_hash(function)
     return f"{getattr(function, '__name__', type(function).__name__)}@{content[:12]}"
 
 
