@@ -9,8 +9,8 @@ from contextlib import suppress
 from importlib.util import resolve_name
 from typing import Any
 
-from warptune.kernels.core.scopes import Scope, is_library, local_names, module_body
-from warptune.kernels.core.syntax import last_name, shape, walk
+from warptune.kernels.core.hashing.scopes import Scope, is_library, local_names, module_body
+from warptune.kernels.core.hashing.syntax import last_name, shape, walk
 
 MAX_ELEMENTS = 2**20
 # Calls that give other values in every process.

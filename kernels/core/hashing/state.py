@@ -10,8 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from warptune.kernels.core.scopes import MISSING, Scope, innermost, local_names, member, module_body
-from warptune.kernels.core.syntax import last_name, walk
+from warptune.kernels.core.hashing.scopes import MISSING, Scope, innermost, local_names, member, module_body
+from warptune.kernels.core.hashing.syntax import last_name, walk
 
 # A name, then attributes and keys. None is any key, so a path that ends in it is a change in place.
 Path = tuple[Any, ...]

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from types import CellType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from warptune.kernels.core.syntax import parse, tree_of, walk
+from warptune.kernels.core.hashing.syntax import parse, read, tree_of, walk
 
 MISSING: Any = object()
 # Their versions are part of the fingerprint, or have no say in device time.
@@ -87,7 +87,7 @@ class Scope:
         self.definition, self.is_class = definition, isinstance(definition, type)
         self.owner = definition if self.is_class else None  # what `self` and `cls` stand for
         self.tree = tree_of(definition if self.is_class else definition.__code__)
-        self.nodes = list(walk(self.tree))
+        self.nodes, self.shape = read(self.tree)
         if self.is_class:
             self.globals = getattr(inspect.getmodule(definition), "__dict__", {})
             functions = [getattr(item, "__func__", item) for item in vars(definition).values()]

@@ -22,8 +22,8 @@ from fractions import Fraction
 from types import BuiltinMethodType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from warptune.kernels.core.constants import Array, bindings, is_array, is_unsteady, origin
-from warptune.kernels.core.scopes import (
+from warptune.kernels.core.hashing.constants import Array, bindings, is_array, is_unsteady, origin
+from warptune.kernels.core.hashing.scopes import (
     MISSING,
     Scope,
     attributes,
@@ -33,8 +33,8 @@ from warptune.kernels.core.scopes import (
     member,
     wrapped,
 )
-from warptune.kernels.core.state import CHANGING, State
-from warptune.kernels.core.syntax import last_name, shape
+from warptune.kernels.core.hashing.state import CHANGING, State
+from warptune.kernels.core.hashing.syntax import last_name, shape
 
 MAX_DEPTH = 100
 MAX_OBJECTS = 200_000
@@ -246,7 +246,7 @@ class _Walk:
             with suppress(Exception):
                 reached.append(self._reached(scope, node, owners.get(node)))
         defaults = None if scope.is_class else [definition.__defaults__, definition.__kwdefaults__]
-        content = [shape(scope.tree), [item for item in reached if item is not None], self.content(defaults)]
+        content = [scope.shape, [item for item in reached if item is not None], self.content(defaults)]
         return _joined(
             content, self._rest_of_class(scope) if scope.is_class and not self._is_foreign(scope) else []
         )

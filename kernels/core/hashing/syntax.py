@@ -14,6 +14,12 @@ parse = functools.lru_cache(maxsize=1024)(ast.parse)
 
 def tree_of(definition: type | CodeType) -> ast.AST | None:
     """From the source. Without any, a function has a sketch of its bytecode, and a class has no tree."""
+    return _tree(definition, id(definition))
+
+
+@functools.lru_cache(maxsize=4096)
+def _tree(definition: type | CodeType, _identity: int) -> ast.AST | None:
+    """Code objects are equal if their bytecode is, whatever their annotations and decorators."""
     try:
         if not isinstance(definition, CodeType) or definition.co_name != "<lambda>":
             return parse(textwrap.dedent(inspect.getsource(definition)))
@@ -24,6 +30,12 @@ def tree_of(definition: type | CodeType) -> ast.AST | None:
     except (OSError, TypeError, SyntaxError):
         pass
     return ast.Module([_sketch(definition)], []) if isinstance(definition, CodeType) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def read(tree: ast.AST | None) -> tuple[list[ast.AST], Any]:
+    """Its nodes and its `shape`, once for the many variants that share a helper."""
+    return list(walk(tree)), shape(tree)
 
 
 def walk(node: Any) -> Iterator[ast.AST]:
@@ -86,15 +98,15 @@ def _sketch(code: CodeType) -> ast.stmt:
             else:
                 stores = [later.argval for later in steps[index:] if later.opname.startswith("STORE")]
                 body.append(ast.ImportFrom(name, list(map(ast.alias, names, stores)), level))
-        elif (read := starts.get(start)) is None:
+        elif (use := starts.get(start)) is None:
             continue
         elif kind in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
-            read.value = ast.Attribute(read.value, name, ast.Store() if kind == "STORE_ATTR" else ast.Load())
+            use.value = ast.Attribute(use.value, name, ast.Store() if kind == "STORE_ATTR" else ast.Load())
         elif kind.endswith(("_SUBSCR", "_SLICE")):
             context = ast.Load() if kind.startswith("BINARY") else ast.Store()
-            read.value = ast.Subscript(read.value, ast.Tuple([]), context)
+            use.value = ast.Subscript(use.value, ast.Tuple([]), context)
         elif kind == "CALL":
-            read.value = ast.Call(read.value, [], [])
+            use.value = ast.Call(use.value, [], [])
     parameters = [ast.arg(name) for name in code.co_varnames[: code.co_argcount]]
     function: Any = ast.FunctionDef  # its fields differ by Python version
     return function(code.co_name, ast.arguments([], parameters, None, [], [], None, []), body, [])
