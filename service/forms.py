@@ -1,16 +1,14 @@
-"""The bodies of requests that write. Whatever passes here can be stored in either database."""
+"""The bodies of requests that write. The limits that all bodies share are in `http/bodies.py`."""
 
-import math
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
 from warptune.kernels.core.declarations import Backend, Knob
 from warptune.kernels.core.fields import Role
 from warptune.service import limits
 from warptune.service.history.records import RegressionState
 from warptune.service.records import JobKind, KernelDescription, Result
-from warptune.service.store.tables import storable
 from warptune.tuner.records import Device, Status
 
 # Thirty years. A bound keeps every sum and ratio of times finite.
@@ -36,38 +34,6 @@ class Form(BaseModel):
 
 class Body(Form):
     """A whole request."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _holds_only_what_can_be_stored(cls, body: Any) -> Any:
-        _inspect(body, ())
-        return body
-
-
-def _inspect(value: Any, path: tuple[Any, ...]) -> None:
-    if fault := "is nested too deeply" if len(path) > 8 else _fault(value):
-        raise ValueError(f"{'.'.join(map(str, path))[:200] or 'a key'} {fault}")
-    if isinstance(value, dict):
-        for key, item in value.items():
-            _inspect(key, path)
-            _inspect(item, (*path, key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            _inspect(item, (*path, index))
-
-
-def _fault(value: object) -> str | None:
-    if isinstance(value, str) and len(value) > limits.TEXT:
-        return f"is longer than {limits.TEXT:,} characters"
-    if isinstance(value, str) and storable(value) != value:
-        return "holds a NUL or half a surrogate pair"
-    if isinstance(value, list | dict) and len(value) > limits.ITEMS:
-        return f"has more than {limits.ITEMS:,} items"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f"is {value}, not a finite number"
-    if isinstance(value, int) and value.bit_length() > 63:
-        return "does not fit 64 bits"
-    return None
 
 
 class FieldForm(Form):

@@ -16,7 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import WarptuneError
-from warptune.service.http import history, internal, jobs, reading, writing
+from warptune.service.http import bodies, history, internal, jobs, reading, writing
 from warptune.service.http.guard import Guard
 from warptune.service.http.metrics import Metrics, Observing
 from warptune.service.http.refusals import REFUSALS, Refusal, handle
@@ -46,10 +46,9 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     app = FastAPIOffline(title="warptune", version="1", redoc_url=None, lifespan=lifespan)
     app.state.catalog, app.state.memory = catalog, Memory()
     metrics = Metrics(catalog.writable)
-    # The guard checks tokens. This dependency only gives /docs its Authorize button.
-    api = APIRouter(
-        prefix="/api/v1", responses=REFUSALS, dependencies=[Depends(HTTPBearer(auto_error=False))]
-    )
+    # The guard checks tokens. HTTPBearer only gives /docs its Authorize button.
+    checks = [Depends(HTTPBearer(auto_error=False)), Depends(bodies.check)]
+    api = APIRouter(prefix="/api/v1", responses=REFUSALS, dependencies=checks)
     for router in (reading.router, writing.router, jobs.router, history.router, internal.router):
         api.include_router(router)
     app.include_router(api)
@@ -57,7 +56,9 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     app.add_exception_handler(RequestValidationError, handle)
     # The last one added is the first to see a request.
     app.add_middleware(Remembering, memory=app.state.memory, cache=catalog.cache)
-    app.add_middleware(Guard, catalog.cache, loopback, public_read, dashboard.refuse)
+    app.add_middleware(
+        Guard, cache=catalog.cache, loopback=loopback, public_read=public_read, refuse_page=dashboard.refuse
+    )
     app.add_middleware(Observing, metrics=metrics)
 
     @app.head("/healthz", include_in_schema=False)

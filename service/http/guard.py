@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.service import limits, records
-from warptune.service.http import browsers
+from warptune.service.http import bodies, browsers
 from warptune.service.http.browsers import Headers
 from warptune.service.http.refusals import refusal
 from warptune.service.http.remembered import BEST
@@ -57,8 +57,9 @@ class Guard:
         if scope["method"] in ("GET", "HEAD"):
             return await self._app(scope, receive, send)
         limit = limits.QUESTIONS_BYTES if page or scope["path"] == BEST else limits.BODY_BYTES
-        if (body := await _read(headers, receive, limit)) is None:
-            detail = f"The body is over the limit of {limit / 2**20:g} MiB; send it in parts."
+        body = await _read(headers, receive, limit)
+        if excess := f"{limit / 2**20:g} MiB" if body is None else bodies.excess(body):
+            detail = f"The body is over the limit of {excess}; send it in parts."
             reply = self._refuse_page(scope, 413, detail) if page else refusal(413, detail)
             return await reply(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": body}]

@@ -11,7 +11,7 @@ def test_a_job_is_submitted_from_the_form_and_a_refusal_keeps_what_was_typed(sit
     for changes, cause in [
         ({"trials": "many"}, "trials='many' is not a whole number."),
         ({"trials": "9999"}, "trials: Input should be less than or equal to 2000."),
-        ({"seconds": "nan"}, "seconds is nan"),
+        ({"seconds": "nan"}, "seconds: Input should be a finite number"),
         ({"sweep": "shape"}, "is no line of a sweep"),
         ({"sweep": "shape=64,128,256"}, "sweeps one value"),
         ({"problem": "dim='0"}, "No closing quotation"),
