@@ -1,9 +1,9 @@
 """Runs jobs side by side, or one after another where no thread can start, as while Python exits.
 
-`concurrent.futures` refuses work once the main thread has ended, and takes locks that `__del__` may
-interrupt.
+`concurrent.futures` refuses work once the main thread has ended, and can deadlock in `__del__`.
 """
 
+import functools
 import os
 import sys
 import threading
@@ -14,9 +14,6 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
-
-# For each process, since a fork inherits the list of threads but not the threads.
-_pools: dict[int, tuple[SimpleQueue[Callable[[], None]], list[threading.Thread]]] = {}
 
 
 def run_all(jobs: Iterable[Callable[[], Value]], width: int | None = None) -> list[Value]:
@@ -53,13 +50,19 @@ def run_all(jobs: Iterable[Callable[[], Value]], width: int | None = None) -> li
 def _offer(work: Callable[[], None], helpers: int) -> None:
     if sys.is_finalizing():  # `Thread.start` would wait for ever
         return
-    offers, threads = _pools.setdefault(os.getpid(), (SimpleQueue(), []))
+    offers, threads = _pool(os.getpid())
     with suppress(RuntimeError):  # Python is exiting, or the user may have no more threads
         while len(threads) < helpers:
             (thread := threading.Thread(target=_help, args=(offers,), name="warptune", daemon=True)).start()
             threads.append(thread)
     for _ in threads[:helpers]:
         offers.put(work)
+
+
+@functools.cache
+def _pool(pid: int) -> tuple[SimpleQueue[Callable[[], None]], list[threading.Thread]]:
+    """One for each process, since a fork inherits the list of threads but not the threads."""
+    return SimpleQueue(), []
 
 
 def _help(offers: SimpleQueue[Callable[[], None]]) -> None:

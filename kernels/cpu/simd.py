@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from warptune.kernels.axis.operators import identity_of
@@ -34,9 +36,18 @@ def compiled(
     # Numba's cache notices neither a closure's name nor a change to a helper in another file.
     function.__qualname__ = f"{function.__name__}_{source_hash(function)}"
     flags = {"reassoc", "contract"} if reorder else False
-    return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=flags, forceinline=inline)(
-        function
-    )
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=flags, forceinline=inline)(function)
+    with suppress(RuntimeError):  # no folder can be written
+        dispatcher._cache = _DiskCache(function)
+    return dispatcher
+
+
+class _DiskCache(FunctionCache):
+    """What `cache=True` installs, except that a full disk does not fail the call."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
 
 
 def start_of(op: str, dtype: str) -> Any:

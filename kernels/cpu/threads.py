@@ -1,16 +1,14 @@
-"""Runs GIL-free Numba functions side by side.
+"""Shares out the work of GIL-free Numba functions.
 
-A pool of our own is safe to enter from several threads, whichever threading layer Numba would have picked.
+Threads of our own are safe to enter from several threads, whichever threading layer Numba would have picked.
 """
 
-import functools
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
 import torch
+
+from warptune.kernels.core.threads import run_all as run_all
 
 # `threads` is a share of torch's thread count, so a config means the same on any machine. `grain` is the
 # least work, in elements, that is worth a thread.
@@ -44,19 +42,3 @@ def too_few_lines(outer: int, inner: int, count: int) -> bool:
 
 def _rows_share_evenly(outer: int, count: int) -> bool:
     return outer >= 4 * count or outer % count == 0
-
-
-def run_all(jobs: Iterable[Callable[[], object]]) -> None:
-    first, *others = jobs
-    futures = [_pool(os.getpid()).submit(job) for job in others]
-    try:
-        first()
-    finally:
-        for future in futures:
-            future.result()
-
-
-@functools.cache
-def _pool(pid: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork inherits the pool but not its threads."""
-    return ThreadPoolExecutor(os.cpu_count(), "warptune")

@@ -1,16 +1,16 @@
 """Turns CUDA C++ into a cubin, once for each source, architecture and compiler version."""
 
 import functools
-import os
 import re
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
-from platformdirs import user_cache_path
 
+from warptune.kernels.core import folders
 from warptune.kernels.core.hashing import digest
 
 
@@ -39,7 +39,7 @@ def version() -> tuple[int, ...]:
 @functools.lru_cache(maxsize=2048)
 def binary(name: str, source: str, arch: str) -> Binary:
     """A file in the cache holds the compiler's report and the parameter lists, a zero byte, and the cubin."""
-    file = user_cache_path("warptune") / "cubins" / digest([source, arch, version()])
+    file = folders.cache() / "cubins" / digest([source, arch, version()])
     try:
         report, _, cubin = file.read_bytes().partition(b"\0")
     except OSError:
@@ -81,10 +81,9 @@ def _fetch(program: Any, size: Any, read: Any) -> bytes:
 
 
 def _keep(file: Path, content: bytes) -> None:
-    try:
+    """Without a cache that can be written, each process compiles for itself."""
+    with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-            draft.write(content)
-        os.replace(draft.name, file)
-    except OSError:
-        pass  # without a cache that can be written, each process compiles for itself
+        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+            (draft := Path(folder, file.name)).write_bytes(content)
+            draft.replace(file)

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numba
 import numpy as np
 
 from warptune.kernels.core.integers import cdiv
+from warptune.kernels.cpu.simd import compiled
 
 MAX_SIZE = 2046
 MAX_WEIGHTS = 2048
@@ -171,7 +171,7 @@ def _deal(i: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return filled.reshape(steps, 32), last[:steps]
 
 
-@numba.njit(cache=True)
+@compiled
 def _avoid_conflicts(
     order: np.ndarray,
     firsts: np.ndarray,

@@ -16,6 +16,7 @@ from warptune.kernels.core.space import Config
 from warptune.kernels.cuda import nvrtc
 from warptune.kernels.cuda.kernel import Compiled, CudaKernel
 from warptune.kernels.target import traced_processors
+from warptune.tuner.backends.cuda import ensure_triton_cache
 from warptune.tuner.backends.failures import explain
 from warptune.tuner.backends.occupancy import ARCHITECTURES, occupancy
 from warptune.tuner.backends.triton_internals import compiling_for, replaced
@@ -43,6 +44,8 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
     A launch function that needs real data cannot be traced. It passes with no launches,
     and compiles when it first runs.
     """
+    if device.backend != "cpu":
+        ensure_triton_cache()
     if device.arch not in ARCHITECTURES or triton.knobs.runtime.interpret:
         return Trial(config)
     try:

@@ -12,6 +12,7 @@ from uuid import UUID
 import pynvml
 from cuda.bindings import driver as cu
 
+from warptune.kernels.core import folders
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.cuda import nvrtc
 from warptune.tuner.backends.models import device_id
@@ -82,6 +83,15 @@ def compiler() -> str:
     with suppress(nvrtc.CompileError):
         text += ", nvrtc {}.{}".format(*nvrtc.version())
     return text
+
+
+def ensure_triton_cache() -> None:
+    """Triton cannot compile without writing to its cache."""
+    from triton import knobs
+
+    folder = Path(knobs.cache.dir)
+    if (usable := folders.usable(folder)) != folder:
+        knobs.cache.dir = str(usable)
 
 
 def clocks_mhz(uuid: str) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 import os
 import queue
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +20,7 @@ from warptune.tuner.workers.processes import (
     PREPARE_DEADLINE_S,
     START_DEADLINE_S,
     WorkerProcess,
+    import_path,
 )
 
 MAX_COMPILERS = 15
@@ -58,7 +58,7 @@ class _Slot:
         code = (kernel.name, registry.origins(kernel), sources, kernel.arrays)
         if code != self._loaded:
             # The import path may have grown since the worker started.
-            self.set_up(START_DEADLINE_S, "extend_path", list(map(os.path.abspath, sys.path)))
+            self.set_up(START_DEADLINE_S, "extend_path", import_path())
             self.set_up(START_DEADLINE_S, "load", *code)
             self._loaded = code
 
@@ -96,10 +96,18 @@ class CompilePool(Compiler):
             self._idle.put(slot)
         self._threads = ThreadPoolExecutor(self.width)
         for slot in self._slots:
-            self._threads.submit(slot.revive)  # while the runner starts; a failure shows again in a build
+            self._start(slot.revive)  # while the runner starts; a failure shows again in a build
 
     def submit(self, space: Space, config: Config) -> Future[Trial]:
-        return self._threads.submit(self._build, space, config)
+        return self._start(self._build, space, config)
+
+    def _start(self, job: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        try:
+            return self._threads.submit(job, *arguments)
+        except RuntimeError:  # the main thread has ended, and executors take no more work
+            done: Future[Any] = Future()
+            done.set_result(job(*arguments))
+            return done
 
     def _build(self, space: Space, config: Config) -> Trial:
         if not self._slots:

@@ -36,13 +36,26 @@ def stop_if_worker() -> None:
 
 def start(module: str, *words: str, ahead: Sequence[str] = (), **options: Any) -> subprocess.Popen[bytes]:
     """A new interpreter with our import path. It is to end when its stdin closes, even after our kill -9."""
+    if not _has_working_directory():  # torch cannot be imported in one that has been deleted
+        options["cwd"] = "/"
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *words],
         stdin=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, [*ahead, *sys.path]))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(import_path(ahead))},
         start_new_session=True,  # Ctrl-C is ours to handle, or it would be blamed on a config
         **options,
     )
+
+
+def import_path(ahead: Sequence[str] = ()) -> list[str]:
+    folders = [*ahead, *sys.path]
+    return [os.path.abspath(item) for item in folders if os.path.isabs(item) or _has_working_directory()]
+
+
+def _has_working_directory() -> bool:
+    with suppress(FileNotFoundError):
+        return bool(os.getcwd())
+    return False
 
 
 def die_with_parent() -> None:
