@@ -4,9 +4,11 @@ import functools
 import re
 import shlex
 import time
+from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
+from urllib.parse import unquote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
@@ -46,11 +48,19 @@ class Client:
     def __init__(
         self, url: str, token: str | None = None, *, timeout: float = 30.0, retries: int = 2
     ) -> None:
-        self._url = url.rstrip("/").removesuffix("/api/v1")
+        # Credentials go in a header, so that neither our messages nor httpx's can show them.
+        parts = re.fullmatch(r"(?is)(https?://)?(?:([^/:]*(?::(?!//).*)?)@)?([^?#]*)", url.strip())
+        if parts is None or "://" in parts[3]:
+            raise _error(InputError, "That is not a server's URL; write https://host/path or host:port.")
+        scheme, login, place = parts.groups()
+        self._url = (scheme or "http://") + place.rstrip("/").removesuffix("/api/v1")
         if token and not (token.isascii() and token.isprintable()):
             raise _error(InputError, "A token is printable ASCII, and this one is not.")
         self._headers = {"Content-Type": "application/json"}
-        if token:
+        if login:
+            pair = unquote(login if ":" in login else f"{login}:")
+            self._headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+        elif token:
             self._headers["Authorization"] = f"Bearer {token.strip()}"
         self._timeout, self._retries = httpx.Timeout(timeout, connect=min(timeout, CONNECT_S)), retries
 

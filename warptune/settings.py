@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
-from platformdirs import user_data_path
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.folders import default_database
 
 
 class Settings(BaseSettings):
@@ -15,10 +15,10 @@ class Settings(BaseSettings):
         env_prefix="WARPTUNE_", env_ignore_empty=True, str_strip_whitespace=True
     )
 
-    db: str = Field(default_factory=lambda: f"sqlite:///{user_data_path('warptune') / 'warptune.db'}")
-    url: str | None = None
+    db: str = Field(default_factory=lambda: str(default_database()), repr=False)
+    url: str | None = Field(default=None, repr=False)
     configs: Path | None = None
-    token: str | None = None
+    token: str | None = Field(default=None, repr=False)
     on_miss: Literal["queue", "borrow", "tune", "error"] = "borrow"
     lease: float = Field(default=20, ge=2, le=3600)
 

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from filelock import FileLock
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import DBAPIError
 
-from warptune.kernels.core.errors import InputError, WarptuneError, quoted
+from warptune.kernels.core.errors import WarptuneError, quoted
+from warptune.service.store import addresses
 
 HEAD = "0004"
 VERSION_TABLE = "warptune_version"
@@ -27,6 +30,19 @@ _CLOCKS = {
     "postgresql": "CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS float8)",
 }
 
+_engines: WeakSet[sa.Engine] = WeakSet()
+
+
+def _drop_connections(*, close: bool) -> None:
+    for engine in list(_engines):
+        engine.dispose(close)
+
+
+# Two processes must not share a socket, and a child would believe that it held its parent's locks on a file.
+os.register_at_fork(
+    before=partial(_drop_connections, close=True), after_in_child=partial(_drop_connections, close=False)
+)
+
 
 class StoreError(WarptuneError):
     """The database cannot be reached, read or written."""
@@ -36,15 +52,19 @@ class Database:
     """`before_write`, when set, runs first in every write, and refuses it by raising."""
 
     def __init__(self, url: str, *, migrate: bool = True) -> None:
-        self.url = _parse(url)
+        self.url = addresses.parse(url)
         self.dialect = self.url.get_backend_name()
         self.before_write: Callable[[sa.Connection], None] | None = None
         # Seconds since 1970 by the database's clock, which all hosts share.
         self.clock = sa.literal_column(_CLOCKS[self.dialect], sa.Float)
         with self._plain_errors():
             self._engine = _sqlite(self.url) if self.dialect == "sqlite" else _postgres(self.url)
+        _engines.add(self._engine)
         if migrate:
             self.upgrade()
+
+    def __str__(self) -> str:
+        return addresses.shown(self.url)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -106,7 +126,7 @@ class Database:
         with self._plain_errors(), queue:
             for found in {self.format(), to} - known:
                 raise StoreError(
-                    f"The database {self.url} is from a newer warptune (format {quoted(found)}; "
+                    f"The database {self} is from a newer warptune (format {quoted(found)}; "
                     f"this release reads up to {HEAD!r}), so upgrade warptune."
                 )
             if self.dialect == "sqlite":
@@ -125,34 +145,21 @@ class Database:
             yield
         except (DBAPIError, OSError, ImportError, sa.exc.TimeoutError, sa.exc.NoSuchModuleError) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise StoreError(f"The database {self.url} cannot be used: {cause}.") from error
+            raise StoreError(f"The database {self} cannot be used: {cause}.") from error
 
 
 def exists(url: str) -> bool:
     """False for a SQLite file that opening would create."""
-    parsed = _parse(url)
+    parsed = addresses.parse(url)
     return parsed.get_backend_name() != "sqlite" or os.path.exists(parsed.database or "")
 
 
-def _parse(text: str) -> sa.URL:
-    try:
-        url = sa.make_url(text)
-    except (ArgumentError, ValueError):
-        raise InputError(
-            "That is not a database URL; for WARPTUNE_DB write sqlite:///path/to/warptune.db "
-            "or postgresql://user@host/name."
-        ) from None
-    if (dialect := url.get_backend_name()) in ("postgresql", "postgres"):
-        return url.set(drivername="postgresql+psycopg")
-    if dialect != "sqlite":
-        raise InputError(f"The URL names a {quoted(dialect)} database; use sqlite or postgresql.")
-    if not url.database or url.database == ":memory:":
-        raise InputError("A SQLite URL must name a file, as in sqlite:///path/to/warptune.db.")
-    return url.set(database=str(Path(url.database).expanduser().resolve()))
-
-
 def _sqlite(url: sa.URL) -> sa.Engine:
-    Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
+    file = Path(url.database or "")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if file.exists() and not os.access(file.parent, os.W_OK):
+        uri, _, mode = addresses.read_only(file).partition("?")
+        url = url.set(database=uri).update_query_string(f"{mode}&uri=true")
     engine = sa.create_engine(url, connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None})
     sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
     return engine

@@ -19,7 +19,7 @@ def existing(url: str) -> Database:
     database = Database(url, migrate=False)
     missing = database.dialect == "sqlite" and not Path(database.url.database or "").exists()
     if missing or database.format() is None:
-        raise InputError(f"There is no warptune database at {database.url}; check WARPTUNE_DB.")
+        raise InputError(f"There is no warptune database at {database}; check WARPTUNE_DB.")
     if (database.format() or "") > HEAD:
         database.upgrade()  # which refuses it by name
     return database
@@ -39,7 +39,7 @@ def backup(source: Database, file: Path) -> dict[str, int]:
 
 
 def _backup(source: Database, draft: Path, file: Path) -> dict[str, int]:
-    target = Database(sa.URL.create("sqlite", database=str(draft)).render_as_string(), migrate=False)
+    target = Database(str(draft), migrate=False)
     try:
         counts = copy(source, target)
         target.close()  # which folds the write-ahead log into the file
@@ -56,7 +56,7 @@ def copy(source: Database, target: Database) -> dict[str, int]:
     """One moment of `source`, in its own format, into an empty database; all or nothing. Rows by table."""
     wanted, found = source.format() or "", target.format()
     if found not in (None, wanted):
-        raise InputError(f"{target.url} has the format {found}, not {wanted}; name a new database.")
+        raise InputError(f"{target} has the format {found}, not {wanted}; name a new database.")
     target.upgrade(wanted)
     counts = {}
     with source.snapshot() as reading, target.writing(SCHEMA_LOCK) as writing:
@@ -67,7 +67,7 @@ def copy(source: Database, target: Database) -> dict[str, int]:
             if table.name == tables.revision.name:
                 writing.execute(sa.delete(table))
             elif writing.execute(sa.select(table).limit(1)).first():
-                raise InputError(f"{target.url} already holds {table.name}; name an empty database.")
+                raise InputError(f"{target} already holds {table.name}; name an empty database.")
         for table in ours.sorted_tables:
             everything = sa.select(theirs.tables[table.name]).execution_options(yield_per=BATCH)
             counts[table.name] = 0

@@ -26,7 +26,7 @@ def upgrade(json: Json = False) -> None:
         database.upgrade()
         formats = {"before": before, "after": database.format()}
     change = "is already at" if before == formats["after"] else "is now at"
-    output.show(formats, json, lambda _: print(f"{database.url} {change} format {formats['after']}."))
+    output.show(formats, json, lambda _: print(f"{database} {change} format {formats['after']}."))
 
 
 @app.command()
@@ -39,7 +39,9 @@ def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], jso
 
 
 @app.command()
-def copy(url: Annotated[str, typer.Argument(help="An empty database.")], json: Json = False) -> None:
+def copy(
+    url: Annotated[str, typer.Argument(help="An empty database, by URL or path.")], json: Json = False
+) -> None:
     """Copy everything into another database: SQLite into Postgres, or a backup into either."""
     from warptune.service.store import maintenance
     from warptune.service.store.database import Database

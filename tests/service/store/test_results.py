@@ -110,7 +110,7 @@ def test_a_database_from_a_newer_release_is_refused_and_left_alone(store, databa
 @pytest.mark.parametrize(
     ("url", "message"),
     [
-        ("results.db", "not a database URL"),
+        ("postgresql:team", "not a database URL"),
         ("mysql://user:secret@127.0.0.1/x", "use sqlite or postgresql"),
         ("sqlite://", "must name a file"),
         ("sqlite:///{folder}", "cannot be used"),
