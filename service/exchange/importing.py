@@ -83,8 +83,6 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
     variants = {}
     for label, knobs in recording.labels.variants.items():
         rows = [entry.config.knobs for entry in recording.entries if entry.config.variant == label]
-        if any(not isinstance(value, Knob) for row in rows for value in row.values()):
-            raise InputError("a parameter is null, and a stored knob is a number, text or boolean.")
         variants[label] = _name("variant", choice.variant or _variant(description, label, knobs, known))
         description = _declaring(description, variants[label], values_of(rows, knobs), known)
     problem = (

@@ -1,7 +1,8 @@
 """Kernel Tuner's cache files. Their times are in milliseconds."""
 
 import json
-from contextlib import suppress
+import re
+from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from warptune.service.exchange.recording import (
     positive_us,
     samples_us,
     to_ms,
+    unread_in,
     values_of,
 )
 from warptune.tuner.records import Status
@@ -35,6 +37,7 @@ _STATUSES: dict[str, Status] = {
 _ERRORS = {"out_of_resources": "InvalidConfig", "compile_error": "CompilationFailedConfig"}
 # Kernel Tuner needs these of every entry, and we do not record them.
 _OVERHEADS = ("compile_time", "verification_time", "benchmark_time", "strategy_time", "framework_time")
+_OUTCOME = ("time", "times", "timestamp", "__error__", *_OVERHEADS)
 
 
 class _Line(BaseModel):
@@ -57,14 +60,6 @@ class _Cache:
     warptune: Labels = field(default_factory=Labels)
 
 
-def close(text: str) -> Any:
-    """The document of a run that was stopped between two entries, which leaves its braces open."""
-    for braces in ("}}", "}"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(text.rstrip().removesuffix(",") + braces)
-    return None
-
-
 def read(document: Any) -> Recording:
     cache = validated(_Cache, document)
     variants = cache.warptune.variants or {UNNAMED: cache.tune_params_keys}
@@ -72,26 +67,32 @@ def read(document: Any) -> Recording:
         cache.warptune, kernel=cache.kernel_name, device=cache.device_name or "", variants=variants
     )
     objectives = [name for name in as_tuple(cache.objective) if isinstance(name, str)]
-    entries = []
+    entries, unread = [], Counter(unread_in("the field", document, {*vars(cache), "tune_params"}))
+    unread.update(unread_in("the objective", objectives, ["time"]))
     for key, line in validated(dict[str, _Line], cache.cache).items():
         row, where = cache.cache[key], f"the entry {quoted(key)}"
         config = labels.config(row, where)
+        unread.update(unread_in("the value", labels.others(row, config), _OUTCOME))
         # Older files put the failure in the objective, which need not be the time.
         notes = (line.error, line.time, *map(row.get, objectives))
         if (error := next((note for note in notes if isinstance(note, str)), None)) is None:
             time_us = positive_us(None if line.time is None else float(line.time), line.times, 1e3, where)
-            entries.append(Entry(config, "ok", "", time_us, samples_us(line.times, 1e3), line.timestamp))
+            samples = samples_us(line.times, 1e3, unread)
+            entries.append(Entry(config, "ok", "", time_us, samples, line.timestamp))
         elif error in _STATUSES:
             entries.append(Entry(config, _STATUSES[error], error, measured_at=line.timestamp))
         else:
             raise InputError(f"{where} has {quoted(error)}, which is neither a time nor a known failure")
-    size = as_tuple(cache.problem_size)
-    return Recording(labels, entries, size if all(type(n) is int for n in size) else ())
+    size = () if cache.problem_size is None else as_tuple(cache.problem_size)
+    if all(re.fullmatch(r"[0-9]{1,15}(\.0)?", str(n)) for n in size):
+        return Recording(labels, entries, tuple(int(float(n)) for n in size), unread)
+    unread[f"the problem_size {quoted(cache.problem_size)}, which problem_size=... can give in numbers"] = 1
+    return Recording(labels, entries, (), unread)
 
 
 def write(recording: Recording) -> str:
     labels, names = recording.labels, recording.labels.parameters()
-    if taken := set(names) & {"time", "times", "timestamp", *_OVERHEADS}:
+    if taken := set(names) & set(_OUTCOME):
         raise InputError(f"A Kernel Tuner cache cannot hold a knob named {min(taken)!r}; export to T4.")
     rows = [labels.flatten(entry.config) for entry in recording.entries]
     head = {

@@ -2,22 +2,36 @@
 
 import json
 import logging
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.errors import InputError, quoted
 from warptune.service.exchange import archive, files, kernel_tuner, t4
 from warptune.service.exchange.archive import Archive
-from warptune.service.exchange.recording import Recording
+from warptune.service.exchange.recording import Recording, unread_in
 from warptune.service.shipped import Shipment
+
+_LISTED = 10
+_log = logging.getLogger("warptune")
 
 
 def read(path: Path) -> Archive | Recording:
+    """What a file holds and is not kept is named in one warning."""
+    unread: Counter[str] = Counter()
     try:
-        document = _document(path)
-        return archive.read(document) if document.get("format") == archive.FORMAT else _recording(document)
+        document = _document(path, unread)
+        own = document.get("format") == archive.FORMAT
+        found = archive.read(document) if own else _recording(document, unread)
     except InputError as error:
         raise InputError(f"Cannot read {path}: {str(error).removesuffix('.')}.") from None
+    if unread:
+        parts = [what + f" ({count:,} times)" * (count > 1) for what, count in unread.items()]
+        more = f"; and {len(parts) - _LISTED:,} more" * (len(parts) > _LISTED)
+        _log.warning("Of %s, this is not used: %s%s.", path, "; ".join(parts[:_LISTED]), more)
+    return found
 
 
 def read_recording(path: Path) -> Recording:
@@ -35,7 +49,7 @@ def read_shipments(path: Path) -> tuple[Shipment, ...]:
     return found.shipments()
 
 
-def _recording(document: dict[str, Any]) -> Recording:
+def _recording(document: dict[str, Any], unread: Counter[str]) -> Recording:
     if kernel_tuner.MARK in document or "cache" in document:
         recording = kernel_tuner.read(document)
     elif "schema_version" in document or "results" in document:
@@ -44,24 +58,49 @@ def _recording(document: dict[str, Any]) -> Recording:
         raise InputError("it is not a Kernel Tuner cache, a T4 file or a warptune export")
     if not recording.entries:
         raise InputError("it holds no results")
+    configs = [entry.config for entry in recording.entries]
+    if repeats := len(configs) - len(set(configs)):
+        unread["in ranking, an earlier entry of a config that has a later one"] = repeats
+    # Python takes 1, 1.0 and True for one value, where a compiler does not.
+    spellings: dict[tuple[str, str, Knob], Knob] = {}
+    for config in configs:
+        for name, value in config.items:
+            if type(other := spellings.setdefault((config.variant, name, value), value)) is not type(value):
+                raise InputError(
+                    f"its parameter {quoted(name)} is both {other} and {value}, which would be stored as one"
+                )
+    unread.update(recording.unread)
     return recording
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _document(path: Path, unread: Counter[str]) -> dict[str, Any]:
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            keys = Counter(key for key, _ in pairs) - Counter(found.keys())
+            unread.update(unread_in("an earlier value of the repeated key", keys.elements()))
+        return found
+
+    def parse(text: str) -> dict[str, Any]:
+        unread.clear()
+        document = json.loads(text, object_pairs_hook=mapping)
+        return document if isinstance(document, dict) else {}
+
     if not (text := files.read_text(path)).strip():
         raise InputError("it is empty")
     try:
-        document = json.loads(text)
+        return parse(text)
     except json.JSONDecodeError as error:
         fault = f"{error.msg.lower().removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-        if f'"{kernel_tuner.MARK}"' not in text:
-            raise InputError(f"it is not JSON ({fault})") from None
-        if (document := kernel_tuner.close(text)) is None:
-            raise InputError(
-                f"it is a Kernel Tuner cache that is damaged, or was interrupted within an entry ({fault}); "
-                "delete or mend that entry"
-            ) from None
-        logging.getLogger("warptune").warning("%s is from an interrupted run; reading what it has.", path)
     except (ValueError, RecursionError):
         raise InputError("its JSON is nested too deeply or has a number too long to read") from None
-    return document if isinstance(document, dict) else {}
+    if f'"{kernel_tuner.MARK}"' not in text:
+        raise InputError(f"it is not JSON ({fault})")
+    for braces in ("}}", "}"):  # a run that is stopped between two entries leaves them open
+        with suppress(ValueError, RecursionError):
+            document = parse(text.rstrip().removesuffix(",") + braces)
+            _log.warning("%s is from an interrupted run; reading what it has.", path)
+            return document
+    raise InputError(
+        f"it is a Kernel Tuner cache that is damaged, or was interrupted within an entry ({fault}); "
+        "delete or mend that entry"
+    )

@@ -1,9 +1,11 @@
 """T4, the Open Autotuning Results Schema, version 1."""
 
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from warptune.kernels.core.declarations import as_tuple
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.service.exchange.files import validated
 from warptune.service.exchange.recording import (
@@ -16,6 +18,7 @@ from warptune.service.exchange.recording import (
     positive_us,
     samples_us,
     to_ms,
+    unread_in,
 )
 from warptune.tuner.records import Status
 
@@ -58,6 +61,7 @@ class _Result:
     correctness: float
     measurements: list[_Measurement] = field(default_factory=list)
     timestamp: Timestamp | None = None
+    objectives: Any = "time"
 
 
 @dataclass
@@ -80,20 +84,35 @@ def read(document: dict[str, Any]) -> Recording:
     if not labels.variants:
         names = dict.fromkeys(name for result in file.results for name in result.configuration)
         labels = replace(labels, variants={UNNAMED: list(names)})
-    return Recording(labels, [_entry(x, labels, scale, f"results.{n}") for n, x in enumerate(file.results)])
+    entries, unread = [], Counter(unread_in("the field", document, {*vars(file), "schema_version"}))
+    unread.update(unread_in("the metadata", document.get("metadata", ()), vars(file.metadata)))
+    for index, (result, given) in enumerate(zip(file.results, document["results"], strict=True)):
+        entries.append(entry := _entry(result, labels, scale, f"results.{index}", unread))
+        time = _time(result)
+        unread.update(unread_in("the measurement", (m.name for m in result.measurements if m is not time)))
+        unread.update(unread_in("the objective", as_tuple(result.objectives), ["time"]))
+        unread.update(unread_in("the parameter", labels.others(result.configuration, entry.config)))
+        unread.update(unread_in("the value", given, vars(result)))
+    return Recording(labels, entries, unread=unread)
 
 
-def _entry(result: _Result, labels: Labels, scale: float, where: str) -> Entry:
+def _entry(result: _Result, labels: Labels, scale: float, where: str, unread: Counter[str]) -> Entry:
     config, status = labels.config(result.configuration, where), _STATUSES[result.invalidity]
     if status != "ok" or not result.correctness:
         status = "wrong" if status == "ok" else status
         return Entry(config, status, f"T4 invalidity: {_INVALIDITIES[status]}", measured_at=result.timestamp)
-    stated = next((item for item in result.measurements if item.name.lower() == "time"), _Measurement())
+    stated = _time(result)
     if stated.value is not None and not (type(stated.value) in (int, float) and abs(stated.value) < 1e18):
         raise InputError(f"{where} is marked correct, but its time is {quoted(stated.value)}")
     unit = _scale(stated.unit) if stated.unit and stated.value is not None else scale
     time_us = positive_us(stated.value, result.times.runtimes, unit, where)
-    return Entry(config, "ok", "", time_us, samples_us(result.times.runtimes, scale), result.timestamp)
+    return Entry(
+        config, "ok", "", time_us, samples_us(result.times.runtimes, scale, unread), result.timestamp
+    )
+
+
+def _time(result: _Result) -> _Measurement:
+    return next((item for item in result.measurements if item.name.lower() == "time"), _Measurement())
 
 
 def _scale(unit: str) -> float:

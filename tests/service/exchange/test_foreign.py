@@ -1,12 +1,14 @@
 """Kernel Tuner caches and T4 files, held against the `kernel_tuner` package itself."""
 
 import gzip
+import itertools
 import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import kernel_tuner
@@ -15,7 +17,7 @@ from kernel_tuner import file_utils, util
 
 import warptune
 from tests.conftest import both_databases
-from tests.service.exchanging import cache, run, saved, stored
+from tests.service.exchanging import TIMESTAMP, cache, run, saved, stored
 from tests.service.seeding import described, result, serial, store_winner
 from warptune import source
 from warptune.service.exchange import files
@@ -168,6 +170,72 @@ def test_t4_units_and_failures(tmp_path, document, expected):
     assert (entry.status, entry.time_us) == expected
 
 
+@pytest.mark.parametrize("format", ["kernel-tuner", "t4"])
+@pytest.mark.parametrize(
+    "tiles", [[(1, 2), (2, 1)], [None, 4, "null", "json:null", 'json:"json:null"', "json:4", "[1,2]"]]
+)
+def test_tuples_and_none_come_back_as_kernel_tuner_wrote_them(tmp_path, caplog, format, tiles):
+    params = {"block": [1, 2], "tile": tiles}
+    options = SimpleNamespace(tune_params=params, simulation_mode=False, objective="time")
+    runner = SimpleNamespace(get_device_info=lambda: SimpleNamespace(name="NVIDIA A10"))
+    file = str(tmp_path / "in.json")
+    entries = util.process_cache(file, SimpleNamespace(kernel_name="f", problem_size=64), options, runner)
+    overheads = dict.fromkeys(["compile_time", "benchmark_time", "verification_time"], 1.5)
+    for time, (block, tile) in enumerate(itertools.product(*params.values()), 1):
+        line = {"block": block, "tile": tile, "time": time, "times": [time], "timestamp": TIMESTAMP}
+        util.store_cache(f"{block},{tile}", line | overheads, file, entries)
+    util.close_cache(file)
+    if format == "t4":
+        lines = [line | {"framework_time": 0, "strategy_time": 0} for line in entries.values()]
+        file_utils.store_output_file(file, lines, params)
+
+    assert run("import", file, "problem_size=64", "--kernel=f", "--device=NVIDIA A10")["added"] == len(
+        entries
+    )
+    assert caplog.text == ""
+    assert run("replay", file, "--seeds=1", "--sampler=random")["ratio_to_optimum"] == 1
+    run("export", out := tmp_path / "out.json", "--format", format)
+    if format == "t4":
+        found = [(r["configuration"], r["times"]["runtimes"]) for r in json.loads(out.read_text())["results"]]
+        assert sorted(found, key=lambda pair: pair[1]) == [
+            (r["configuration"], r["times"]["runtimes"])
+            for r in json.loads(Path(file).read_text())["results"]
+        ]
+    else:
+        ours, theirs = (util.read_cache(name, open_cache=False)["cache"] for name in (out, file))
+        assert {key: (line["tile"], line["time"]) for key, line in ours.items()} == {
+            key: (line["tile"], line["time"]) for key, line in theirs.items()
+        }
+
+
+UNUSED = {
+    "the problem_size 'callable'": cache(problem_size="callable"),
+    "the problem_size [512, '8*block']": cache(problem_size=[512, "8*block"]),
+    "the field 'notes'": cache(notes="cold cache"),
+    "the objective 'GFLOP/s'": cache(objective="GFLOP/s"),
+    "the value 'energy'": with_entry(energy=3.5),
+    "a sample of no time (2 times)": with_entry(times=[0, 1, 0]),
+    "the value 'layout' (8 times)": cache(tune_params_keys=["block"]),
+    "a config that has a later one (4 times)": cache(tune_params_keys=["block"]),
+    "the repeated key 'row,32'": TEXT.replace('"col,32"', '"row,32"').encode(),
+    "the measurement 'GB/s'": t4(measurements=[{"name": "Time", "value": 2}, {"name": "GB/s", "value": 1}]),
+    "the objective 'energy'": t4(objectives=["energy"]),
+    "the value 'power'": t4(power=300),
+    "the metadata 'host'": t4() | {"metadata": {"host": "a"}},
+}
+
+
+@pytest.mark.parametrize("message", UNUSED)
+def test_what_is_not_read_is_named_in_one_warning(tmp_path, caplog, message):
+    read_recording(saved(tmp_path / "in.json", UNUSED[message]))
+    (warning,) = caplog.messages
+    assert message in warning
+
+
+def test_a_size_that_is_written_as_text_or_with_a_point_is_read(tmp_path):
+    assert read_recording(saved(tmp_path / "in.json", cache(problem_size=["512", 256.0]))).size == (512, 256)
+
+
 BAD = {
     "it is empty": b" \n",
     r"not JSON \(expecting value at line 1": b"block,time\n32,1.5\n",
@@ -186,9 +254,9 @@ BAD = {
     "'col,64.times.1' is 'x'": with_entry(times=[1, "x"]),
     "'col,64.timestamp' is 'Monday'": with_entry(timestamp="Monday"),
     "must lie between 2000 and now": with_entry(timestamp="2999-01-01 00:00:00"),
-    r"has \[1, 2\] for 'block'": with_entry(block=[1, 2]),
+    r"'col,64' has \[{'a': 1}\] for 'block'": with_entry(block=[{"a": 1}]),
     r"has 'a\\x00' for 'layout'": with_entry(layout="a\0"),
-    "a parameter is null": with_entry(block=None),
+    "'block' is both 64 and 64.0": with_entry(block=64.0),
     "names no device; say which": cache(device_name=""),
     "'add<float>' cannot name a kernel; give --kernel": cache(kernel_name="add<float>"),
     "0 of the variants of scan": cache(kernel_name="scan"),
