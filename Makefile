@@ -4,15 +4,30 @@ PYTHON := .venv/bin/python
 INSTALLED := .venv/.installed
 endif
 PORT ?= 8000
+PYTEST_FLAGS ?= --numprocesses logical --dist worksteal
 
-.PHONY: run test lint
+.PHONY: run test test-slow test-lowest lint
 
 run: $(INSTALLED)
 	$(PYTHON) -m examples.first_run
 	$(PYTHON) -m warptune serve --port $(PORT)
 
 test: $(INSTALLED)
-	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -m "not slow" $(PYTEST_FLAGS)
+
+test-slow: $(INSTALLED)
+	$(PYTHON) -m pytest -m slow $(PYTEST_FLAGS)
+
+# One use of each library, at the lowest version that pyproject.toml allows.
+LOWEST_TESTS := tests/cli/test_cli.py tests/kernels/test_cuda.py tests/tuner/backends \
+	tests/tuner/search/test_replay.py tests/service/store tests/service/history \
+	tests/service/http/test_routes.py tests/service/http/test_bodies.py tests/service/dashboard/test_pages.py \
+	tests/service/dashboard/test_signing.py
+
+test-lowest: $(INSTALLED) build/lowest/.installed
+	PYTHONPATH=$(CURDIR)/build/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(PYTHON) -m pytest -p xdist -p timeout -m "not slow" -k "not postgresql" \
+		$(LOWEST_TESTS) $(PYTEST_FLAGS)
 
 lint: $(INSTALLED)
 	$(PYTHON) -m ruff check .
@@ -23,4 +38,9 @@ lint: $(INSTALLED)
 .venv/.installed: pyproject.toml constraints.txt
 	python3 -m venv .venv
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+build/lowest/.installed: pyproject.toml | $(INSTALLED)
+	rm -rf $(@D)
+	$(PYTHON) -m pip install --quiet --no-warn-conflicts --target $(@D) $$($(PYTHON) -m tests.lowest)
 	touch $@

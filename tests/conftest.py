@@ -1,9 +1,12 @@
 import os
+import re
 
 import pytest
+import sqlalchemy as sa
 import torch
 
 from tests import postgres as cluster
+from warptune.service.store.database import _engines
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -11,6 +14,23 @@ if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
 both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+
+
+# What SQLite has gained since 3.34, which RHEL 9 has.
+NEWER_SQLITE = re.compile(
+    r"\bRETURNING\b|DROP COLUMN|\bMATERIALIZED\b|(RIGHT|FULL)( OUTER)? JOIN|DISTINCT FROM|->|\) STRICT\b"
+    r"|ON CONFLICT.*ON CONFLICT|\b(ceil|ceiling|floor|exp|ln|log\d*|pow|power|sqrt|mod|sign|trunc|unixepoch"
+    r"|timediff|format|concat|concat_ws|string_agg|octet_length|unhex|jsonb\w*)\(",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+@sa.event.listens_for(sa.Engine, "before_cursor_execute")
+def every_statement_suits_an_old_sqlite(connection, cursor, statement, parameters, context, many):
+    """DBOS's statements are not ours, and SQLAlchemy adds a RETURNING of its own only where that works."""
+    ours = connection.engine in _engines and not getattr(context.compiled, "implicit_returning", None)
+    if ours and connection.dialect.name == "sqlite":
+        assert not NEWER_SQLITE.search(statement), f"SQLite 3.34 cannot run {statement}"
 
 
 def pytest_collection_modifyitems(items):

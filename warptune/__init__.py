@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from warptune.kernels.product_tensor.tensor import ProductTensor
     from warptune.runtime.dispatch import launch
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Client",
     "CudaKernel",

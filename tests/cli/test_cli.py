@@ -110,3 +110,9 @@ def test_an_error_is_one_line_and_a_non_zero_exit(database):
     run = cli("best", "scan", "shape=8", "--device", "H100")
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (2, "", 1)
     assert "from a newer warptune" in run.stderr
+
+
+@pytest.mark.parametrize("words", ["db copy", "export", "occupancy --arch sm_90"])
+def test_a_missing_argument_or_option_is_named(words):
+    result = CliRunner().invoke(app, words.split(), catch_exceptions=False)
+    assert (result.exit_code, "Missing" in result.output) == (2, True)
