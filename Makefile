@@ -19,7 +19,7 @@ test-slow: $(INSTALLED)
 	$(PYTHON) -m pytest -m slow $(PYTEST_FLAGS)
 
 # One use of each library, at the lowest version that pyproject.toml allows.
-LOWEST_TESTS := tests/cli/test_cli.py tests/kernels/test_cuda.py tests/tuner/backends \
+LOWEST_TESTS := tests/cli/test_cli.py tests/kernels/cuda/test_cuda.py tests/tuner/backends \
 	tests/tuner/search/test_replay.py tests/service/store tests/service/history \
 	tests/service/http/test_routes.py tests/service/http/test_bodies.py tests/service/dashboard/test_pages.py \
 	tests/service/dashboard/test_signing.py

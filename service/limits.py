@@ -8,6 +8,8 @@ SAMPLES = 1000
 PAGE = 1000
 JOBS_PAGE = RUNS_PAGE = 100
 TEXT = 4000
+# Of any string in a body. The longest is a problem's text field, such as a large stencil's mask.
+STRING = 8200
 ITEMS = 20_000
 DEPTH = 9
 CONTAINERS = 100_000

@@ -13,7 +13,9 @@ if not HAS_GPU:
     # Triton reads this when a kernel is defined, so it must be set before any is imported.
     os.environ["TRITON_INTERPRET"] = "1"
 
-both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+both_databases = pytest.mark.parametrize(
+    "database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True
+)
 
 
 # What SQLite has gained since 3.34, which RHEL 9 has.

@@ -1,5 +1,6 @@
 """Imports a file, whole or not at all. Another tool's timings go in as an upload does: unverified."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -166,4 +167,8 @@ def _problem(description: KernelDescription, recording: Recording) -> dict[str, 
     if recording.labels.problem is not None:
         return recording.labels.problem
     takes_size = any(item.name == SIZE.name for item in description.fields)
+    if recording.size and not takes_size:
+        logging.getLogger("warptune").warning(
+            "%s has no field problem_size, so the file's is not used.", description.name
+        )
     return {SIZE.name: recording.size} if recording.size and takes_size else {}

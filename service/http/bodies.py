@@ -63,8 +63,8 @@ def _fault(value: object) -> str | None:
             return f"is {value}, not a finite number"
         case int() if value.bit_length() > 63:
             return "does not fit 64 bits"
-        case str() if len(value) > limits.TEXT:
-            return f"is longer than {limits.TEXT:,} characters"
+        case str() if len(value) > limits.STRING:
+            return f"is longer than {limits.STRING:,} characters"
         case str() if storable(value) != value:
             return "holds a NUL or half a surrogate pair"
         case list() | dict() if len(value) > limits.ITEMS:

@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import sqlite3
-import warnings
 from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote_plus
@@ -13,7 +12,7 @@ from uuid import uuid4
 import sqlalchemy as sa
 
 from warptune.kernels.core import folders
-from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.errors import InputError, quoted, warn
 from warptune.kernels.core.hashing import digest
 
 _NOT_A_URL = (
@@ -45,9 +44,8 @@ def parse(text: str) -> sa.URL:
     if not url.database or url.database == ":memory:" or url.host or url.username:
         raise InputError("A SQLite URL must name a file, as in sqlite:///path/to/warptune.db.")
     path, drivername = Path(os.path.expanduser(url.database)), url.drivername.lower()
-    with suppress(
-        OSError
-    ):  # the working directory is gone, or there is no temporary one; opening will say so
+    # The working directory may be gone, or there may be no temporary one; opening will say so.
+    with suppress(OSError):
         path = _default(path) if path == folders.default_database() else path.resolve()
     return url.set(drivername=drivername, database=str(path))
 
@@ -87,11 +85,7 @@ def _default(path: Path) -> Path:
     substitute = folders.private() / f"{digest([str(path), exists and path.stat().st_mtime_ns])}.db"
     if exists and not substitute.exists():
         _copy(path, substitute)
-    warnings.warn(
-        f"warptune cannot write {path}, and uses {substitute}; set WARPTUNE_DB to keep new results.",
-        RuntimeWarning,
-        stacklevel=2,
-    )
+    warn(f"warptune cannot write {path}, and uses {substitute}; set WARPTUNE_DB to keep new results.")
     return substitute
 
 

@@ -16,6 +16,8 @@ from tests.processes import ROOT, wait_for
 from tests.tuner.workers.test_forking import all_ended, descendants
 from warptune.tuner.workers import revisions
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_verdict_against_a_base_revision(project):
     both = [("twice", "cpu"), ("moved", "cpu")]

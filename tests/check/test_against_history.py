@@ -15,6 +15,8 @@ from warptune.check.repository import Repository
 from warptune.service.history import runs
 from warptune.service.store import tokens
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_regression_is_recorded_on_a_server_acknowledged_and_closed(project, monkeypatch):
     secrets = {

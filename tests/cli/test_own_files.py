@@ -9,6 +9,8 @@ import torch
 import warptune
 from tests.processes import cli
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_tune_on_a_file_answers_calls_on_its_graph_and_tensor(tmp_path, monkeypatch):
     graph = {"row_ptr": np.array([0, 3, 3, 70]), "cols": np.arange(70) % 9}

@@ -11,6 +11,8 @@ import yaml
 import warptune
 from tests.processes import ROOT, cli, wait_for
 
+pytestmark = pytest.mark.slow
+
 FILE = ROOT / "docker-compose.yml"
 
 

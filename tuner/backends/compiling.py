@@ -17,7 +17,7 @@ from warptune.kernels.cuda import nvrtc
 from warptune.kernels.cuda.kernel import Compiled, CudaKernel
 from warptune.kernels.target import traced_processors
 from warptune.tuner.backends.cuda import ensure_triton_cache
-from warptune.tuner.backends.failures import explain
+from warptune.tuner.backends.failures import explain, is_out_of_memory
 from warptune.tuner.backends.occupancy import ARCHITECTURES, occupancy
 from warptune.tuner.backends.triton_internals import compiling_for, replaced
 from warptune.tuner.records import Device, Launch, Trial
@@ -51,7 +51,9 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
     try:
         traced = trace(kernel, problem, config, device)
     except _CompileError as error:
-        return Trial(config, "compile_error", str(error))
+        return Trial(
+            config, "compile_error", str(error), out_of_memory=is_out_of_memory(error.__cause__ or error)
+        )
     except Exception:
         return Trial(config)
     launches = tuple(describe(compiled, grid, device) for compiled, grid, _ in traced)

@@ -1,5 +1,7 @@
 """What an exception from a compiler or a launch means for a trial."""
 
+import errno
+
 import torch
 import triton
 
@@ -26,5 +28,8 @@ def failure_of(error: Exception) -> Failure:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch's allocator for the CPU has no exception of its own."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error)
+    """Of a device, the host or a disk. torch's allocator for the CPU has no exception of its own."""
+    full = isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT)
+    return (
+        full or isinstance(error, torch.OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error)
+    )

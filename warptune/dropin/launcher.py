@@ -14,7 +14,7 @@ from warptune.dropin.arguments import Call, Copies
 from warptune.kernels.core.space import Config
 from warptune.kernels.core.threads import run_all
 from warptune.tuner.backends import compiling, triton_internals
-from warptune.tuner.backends.failures import explain
+from warptune.tuner.backends.failures import explain, failure_of, is_out_of_memory
 from warptune.tuner.measure.engine import Compiler
 from warptune.tuner.records import Device, Failure, Launch, Trial
 
@@ -71,6 +71,8 @@ class Launcher(Compiler):
 
     def blame(self, config: Config, error: Exception) -> Failure:
         self._errors[config] = error
+        if is_out_of_memory(error):
+            return failure_of(error)
         return Failure(
             "out_of_resources" if isinstance(error, triton.OutOfResources) else "compile_error",
             explain(error),

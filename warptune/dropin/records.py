@@ -53,7 +53,11 @@ class KeyResults:
         ]
         own = [result for result in alike if config_of(result) in self._listing.configs]
         self.checked_against = {config_of(result): result.checked_against for result in own}
-        trials = {config_of(result): trial_of(result) for result in filter(is_searched, own)}
+        trials = {
+            config_of(result): trial_of(result)
+            for result in own
+            if is_searched(result) and not result.out_of_memory
+        }
         for item in self.ranking.tried:
             if item.status != "ok" and (config := config_of(item)) in self._listing.configs:
                 trials[config] = Trial(config, item.status, item.reason)

@@ -34,7 +34,7 @@ from warptune.kernels.core.hashing.scopes import (
     wrapped,
 )
 from warptune.kernels.core.hashing.state import CHANGING, State
-from warptune.kernels.core.hashing.syntax import last_name, shape
+from warptune.kernels.core.hashing.syntax import last_name
 
 MAX_DEPTH = 100
 MAX_OBJECTS = 200_000

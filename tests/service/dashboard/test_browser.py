@@ -18,7 +18,10 @@ from warptune.service.jobs import leases
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.store import tokens
 
-pytestmark = pytest.mark.skipif(browsing.CHROMIUM is None, reason="needs chromium, which .ci/run installs")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(browsing.CHROMIUM is None, reason="needs chromium, which .ci/run installs"),
+]
 expect.set_options(timeout=60_000)
 SEARCH = "search?kernel=scan&problem=shape%3D4000x1000"
 # The share of a chart's pixels that are painted.

@@ -77,7 +77,7 @@ def test_every_route_has_the_same_limits(url, http):
     faults = {
         "nested too deeply": "[" * 11 + "]" * 11,
         "more than 20,000 items": json.dumps([0] * (limits.ITEMS + 1)),
-        "longer than 4,000 characters": json.dumps({"a" * (limits.TEXT + 1): 0}),
+        "longer than 8,200 characters": json.dumps({"a" * (limits.STRING + 1): 0}),
         "NUL": '{"note": "\\u0000"}',
         "not a finite number": "[1e999]",
         "64 bits": f"[{2**63}]",

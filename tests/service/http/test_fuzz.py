@@ -16,6 +16,8 @@ from warptune.kernels.core import registry
 from warptune.service.descriptions import describe
 from warptune.tuner.backends.devices import cpu
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 def test_no_request_gets_a_server_error(url, client, tmp_path):

@@ -20,6 +20,8 @@ from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
 from warptune.tuner.workers.pool import CompilePool
 
+pytestmark = pytest.mark.slow
+
 H100 = replace(devices.cpu(), device=Device("h100", "H100", "cuda", 32, 132, "sm_90"))
 
 

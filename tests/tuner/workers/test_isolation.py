@@ -17,6 +17,8 @@ from tests.processes import PLANTED, ROOT, cli, environment, start
 from tests.service.seeding import described
 from warptune import source
 
+pytestmark = pytest.mark.slow
+
 
 def searched(kernel):
     results = source.database().catalog.store.results({"kernel": kernel}, winning=False, limit=1000)
