@@ -15,6 +15,7 @@ def kernel_of(
     problem: type,
     describe: Callable[..., Any],
     prefer: Callable[[Any], str] | None = None,
+    after: Callable[..., None] | None = None,
 ) -> Kernel:
     methods = {method: getattr(problem, method) for method in _METHODS if hasattr(problem, method)}
     pinned = attrgetter("deterministic")
@@ -25,5 +26,6 @@ def kernel_of(
         describe=describe,
         prefer=prefer,
         pinned=pinned,
+        after=after,
         **methods,
     )

@@ -80,6 +80,8 @@ class Kernel:
     prefer:    the name of the variant to use while nothing is measured.
     pinned:    true where the result's bits must not depend on tuning, so only one config is legal.
     guard:     `guard(problem, *inputs)` runs before every call, to check what depends on the data.
+    after:     `after(problem, *inputs, *outputs)` follows every call's launch, and is not timed in a tune.
+               With a `replayable` variant it is bound by the same promise.
     load:      `load(arrays, fields)` completes the fields from an .npz file that is to be tuned on.
                `inputs` then gets the file's arrays too, as a keyword `arrays`.
     """
@@ -98,6 +100,7 @@ class Kernel:
     prefer: Callable[[Any], str] | None = None
     pinned: Callable[[Any], bool] | None = None
     guard: Callable[..., None] | None = None
+    after: Callable[..., None] | None = None
     load: Callable[[Any, Any], Mapping[str, Any]] | None = None
     summary: str = ""
 

@@ -62,6 +62,13 @@ def _emit(builder: Any, op: str, kind: Any, a: Any, b: Any) -> Any:
     sign = "<" if op == "min" else ">"
     if floating:
         keep = builder.or_(builder.fcmp_ordered(sign, a, b), builder.fcmp_unordered("uno", a, a))
+        # Equal floats differ only if they are zeros, and as on a GPU, -0 counts as the smaller.
+        bits = ir.IntType(kind.bitwidth)
+        bits = ir.VectorType(bits, a.type.count) if isinstance(a.type, ir.VectorType) else bits
+        tie = (builder.or_ if op == "min" else builder.and_)(
+            builder.bitcast(a, bits), builder.bitcast(b, bits)
+        )
+        b = builder.select(builder.fcmp_ordered("==", a, b), builder.bitcast(tie, a.type), b)
     else:
         keep = (builder.icmp_signed if kind.signed else builder.icmp_unsigned)(sign, a, b)
     return builder.select(keep, a, b)

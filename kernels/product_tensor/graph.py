@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from warptune.kernels import changes
 from warptune.kernels.core.errors import InputError
 
 # Each storage's views that have passed, and the version and bound that they passed with.
@@ -13,9 +14,8 @@ _checked: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def check_graph(row_ptr: torch.Tensor, cols: torch.Tensor, columns: int) -> None:
-    """Synchronises once for each graph, and again when torch has seen it change.
-
-    During capture nothing can be checked; the kernels skip what is out of range.
+    """On the CPU at every call. On a GPU, where that takes a synchronisation, once for each graph, and again
+    when torch or a kernel has seen a change. Until then, and during capture, a faulty row comes out as NaN.
     """
     if row_ptr.is_cuda and torch.cuda.is_current_stream_capturing():
         return
@@ -41,8 +41,8 @@ def check_graph(row_ptr: torch.Tensor, cols: torch.Tensor, columns: int) -> None
 def _record(indices: torch.Tensor, role: str, bound: int) -> tuple[dict[Any, Any], Any, Any]:
     """By storage, since a slice or `crow_indices()` is a new object on every call."""
     view = (role, indices.storage_offset(), indices.shape, indices.stride(), indices.dtype)
-    stamp = (0 if indices.is_inference() else indices._version, bound)
-    return _checked.setdefault(indices.untyped_storage(), {}), view, stamp
+    stamp = (0 if indices.is_inference() else indices._version, bound, changes.count())
+    return _checked.setdefault(indices.untyped_storage(), {}) if indices.is_cuda else {}, view, stamp
 
 
 def cube_entries(rows: int) -> int | None:

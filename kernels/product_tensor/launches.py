@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from warptune.kernels import changes
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
@@ -100,7 +101,13 @@ def _prepare(
         "P": matrices[0].shape[1],
         "UNIT": all(x.stride(1) == 1 for x in matrices),
     }
-    return [*arguments, len(matrices[2]), len(cols), len(matrices[1])], macros
+    return [
+        *arguments,
+        len(matrices[2]),
+        len(cols),
+        len(matrices[1]),
+        changes.flag(cols.device.type).data_ptr(),
+    ], macros
 
 
 def _is_symmetric(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> bool:

@@ -11,6 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
+from warptune.kernels import changes
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.product_tensor.tensor import ProductTensor, tables
 
@@ -19,9 +20,24 @@ SLAB = tl.constexpr(8)
 
 @triton.jit
 def _row_range(graph: tl.tuple, row: tl.tensor) -> tl.tuple:
-    """A graph is (row_ptr, its stride, cols, its stride, entries, columns)."""
+    """A graph is (row_ptr, its stride, cols, its stride, entries, columns, rows, the flag of `changes`)."""
     first, end = tl.load(graph[0] + row * graph[1]), tl.load(graph[0] + (row + 1) * graph[1])
     return tl.maximum(first, 0).to(tl.int64), tl.minimum(end, graph[4]).to(tl.int64)
+
+
+@triton.jit
+def _nan_if_faulty(graph: tl.tuple, row: tl.tensor, ENTRIES: tl.constexpr) -> tl.tensor:
+    """Zero for a sound row. For any other it tells the host to check the graph again."""
+    start, stop = tl.load(graph[0] + row * graph[1]), tl.load(graph[0] + (row + 1) * graph[1])
+    fault = (start < 0) | (stop < start) | (stop > graph[4])
+    fault |= ((row == 0) & (start != 0)) | ((row + 1 == graph[6]) & (stop != graph[4]))
+    first, end = _row_range(graph, row)
+    for top in range(first, end, ENTRIES):
+        entry = top + tl.arange(0, ENTRIES)
+        column = tl.load(graph[2] + entry * graph[3], entry < end, 0)
+        fault |= tl.max(((entry < end) & ((column < 0) | (column >= graph[5]))).to(tl.int32)) > 0
+    tl.store(graph[7], 1, fault)
+    return tl.where(fault, float("nan"), 0.0)
 
 
 @triton.jit
@@ -65,7 +81,11 @@ def _galerkin_direct(
                 tl.load(x_rows + k * x[2], live & there, 0.0),
             )
             total += tl.load(tensor[3] + at, there, 0.0) * a * u
-    tl.store(y[0] + row * y[1] + i.to(tl.int64) * y[2], tl.sum(total, 0), i < P)
+    tl.store(
+        y[0] + row * y[1] + i.to(tl.int64) * y[2],
+        tl.sum(total, 0) + _nan_if_faulty(graph, row, ENTRIES),
+        i < P,
+    )
 
 
 @triton.jit
@@ -103,7 +123,11 @@ def _galerkin_gram(
                 term = tl.load(tensor[2] + at) * tl.gather(flat, tl.maximum(cell, 0), 0)
                 total += tl.where(cell >= 0, term, 0.0)
     i = tl.arange(0, PADDED).to(tl.int64)
-    tl.store(y[0] + row * y[1] + i * y[2], tl.sum(tl.reshape(total, (SLAB, PADDED)), 0), i < P)
+    tl.store(
+        y[0] + row * y[1] + i * y[2],
+        tl.sum(tl.reshape(total, (SLAB, PADDED)), 0) + _nan_if_faulty(graph, row, ENTRIES),
+        i < P,
+    )
 
 
 def _by_rows(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -131,7 +155,16 @@ def _by_tiles(
 
 
 def _operands(row_ptr: torch.Tensor, cols: torch.Tensor, *matrices: torch.Tensor) -> tuple[Any, ...]:
-    graph = (row_ptr, row_ptr.stride(0), cols, cols.stride(0), len(cols), len(matrices[1]))
+    graph = (
+        row_ptr,
+        row_ptr.stride(0),
+        cols,
+        cols.stride(0),
+        len(cols),
+        len(matrices[1]),
+        len(matrices[2]),
+        changes.flag(cols.device.type),
+    )
     return graph, *[(matrix, *matrix.stride()) for matrix in matrices]
 
 

@@ -9,7 +9,7 @@ galerkin_stokhos(MATRIX_PARAMETERS, const int* __restrict__ starts, const unsign
   T* const staged_x = sums + P;
   T* const staged_a = staged_x + P * BLOCK;
   const Long row = blockIdx.x, end = END(row);
-  for (int i = threadIdx.x; i < P; i += THREADS) sums[i] = 0;
+  for (int i = threadIdx.x; i < P; i += THREADS) sums[i] = NAN_IF(BAD_ROW(row));
   for (Long first = FIRST(row); first < end; first += BLOCK) {
     const int count = least(end - first, Long(BLOCK));
     __syncthreads();
@@ -17,7 +17,7 @@ galerkin_stokhos(MATRIX_PARAMETERS, const int* __restrict__ starts, const unsign
     for (int at = threadIdx.x; at < count * P; at += THREADS) {
       const int e = at / P, i = at % P;
       const Long column = COLUMN(first + e, end);
-      staged_x[i * BLOCK + e] = EXISTS(column) ? X(column, i) : T(0);
+      staged_x[i * BLOCK + e] = EXISTS(column) ? X(column, i) : NAN_IF(true);
       if (STAGE_A) staged_a[i * BLOCK + e] = VALUE(first + e, i);
     }
     __syncthreads();

@@ -42,7 +42,8 @@ galerkin_tiles(MATRIX_PARAMETERS, const int* __restrict__ starts, const Record* 
   const double* const mine = staged + lane % 4 * PITCH;
   const Long row = blockIdx.x, end = END(row);
   const int from = starts[warp] * 32 + lane, until = starts[warp + 1] * 32;
-  for (int i = lane; i < P; i += 32) sums[i] = 0;
+  for (int i = lane; i < P; i += 32) sums[i] = NAN_IF(BAD_ROW(row));
+  __syncwarp();
 
   for (Long first = FIRST(row); first < end; first += ENTRIES) {
     const int count = least(end - first, Long(ENTRIES));
@@ -69,6 +70,10 @@ galerkin_tiles(MATRIX_PARAMETERS, const int* __restrict__ starts, const Record* 
       }
     }
     commit_copies();
+    if (first + lane < end && !EXISTS(column)) {
+#pragma unroll 1
+      for (int i = 0; i < P; ++i) sums[i] = NAN_IF(true);
+    }
     await_copies<0>();
     __syncthreads();
 

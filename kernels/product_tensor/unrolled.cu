@@ -6,6 +6,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
   const int lane = threadIdx.x % LANES;
   const Long end = row < rows ? END(row) : 0;
   T sums[P] = {};
+  bool fault = row < rows && BAD_ROW(row);
 #pragma unroll 1
   for (Long first = (row < rows ? FIRST(row) : 0) + lane; first < end; first += LANES * BATCH) {
     Pack<T, VEC> loaded[BATCH][2][P / VEC] = {};
@@ -22,12 +23,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
     }
 #pragma unroll
     for (int b = 0; b < BATCH; ++b) {
+      fault |= first + b * LANES < end && !EXISTS(column[b]);
       T a[P], u[P], product;
 #pragma unroll
       for (int i = 0; i < P; ++i) a[i] = loaded[b][0][i / VEC].at[i % VEC], u[i] = loaded[b][1][i / VEC].at[i % VEC];
       TERMS
     }
   }
+  const T mark = lane_sum<LANES>(NAN_IF(fault));
   T mine[(P + LANES - 1) / LANES];
 #pragma unroll
   for (int i = 0; i < P; ++i) {
@@ -36,5 +39,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
   }
 #pragma unroll
   for (int i = 0; i < P; i += LANES)
-    if (row < rows && i + lane < P) Y(row, i + lane) = mine[i / LANES];
+    if (row < rows && i + lane < P) Y(row, i + lane) = mine[i / LANES] + mark;
 }

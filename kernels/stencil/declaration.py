@@ -7,6 +7,7 @@ from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.stencil import sweep, sweep_rules
 from warptune.kernels.stencil.cpu import stencil_dots_threaded, stencil_threaded
 from warptune.kernels.stencil.problem import StencilDotsProblem, StencilProblem
+from warptune.kernels.stencil.redo import redo
 
 _MARCH_RULES = (
     sweep_rules.tile_fits_field,
@@ -20,7 +21,7 @@ for name, summary, problem, on_cpu in (
     ("stencil_dots", "r.r, r.Lr and Lr.Lr without storing Lr", StencilDotsProblem, stencil_dots_threaded),
 ):
     register(
-        kernel_of(name, summary, problem, problem.describe, sweep_rules.prefer),
+        kernel_of(name, summary, problem, problem.describe, sweep_rules.prefer, after=redo),
         Variant(
             name="march",
             summary="carries planes in registers; neighbours come through the cache or by shuffles",

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
+from warptune.kernels import changes
 from warptune.kernels.core.dtypes import FLOATS, dtype_name
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.cuda.kernel import Floats
@@ -19,7 +20,7 @@ MAX_POSITIONS = 2**15
 # They travel as a kernel argument, and all of those must fit in 32 KiB.
 MAX_TAPS = 4000
 
-# For each storage on a GPU, each view that was read, its version then, and what it held.
+# For each storage on a GPU, each view that was read, the count of `changes` then, and what it held.
 _fetched: WeakKeyDictionary[Any, dict[Any, tuple[int, "Weights"]]] = WeakKeyDictionary()
 
 
@@ -56,24 +57,23 @@ class Weights(Floats):
         return weights
 
     @staticmethod
-    def of(weights: Any, field: Any) -> "Weights":
+    def of(weights: Any, field: Any, out: Any = None) -> "Weights":
         if not isinstance(weights, torch.Tensor):
             return _from_host(weights)
-        if weights.requires_grad and torch.is_grad_enabled():
-            raise InputError("A stencil has no backward pass; detach its weights, or use torch.no_grad().")
         beside = weights.is_cuda and weights.device == getattr(field, "device", None)
         if (
             not beside
-            or weights.is_inference()
+            or (isinstance(out, torch.Tensor) and out.untyped_storage() is weights.untyped_storage())
             or weights.is_neg()
             or dtype_name(weights.dtype) not in FLOATS
         ):
             return _fetch(weights)
-        # Only the pattern is kept, and read again when torch has seen the tensor change.
+        # Only the pattern is kept. `redo` mends a result for which it no longer holds, and has it read again.
         view = (weights.data_ptr(), weights.shape, weights.stride(), weights.dtype)
         known = _fetched.setdefault(weights.untyped_storage(), {})
-        if view not in known or known[view][0] != weights._version:
-            known[view] = weights._version, _fetch(weights).at(weights)
+        count = changes.count()
+        if view not in known or (known[view][0] != count and not torch.cuda.is_current_stream_capturing()):
+            known[view] = count, _fetch(weights).at(weights)
         return known[view][1]
 
 
@@ -81,7 +81,7 @@ def _fetch(weights: torch.Tensor) -> Weights:
     if weights.is_cuda and torch.cuda.is_current_stream_capturing():
         raise InputError(
             "These weights cannot be read from the GPU during a graph capture; pass them from the host, "
-            "or as floats that have been used once since they last changed."
+            "or as floats that have been used once before."
         )
     return _from_host((weights.float() if weights.dtype == torch.bfloat16 else weights).numpy(force=True))
 

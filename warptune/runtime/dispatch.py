@@ -59,7 +59,8 @@ def signature(x: Any) -> Hashable:
     Values that are equal need not launch alike: 1, 1.0 and True, or 0.0 and -0.0, at any depth.
     """
     if isinstance(x, torch.Tensor):
-        return x.shape, x.stride(), x.dtype, x.device, x.data_ptr() & 15, x.requires_grad, x.is_neg()
+        alignment = address & 15 if (address := x.data_ptr()) else None
+        return x.shape, x.stride(), x.dtype, x.device, alignment, x.requires_grad, x.is_neg(), x.is_conj()
     kind: Any = type(x)
     if kind in _EXACT:
         return kind, x
@@ -107,6 +108,8 @@ class _Call:
         else:
             self.run(*inputs, *outs)
             torch.autograd.graph.increment_version(outs)
+        if kernel.updates:  # so that autograd notices if it has saved one
+            torch.autograd.graph.increment_version([inputs[position] for position in kernel.updates])
         return out
 
     def _overlaps(self, inputs: tuple[Any, ...], outs: tuple[torch.Tensor, ...]) -> bool:
@@ -153,7 +156,9 @@ def _first_call(
         while True:
             config = next(configs)
             variant = registry.variants(kernel)[config.variant]
-            run = partial(variant.launch, problem, **config.knobs)
+            run: Callable[..., object] = partial(variant.launch, problem, **config.knobs)
+            if kernel.after is not None:
+                run = partial(_in_turn, run, partial(kernel.after, problem))
             replayed = variant.replayable and device.type == "cuda"
             call = bind(*[RecordedLaunches(run, device.index) if replayed else run for _ in range(2)])
             try:
@@ -164,6 +169,11 @@ def _first_call(
                 if kernel.updates:  # its inputs may be half changed, so there is no second try
                     raise
                 set_aside(kernel, config, explain(error))
+
+
+def _in_turn(first: Callable[..., object], second: Callable[..., object], *arguments: Any) -> None:
+    first(*arguments)
+    second(*arguments)
 
 
 def _layouts(tensors: tuple[torch.Tensor, ...]) -> list[Hashable]:
@@ -181,11 +191,23 @@ def _check_tensors(kernel: Kernel, arguments: tuple[Any, ...]) -> torch.device:
             raise InputError(
                 f"{kernel.name} has no backward pass; detach its tensors, or use torch.no_grad()."
             )
-        if x.layout != torch.strided or x.is_nested or x.is_neg():
+        if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_neg() or x.is_conj():
             raise InputError(
-                f"{kernel.name} takes plain strided tensors, not sparse, nested or lazily negated ones."
+                f"{kernel.name} takes plain strided tensors, not sparse, nested, quantized, or lazily "
+                "negated or conjugated ones."
+            )
+        if x.numel() and not _has_memory(x):
+            raise InputError(
+                f"{kernel.name} cannot read this {type(x).__name__}, which has no memory of its own."
             )
     return tensors[0].device
+
+
+def _has_memory(x: torch.Tensor) -> bool:
+    try:
+        return bool(x.untyped_storage().data_ptr())
+    except RuntimeError:
+        return False
 
 
 def _describe(kernel: Kernel, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:

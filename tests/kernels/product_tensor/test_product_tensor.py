@@ -11,10 +11,13 @@ from scipy import sparse
 from torch.testing import assert_close
 
 import warptune
+from tests.kernels.marks import slow_except
 from warptune import ProductTensor
+from warptune.kernels import changes
 from warptune.kernels.core import registry
 from warptune.kernels.core.arrays_file import ArraysFile
 from warptune.kernels.core.hashing import source_hash
+from warptune.kernels.core.space import Space
 from warptune.kernels.product_tensor import heuristic
 
 FACTS = json.loads((Path(__file__).parents[2] / "data/cijk_facts.json").read_text())
@@ -128,6 +131,44 @@ def test_a_graph_is_checked_again_once_it_changes(system):
         warptune.galerkin_matvec(*system)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_change_that_torch_does_not_count_is_noticed(system, mode):
+    with mode():
+        tensor, row_ptr, cols, values, x = system
+        arguments = tensor, row_ptr, (cols := cols.clone()), values, x
+        before = warptune.galerkin_matvec(*arguments)
+        cols.data[0] = 4
+        if x.is_cuda:
+            after = warptune.galerkin_matvec(*arguments)
+            assert after[0].isnan().all()
+            assert torch.equal(after[1:], before[1:])
+        with pytest.raises(ValueError, match="cols runs from 0 to 4"):
+            warptune.galerkin_matvec(*arguments)
+
+
+@pytest.mark.parametrize(
+    "variant", slow_except(["unrolled"], ["unrolled", "tiles", "stokhos", "gram", "direct"])
+)
+def test_every_gpu_variant_marks_a_faulty_row(gpu_device, variant):
+    tensor, kernel = ProductTensor.from_basis("legendre", 2, 2), registry.get("galerkin_matvec")
+    values, x, y = (torch.rand(n, 6, dtype=torch.float64, device=gpu_device) for n in (5, 4, 3))
+    for row_ptr, cols, faulty in [
+        ([0, 2, 2, 5], [3, 0, 1, 1, 2], []),
+        ([0, 2, 2, 5], [3, 0, 1, 4, 2], [2]),
+        ([0, 2, 2, 5], [-1, 0, 1, 1, 2], [0]),
+        ([0, 3, 2, 5], [3, 0, 1, 1, 2], [1]),
+        ([1, 2, 2, 4], [3, 0, 1, 1, 2], [0, 2]),
+        ([0, 2, 2, 9], [3, 0, 1, 1, 2], [2]),
+    ]:
+        inputs = tensor, *(torch.tensor(v, device=gpu_device) for v in (row_ptr, cols)), values, x
+        space, count = Space(kernel, kernel.describe(*inputs), "cuda"), changes.count()
+        space.variants[variant].launch(space.problem, *inputs, y, **next(space.ranked(variant)).knobs)
+        assert y.isnan().tolist() == [[row in faulty] * 6 for row in range(3)]
+        assert (changes.count() > count) == bool(faulty)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
 def test_new_views_of_a_checked_graph_are_not_checked_again(system):
     tensor, row_ptr, cols, values, x = system
     first = warptune.galerkin_matvec(tensor, row_ptr[:], cols[:], values, x)

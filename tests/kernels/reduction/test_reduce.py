@@ -6,6 +6,7 @@ import operator
 
 import pytest
 import torch
+import triton
 from torch.testing import assert_close
 
 import warptune
@@ -55,6 +56,18 @@ def test_bitwise_operators(device, op, dtype):
 def test_special_values(device, values, op, expected, dtype):
     result = warptune.reduce(torch.tensor(values, dtype=dtype, device=device), op=op)
     assert result.item() == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("op", slow_except(["min"], ["min", "max"]))
+@pytest.mark.parametrize("length", [2, 300])
+def test_minus_zero_is_the_smaller_zero(monkeypatch, place, op, length):
+    monkeypatch.setattr(triton.knobs.runtime, "interpret", False)
+    wanted = -0.0 if op == "min" else 0.0
+    for position in (0, length - 1):
+        x = torch.full((length,), -wanted, device=place)
+        x[position] = wanted
+        assert warptune.reduce(x, op=op).signbit() == warptune.scan(x, op=op)[-1].signbit() == (op == "min")
 
 
 @pytest.mark.slow

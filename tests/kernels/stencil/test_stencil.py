@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import warptune
 from tests.kernels.marks import slow_except
+from warptune.kernels import changes
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
 from warptune.kernels.stencil import cpu
@@ -96,6 +97,43 @@ def test_weights_in_device_memory_are_read_at_each_launch(gpu_device, variant):
         space.problem, x, weights, out := torch.empty_like(x), **next(space.ranked(variant)).knobs
     )
     assert_close(out, by_scipy(x, stored.cpu(), "zero")[0])
+
+
+@pytest.mark.parametrize("name", ["stencil", "stencil_dots"])
+@pytest.mark.parametrize("boundary", slow_except(["valid"], ["zero", "periodic", "valid"]))
+def test_a_result_is_computed_again_only_if_the_zeros_have_moved(gpu_device, name, boundary):
+    x = torch.randn(45, 9, dtype=torch.float64, device=gpu_device).T
+    stored = torch.tensor([[0.0, 1, 0], [2, 3, 4], [0, 0, 5], [0, 0, 0], [1, 0, 0]], device=gpu_device).T
+    weights, kernel = Weights.of(stored, None).at(stored), registry.get(name)
+    problem, count = kernel.describe(x, weights, boundary=boundary), changes.count()
+    kernel.after(problem, x, weights, out := kernel.output(problem, gpu_device).fill_(7))
+    assert (out == 7).all()
+    assert changes.count() == count
+    stored[0, 0] = -2
+    kernel.after(problem, x, weights, out)
+    s, r = by_scipy(x, stored.cpu(), boundary)
+    assert_close(out, s if name == "stencil" else torch.stack([(r * r).sum(), (r * s).sum(), (s * s).sum()]))
+    assert changes.count() > count
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("way", ["data", "fused Adam", "inference", "graph"])
+def test_gpu_weights_may_change_behind_torchs_back(way):
+    with torch.inference_mode(way == "inference"), torch.no_grad():
+        x, weights = torch.arange(100.0).cuda() ** 2, torch.tensor([0.0, 1, 0]).cuda()
+        out = warptune.stencil(x, weights)
+        assert torch.equal(out, x)
+        if way == "graph":
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                warptune.stencil(x, weights, out=out)
+        if way == "fused Adam":
+            weights.grad = torch.ones_like(weights)
+            torch.optim.Adam([weights], lr=1, eps=0, fused=True).step()
+        else:
+            weights.data.sub_(1)
+        for _ in range(3):
+            graph.replay() if way == "graph" else warptune.stencil(x, weights, out=out)
+            assert_close(out[:4].cpu(), torch.tensor([-1.0, -4, -10, -20]), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.slow
