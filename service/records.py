@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import Field, Values
+from warptune.kernels.core.hashing import digest
 from warptune.tuner.records import Device, Fingerprint, Launch, Stage, Status
 
 Match = Literal["exact", "stale", "nearest", "other_device", "heuristic"]
@@ -61,6 +62,18 @@ class KernelDescription:
     def sources(self) -> dict[str, str]:
         return {variant.name: variant.source for variant in self.variants}
 
+    @property
+    def space(self) -> str:
+        """A hash of the configs to choose from. Each space of a kernel keeps winners of its own."""
+        listed = [[item.name, item.knobs, item.constraints] for item in self.variants]
+        return "" if self.external or self.drop_in else digest(listed)
+
+    def takes(self, result: "Result") -> bool:
+        """Whether it is a result of this kernel, and not of a namesake or of a config that is gone."""
+        return (not self.external or result.checks == self.checks) and self.declares(
+            result.variant, result.config
+        )
+
     def declares(self, variant: str, config: dict[str, Knob]) -> bool:
         """A drop-in's list of configs may differ from call to call, so there the caller decides."""
         return any(item.name == variant and (self.drop_in or item.declares(config)) for item in self.variants)
@@ -73,6 +86,7 @@ class Result:
     `checks` is a hash of the inputs, reference and tolerance that it was judged by. `inputs` is one of the
     file or the drop-in's grid that stood in for the kernel's own inputs. `rivals` has the source hashes of
     the variants in its final race, and `offered` a mark for each config on a drop-in's list at the time.
+    `space` is a hash of the knob values and constraints of its final race.
     `verified` is false where warptune did not itself check the config's output: an upload or an import.
     """
 
@@ -101,6 +115,7 @@ class Result:
     checked_against: Literal["reference", "configs"] | None = None
     out_of_memory: bool = False
     offered: tuple[str, ...] = ()
+    space: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,7 +73,18 @@ class StoredResults:
             raced = {*tuning.rivals, *(winner.id for winner in winners)}
             sources = {source for winner in winners for source in (winner.fingerprint.source, *winner.rivals)}
             holders = store.comparable(connection, winners[0], winning=True)
-            if all(x.id in raced for x in holders if x.verified and x.fingerprint.source in sources):
+            # One from before spaces were stored, or an upload, is of any space that has its config.
+            holders = [
+                x
+                for x in holders
+                if x.fingerprint.source in sources
+                and (x.space == winners[0].space if x.space else description.takes(x))
+            ]
+            if all(x.id in raced for x in holders if x.verified):
+                replaced = {x.fingerprint.source for x in winners if x.space}
+                store.remove_winners(
+                    connection, [x for x in holders if not x.space and x.fingerprint.source in replaced]
+                )
                 store.set_winners(connection, [x for x in winners if not store.has_failed(connection, x)])
                 store.describe(connection, description, self._by)
 
@@ -169,6 +180,7 @@ class ProblemResults:
             checks=self.description.checks,
             inputs=self.inputs,
             rivals=tuple(sources) if trial.stage == "final" else (),
+            space=self.description.space if trial.stage == "final" else "",
             **more,
         )
 

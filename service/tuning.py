@@ -170,6 +170,7 @@ def _holders(known: ProblemResults, stored: list[Result], space: Space) -> list[
         (result for result in stored if result.winner),
         key=lambda r: (
             r.checks != checks,
+            r.space != known.description.space,
             r.winner != "overall",
             r.rivals != sources,
             -r.measured_at.timestamp(),

@@ -104,6 +104,8 @@ def unpin(kernel: str, problem: Values, device: str | None) -> Pin:
     results = source.current()
     asked = _question(kernel, problem, device)
     found = list(results.pins(kernel, asked.problem, device=asked.device, active=True))
+    if asked.description:
+        found = [item for item in found if asked.description.takes(item.result)] or found
     subject = f"{kernel} {format_values(asked.problem)}".strip()
     if not found:
         raise NotFoundError(f"{subject} is not pinned on {asked.device or 'any device'}.")

@@ -1,4 +1,5 @@
-"""Several descriptions of one kernel, a winner for each set of checks, and columns for what text held."""
+"""Several descriptions of one kernel, a winner for each space and its checks, and columns for what text
+held."""
 
 import hashlib
 import textwrap
@@ -65,7 +66,7 @@ def _descriptions() -> None:
 def _winners() -> None:
     op.execute(
         "CREATE TABLE earlier_winners AS "
-        "SELECT w.problem_id, w.fingerprint_id, t.checks, w.trial_id, w.overall "
+        "SELECT w.problem_id, w.fingerprint_id, t.checks, '' AS space, w.trial_id, w.overall "
         "FROM winners w JOIN trials t ON t.id = w.trial_id"
     )
     op.drop_table("winners")
@@ -73,10 +74,10 @@ def _winners() -> None:
         "winners",
         *[
             sa.Column(name, ID, nullable=False)
-            for name in ("problem_id", "fingerprint_id", "checks", "trial_id")
+            for name in ("problem_id", "fingerprint_id", "checks", "space", "trial_id")
         ],
         sa.Column("overall", sa.Boolean, nullable=False),
-        sa.PrimaryKeyConstraint("problem_id", "fingerprint_id", "checks", name="pk_winners"),
+        sa.PrimaryKeyConstraint("problem_id", "fingerprint_id", "checks", "space", name="pk_winners"),
         sa.ForeignKeyConstraint(["problem_id"], ["problems.id"], "fk_winners_problem_id"),
         sa.ForeignKeyConstraint(["fingerprint_id"], ["fingerprints.id"], "fk_winners_fingerprint_id"),
         sa.ForeignKeyConstraint(["trial_id"], ["trials.id"], "fk_winners_trial_id"),
@@ -89,6 +90,7 @@ def _winners() -> None:
 def _trials() -> None:
     added: list[sa.Column[Any]] = [
         sa.Column("inputs", ID, nullable=False, server_default=""),
+        sa.Column("space", ID, nullable=False, server_default=""),
         sa.Column("checked_against", sa.String(16)),
         sa.Column("out_of_memory", sa.Boolean, nullable=False, server_default=sa.false()),
         sa.Column("offered", sa.JSON, nullable=False, server_default="[]"),

@@ -51,9 +51,10 @@ def merge(catalog: Catalog, archive: Archive) -> tuple[int, int]:
         for start in range(0, len(archive.past_winners), IDS_AT_ONCE):
             past = trials.c.id.in_(archive.past_winners[start : start + IDS_AT_ONCE])
             connection.execute(sa.update(trials).where(past).values(has_won=True))
+        theirs_active = {pin.id for pin in archive.pins if pin.unpinned_at is None}
         for pin in sorted(archive.pins, key=lambda pin: pin.unpinned_at is None):
             if pin.unpinned_at or pin.result.id not in refuted:
-                _merge_pin(store, connection, pin)
+                _merge_pin(store, connection, pin, theirs_active)
     return len(new), len(offered) - len(winners)
 
 
@@ -96,7 +97,9 @@ def _successors(
     known = {*archive.omitted, *(result.id for result in archive.results)}
     races = defaultdict(list)
     for winner in offered:
-        races[subject_of(winner), replace(winner.fingerprint, source=""), winner.checks].append(winner)
+        races[subject_of(winner), replace(winner.fingerprint, source=""), winner.checks, winner.space].append(
+            winner
+        )
     accepted = []
     for race in races.values():
         sources = {source for winner in race for source in (winner.fingerprint.source, *winner.rivals)}
@@ -105,20 +108,22 @@ def _successors(
             holder.id in known or (not holder.verified and fastest < (holder.time_us or 0))
             for holder in store.comparable(connection, race[0], winning=True)
             if holder.fingerprint.source in sources
+            and (holder.space in ("", race[0].space) or not race[0].space)
         ):
             accepted += race
     return accepted
 
 
-def _merge_pin(store: Store, connection: sa.Connection, pin: Pin) -> None:
-    """A pin that has ended on either side stays ended, and one that is active here overrides the file's."""
+def _merge_pin(store: Store, connection: sa.Connection, pin: Pin, theirs_active: set[str]) -> None:
+    """A pin that has ended on either side stays ended, and one that is active only here overrides the
+    file's."""
     problem_id = connection.scalar(sa.select(trials.c.problem_id).where(trials.c.id == pin.result.id))
     key = {"problem_id": problem_id, "device": pin.result.fingerprint.device}
     active = pins.c.unpinned_at.is_(None)
     if pin.unpinned_at is not None:
         ending = {"unpinned_by": pin.unpinned_by, "unpinned_at": pin.unpinned_at}
         connection.execute(sa.update(pins).where(pins.c.id == pin.id, active).values(ending))
-    elif connection.scalar(sa.select(pins.c.id).filter_by(**key).where(active)):
+    elif set(connection.scalars(sa.select(pins.c.id).filter_by(**key).where(active))) - theirs_active:
         return
     row = (
         {name: value for name, value in vars(pin).items() if name in pins.c}

@@ -176,7 +176,7 @@ def read_tuning(form: TuningForm) -> Tuning:
                 raise InputError(f"it is not of {description.name} on {device.id}.")
             if (
                 not re.fullmatch(r"[\w-]{1,32}", result.id)
-                or max(len(result.checks), len(result.inputs)) > 32
+                or max(map(len, (result.checks, result.inputs, result.space))) > 32
             ):
                 raise InputError("its id and checks must be hashes of up to 32 characters.")
             if len(result.fingerprint.source) > 64 or (result.winner and not result.time_us):

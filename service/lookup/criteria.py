@@ -58,14 +58,12 @@ class Criteria:
             if item.backend == self.device.backend
         }
 
+    @cached_property
+    def _space(self) -> str:
+        return self.description.space
+
     def takes(self, result: Result) -> bool:
-        """Whether it is a result of this kernel, and not of a namesake or of a config that is gone."""
-        ours = not self.description.external or result.checks == self.description.checks
-        return (
-            ours
-            and result.variant in self.sources
-            and self.description.declares(result.variant, result.config)
-        )
+        return result.variant in self.sources and self.description.takes(result)
 
     def fingerprint(self, variant: str, seen: Fingerprint | None = None) -> Fingerprint:
         """What the caller has. It sends its sources as a set, so a winner's own is looked for among them."""
@@ -126,7 +124,9 @@ class Criteria:
         # Two branches of one kernel can each have an overall winner. Ours is the one that beat our code.
         strangers = len(set(winner.rivals) - set(self.sent or self.sources.values()))
         trust = (entry.pin is None, not winner.verified, len(self.stale(winner)), strangers)
-        return *trust, winner.origin == "shipped", -winner.measured_at.timestamp()
+        # And one that won among other knob values has not met all of ours. Older results have no space.
+        other_space = {self._space: 0, "": 1}.get(winner.space, 2)
+        return *trust, winner.origin == "shipped", other_space, -winner.measured_at.timestamp()
 
     def _doubts(self, imported: bool) -> bool:
         return imported and not self.description.external

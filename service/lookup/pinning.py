@@ -38,9 +38,7 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
 
     trials = list(filter(is_searched, history(where, shipped)))
     if description.external:
-        trials = [
-            r for r in trials if r.checks == description.checks and description.declares(r.variant, r.config)
-        ]
+        trials = list(filter(description.takes, trials))
     if form.config is not None:
         chosen = _named(trials, form.variant, form.config, asked)
     else:
@@ -56,7 +54,7 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
     if chosen.origin == "shipped":
         catalog.adopt(device, description)
         store.add(chosen)
-    return store.pin(chosen, by, form.note, spellings)
+    return store.pin(chosen, by, form.note, spellings, description.takes)
 
 
 def _latest(trials: list[Result]) -> dict[Config, Result]:

@@ -30,7 +30,7 @@ _WITHOUT_SAMPLES = (
     problems.c.fields,
     winners.c.overall,
 )
-_FLAGS = ("inputs", "checked_against", "out_of_memory")
+_FLAGS = ("inputs", "space", "checked_against", "out_of_memory")
 PIN = ("note", "pinned_by", "pinned_at", "unpinned_by", "unpinned_at")
 
 

@@ -1,6 +1,6 @@
 """Reads and writes kernels, devices, trials, winners and pins. Every write can be repeated safely."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ from warptune.tuner.records import Device, Fingerprint, now
 
 _OFTEN_EQUAL = (
     *("kernel", "problem", "fingerprint", "variant", "config", "status", "stage"),
-    *("clocks_mhz", "checks", "rivals"),
+    *("clocks_mhz", "checks", "rivals", "space"),
 )
 # Under the databases' limits on the parameters of one statement.
 IDS_AT_ONCE = 900
@@ -162,8 +162,12 @@ class Store:
                 "problem_id": queries.problem_id(result.kernel, result.problem),
                 "fingerprint_id": queries.fingerprint_id(result),
                 "checks": result.checks,
+                "space": result.space,
             }
-            holder = sa.select(winners.c.trial_id).filter_by(**key).join(trials).where(trials.c.verified)
+            in_any_space = {name: value for name, value in key.items() if name != "space"}
+            holder = (
+                sa.select(winners.c.trial_id).filter_by(**in_any_space).join(trials).where(trials.c.verified)
+            )
             if not result.verified and connection.scalar(holder):
                 continue
             overall = result.winner == "overall"
@@ -273,13 +277,27 @@ class Store:
         query = newest_first(query, trials.c.measured_at, trials.c.id, after)
         return self._results(query.limit(limit))
 
-    def pin(self, result: Result, by: str, note: str, spellings: Sequence[Values] = ()) -> Pin:
-        """Ends any earlier pin of the stored trial's problem, in any of its `spellings`, and device."""
+    def pin(
+        self,
+        result: Result,
+        by: str,
+        note: str,
+        spellings: Sequence[Values] = (),
+        replaces: Callable[[Result], bool] = lambda _: True,
+    ) -> Pin:
+        """Ends the earlier pins that it `replaces` of the stored trial's problem, in any spelling, and
+        device."""
         problem_id, device = queries.problem_id(result.kernel, result.problem), result.fingerprint.device
         pin = Pin(id=uuid4().hex, result=result, note=note, pinned_by=by, pinned_at=now())
         with self.changing() as connection:
             same = [problem_id, *(queries.problem_id(result.kernel, values) for values in spellings)]
-            _end_pins(connection, by, pins.c.problem_id.in_(same), pins.c.device == device)
+            earlier = queries.all_pins().where(pins.c.problem_id.in_(same), pins.c.device == device)
+            ended = [
+                row["pin_id"]
+                for row in connection.execute(earlier.where(pins.c.unpinned_at.is_(None))).mappings()
+                if replaces(queries.to_result(row))
+            ]
+            _end_pins(connection, by, pins.c.id.in_(ended))
             row = {name: getattr(pin, name) for name in ("id", *queries.PIN)}
             connection.execute(
                 sa.insert(pins).values(**row, problem_id=problem_id, device=device, trial_id=result.id)

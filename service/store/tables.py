@@ -115,6 +115,7 @@ trials = Table(
     # It is or once was the overall winner, so a pin can roll back to it.
     Column("has_won", Boolean, nullable=False, server_default=false()),
     Column("inputs", String(32), nullable=False, server_default=""),
+    Column("space", String(32), nullable=False, server_default=""),
     Column("checked_against", String(16)),
     Column("out_of_memory", Boolean, nullable=False, server_default=false()),
     Column("offered", JSON, nullable=False, server_default="[]"),
@@ -129,6 +130,7 @@ winners = Table(
     Column("problem_id", String(32), ForeignKey("problems.id"), primary_key=True),
     Column("fingerprint_id", String(32), ForeignKey("fingerprints.id"), primary_key=True),
     Column("checks", String(32), primary_key=True),
+    Column("space", String(32), primary_key=True),
     Column("trial_id", String(32), ForeignKey("trials.id"), nullable=False),
     Column("overall", Boolean, nullable=False),
     Index("ix_winners_trial", "trial_id"),

@@ -49,6 +49,20 @@ def test_a_check_leaves_the_callers_random_numbers_and_modes_alone():
     assert (draws[0], len(tails.calls)) == (draws[1], 2)
 
 
+def test_the_callers_default_dtype_fails_no_config():
+    output = lambda p, device: torch.empty(p.n, device=device, dtype=torch.float32)  # noqa: E731
+    square = warptune.Variant(name="square", launch=lambda p, x, out: out.copy_(x * x), backend="cpu")
+    kernel = warptune.register(
+        declare("squares", output=output, reference=lambda p, x: x.double() ** 2), square
+    )
+    x = torch.rand(1000)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert torch.equal(warptune.launch(kernel, x), x * x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_without_memory_for_a_check_the_untuned_choice_runs(monkeypatch):
     def no_room(*_):
         raise torch.OutOfMemoryError("no room")

@@ -85,6 +85,30 @@ def test_when_all_have_failed_that_is_told_apart_from_an_unknown_name(team):
         best(1008, "tials")
 
 
+def test_a_branch_with_other_knob_values_leaves_mains_winner(team, branch):
+    main, kernel = variant("kept", "dropped"), declare("tails")
+    tune("tails", 1024)
+    branch(kernel, variant("kept"))
+    tune(kernel, 1024)
+    team.elsewhere()
+    assert best(1024) == ("kept", "exact", True)
+    branch(kernel, main)
+    assert best(1024) == ("dropped", "exact", True)
+
+
+def test_branches_that_share_no_config_keep_their_own_pins(team, branch):
+    kernel = declare("tails")
+    for tail in ("kept", "dropped"):
+        branch(kernel, variant(tail))
+        tune(kernel, 1024)
+        api.pin("tails", {"n": 1024}, "cpu", note=tail)
+    team.elsewhere()
+    for tail in ("kept", "dropped"):
+        branch(kernel, variant(tail))
+        assert warptune.best("tails", {"n": 1024}).pin.note == tail
+    assert api.unpin("tails", {"n": 1024}, "cpu").note == "dropped"
+
+
 def test_a_pin_overrides_the_winner(team):
     tune("tails", 1024)
     api.pin("tails", {"n": 1024}, "cpu", config={"tail": "kept"}, note="why")

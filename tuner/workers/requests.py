@@ -54,7 +54,10 @@ class Requests:
                 "call register at the top level of a .py file."
             )
         if any(found[key] != source for key, source in sources.items()):
-            raise InputError(f"The code of {name} has changed since this process loaded it; start it again.")
+            raise InputError(
+                f"The code of {name} has changed since this process loaded it; start it again. "
+                "If the program itself sets a value that this code reads, it must do so before register."
+            )
         self._kernel: Kernel = kernel.reading(arrays)
 
     def enter(self, root: Path, checkout: Path, builds: str, files: Sequence[Path]) -> None:

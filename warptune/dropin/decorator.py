@@ -18,11 +18,11 @@ import triton
 from triton.runtime.autotuner import Autotuner as TritonAutotuner
 
 from warptune.kernels.core.errors import InputError, listing, quoted, warn
+from warptune.service.tuning import DEFAULT_TRIALS
 
 if TYPE_CHECKING:
     from warptune.dropin.identity import Identity
 
-DEFAULT_TRIALS = 60
 ON_MISS = ("tune", "nearest", "error")
 
 

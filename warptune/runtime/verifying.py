@@ -4,9 +4,12 @@ This makes that check, and stores it.
 """
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import _device_constructors
 
 from warptune import api
 from warptune.kernels.core.declarations import Kernel
@@ -99,7 +102,8 @@ class Verifier:
         if len(_checked) >= MAX_REMEMBERED:
             _checked.clear()
         _checked.setdefault(self._key, {})[trial.config] = trial
-        if store and settings().configs is None:
+        # Another default dtype still reaches some operations, so that verdict is no other process's.
+        if store and settings().configs is None and torch.get_default_dtype() == torch.float32:
             self._known.add([self._known.result(trial, checked_against="reference")])
             self._known.source.send()
         return trial
@@ -112,12 +116,31 @@ def set_aside(kernel: Kernel, config: Config, reason: str) -> None:
 @contextmanager
 def _plain_modes(address: str) -> Iterator[None]:
     """As in a worker, whatever the caller has switched on."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast(address.partition(":")[0], enabled=False),
-    ):
+    matmul: Any = torch.backends.mkldnn.matmul if address == "cpu" else torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.autocast(address.partition(":")[0], enabled=False))
+        if torch.get_default_dtype() != torch.float32 or torch.get_default_device().type != "cpu":
+            stack.enter_context(_UsualDefaults())
+        if matmul.fp32_precision not in ("none", "ieee"):  # other threads gain precision meanwhile
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            matmul.fp32_precision = "ieee"
         yield
+
+
+class _UsualDefaults(TorchFunctionMode):
+    """For this thread alone, which torch.set_default_dtype is not."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func not in _device_constructors() or any(isinstance(x, torch.Tensor) for x in args):
+            return func(*args, **kwargs)
+        kwargs = kwargs | {"device": kwargs.get("device", "cpu")}
+        made = func(*args, **kwargs)
+        if kwargs.get("dtype") is None and made.dtype == torch.get_default_dtype() != torch.float32:
+            return func(*args, **kwargs | {"dtype": torch.float32})
+        return made
 
 
 def _synchronise(address: str) -> None:

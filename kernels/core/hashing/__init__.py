@@ -19,7 +19,7 @@ from contextlib import suppress
 from decimal import Decimal
 from enum import Enum, EnumType
 from fractions import Fraction
-from types import BuiltinMethodType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from warptune.kernels.core.hashing.constants import Array, bindings, is_array, is_unsteady, origin
@@ -181,10 +181,13 @@ class _Walk:
         content = self.content(core, name) if wrapped(core) is MISSING else None
         if not inspect.isfunction(core) or _of_library(core):
             return content
+        overloads = [
+            x.registry for x in layers if isinstance(member(x, "registry"), MappingProxyType)
+        ]  # singledispatch
         layers = layers[::-1][len(getattr(self._scope_of(core).statement, "decorator_list", ())) :]
         more = [self.content(member(x, "targetoptions")) for x in layers]
         more += [self._definition(x) for x in layers if inspect.isfunction(x) and not _of_library(x)]
-        return _joined(content, more)
+        return _joined(content, more + [self.content(x) for x in overloads])
 
     def _object(self, value: Any, name: str) -> Any:
         kind, own = type(value), attributes(value)

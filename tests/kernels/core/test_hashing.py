@@ -3,6 +3,7 @@
 import importlib
 import os
 import py_compile
+import re
 import subprocess
 import sys
 import textwrap
@@ -69,6 +70,11 @@ EDITS = {
     "set": using("sizes = {1, 2}", "x in sizes"),
     "set of functions": using("def f(x): return 2\nsteps = {f, abs}", "[f(x) for f in steps]"),
     "dispatch table": using("def f(x): return 2\ntable = {'f': f}", "table['f'](x)"),
+    "singledispatch": using(
+        "import functools\n@functools.singledispatch\ndef g(x): return 0\n"
+        "@g.register\ndef _(x: int): return 2",
+        "g(x)",
+    ),
     "table of library functions": using("TABLE = {'f': torch.sin}", "TABLE['f'](x)"),
     "table filled on import": using("table = {}\ndef fill(): table['k'] = 2\nfill()", "table['k']"),
     "table filled by a decorator": using(
@@ -134,7 +140,7 @@ EDITS = {
 @pytest.mark.parametrize("text", EDITS.values(), ids=EDITS)
 def test_an_edit_changes_the_hash(load, text):
     before, again = source_hash(load(text)), source_hash(load(f"\n# moved\n{text}"))
-    assert before == again != source_hash(load(text.replace("2", "3").replace("sin", "cos")))
+    assert before == again != source_hash(load(re.sub(r"sin\b", "cos", text.replace("2", "3"))))
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -15,6 +15,7 @@ import triton.language as tl
 import warptune
 from tests import planted
 from tests.processes import ROOT, environment, wait_for
+from warptune import WarptuneError
 from warptune.kernels.core.space import Config, Space
 from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
@@ -76,7 +77,7 @@ def test_workers_that_crash_hang_or_lose_their_template_are_replaced(monkeypatch
         started = set(descendants(os.getpid())) - before
     assert forked
     wait_for(lambda: all_ended([*forked, *started]))
-    with pytest.raises(RuntimeError, match="shutdown"):
+    with pytest.raises(WarptuneError, match="is closed"):
         build(pool, "none")
 
 
