@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from warptune.kernels.cuda.kernel import CudaKernel
     from warptune.kernels.own_operators import register_reduction, register_scan
     from warptune.kernels.product_tensor.tensor import ProductTensor
-    from warptune.runtime.dispatch import launch
+    from warptune.runtime.ops import launch
 
 __version__ = "0.1.0"
 
@@ -66,7 +66,7 @@ _HOMES = {
     "WarptuneError": "kernels.core.errors",
     "autotune": "dropin.decorator",
     "best": "api",
-    "launch": "runtime.dispatch",
+    "launch": "runtime.ops",
     "register": "kernels.core.registry",
     "register_reduction": "kernels.own_operators",
     "register_scan": "kernels.own_operators",

@@ -7,14 +7,17 @@ setting, and makes the result's bits the same across runs and retunes.
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from warptune.kernels.core.errors import InputError
-from warptune.kernels.product_tensor.tensor import ProductTensor
+from warptune.kernels.product_tensor.tensor import ProductTensor, parts
 from warptune.kernels.reduction.problem import MAX_PAIRS
 from warptune.kernels.stencil.weights import Weights
-from warptune.runtime.dispatch import launch, signature
+from warptune.runtime import dispatch, ops
+from warptune.runtime.ops.modes import is_watched, needs_derivative
+from warptune.runtime.ops.op import Op
 
 
 def scan(
@@ -28,8 +31,8 @@ def scan(
     out: Tensor | None = None,
 ) -> Tensor:
     """The running sum, prod, min, max or logsumexp along `dim`."""
-    return launch(
-        "scan", x, out=out, dim=dim, op=op, reverse=reverse, exclusive=exclusive, deterministic=deterministic
+    return ops.SCAN(
+        x, out=out, dim=dim, op=op, reverse=reverse, exclusive=exclusive, deterministic=deterministic
     )
 
 
@@ -43,7 +46,7 @@ def linear_recurrence(
     out: Tensor | None = None,
 ) -> Tensor:
     """h[t] = a[t] * h[t-1] + b[t] along `dim`, from zero."""
-    return launch("linear_recurrence", a, b, out=out, dim=dim, reverse=reverse, deterministic=deterministic)
+    return ops.LINEAR_RECURRENCE(a, b, out=out, dim=dim, reverse=reverse, deterministic=deterministic)
 
 
 def reduce(
@@ -55,45 +58,32 @@ def reduce(
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum, prod, min, max, argmin, argmax, and, or or xor of all of `x`, or along `dim`."""
-    return launch("reduce", x, out=out, dim=dim, op=op, deterministic=deterministic)
+    return ops.REDUCE(x, out=out, dim=dim, op=op, deterministic=deterministic)
 
 
 def dot(x: Tensor, y: Tensor, *, deterministic: bool | None = None, out: Tensor | None = None) -> Tensor:
     """The sum of x * y, for two tensors of one shape. dot(x, x) reads x once."""
-    if x is y and out is None:
-        return launch("dots", x, pairs="aa", deterministic=deterministic).view(())
-    return launch("dot", x, y, out=out, deterministic=deterministic)
+    return ops.DOT(x, y, out=out, deterministic=deterministic)
 
 
 def dots(
     pairs: Iterable[tuple[Tensor, Tensor]], *, deterministic: bool | None = None, out: Tensor | None = None
 ) -> Tensor:
     """The inner product of each pair, in one pass that reads each distinct tensor once."""
-    distinct: list[Tensor] = []
     try:
-        names = [_letter(x, distinct) + _letter(y, distinct) for x, y in pairs]
+        operands = [operand for x, y in pairs for operand in (x, y)]
     except (TypeError, ValueError):
-        names = []
-    if not 1 <= len(names) <= MAX_PAIRS or len(distinct) > 26:
+        operands = []
+    if not 1 <= len(operands) <= 2 * MAX_PAIRS or not all(isinstance(x, Tensor) for x in operands):
         raise InputError(f"dots takes a list of 1 to {MAX_PAIRS} pairs of tensors, such as [(r, r), (r, s)].")
-    return launch("dots", *distinct, out=out, pairs=",".join(names), deterministic=deterministic)
-
-
-def _letter(x: Tensor, distinct: list[Tensor]) -> str:
-    if not isinstance(x, torch.Tensor):
-        raise TypeError
-    for position, seen in enumerate(distinct):
-        if x is seen or (x.data_ptr() == seen.data_ptr() and signature(x) == signature(seen)):
-            return chr(ord("a") + position)
-    distinct.append(x)
-    return chr(ord("a") + len(distinct) - 1)
+    return ops.DOTS(*operands, out=out, deterministic=deterministic)
 
 
 def window_sum(
     x: Tensor, radius: int, dim: int = -1, *, deterministic: bool | None = None, out: Tensor | None = None
 ) -> Tensor:
     """The sum of each element and `radius` neighbours on both sides along `dim`, with zeros outside."""
-    return launch("window_sum", x, out=out, radius=radius, dim=dim, deterministic=deterministic)
+    return ops.WINDOW_SUM(x, out=out, radius=radius, dim=dim, deterministic=deterministic)
 
 
 def stencil(
@@ -108,9 +98,7 @@ def stencil(
 
     Outside `x` lies "zero", or `x` again if "periodic". With "valid" the result is just the interior.
     """
-    return launch(
-        "stencil", x, Weights.of(weights, x), out=out, boundary=boundary, deterministic=deterministic
-    )
+    return _stencil(ops.STENCIL, x, weights, out=out, boundary=boundary, deterministic=deterministic)
 
 
 def stencil_dots(
@@ -122,9 +110,17 @@ def stencil_dots(
     out: Tensor | None = None,
 ) -> Tensor:
     """r.r, r.Lr and Lr.Lr, where L is the stencil, without storing Lr."""
-    return launch(
-        "stencil_dots", r, Weights.of(weights, r), out=out, boundary=boundary, deterministic=deterministic
-    )
+    return _stencil(ops.STENCIL_DOTS, r, weights, out=out, boundary=boundary, deterministic=deterministic)
+
+
+def _stencil(op: Op, x: Tensor, weights: Any, *, out: Tensor | None, **options: Any) -> Tensor:
+    if not isinstance(weights, Tensor):
+        if not is_watched((x, out)) and not needs_derivative((x, out)):
+            return op.run(x, weights, out=out, **options)
+        if not torch.compiler.is_dynamo_compiling():
+            Weights.of(weights, x)  # for its errors
+        weights = torch.as_tensor(np.array(weights), device="cpu")
+    return op(x, weights, out=out, **options)
 
 
 def galerkin_matvec(
@@ -138,4 +134,12 @@ def galerkin_matvec(
     out: Tensor | None = None,
 ) -> Tensor:
     """y[r, i] = sum of tensor[i, j, k] * values[e, j] * x[cols[e], k] over the entries e of CRS row r."""
-    return launch("galerkin_matvec", tensor, row_ptr, cols, values, x, out=out, deterministic=deterministic)
+    operands = row_ptr, cols, values, x
+    if isinstance(tensor, ProductTensor) and (
+        is_watched((*operands, out)) or needs_derivative((values, x, out))
+    ):
+        *entries, name = parts(tensor)
+        return ops.GALERKIN_MATVEC(
+            *operands, *entries, out=out, size=tensor.size, name=name, axes="ijk", deterministic=deterministic
+        )
+    return dispatch.launch("galerkin_matvec", tensor, *operands, out=out, deterministic=deterministic)

@@ -1,5 +1,6 @@
 """The sparse P x P x P tensor of a stochastic Galerkin operator."""
 
+import hashlib
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -11,6 +12,10 @@ from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.product_tensor import basis
 from warptune.kernels.tensors import require_choice
 
+MAX_REBUILT = 64
+
+_rebuilt: dict[tuple[str, str], "ProductTensor"] = {}
+
 
 class ProductTensor:
     """Immutable. Build one with `from_basis` or `from_entries`."""
@@ -18,7 +23,9 @@ class ProductTensor:
     def __init__(self, size: int, indices: np.ndarray, values: np.ndarray) -> None:
         keys, position = np.unique((indices[0] * size + indices[1]) * size + indices[2], return_inverse=True)
         self._size = size
-        self._entries = (*np.unravel_index(keys, (size,) * 3), np.bincount(position, values, len(keys)))
+        self._indices = np.stack(np.unravel_index(keys, (size,) * 3))
+        self._entries = (*self._indices, np.bincount(position, values, len(keys)))
+        self._name = hashlib.sha256(b"%d " % size + keys.tobytes() + self._entries[3].tobytes()).hexdigest()
         self._basis: tuple[str, int, int] | None = None
         self._powers: np.ndarray | None = None
         self._tables: dict[Any, Any] = {}
@@ -42,6 +49,7 @@ class ProductTensor:
         # For tuning only the pattern counts, and a symmetric Jacobi weight has Legendre's.
         pattern = "legendre" if family == "jacobi" and alpha == beta else family
         tensor._basis, tensor._powers = (pattern, int(variables), int(degree)), powers
+        tensor._name += f" {pattern} {variables} {degree}"
         return tensor
 
     @classmethod
@@ -97,6 +105,24 @@ class ProductTensor:
 
     def __repr__(self) -> str:
         return f"ProductTensor(size={self.size}, nnz={self.nnz})"
+
+
+def parts(tensor: ProductTensor) -> tuple[torch.Tensor, torch.Tensor, str]:
+    """As a traced graph holds it: its indices, its values, and a name made of their hash and its basis."""
+    return torch.as_tensor(tensor._indices), torch.as_tensor(tensor._entries[3]), tensor._name
+
+
+def from_parts(indices: torch.Tensor, values: torch.Tensor, size: int, name: str, axes: str) -> ProductTensor:
+    """With its axes in an order such as "kji". That leaves the tensor of a basis as it is."""
+    _, *of_basis = name.split()
+    axes = "ijk" if of_basis else axes
+    if (tensor := _rebuilt.get((name, axes))) is None:
+        if len(_rebuilt) >= MAX_REBUILT:
+            _rebuilt.clear()
+        tensor = ProductTensor(size, _array(indices)[["ijk".index(axis) for axis in axes]], _array(values))
+        tensor._basis = (of_basis[0], int(of_basis[1]), int(of_basis[2])) if of_basis else None
+        _rebuilt[name, axes] = tensor
+    return tensor
 
 
 def derived(tensor: ProductTensor, function: Callable[..., Any]) -> Any:

@@ -159,7 +159,7 @@ def test_replay_fills_nested_arguments_and_keeps_no_tensor():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: warptune.scan(x.requires_grad_()), "no backward pass"),
+        (lambda x: warptune.launch("scan", x.requires_grad_()), "no backward pass"),
         (lambda x: warptune.scan(x.to(torch.complex64)), "does not take complex64"),
         (lambda x: warptune.scan(x, op="xor"), "choose from sum, prod"),
         (lambda x: warptune.scan(x, 2), "choose from -2 to 1"),
@@ -168,7 +168,7 @@ def test_replay_fills_nested_arguments_and_keeps_no_tensor():
         (lambda x: warptune.scan(x, out=x[:1]), r"out must be float32 \(3, 4\)"),
         (lambda x: warptune.scan(x.int(), out=x.int()), "out must be int64"),
         (lambda x: warptune.scan(x, out=x[0].expand(3, 4)), "share memory"),
-        (lambda x: warptune.scan(x, out=x.to("meta")), "on one GPU or the CPU"),
+        (lambda x: warptune.scan(x, out=x.to("meta")), "out must be a torch.float32 tensor"),
         (lambda x: warptune.reduce(x, op="xor"), "does not take float32"),
         (lambda x: warptune.reduce(x, (0, 1)), "is not an axis"),
         (lambda x: warptune.linear_recurrence(x.int(), x.int()), "does not take int32"),
@@ -184,12 +184,11 @@ def test_bad_arguments_get_a_clear_error(device, call, message):
         call(torch.ones(3, 4, device=device))
 
 
-def test_a_parameter_is_accepted_only_while_gradients_are_off(device):
+def test_a_parameter_gets_a_gradient_after_a_call_without_one(device):
     x = torch.ones(5, device=device, requires_grad=True)
     with torch.no_grad():
         assert warptune.reduce(x).item() == 5
-    with pytest.raises(ValueError, match="no backward pass"):
-        warptune.reduce(x)
+    assert warptune.reduce(x).requires_grad
 
 
 def test_deterministic_follows_torchs_setting_and_leaves_one_config(device, monkeypatch):

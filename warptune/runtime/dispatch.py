@@ -1,6 +1,6 @@
 """The front end of every call: checks the arguments once for each signature, then only launches."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, fields
 from functools import partial
@@ -29,19 +29,20 @@ api.on_tuned.append(_calls.clear)
 
 
 def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) -> Any:
-    """Runs the best known config of a registered kernel, and returns its output.
-
-    `inputs` and `options` go to the kernel's `describe`. `out` may be a view, and may overlap an input.
-    """
-    modes = (torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled())
+    """`warptune.launch`, for a call that torch need not see."""
     key: Hashable
     try:
-        tensors = (kernel, modes, *map(signature, inputs), signature(out))
+        tensors = (
+            kernel,
+            torch.are_deterministic_algorithms_enabled(),
+            *map(signature, inputs),
+            signature(out),
+        )
         key = (tensors, *options.items(), *map(type, options.values()))
         if (call := _calls.get(key)) is None and not _EXACT.issuperset(map(type, options.values())):
             key = (tensors, signature(tuple(options.items())))
             call = _calls.get(key)
-    except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `_describe` will say which
+    except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `describe` will say which
         key = call = None
     if call is not None:
         return call(inputs, out)
@@ -60,7 +61,7 @@ def signature(x: Any) -> Hashable:
     """
     if isinstance(x, torch.Tensor):
         alignment = address & 15 if (address := x.data_ptr()) else None
-        return x.shape, x.stride(), x.dtype, x.device, alignment, x.requires_grad, x.is_neg(), x.is_conj()
+        return x.shape, x.stride(), x.dtype, x.device, alignment, x.is_neg(), x.is_conj()
     kind: Any = type(x)
     if kind in _EXACT:
         return kind, x
@@ -126,7 +127,7 @@ def _first_call(
     """The call, its result, and whether it may be used again."""
     outs = () if out is None else as_tuple(out)
     device = _check_tensors(kernel, (*inputs, *outs))
-    problem = _describe(kernel, inputs, options)
+    problem = describe(kernel, inputs, options)
     if outs:
         _check_outs(kernel, problem, outs)
     reach = tuple(
@@ -187,10 +188,6 @@ def _check_tensors(kernel: Kernel, arguments: tuple[Any, ...]) -> torch.device:
         found = f"tensors on {listing(places)}" if places else listing(type(x).__name__ for x in arguments)
         raise InputError(f"{kernel.name} takes torch tensors on one GPU or the CPU, not {found}.")
     for x in tensors:
-        if x.requires_grad and torch.is_grad_enabled():
-            raise InputError(
-                f"{kernel.name} has no backward pass; detach its tensors, or use torch.no_grad()."
-            )
         if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_neg() or x.is_conj():
             raise InputError(
                 f"{kernel.name} takes plain strided tensors, not sparse, nested, quantized, or lazily "
@@ -210,12 +207,18 @@ def _has_memory(x: torch.Tensor) -> bool:
         return False
 
 
-def _describe(kernel: Kernel, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def with_flags(kernel: Kernel, options: dict[str, Any]) -> dict[str, Any]:
+    """Each boolean option as a bool."""
     if options.get("deterministic") is None and any(field.name == "deterministic" for field in kernel.fields):
         options = options | {"deterministic": torch.are_deterministic_algorithms_enabled()}
     for field in kernel.fields:
         if field.type == "bool" and field.name in options:
             options = options | {field.name: field.parse(options[field.name])}
+    return options
+
+
+def describe(kernel: Kernel, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    options = with_flags(kernel, options)
     try:
         return kernel.describe(*inputs, **options)
     except (AttributeError, TypeError) as error:

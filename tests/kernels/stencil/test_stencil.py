@@ -158,7 +158,6 @@ def test_empty_fields():
         ([1, 1, 1], "zero", "one axis for each"),
         ([[1, 2, 3], [1]], "zero", "array of real numbers"),
         ([[1j]], "zero", "array of real numbers"),
-        (torch.ones(3, 3, requires_grad=True), "zero", "no backward pass"),
         (np.ones((65, 65)), "zero", "at most 4,000 non-zero"),
         (np.zeros((201, 201)), "zero", "at most 32,768 elements"),
         (np.ones((5, 5)), "valid", "at least 5x5"),

@@ -1,0 +1,113 @@
+"""Gradients and tangents, against finite differences and torch's own."""
+
+import math
+
+import pytest
+import torch
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.testing import assert_close
+
+import warptune
+from tests.runtime.ops.cases import DEVICE, ONE_OF_EACH, REDUCTIONS, SCANS, cases
+
+
+def leaf(values, dtype=torch.float64):
+    return torch.tensor(values, dtype=dtype, device=DEVICE, requires_grad=True)
+
+
+def gradient(function, x):
+    y = function(x)
+    return torch.autograd.grad(y, x, torch.arange(1, y.numel() + 1).to(y).view_as(y))[0]
+
+
+@cases(quick=("recurrence", "scan prod", "dots"))
+def test_first_and_second_derivatives(case):
+    inputs = case.inputs(grad=True)
+    assert_close(case.ours(*inputs), case.theirs(*inputs))
+    assert gradcheck(case.ours, inputs, check_forward_ad=True)
+    assert gradgradcheck(case.ours, inputs, fast_mode=True)
+
+
+@cases(ONE_OF_EACH)
+@pytest.mark.parametrize("jacobian", [torch.func.jacrev, torch.func.jacfwd])
+def test_torch_func(case, jacobian):
+    inputs = case.inputs()
+    assert_close(jacobian(case.ours)(*inputs), jacobian(case.theirs)(*inputs))
+
+
+@cases(["scan prod", "recurrence", "dots", "stencil_dots valid"], quick=())
+@pytest.mark.parametrize("inner", [torch.func.jacrev, torch.func.jacfwd])
+@pytest.mark.parametrize("outer", [torch.func.jacrev, torch.func.jacfwd])
+def test_transforms_nest(case, inner, outer):
+    inputs = case.inputs(3)
+    assert_close(outer(inner(case.ours))(*inputs), outer(inner(case.theirs))(*inputs))
+
+
+@cases(["scan prod", "dots"], quick=())
+def test_derivatives_of_a_batch(case):
+    inputs = case.inputs(3, batch=[2])
+    for jacobian in (torch.func.jacrev, torch.func.jacfwd):
+        assert_close(*(jacobian(torch.vmap(f))(*inputs) for f in (case.ours, case.theirs)))
+        assert_close(*(torch.vmap(jacobian(f))(*inputs) for f in (case.ours, case.theirs)))
+    assert gradcheck(torch.vmap(case.ours), case.inputs(3, batch=[2], grad=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", SCANS)
+@pytest.mark.parametrize("reverse", [False, "true"])
+def test_exclusive_scans(op, reverse):
+    def scan(x):
+        y = warptune.scan(x, op=op, reverse=reverse, exclusive=True)
+        return y[:-1] if reverse else y[1:]
+
+    assert gradcheck(scan, [leaf([0.3, -1.2, 2.0, 0.7, -0.1])], check_forward_ad=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("values", [[2, 0, 3, 4], [0, 5, 0, 2], [1, 3, 3, 1, 3], 7])
+@pytest.mark.parametrize("op", ["prod", "min", "max"])
+def test_zeros_and_ties_go_as_in_torch(op, values):
+    for ours, theirs in ((warptune.scan, SCANS[op]), (warptune.reduce, REDUCTIONS[op])):
+        x = leaf(values)
+        assert_close(gradient(lambda x: ours(x, 0, op=op), x), gradient(lambda x: theirs(x, 0), x))  # noqa: B023
+
+
+@pytest.mark.slow
+def test_a_masked_logsumexp_has_a_finite_gradient():
+    x = leaf([-math.inf, -math.inf, 0, -math.inf, 0])
+    assert gradient(lambda x: warptune.scan(x, op="logsumexp")[2:], x).tolist() == [0, 0, 4.5, 0, 1.5]
+
+
+@pytest.mark.slow
+def test_the_gradient_of_halves_is_rounded_once():
+    x = (torch.randn(3000, device=DEVICE) + 40).bfloat16().requires_grad_()
+    wanted = torch.autograd.grad(x.double().logcumsumexp(0).sum(), x)
+    assert_close(torch.autograd.grad(warptune.scan(x, op="logsumexp").sum(), x), wanted)
+
+
+@pytest.mark.slow
+def test_a_zero_weight_has_a_gradient_and_a_period_may_be_short():
+    x, weights = leaf([1, 2]), leaf([0, 0, 1, 0, 0, 3, 0])
+    assert gradcheck(lambda x, w: warptune.stencil(x, w, boundary="periodic"), [x, weights])
+
+
+def test_a_tangent_passes_through():
+    with forward_ad.dual_level():
+        d = forward_ad.make_dual(*torch.ones(2, 3, dtype=torch.float64, device=DEVICE).clone())
+        assert forward_ad.unpack_dual(warptune.scan(d) + d).tangent.tolist() == [2, 3, 4]
+
+
+def test_a_sum_keeps_neither_its_input_nor_its_result():
+    x = leaf([1, 2, 3])
+    y = warptune.scan(twice := 2 * x)
+    y *= 2
+    twice.zero_()
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [12, 8, 4]
+
+
+def test_a_gradient_passes_through_out():
+    x, out = leaf([1, 2, 3]), torch.zeros(3, dtype=torch.float64, device=DEVICE)
+    assert warptune.scan(x, out=out) is out
+    assert torch.autograd.grad(out.sum(), x)[0].tolist() == [3, 2, 1]
+    with pytest.raises(ValueError, match="out must be"):
+        warptune.scan(x, out=out.new_zeros(2, 3))

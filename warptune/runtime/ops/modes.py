@@ -1,0 +1,63 @@
+"""Whether a call can go straight to its kernel, or torch has to see it. It holds torch's private names."""
+
+from typing import Any
+
+import torch
+from torch import _C, Tensor
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+_PRE_DISPATCH = _C.DispatchKey.PreDispatch
+
+below_autograd = _C._AutoDispatchBelowAutograd
+forward_mode = forward_ad._set_fwd_grad_enabled
+outside_fake_mode = unset_fake_temporarily
+# This and `constant_in_graphs` have public forms, which would import Dynamo at once. That takes a second.
+never_compiled = torch._disable_dynamo
+
+
+def constant_in_graphs(function: Any) -> Any:
+    function._dynamo_marked_constant = True
+    return function
+
+
+def unbatched(x: Tensor) -> Tensor:
+    """Under vmap a tensor does not say that it requires grad."""
+    return unbatched(_C._functorch.get_unwrapped(x)) if _C._functorch.is_batchedtensor(x) else x
+
+
+def without_tangent(x: Tensor) -> Tensor:
+    """Also of a batch under vmap, which has no rule for unpacking."""
+    functorch = _C._functorch
+    if functorch.is_batchedtensor(x):
+        inner = without_tangent(functorch.get_unwrapped(x))
+        return functorch._add_batch_dim(inner, functorch.maybe_get_bdim(x), functorch.maybe_get_level(x))
+    return forward_ad.unpack_dual(x).primal
+
+
+def is_watched(arguments: Any) -> bool:
+    """By a tracer, a transform such as vmap, a dispatch mode or a tensor subclass; or nothing is to run."""
+    if (
+        is_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._are_functorch_transforms_active()
+        or _C._is_tracing()
+        or _C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+    ):
+        return True
+    for x in arguments:
+        if x.is_meta if type(x) in _PLAIN else isinstance(x, Tensor) and not x.is_nested:
+            return True
+    return False
+
+
+def needs_derivative(arguments: Any) -> bool:
+    if forward_ad._current_level >= 0 and _C._is_fwd_grad_enabled():
+        return True
+    if torch.is_grad_enabled():
+        for x in arguments:
+            if getattr(x, "requires_grad", False):
+                return True
+    return False

@@ -1,0 +1,141 @@
+"""One function as a torch operator."""
+
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError, listing
+from warptune.runtime import dispatch
+from warptune.runtime.ops.derivatives import Differentiable, Gradients, Options
+from warptune.runtime.ops.modes import (
+    below_autograd,
+    is_watched,
+    needs_derivative,
+    never_compiled,
+    unbatched,
+)
+
+_LIBRARY = torch.library.Library("warptune", "DEF")
+
+
+class Op:
+    """Each of the functions takes the call's tensors, and then its options as keywords.
+
+    run:       launches the kernel. It also takes `out`.
+    empty:     allocates the result, for symbolic shapes too.
+    gradients: first takes which are needed, the result's gradient and the result. It must be made of
+               differentiable calls, since tangents and higher derivatives come from differentiating it.
+    keeps:     from the options, the positions of what `gradients` reads: 0 is the result, 1 the first tensor.
+               Of the others it gets only the shape and dtype.
+    batched:   for vmap: it takes tensors with the batch as their first axis. Without it, vmap loops.
+    captures:  whether the first call with new tensors can be captured in a CUDA graph.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        schema: str,
+        *,
+        run: Callable[..., Any] | None = None,
+        empty: Callable[..., Any],
+        gradients: Callable[..., Gradients] | None = None,
+        keeps: Callable[..., Container[int]] = lambda **_: (),
+        batched: Callable[..., Tensor] | None = None,
+        captures: bool = True,
+    ) -> None:
+        self.name, self.gradients, self.keeps = name, gradients, keeps
+        self._empty, self._batched = empty, batched
+        self.run = run or partial(dispatch.launch, name)
+        self._takes_list, self._gives_list = schema.startswith("(Tensor[]"), schema.endswith("[]")
+        tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+        _LIBRARY.define(name + schema, tags=tags if captures else [*tags, torch.Tag.cudagraph_unsafe])
+        self._operator = getattr(torch.ops.warptune, name).default
+        _LIBRARY.impl(name, never_compiled(self._spread(self._on_device)), "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, self._spread(self._at_autograd), "Autograd")
+        torch.library.register_fake(self._operator, self._spread(empty), lib=_LIBRARY)
+        torch.library.register_vmap(self._operator, self._under_vmap, lib=_LIBRARY)
+
+    def __call__(self, *tensors: Any, out: Any = None, **options: Any) -> Any:
+        given = (*tensors, out)
+        if not is_watched(given) and not needs_derivative(given):
+            return self.run(*tensors, out=out, **options)
+        if not all(isinstance(x, Tensor) for x in tensors):
+            raise InputError(
+                f"{self.name} takes torch tensors, not {listing(type(x).__name__ for x in tensors)}."
+            )
+        if torch.compiler.is_dynamo_compiling() or not needs_derivative(map(unbatched, tensors)):
+            result = self.forward(tensors, options)
+        else:
+            result = Differentiable.apply(self, Options(_with_flags(self.name, options)), *tensors)
+        return result if out is None else fill(out, result)
+
+    def forward(self, tensors: Sequence[Tensor], options: dict[str, Any]) -> Any:
+        if not is_watched(tensors):
+            return self.run(*tensors, out=None, **options)
+        return self.through_torch(tensors, options)
+
+    def through_torch(self, tensors: Sequence[Tensor], options: dict[str, Any]) -> Any:
+        options = {"combine" if key == "op" else key: value for key, value in options.items()}
+        if self._takes_list:
+            return self._operator(list(tensors), **options)
+        return self._operator(*tensors, **options)
+
+    def _spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Takes the arguments as the schema has them. There `op` is `combine`, since vmap uses that name."""
+
+        def spread(*arguments: Any, combine: str | None = None, **options: Any) -> Any:
+            options |= {} if combine is None else {"op": combine}
+            return function(*(arguments[0] if self._takes_list else arguments), **options)
+
+        return spread
+
+    def _on_device(self, *tensors: Tensor, **options: Any) -> Any:
+        """A compiled graph relies on the strides that `empty` gave it."""
+        with torch.no_grad():
+            return self.run(
+                *tensors, out=None if self._gives_list else self._empty(*tensors, **options), **options
+            )
+
+    def _at_autograd(self, *tensors: Tensor, **options: Any) -> Any:
+        """torch.library.register_autograd would drop a tangent, with no error."""
+        if needs_derivative(tensors):
+            return Differentiable.apply(self, Options(options, through_torch=True), *tensors)
+        with below_autograd():
+            return self.through_torch(tensors, options)
+
+    def _under_vmap(self, info: Any, dims: Any, *arguments: Any, **options: Any) -> tuple[Any, int]:
+        looped = partial(self._for_batch, info, dims[0] if self._takes_list else dims)
+        return self._spread(looped)(*arguments, **options)
+
+    def _for_batch(self, info: Any, dims: Any, *tensors: Tensor, **options: Any) -> tuple[Any, int]:
+        stacks = [
+            x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
+            for x, dim in zip(tensors, dims, strict=True)
+        ]
+        if self._batched is not None:
+            return self._batched(*stacks, **options), 0
+        results = [self(*[x[i] for x in stacks], **options) for i in range(info.batch_size)]
+        if not self._gives_list:
+            return torch.stack(results), 0
+        return [torch.stack(parts) for parts in zip(*results, strict=True)], 0
+
+
+def _with_flags(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    return dispatch.with_flags(registry.get(name), options) if name != "launch" else options
+
+
+def fill(out: Any, result: Tensor) -> Tensor:
+    if (
+        not isinstance(out, Tensor)
+        or out.shape != result.shape
+        or out.dtype != result.dtype
+        or out.device != result.device
+    ):
+        raise InputError(
+            f"out must be a {result.dtype} tensor of shape {tuple(result.shape)} on {result.device}."
+        )
+    return out.copy_(result)
