@@ -111,7 +111,7 @@ def test_dots_of_padded_fields_with_different_layouts(device):
 def test_dots_passes_each_distinct_tensor_once(device, monkeypatch):
     calls = []
     monkeypatch.setattr(
-        "warptune.functions.launch", lambda name, *xs, pairs, **_: calls.append((len(xs), pairs))
+        "warptune.runtime.dispatch.launch", lambda name, *xs, pairs, **_: calls.append((len(xs), pairs))
     )
     r, s = torch.randn(2, 8, device=device)
     warptune.dots([(r, r[:]), (s, r), (s.view(8), s)])
