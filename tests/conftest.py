@@ -53,7 +53,9 @@ def device(request, gpu_device):
     import triton
 
     from warptune import api
+    from warptune.kernels.core import registry
 
+    registry.load_built_ins()  # while @triton.jit still gives what the interpreter runs
     for forget in api.on_tuned:
         forget()
     with triton.knobs.runtime.scope():

@@ -1,8 +1,10 @@
 """A CPU kernel with honest variants, and others that fail in each way a candidate can."""
 
 import ctypes
+import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -51,6 +53,8 @@ def faulty(problem, x, out, *, fault):
     elif fault == "overruns":
         out.as_strided((len(out) + 1,), (1,)).zero_()[:-1].add_(x, alpha=2)
     elif fault == "hangs":
+        if marker := os.environ.get("PLANTED_HANGING"):
+            Path(marker).touch()
         sum(range(10**15))  # holds the GIL, as compiled code may
 
 

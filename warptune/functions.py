@@ -16,8 +16,9 @@ from warptune.kernels.product_tensor.tensor import ProductTensor, parts
 from warptune.kernels.reduction.problem import MAX_PAIRS
 from warptune.kernels.stencil.weights import Weights
 from warptune.runtime import dispatch, ops
-from warptune.runtime.ops.modes import is_watched, needs_derivative
+from warptune.runtime.ops.modes import is_plain
 from warptune.runtime.ops.op import Op
+from warptune.runtime.ops.reductions import PAIRS_WANTED
 
 
 def scan(
@@ -74,8 +75,8 @@ def dots(
         operands = [operand for x, y in pairs for operand in (x, y)]
     except (TypeError, ValueError):
         operands = []
-    if not 1 <= len(operands) <= 2 * MAX_PAIRS or not all(isinstance(x, Tensor) for x in operands):
-        raise InputError(f"dots takes a list of 1 to {MAX_PAIRS} pairs of tensors, such as [(r, r), (r, s)].")
+    if not 1 <= len(operands) <= 2 * MAX_PAIRS:
+        raise InputError(PAIRS_WANTED)
     return ops.DOTS(*operands, out=out, deterministic=deterministic)
 
 
@@ -98,7 +99,7 @@ def stencil(
 
     Outside `x` lies "zero", or `x` again if "periodic". With "valid" the result is just the interior.
     """
-    return _stencil(ops.STENCIL, x, weights, out=out, boundary=boundary, deterministic=deterministic)
+    return _stencil(ops.STENCIL, x, weights, out, {"boundary": boundary, "deterministic": deterministic})
 
 
 def stencil_dots(
@@ -110,13 +111,13 @@ def stencil_dots(
     out: Tensor | None = None,
 ) -> Tensor:
     """r.r, r.Lr and Lr.Lr, where L is the stencil, without storing Lr."""
-    return _stencil(ops.STENCIL_DOTS, r, weights, out=out, boundary=boundary, deterministic=deterministic)
+    return _stencil(ops.STENCIL_DOTS, r, weights, out, {"boundary": boundary, "deterministic": deterministic})
 
 
-def _stencil(op: Op, x: Tensor, weights: Any, *, out: Tensor | None, **options: Any) -> Tensor:
+def _stencil(op: Op, x: Tensor, weights: Any, out: Tensor | None, options: dict[str, Any]) -> Tensor:
+    if is_plain((x, weights), out):
+        return op.run((x, weights), out, options)
     if not isinstance(weights, Tensor):
-        if not is_watched((x, out)) and not needs_derivative((x, out)):
-            return op.run(x, weights, out=out, **options)
         if not torch.compiler.is_dynamo_compiling():
             Weights.of(weights, x)  # for its errors
         weights = torch.as_tensor(np.array(weights), device="cpu")
@@ -135,11 +136,9 @@ def galerkin_matvec(
 ) -> Tensor:
     """y[r, i] = sum of tensor[i, j, k] * values[e, j] * x[cols[e], k] over the entries e of CRS row r."""
     operands = row_ptr, cols, values, x
-    if isinstance(tensor, ProductTensor) and (
-        is_watched((*operands, out)) or needs_derivative((values, x, out))
-    ):
-        *entries, name = parts(tensor)
-        return ops.GALERKIN_MATVEC(
-            *operands, *entries, out=out, size=tensor.size, name=name, axes="ijk", deterministic=deterministic
-        )
-    return dispatch.launch("galerkin_matvec", tensor, *operands, out=out, deterministic=deterministic)
+    if is_plain(operands, out) or not isinstance(tensor, ProductTensor):
+        return dispatch.launch("galerkin_matvec", (tensor, *operands), out, {"deterministic": deterministic})
+    *entries, name = parts(tensor)
+    return ops.GALERKIN_MATVEC(
+        *operands, *entries, out=out, size=tensor.size, name=name, axes="ijk", deterministic=deterministic
+    )

@@ -21,14 +21,14 @@ from warptune.runtime.verifying import set_aside
 from warptune.tuner.backends.failures import explain
 
 MAX_SIGNATURES = 8192
-# Two values of one of these types are the same if they are equal.
-_EXACT = frozenset({type(None), bool, int, str})
+# Two values of one of these types are the same if they are equal. `signature` adds those that it meets.
+_exact: set[type] = {type(None), bool, int, str}
 
 _calls: dict[Hashable, "_Call"] = {}
 api.on_tuned.append(_calls.clear)
 
 
-def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+def launch(kernel: Kernel | str, inputs: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
     """`warptune.launch`, for a call that torch need not see."""
     key: Hashable
     try:
@@ -36,10 +36,10 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
             kernel,
             torch.are_deterministic_algorithms_enabled(),
             *map(signature, inputs),
-            signature(out),
+            out if out is None else signature(out),
         )
         key = (tensors, *options.items(), *map(type, options.values()))
-        if (call := _calls.get(key)) is None and not _EXACT.issuperset(map(type, options.values())):
+        if (call := _calls.get(key)) is None and not _exact.issuperset(map(type, options.values())):
             key = (tensors, signature(tuple(options.items())))
             call = _calls.get(key)
     except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `describe` will say which
@@ -59,19 +59,22 @@ def signature(x: Any) -> Hashable:
 
     Values that are equal need not launch alike: 1, 1.0 and True, or 0.0 and -0.0, at any depth.
     """
+    kind: Any = type(x)
+    if kind in _exact:
+        return kind, x
     if isinstance(x, torch.Tensor):
         alignment = address & 15 if (address := x.data_ptr()) else None
         return x.shape, x.stride(), x.dtype, x.device, alignment, x.is_neg(), x.is_conj()
-    kind: Any = type(x)
-    if kind in _EXACT:
-        return kind, x
     if isinstance(x, tuple | list):
         return kind, *map(signature, x)
     if isinstance(x, frozenset):
         return frozenset(map(signature, x))
     if getattr(getattr(kind, "__dataclass_params__", None), "eq", False):
         return kind, *(signature(getattr(x, field.name)) for field in fields(x))
-    return kind, repr(x) if isinstance(x, Number) else x
+    if isinstance(x, Number):
+        return kind, repr(x)
+    _exact.add(kind)
+    return kind, x
 
 
 @dataclass(frozen=True)

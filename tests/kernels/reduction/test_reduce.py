@@ -58,14 +58,14 @@ def test_special_values(device, values, op, expected, dtype):
     assert result.item() == pytest.approx(expected, nan_ok=True)
 
 
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("op", slow_except(["min"], ["min", "max"]))
 @pytest.mark.parametrize("length", [2, 300])
-def test_minus_zero_is_the_smaller_zero(monkeypatch, place, op, length):
-    monkeypatch.setattr(triton.knobs.runtime, "interpret", False)
+def test_minus_zero_is_the_smaller_zero(device, op, length):
+    if triton.knobs.runtime.interpret:
+        pytest.skip("the interpreter has NumPy's minimum, not a GPU's")
     wanted = -0.0 if op == "min" else 0.0
     for position in (0, length - 1):
-        x = torch.full((length,), -wanted, device=place)
+        x = torch.full((length,), -wanted, device=device)
         x[position] = wanted
         assert warptune.reduce(x, op=op).signbit() == warptune.scan(x, op=op)[-1].signbit() == (op == "min")
 
@@ -111,7 +111,8 @@ def test_dots_of_padded_fields_with_different_layouts(device):
 def test_dots_passes_each_distinct_tensor_once(device, monkeypatch):
     calls = []
     monkeypatch.setattr(
-        "warptune.runtime.dispatch.launch", lambda name, *xs, pairs, **_: calls.append((len(xs), pairs))
+        "warptune.runtime.dispatch.launch",
+        lambda name, xs, out, options: calls.append((len(xs), options["pairs"])),
     )
     r, s = torch.randn(2, 8, device=device)
     warptune.dots([(r, r[:]), (s, r), (s.view(8), s)])

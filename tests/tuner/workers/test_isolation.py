@@ -14,7 +14,6 @@ import torch
 import warptune
 from tests import planted
 from tests.processes import PLANTED, ROOT, cli, environment, start
-from tests.service.seeding import described
 from warptune import source
 
 pytestmark = pytest.mark.slow
@@ -91,12 +90,10 @@ def test_the_same_command_resumes_after_a_kill(how):
     assert sorted(result.config["pause_ms"] for result in searched("slow_double")) == list(range(40, 52))
 
 
-def test_a_hung_candidate_dies_with_its_tuner():
+def test_a_hung_candidate_dies_with_its_tuner(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANTED_HANGING", str(marker := tmp_path / "hanging"))
     with start("tune", "spinning", "n=100", "--module", PLANTED, stderr=subprocess.DEVNULL) as tuner:
-        wait_for(
-            lambda: any(kernel.name == "spinning" for kernel in described(source.database().catalog.store))
-        )
-        time.sleep(2)
+        wait_for(marker.exists)
         workers = children_of(tuner)
         tuner.kill()
     assert workers

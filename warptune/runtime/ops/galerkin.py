@@ -16,10 +16,11 @@ from warptune.runtime.ops.derivatives import Gradients
 from warptune.runtime.ops.op import Op
 
 
-def _run(*tensors: Tensor, size: int, name: str, axes: str, **options: Any) -> Tensor:
+def _run(tensors: tuple[Tensor, ...], out: Tensor | None, options: dict[str, Any]) -> Tensor:
     *operands, indices, coefficients = tensors
+    tensor = from_parts(indices, coefficients, options["size"], options["name"], options["axes"])
     return dispatch.launch(
-        "galerkin_matvec", from_parts(indices, coefficients, size, name, axes), *operands, **options
+        "galerkin_matvec", (tensor, *operands), out, {"deterministic": options["deterministic"]}
     )
 
 

@@ -4,6 +4,12 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _dispatch_tls_is_dispatch_key_included,
+    _len_torch_dispatch_stack,
+)
+from torch._C import _is_tracing as _is_jit_tracing
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
@@ -37,20 +43,33 @@ def without_tangent(x: Tensor) -> Tensor:
     return forward_ad.unpack_dual(x).primal
 
 
+def is_plain(arguments: tuple[Any, ...], out: Any = None) -> bool:
+    """Neither watched nor in need of a derivative. Every call asks, so the usual case comes first."""
+    if _is_tracing():
+        return False
+    if out is not None:
+        arguments = (*arguments, *out) if isinstance(out, (tuple, list)) else (*arguments, out)
+    for x in arguments:
+        if (x.requires_grad or x.is_meta) if type(x) in _PLAIN else isinstance(x, Tensor):
+            return not is_watched(arguments) and not needs_derivative(arguments)
+    return forward_ad._current_level < 0 or not needs_derivative(arguments)
+
+
+def _is_tracing() -> bool:
+    return bool(
+        is_compiling()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_jit_tracing()
+        or _dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+    )
+
+
 def is_watched(arguments: Any) -> bool:
     """By a tracer, a transform such as vmap, a dispatch mode or a tensor subclass; or nothing is to run."""
-    if (
-        is_compiling()
-        or _C._len_torch_dispatch_stack()
-        or _C._are_functorch_transforms_active()
-        or _C._is_tracing()
-        or _C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
-    ):
-        return True
-    for x in arguments:
-        if x.is_meta if type(x) in _PLAIN else isinstance(x, Tensor) and not x.is_nested:
-            return True
-    return False
+    return _is_tracing() or any(
+        x.is_meta if type(x) in _PLAIN else isinstance(x, Tensor) and not x.is_nested for x in arguments
+    )
 
 
 def needs_derivative(arguments: Any) -> bool:

@@ -13,6 +13,7 @@ from warptune.runtime import dispatch
 from warptune.runtime.ops.derivatives import Differentiable, Gradients, Options
 from warptune.runtime.ops.modes import (
     below_autograd,
+    is_plain,
     is_watched,
     needs_derivative,
     never_compiled,
@@ -25,7 +26,7 @@ _LIBRARY = torch.library.Library("warptune", "DEF")
 class Op:
     """Each of the functions takes the call's tensors, and then its options as keywords.
 
-    run:       launches the kernel. It also takes `out`.
+    run:       launches the kernel. It alone takes a tuple of tensors, `out`, and a dict of options.
     empty:     allocates the result, for symbolic shapes too.
     gradients: first takes which are needed, the result's gradient and the result. It must be made of
                differentiable calls, since tangents and higher derivatives come from differentiating it.
@@ -60,9 +61,8 @@ class Op:
         torch.library.register_vmap(self._operator, self._under_vmap, lib=_LIBRARY)
 
     def __call__(self, *tensors: Any, out: Any = None, **options: Any) -> Any:
-        given = (*tensors, out)
-        if not is_watched(given) and not needs_derivative(given):
-            return self.run(*tensors, out=out, **options)
+        if is_plain(tensors, out):
+            return self.run(tensors, out, options)
         if not all(isinstance(x, Tensor) for x in tensors):
             raise InputError(
                 f"{self.name} takes torch tensors, not {listing(type(x).__name__ for x in tensors)}."
@@ -75,7 +75,7 @@ class Op:
 
     def forward(self, tensors: Sequence[Tensor], options: dict[str, Any]) -> Any:
         if not is_watched(tensors):
-            return self.run(*tensors, out=None, **options)
+            return self.run(tuple(tensors), None, options)
         return self.through_torch(tensors, options)
 
     def through_torch(self, tensors: Sequence[Tensor], options: dict[str, Any]) -> Any:
@@ -96,9 +96,7 @@ class Op:
     def _on_device(self, *tensors: Tensor, **options: Any) -> Any:
         """A compiled graph relies on the strides that `empty` gave it."""
         with torch.no_grad():
-            return self.run(
-                *tensors, out=None if self._gives_list else self._empty(*tensors, **options), **options
-            )
+            return self.run(tensors, None if self._gives_list else self._empty(*tensors, **options), options)
 
     def _at_autograd(self, *tensors: Tensor, **options: Any) -> Any:
         """torch.library.register_autograd would drop a tangent, with no error."""

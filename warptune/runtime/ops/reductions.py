@@ -1,6 +1,7 @@
 """`reduce`, `dot` and `dots`."""
 
 from collections.abc import Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from warptune.runtime.ops.derivatives import Gradients
 from warptune.runtime.ops.op import Op
 from warptune.runtime.ops.rules import axis_after_batch, result_type, widened
 from warptune.runtime.ops.scans import SCAN
+
+PAIRS_WANTED = f"dots takes a list of 1 to {MAX_PAIRS} pairs of tensors, such as [(r, r), (r, s)]."
 
 
 def _empty_reduction(x: Tensor, *, dim: int | None, op: str, **_: Any) -> Tensor:
@@ -51,30 +54,34 @@ def _reduce_batch(x: Tensor, *, dim: int | None, **options: Any) -> Tensor:
     return REDUCE(x[..., None].flatten(1) if dim is None or x.dim() == 1 else x, dim=axis, **options)
 
 
-def _dot(x: Tensor, y: Tensor, *, out: Tensor | None, deterministic: bool | None) -> Tensor:
-    if x is y and out is None:
-        return dispatch.launch("dots", x, pairs="aa", deterministic=deterministic).resize_(())
-    return dispatch.launch("dot", x, y, out=out, deterministic=deterministic)
+def _dot(tensors: tuple[Tensor, ...], out: Tensor | None, options: dict[str, Any]) -> Tensor:
+    if tensors[0] is tensors[1] and out is None:
+        return dispatch.launch("dots", tensors[:1], None, {"pairs": "aa", **options}).resize_(())
+    return dispatch.launch("dot", tensors, out, options)
 
 
-def _dots(*operands: Tensor, out: Tensor | None, deterministic: bool | None) -> Tensor:
+def _dots(operands: tuple[Tensor, ...], out: Tensor | None, options: dict[str, Any]) -> Tensor:
     """`operands` has the pairs one after the other."""
     distinct: list[Tensor] = []
-    letters = [_letter(x, distinct) for x in operands]
-    if len(distinct) > 26:
-        raise InputError(f"dots takes at most 26 distinct tensors, not {len(distinct)}.")
-    pairs = ",".join(map(str.__add__, letters[::2], letters[1::2]))
-    return dispatch.launch("dots", *distinct, out=out, pairs=pairs, deterministic=deterministic)
+    letters: dict[int, str] = {}
+    pairs = ""
+    for at, x in enumerate(operands):
+        if (letter := letters.get(id(x))) is None:
+            letter = letters[id(x)] = _letter(x, distinct)
+        pairs += letter + "," if at % 2 else letter
+    return dispatch.launch("dots", tuple(distinct), out, {"pairs": pairs[:-1], **options})
 
 
 def _letter(x: Tensor, distinct: list[Tensor]) -> str:
+    if not isinstance(x, Tensor):
+        raise InputError(PAIRS_WANTED)
     for position, seen in enumerate(distinct):
-        if x is seen or (
-            x.data_ptr() == seen.data_ptr() and dispatch.signature(x) == dispatch.signature(seen)
-        ):
-            return chr(ord("a") + position)
+        if x.data_ptr() == seen.data_ptr() and dispatch.signature(x) == dispatch.signature(seen):
+            return ascii_lowercase[position]
+    if len(distinct) == len(ascii_lowercase):
+        raise InputError(f"dots takes at most {len(distinct)} distinct tensors.")
     distinct.append(x)
-    return chr(ord("a") + len(distinct) - 1)
+    return ascii_lowercase[len(distinct) - 1]
 
 
 def _dots_gradients(needed: Sequence[bool], g: Tensor, _: Tensor, *operands: Tensor, **__: Any) -> Gradients:

@@ -12,7 +12,11 @@ from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.errors import InputError
 from warptune.runtime import dispatch
 from warptune.runtime.ops.derivatives import no_derivative
-from warptune.runtime.ops.modes import constant_in_graphs, is_watched, needs_derivative, outside_fake_mode
+from warptune.runtime.ops.modes import (
+    constant_in_graphs,
+    is_plain,
+    outside_fake_mode,
+)
 from warptune.runtime.ops.op import Op, fill
 
 
@@ -21,11 +25,12 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
 
     `inputs` and `options` go to the kernel's `describe`. `out` may be a view, and may overlap an input.
     """
-    given = inputs if out is None else (*inputs, *as_tuple(out))
-    if not is_watched(given) and not needs_derivative(given):
-        return dispatch.launch(kernel, *inputs, out=out, **options)
+    if is_plain(inputs, out):
+        return dispatch.launch(kernel, inputs, out, options)
     name = kernel if isinstance(kernel, str) else kernel.name
-    if torch.is_grad_enabled() and any(x.requires_grad for x in given if isinstance(x, Tensor)):
+    if torch.is_grad_enabled() and any(
+        x.requires_grad for x in (*inputs, *as_tuple(out)) if isinstance(x, Tensor)
+    ):
         raise no_derivative(name)
     tensors: list[Tensor] = []
     ints: list[int] = []
@@ -105,13 +110,12 @@ def _listed(output: Any, inputs: Sequence[Any], kernel: Kernel) -> list[Tensor]:
     return outputs + [inputs[position] for position in kernel.updates]
 
 
-def _run(
-    *tensors: Tensor, out: None = None, kernel: str, call: str, ints: list[int], floats: list[float]
-) -> list[Tensor]:
-    found, (inputs, options) = registry.get(kernel), _from_text(call, tensors, ints, floats)
+def _run(tensors: tuple[Tensor, ...], _: None, given: dict[str, Any]) -> list[Tensor]:
+    found = registry.get(given["kernel"])
+    inputs, options = _from_text(given["call"], tensors, given["ints"], given["floats"])
     for position in found.updates:
         inputs[position] = inputs[position].clone()
-    return _listed(dispatch.launch(found, *inputs, **options), inputs, found)
+    return _listed(dispatch.launch(found, tuple(inputs), None, options), inputs, found)
 
 
 def _empty(*tensors: Tensor, kernel: str, call: str, ints: list[int], floats: list[float]) -> list[Tensor]:

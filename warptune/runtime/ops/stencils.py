@@ -17,8 +17,9 @@ from warptune.runtime.ops.reductions import DOTS
 from warptune.runtime.ops.rules import along_axis, widened
 
 
-def _run(name: str, x: Tensor, weights: Any, *, out: Tensor | None, **options: Any) -> Tensor:
-    return dispatch.launch(name, x, Weights.of(weights, x, out), out=out, **options)
+def _run(name: str, inputs: tuple[Any, ...], out: Tensor | None, options: dict[str, Any]) -> Tensor:
+    x, weights = inputs
+    return dispatch.launch(name, (x, Weights.of(weights, x, out)), out, options)
 
 
 def _radii(weights: Tensor) -> list[int]:
