@@ -27,7 +27,7 @@ def _scale(problem, x, factor, before):
 
 warptune.register(
     warptune.Kernel(
-        name="scale_in_place",
+        name="times_in_place",
         problem=Whole,
         describe=lambda x, factor, note=None: Whole(x.shape[0]),
         inputs=lambda p, device: (torch.rand(p.n, device=device), 3.0),
@@ -41,14 +41,14 @@ warptune.register(
 
 
 def step(x):
-    (before,) = warptune.launch("scale_in_place", x, 2.5, note=("it's", [torch.float16, None, 3]))
+    (before,) = warptune.launch("times_in_place", x, 2.5, note=("it's", [torch.float16, None, 3]))
     return warptune.launch("tails", before) + x
 
 
 def test_autograd_notices_an_update_of_what_it_saved():
     weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
     loss = (weight * x).sum()
-    warptune.launch("scale_in_place", x, 2.0)
+    warptune.launch("times_in_place", x, 2.0)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
 
@@ -87,7 +87,7 @@ def test_updates_and_outputs_survive_tracing(wrap):
 @pytest.mark.slow
 def test_opcheck():
     with Seen() as seen:
-        warptune.launch("scale_in_place", torch.ones(5), 2)
+        warptune.launch("times_in_place", torch.ones(5), 2)
     assert set(torch.library.opcheck(*seen.call).values()) == {"SUCCESS"}
 
 
