@@ -16,7 +16,7 @@ from warptune.kernels.product_tensor.tensor import ProductTensor, parts
 from warptune.kernels.reduction.problem import MAX_PAIRS
 from warptune.kernels.stencil.weights import Weights
 from warptune.runtime import dispatch, ops
-from warptune.runtime.ops.modes import is_plain
+from warptune.runtime.ops.modes import is_exporting, is_plain
 from warptune.runtime.ops.op import Op
 from warptune.runtime.ops.reductions import PAIRS_WANTED
 
@@ -117,11 +117,37 @@ def stencil_dots(
 def _stencil(op: Op, x: Tensor, weights: Any, out: Tensor | None, options: dict[str, Any]) -> Tensor:
     if is_plain((x, weights), out):
         return op.run((x, weights), out, options)
-    if not isinstance(weights, Tensor):
-        if not torch.compiler.is_dynamo_compiling():
-            Weights.of(weights, x)  # for its errors
-        weights = torch.as_tensor(np.array(weights), device="cpu")
-    return op(x, weights, out=out, **options)
+    return op(x, _as_tensor(weights), out=out, **options)
+
+
+def _as_tensor(weights: Any) -> Tensor:
+    if isinstance(weights, Tensor):
+        return weights
+    if _holds_tensor(weights):
+        rows = [
+            _as_tensor(row)
+            if isinstance(row, (Tensor, list, tuple))
+            else torch.tensor(row, dtype=torch.float64)
+            for row in weights
+        ]
+        return torch.stack([row.double().cpu() for row in rows])
+    if not torch.compiler.is_dynamo_compiling():
+        Weights.of(weights, None)  # for its errors
+    elif isinstance(weights, np.ndarray):
+        _refuse_strict_export("NumPy weights")
+    return torch.as_tensor(np.array(weights), device="cpu")
+
+
+def _holds_tensor(item: Any) -> bool:
+    return isinstance(item, Tensor) or (
+        isinstance(item, (list, tuple)) and any(_holds_tensor(x) for x in item)
+    )
+
+
+def _refuse_strict_export(what: str) -> None:
+    """It stores a NumPy array as zeros."""
+    if torch.compiler.is_dynamo_compiling() and is_exporting():
+        raise InputError(f"torch.export with strict=True loses {what}; export with strict=False.")
 
 
 def galerkin_matvec(
@@ -138,6 +164,7 @@ def galerkin_matvec(
     operands = row_ptr, cols, values, x
     if is_plain(operands, out) or not isinstance(tensor, ProductTensor):
         return dispatch.launch("galerkin_matvec", (tensor, *operands), out, {"deterministic": deterministic})
+    _refuse_strict_export("a ProductTensor")
     *entries, name = parts(tensor)
     return ops.GALERKIN_MATVEC(
         *operands, *entries, out=out, size=tensor.size, name=name, axes="ijk", deterministic=deterministic

@@ -91,6 +91,34 @@ def test_a_zero_weight_has_a_gradient_and_a_period_may_be_short():
     assert gradcheck(lambda x, w: warptune.stencil(x, w, boundary="periodic"), [x, weights])
 
 
+@pytest.mark.slow
+def test_a_value_that_plays_no_part_spoils_no_derivative():
+    x = leaf([4, 1, 9, 0])
+    assert gradient(lambda x: warptune.scan(x, op="min").sqrt(), x).tolist() == [0.25, 2.5, 0, math.inf]
+    x = leaf([2, 3, math.nan])
+    assert gradient(lambda x: warptune.scan(x, op="prod", exclusive=True), x).tolist() == [11, 6, 0]
+    x = leaf([1, math.inf, 1]).detach()
+    assert torch.func.jvp(lambda x: warptune.stencil(x, [1, 2, 3]), (x,), (torch.ones_like(x),))[
+        1
+    ].tolist() == [5, 6, 3]
+
+
+@pytest.mark.slow
+def test_weights_may_be_a_list_of_tensors_and_out_may_be_the_input():
+    x, s = leaf([1, 2, 3]), leaf(0.5)
+    assert gradcheck(lambda x, s: warptune.stencil(x, [s, 2 * s, 1]), [x, s], check_forward_ad=True)
+    assert gradcheck(lambda x: warptune.scan(z := x * 1, op="prod", out=z), [x])
+
+
+@pytest.mark.slow
+def test_vectorized_jacobians_and_empty_batches():
+    x = leaf([1, 2, 3])
+    assert_close(
+        torch.autograd.functional.jacobian(warptune.scan, x, vectorize=True), x.new_ones(3, 3).tril()
+    )
+    assert torch.vmap(lambda x: warptune.dot(x, x))(x.new_empty(0, 3)).shape == (0,)
+
+
 def test_a_tangent_passes_through():
     with forward_ad.dual_level():
         d = forward_ad.make_dual(*torch.ones(2, 3, dtype=torch.float64, device=DEVICE).clone())

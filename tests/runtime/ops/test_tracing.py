@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -80,6 +81,20 @@ def test_an_exported_program_is_saved_and_loaded(case):
     torch.export.save(program, file := io.BytesIO())
     inputs = case.inputs(9)
     assert_close(torch.export.load(file).module()(inputs), case.theirs(*inputs))
+
+
+@pytest.mark.slow
+def test_a_strict_export_refuses_what_it_would_store_as_zeros():
+    weights = np.ones((1, 3))
+    for function, case in (
+        (CASES["galerkin"].ours, "galerkin"),
+        (lambda x: warptune.stencil(x, weights), "window"),
+    ):
+        with pytest.raises(Exception, match="export with strict=False"):
+            torch.export.export(Module(function), (CASES[case].inputs(),), strict=True)
+    case = CASES["host weights"]
+    program = torch.export.export(Module(case.ours), (inputs := case.inputs(),), strict=True)
+    assert_close(program.module()(inputs), case.theirs(*inputs))
 
 
 @cases(ONE_OF_EACH, quick=())

@@ -33,6 +33,7 @@ class Differentiable(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.op, ctx.options, *tensors = inputs
+        ctx.set_materialize_grads(False)  # a tangent of zeros would make NaN of an infinite input
         if ctx.op.gradients is not None:
             positions = ctx.op.keeps(**ctx.options.values)
             kept = [x if at in positions else None for at, x in enumerate((output, *tensors))]
@@ -41,7 +42,9 @@ class Differentiable(torch.autograd.Function):
             ctx.save_for_forward(*kept)
 
     @staticmethod
-    def backward(ctx: Any, *gradient: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient[0] is None:
+            return (None,) * len(ctx.needs_input_grad)
         return None, None, *_pull_back(ctx, ctx.saved_tensors, ctx.needs_input_grad[2:], gradient[0])
 
     @staticmethod

@@ -16,6 +16,7 @@ from torch.compiler import is_compiling
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _PRE_DISPATCH = _C.DispatchKey.PreDispatch
+_VECTORIZED = _C._dispatch_key_parse("VmapMode")  # as in torch.autograd.functional.jacobian
 
 below_autograd = _C._AutoDispatchBelowAutograd
 forward_mode = forward_ad._set_fwd_grad_enabled
@@ -27,6 +28,12 @@ never_compiled = torch._disable_dynamo
 def constant_in_graphs(function: Any) -> Any:
     function._dynamo_marked_constant = True
     return function
+
+
+@constant_in_graphs
+def is_exporting() -> bool:
+    """Some versions of Dynamo take torch's own to be true in any compilation."""
+    return torch.compiler.is_exporting()
 
 
 def unbatched(x: Tensor) -> Tensor:
@@ -62,6 +69,7 @@ def _is_tracing() -> bool:
         or _are_functorch_transforms_active()
         or _is_jit_tracing()
         or _dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        or _dispatch_tls_is_dispatch_key_included(_VECTORIZED)
     )
 
 

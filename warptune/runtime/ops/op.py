@@ -67,10 +67,14 @@ class Op:
             raise InputError(
                 f"{self.name} takes torch tensors, not {listing(type(x).__name__ for x in tensors)}."
             )
-        if torch.compiler.is_dynamo_compiling() or not needs_derivative(map(unbatched, tensors)):
-            result = self.forward(tensors, options)
-        else:
+        if out is not None and needs_derivative(tensors):  # `out` may overlap what the backward pass reads
+            tensors = tuple(x.clone() if x.is_floating_point() else x for x in tensors)
+        if torch.compiler.is_dynamo_compiling():
+            result = self.through_torch(tensors, options)
+        elif needs_derivative(map(unbatched, tensors)):
             result = Differentiable.apply(self, Options(_with_flags(self.name, options)), *tensors)
+        else:
+            result = self.forward(tensors, _with_flags(self.name, options))
         return result if out is None else fill(out, result)
 
     def forward(self, tensors: Sequence[Tensor], options: dict[str, Any]) -> Any:
@@ -117,9 +121,10 @@ class Op:
         if self._batched is not None:
             return self._batched(*stacks, **options), 0
         results = [self(*[x[i] for x in stacks], **options) for i in range(info.batch_size)]
+        results = results or [self._empty(*[x.new_empty(x.shape[1:]) for x in stacks], **options)]
         if not self._gives_list:
-            return torch.stack(results), 0
-        return [torch.stack(parts) for parts in zip(*results, strict=True)], 0
+            return torch.stack(results)[: info.batch_size], 0
+        return [torch.stack(parts)[: info.batch_size] for parts in zip(*results, strict=True)], 0
 
 
 def _with_flags(name: str, options: dict[str, Any]) -> dict[str, Any]:

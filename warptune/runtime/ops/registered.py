@@ -57,7 +57,7 @@ def _updates(kernel: str) -> tuple[int, ...]:
 
 
 def _as_text(value: Any, tensors: list[Tensor], ints: list[int], floats: list[float]) -> str:
-    """A Python literal, with bytes in place of what a graph may vary. That is added to the lists."""
+    """A Python literal, with bytes in place of tensors and numbers, which are added to the lists."""
     if value is None or isinstance(value, (bool, str)):
         return repr(value)
     if isinstance(value, torch.dtype):

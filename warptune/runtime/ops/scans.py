@@ -1,5 +1,6 @@
 """`scan` and `linear_recurrence`. The gradient of each is a scan or recurrence in the other direction."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,22 +35,32 @@ def _scan_gradients(
     dim, reverse = along["dim"], along["reverse"]
     if op == "sum":
         return [SCAN(g, op=op, exclusive=exclusive, **along | {"reverse": not reverse})]
-    g, wide = widened(delayed(g, dim, not reverse) if exclusive else g), widened(x)
-    if exclusive or wide is not x:
+    wide = widened(delayed(x, dim, reverse, identity_of(op, "float64")) if exclusive else x)
+    if wide.dtype != x.dtype:
         y = SCAN(wide, op=op, exclusive=False, **along)
-    before = delayed(y, dim, reverse, identity_of(op, "float64"))
+    found = _inclusive_gradient(widened(g), y, wide, op, along)
+    return [(delayed(found, dim, not reverse) if exclusive else found).to(x.dtype)]
+
+
+def _inclusive_gradient(g: Tensor, y: Tensor, x: Tensor, op: str, along: dict[str, Any]) -> Tensor:
+    dim, reverse = along["dim"], along["reverse"]
     if op == "prod":
-        by_state, by_element = wide, before
-    else:
-        # As in torch.cummax, the last of equal elements is the one taken.
-        by_element = ((wide == y) | wide.isnan()).to(y.dtype)
-        by_state = 1 - by_element
+        return delayed(y, dim, reverse, 1) * _accumulated(g, x, **along)
+    # As in torch.cummax, the last of equal elements is the one taken.
+    taken = (x == y) | x.isnan()
     if op == "logsumexp":  # which is a maximum where it is infinite
         by_state, by_element = (
-            torch.where(y.isinf(), limit, (term - y).masked_fill(y.isinf(), 0).exp())
-            for limit, term in ((by_state, before), (by_element, wide))
+            torch.where(y.isinf(), limit.to(y.dtype), (term - y).masked_fill(y.isinf(), 0).exp())
+            for limit, term in ((~taken, delayed(y, dim, reverse, -math.inf)), (taken, x))
         )
-    return [(by_element * _accumulated(g, by_state, **along)).to(x.dtype)]
+        return by_element * _accumulated(g, by_state, **along)
+    if not x.dim():
+        return g
+    # By position, since a mask would turn one infinite gradient into many NaN.
+    positions = torch.arange(x.shape[dim], device=x.device).view([-1] + [1] * (x.dim() - 1 - dim % x.dim()))
+    marks = torch.where(taken, positions, x.shape[dim] if reverse else 0)
+    sources = SCAN(marks, op="min" if reverse else "max", exclusive=False, **along)
+    return torch.zeros_like(g).scatter_add(dim, sources, g)
 
 
 def _recurrence_gradients(
