@@ -61,7 +61,8 @@ galerkin_tiles(MATRIX_PARAMETERS, const int* __restrict__ starts, const Record* 
       const int e = top + lane / WIDTH;
       const Long its = __shfl_sync(ALL_LANES, column, e);
       const bool real = EXISTS(its);
-#pragma unroll
+      // The addresses of more than 32 steps would not fit in registers.
+#pragma unroll(32)
       for (int i = 0; i < P; i += WIDTH) {
         const int k = i + lane % WIDTH;
         if (i + WIDTH > P && k >= P) continue;
