@@ -1,4 +1,4 @@
-"""Host time that a warm public call adds to its bare launches, and memory that it takes beyond its output.
+"""Host time of a public call, warm and at a new length, and the memory that it takes beyond its output.
 
 Usage: python -m benchmarks.overhead [OUTPUT.json]
 """
@@ -17,12 +17,15 @@ import torch
 import warptune
 from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.run import public_call
+from warptune.bench.training import BACKWARD
 from warptune.kernels.core import registry
 
 HOST_CASES = [
     BenchCase("scan", "scan", "shape=2^20"),
     BenchCase("scan-rows", "scan", "shape=1024x256"),
     BenchCase("recurrence", "linear_recurrence", "shape=16x2^15"),
+    BenchCase("recurrence-state", "linear_recurrence", "shape=16x2^15 initial=true"),
+    BenchCase("scan-segments", "scan", "shape=4096x256 dim=0 segmented=true"),
     BenchCase("sum", "reduce", "shape=2^20"),
     BenchCase("dot", "dot", "shape=2^20"),
     BenchCase("dots-3", "dots", "shape=2^20"),
@@ -32,7 +35,7 @@ HOST_CASES = [
     BenchCase("galerkin", "galerkin_matvec", "rows=16^3 variables=3 degree=3"),
 ]
 MEMORY_CASES = [
-    *[case for case in CASES if case.target and "strides" not in case.problem],
+    *[case for case in CASES if case.target and "strides" not in case.problem and case.kernel != BACKWARD],
     BenchCase("window-far-bf16", "window_sum", "shape=4096x4096 dim=0 radius=3000 dtype=bfloat16"),
     BenchCase("galerkin", "galerkin_matvec", "rows=32^3 variables=6 degree=5"),
     BenchCase("scan-int8", "scan", "shape=2^24 dtype=int8"),
@@ -63,14 +66,35 @@ def host(case: BenchCase) -> dict[str, Any]:
     launch = registry.variants(kernel)[answer.variant].launch
     bare = partial(launch, problem, *inputs, *kernel.outputs(problem, "cuda"), **answer.config)
     public_us, bare_us = host_us(public_call(case.kernel, problem, inputs), bare)
-    added_us = round(public_us - bare_us, 1)
     return {
         "id": case.id,
         "launches": len(answer.launches),
         "public_us": public_us,
         "bare_us": bare_us,
-        "added_us": added_us,
+        "new_length_us": new_length_us(case),
     }
+
+
+def new_length_us(case: BenchCase) -> float:
+    """The median over first calls, each a little shorter than the last, in a bucket that has been met."""
+    kernel, times = registry.get(case.kernel), []
+    for step in range(1, 25):
+        if "shape" in case.fields:
+            *others, last = kernel.parse(case.fields).shape
+            sizes: dict[str, Any] = {
+                "shape": (*others, last - 16 * step)
+                if last > 2**10
+                else (others[0] - step, *others[1:], last)
+            }
+        else:
+            sizes = {"rows": kernel.parse(case.fields).rows - step}
+        problem = kernel.parse(case.fields | sizes)
+        call = public_call(case.kernel, problem, kernel.inputs(problem, "cuda"))
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - start) * 1e6)
+    return round(median(times[3:]))
 
 
 def memory(case: BenchCase) -> dict[str, Any]:

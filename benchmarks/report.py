@@ -16,6 +16,8 @@ PEERS = {
     "cub": "CUB",
     "torch": "torch",
     "inductor": "torch.compile",
+    "accelerated-triton": "accelerated-scan, Triton",
+    "accelerated-cuda": "accelerated-scan, CUDA",
     "shared": "shared-memory CUDA",
     "cumsum": "cumsum differences",
     "numpy": "NumPy",

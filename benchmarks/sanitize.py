@@ -1,6 +1,6 @@
 """Runs every variant on the contract's awkward problems under compute-sanitizer.
 
-Usage: python -m benchmarks.sanitize [TOOL ...]     (memcheck and racecheck by default)
+Usage: python -m benchmarks.sanitize [TOOL ...] [KERNEL ...]     (memcheck and racecheck, and all, by default)
 """
 
 import os
@@ -16,7 +16,8 @@ from tests.kernels.test_contract import AWKWARD, ON_GPU, space_of
 # Long enough for several full tiles of the starting configs, and for two levels of the look-back tree.
 LONGER = {
     "scan": ["shape=300007", "shape=3x70001 reverse=1", "shape=9001x35 dim=0"],
-    "linear_recurrence": ["shape=70001"],
+    "linear_recurrence": ["shape=70001", "shape=9001x35 dim=0 segmented=1 initial=1"],
+    "linear_recurrence_backward": ["shape=3x70001 segmented=1", "shape=9001x35 dim=0 dtype=complex64"],
     "reduce": ["shape=300007 op=argmax", "shape=9001x35 dim=0"],
     "window_sum": ["shape=30011 radius=1000", "shape=3001x35 dim=0 radius=600"],
     "stencil": ["shape=21x37x260 footprint=9x9x9"],
@@ -24,8 +25,8 @@ LONGER = {
 PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name in ON_GPU for text in table.get(name, ())]
 
 
-def run_share(index: int, shares: int) -> None:
-    for name, text in PROBLEMS[index::shares]:
+def run_share(index: int, shares: int, names: list[str]) -> None:
+    for name, text in [item for item in PROBLEMS if item[0] in names][index::shares]:
         space = space_of(name, text)
         inputs = space.kernel.inputs(space.problem, "cuda")
         for variant in space.order():
@@ -37,24 +38,27 @@ def run_share(index: int, shares: int) -> None:
                 print("ran", name, variant)
 
 
-def sanitize(tool: str, index: int, shares: int) -> subprocess.CompletedProcess[str]:
+def sanitize(tool: str, index: int, shares: int, names: list[str]) -> subprocess.CompletedProcess[str]:
     # The driver bindings probe for functions that an older driver lacks. A failed launch raises anyway.
     command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"]
     command += [
         sys.executable,
         "-c",
-        f"from benchmarks.sanitize import run_share; run_share({index}, {shares})",
+        f"from benchmarks.sanitize import run_share; run_share({index}, {shares}, {names})",
     ]
     # Without the caching allocator every tensor is an allocation of its own, whose edges memcheck sees.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
 
 
-def main(tools: list[str]) -> int:
+def main(words: list[str]) -> int:
+    names = [word for word in words if word in ON_GPU] or ON_GPU
+    tools = [word for word in words if word not in ON_GPU] or ["memcheck", "racecheck"]
     shares, failed = max(len(os.sched_getaffinity(0)) // len(tools), 1), False
     with ThreadPoolExecutor(shares * len(tools)) as pool:
         jobs = {
-            tool: [pool.submit(sanitize, tool, index, shares) for index in range(shares)] for tool in tools
+            tool: [pool.submit(sanitize, tool, index, shares, names) for index in range(shares)]
+            for tool in tools
         }
         for tool, futures in jobs.items():
             runs = [future.result() for future in futures]
@@ -76,4 +80,4 @@ def main(tools: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["memcheck", "racecheck"]))
+    sys.exit(main(sys.argv[1:]))

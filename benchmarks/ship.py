@@ -10,6 +10,7 @@ from pathlib import Path
 
 from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.run import current_commit, model_name, versions
+from warptune.bench.training import BACKWARD
 from warptune.kernels.core import registry
 from warptune.service import shipped, tuning
 from warptune.service.lookup.catalog import Catalog
@@ -58,6 +59,8 @@ PROBLEMS = [
     *[(BenchCase("", kernel, problem), 24) for kernel in ("scan", "reduce") for problem in SPREAD],
     *[(BenchCase("", kernel, problem), 48) for kernel in ("scan", "reduce") for problem in LARGE],
     *[(BenchCase("", kernel, problem), 32) for kernel, problem in STENCILS],
+    # The forward halves of the cases that train.
+    *[(BenchCase("", "linear_recurrence", case.problem), 32) for case in CASES if case.kernel == BACKWARD],
 ]
 
 

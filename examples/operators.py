@@ -47,7 +47,7 @@ warptune.register_reduction(
 )
 
 if __name__ == "__main__":
-    device = "cuda" if torch.cuda.is_available() else "cpu"  # on the CPU, set TRITON_INTERPRET=1
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     x = torch.arange(1.0, 7.0, device=device)
     starts = torch.tensor([1.0, 0, 0, 1, 0, 1], device=device)
     print("Segmented sums:", warptune.launch("segmented_sum", starts, x).tolist())

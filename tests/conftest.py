@@ -1,5 +1,6 @@
 import os
 import re
+import warnings
 
 import pytest
 import sqlalchemy as sa
@@ -58,7 +59,9 @@ def device(request, gpu_device):
     registry.load_built_ins()  # while @triton.jit still gives what the interpreter runs
     for forget in api.on_tuned:
         forget()
-    with triton.knobs.runtime.scope():
+    with triton.knobs.runtime.scope(), warnings.catch_warnings():
+        # Or a broken GPU variant would be set aside, and the CPU's would pass the test for it.
+        warnings.filterwarnings("error", ".* set aside .*InterpreterError")
         triton.knobs.runtime.interpret = request.param == "triton" and not HAS_GPU
         yield gpu_device if request.param == "triton" else "cpu"
 

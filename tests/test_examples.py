@@ -15,6 +15,8 @@ pytestmark = pytest.mark.slow
     [
         ("examples.poisson 24 30", "The solutions differ by"),
         ("examples.stochastic_diffusion", "standard errors"),
+        ("examples.gated_model warptune", "the loss fell"),
+        ("examples.tridiagonal", "the largest residual"),
     ],
 )
 def test_example_checks_out(words, ending):

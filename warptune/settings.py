@@ -1,5 +1,7 @@
 """The WARPTUNE_* environment variables, but for WARPTUNE_LOCKS, which the tuner reads by itself."""
 
+import functools
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -23,7 +25,16 @@ class Settings(BaseSettings):
     lease: float = Field(default=20, ge=2, le=3600)
 
 
+_VARIABLES = (*(f"WARPTUNE_{name.upper()}" for name in Settings.model_fields), "HOME", "XDG_DATA_HOME")
+
+
 def settings() -> Settings:
+    return _read(tuple(map(os.environ.get, _VARIABLES)))
+
+
+@functools.lru_cache(maxsize=1)
+def _read(_values: tuple[str | None, ...]) -> Settings:
+    """It takes half a millisecond."""
     try:
         return Settings()
     except ValidationError as error:

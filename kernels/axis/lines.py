@@ -46,6 +46,7 @@ class Tiling:
     ALIGN divides the contiguous size and every other stride, which lets masked loads be vectors.
     Where it is too small for that, SHIFT starts each row's tiles at the vector boundary before the
     row, and BRANCH leaves the mask off whole tiles. WIDE makes index arithmetic 64-bit.
+    REPEATS has the sides along which the first input repeats.
     """
 
     ROWS: int
@@ -59,6 +60,7 @@ class Tiling:
     STAGES: int
     REVERSE: bool
     EXCLUSIVE: bool
+    REPEATS: int
 
 
 @dataclass(frozen=True)
@@ -133,12 +135,17 @@ def plan(
     stages: int = 1,
     reverse: bool = False,
     exclusive: bool = False,
+    masked: bool = False,
+    repeats: int = 0,
 ) -> Plan:
-    """The first `operands` are moved a tile at a time; any others only have their offsets worked out."""
+    """The first `operands` are moved a tile at a time; any others only have their offsets worked out.
+
+    `masked` is for a kernel with loads that always have a mask, and that would gain nothing by SHIFT.
+    """
     rows, block, width = tile_shape(lines, tile, cols)
     groups, tiles = tile_counts(lines, tile, cols)
     vector, align = VECTOR_BYTES // itemsize, alignment(lines, itemsize, operands)
-    alike = len(set(lines.strides[:operands])) == 1 and lines.strides[0][0] == 1
+    alike = len(set(lines.strides[:operands])) == 1 and lines.strides[0][0] == 1 and not masked
     shift = vector if align < vector and alike and width == 1 and lines.n >= 2 * block else 1
     if shift > 1 and lines.rows > 1:
         tiles = cdiv(lines.n + shift - 1, block)
@@ -151,11 +158,12 @@ def plan(
         OUTER=len(lines.outer),
         ALIGN=align if shift == 1 else 1,
         SHIFT=shift,
-        BRANCH=stages == 1 and lines.n >= block and lines.cols >= width,
+        BRANCH=stages == 1 and lines.n >= block and lines.cols >= width and not masked,
         WIDE=max(reach, groups * tiles * rows * block * width) >= 2**31 - 2**20,
         STAGES=stages,
         REVERSE=reverse,
         EXCLUSIVE=exclusive,
+        REPEATS=repeats,
     )
     return Plan(tiling, (lines.n, lines.rows, lines.cols, *lines.outer[:-1]), lines.strides, groups, tiles)
 

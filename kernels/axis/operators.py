@@ -10,17 +10,21 @@ import torch
 import triton
 import triton.language as tl
 
-from warptune.kernels.core.dtypes import FLOATS, ITEMSIZE, working_dtype
+from warptune.kernels.core.dtypes import FLOATS, INTEGERS, ITEMSIZE
+from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.hashing import source_hash
+
+ARITHMETIC = ("sum", "prod", "mean")
 
 
 @dataclass(frozen=True)
 class Operator:
     """The compile-time description of a state: one dtype and identity for each component.
 
-    A `joint` operator combines two components together; otherwise each is combined by itself.
+    A `joint` operator combines its components together; otherwise each is combined by itself.
     `pairs` makes the components products of inputs, and `indexed` adds an input's position.
-    `transform` makes the one component from an element of each input.
+    `transform` makes the components from an element of each input, and `finish` the results from them.
+    A number has two `parts` if it is complex. With `heads` = 1, the first component marks segments.
     """
 
     combine: Any
@@ -31,11 +35,16 @@ class Operator:
     indexed: bool = False
     pairs: tuple[tuple[int, int], ...] = ()
     transform: Any = None
+    finish: Any = None
+    parts: int = 1
+    heads: int = 0
+    recurrence: bool = False
+    backward: bool = False
     source: str = field(init=False)
 
     def __post_init__(self) -> None:
         # Triton keys compiled code on a constant's text, in which a function has only its name.
-        object.__setattr__(self, "source", source_hash([self.combine, self.transform]))
+        object.__setattr__(self, "source", source_hash([self.combine, self.transform, self.finish]))
 
     def __hash__(self) -> int:
         return hash(self.source)
@@ -43,6 +52,10 @@ class Operator:
     @functools.cached_property
     def transforms(self) -> bool:
         return self.transform is not None
+
+    @functools.cached_property
+    def finishes(self) -> bool:
+        return self.finish is not None
 
     @functools.cached_property
     def width(self) -> int:
@@ -130,16 +143,9 @@ def _argmax(a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
     return tl.where(later, b, a), tl.where(later, j, i)
 
 
-@triton.jit
-def _recurrence(a1: tl.tensor, h1: tl.tensor, a2: tl.tensor, h2: tl.tensor) -> tl.tuple:
-    # A run of gains can overflow where the serial loop, whose state is still zero, stays finite.
-    # So zero times anything but NaN is zero.
-    gain = tl.where(tl.minimum(tl.abs(a1), tl.abs(a2), propagate_nan=tl.PropagateNan.ALL) == 0, 0.0, a1 * a2)
-    return gain, tl.where((h1 == 0) & (a2 == a2), h2, a2 * h1 + h2)
-
-
 COMBINE = {
     "sum": _sum,
+    "mean": _sum,
     "prod": _prod,
     "min": _min,
     "max": _max,
@@ -149,23 +155,19 @@ COMBINE = {
     "logsumexp": _logsumexp,
     "argmin": _argmin,
     "argmax": _argmax,
-    "recurrence": _recurrence,
 }
 
 
 def operator_for(problem: Any) -> Operator:
     # Only real positions have to fit: padding wins no tie, whatever its own position wraps to.
     wide = problem.numel > identity_of("min", "int32")
-    return _operator(problem.op, problem.dtype, wide, problem.index_pairs)
+    return _operator(problem.op, problem.dtype, problem.work_dtype, wide, problem.index_pairs)
 
 
 @functools.cache
-def _operator(op: str, dtype: str, wide: bool, pairs: tuple[tuple[int, int], ...]) -> Operator:
-    exact = dtype not in FLOATS and op not in ("sum", "prod") and ITEMSIZE[dtype] < 8
-    carried = "int32" if exact else working_dtype(dtype)
-    kind, combine = getattr(tl, carried), COMBINE[op]
-    if op == "recurrence":
-        return Operator(combine, (kind, kind), (1, 0), joint=True, commutes=False)
+def _operator(op: str, dtype: str, work: str, wide: bool, pairs: tuple[tuple[int, int], ...]) -> Operator:
+    exact = dtype not in FLOATS and op not in ARITHMETIC and ITEMSIZE[dtype] < 8
+    kind, combine = getattr(tl, "int32" if exact else work), COMBINE[op]
     identity = identity_of(op.removeprefix("arg"), dtype)
     if op.startswith("arg"):
         index = "int64" if wide else "int32"
@@ -190,3 +192,21 @@ def result_dtype(op: str, dtype: str) -> str:
     """As in torch: positions, and sums and products of integers, are int64."""
     widened = op.startswith("arg") or (op in ("sum", "prod") and dtype not in FLOATS)
     return "int64" if widened else dtype
+
+
+def writes_directly(op: str, dtype: str, result: str) -> bool:
+    """Whether a kernel reads `dtype` and writes `result`. Other pairs need a converted input."""
+    if op.startswith("arg"):
+        return result in ("int32", "int64")
+    if dtype in FLOATS:
+        return result in FLOATS
+    return result in (*FLOATS, *INTEGERS) if op in ARITHMETIC else result == dtype
+
+
+def own_dtype(op: str, dtype: str, result: str | None) -> str | None:
+    """A problem's `out_dtype`: None for the usual one."""
+    if result is None or result == result_dtype(op, dtype):
+        return None
+    if not writes_directly(op, dtype, result):
+        raise InputError(f"op={op!r} of {dtype} cannot have a result of {result}.")
+    return result

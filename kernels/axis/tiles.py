@@ -1,11 +1,15 @@
-"""Device code that finds, loads, combines and stores tiles.
+"""Device code that finds, loads and stores tiles.
 
 A view is (pointer, axis stride, column stride, *outer strides); sizes are (n, rows, cols, *outer).
-A state is a tuple of tensors, one for each of the operator's components.
 """
 
 import triton
 import triton.language as tl
+
+from warptune.kernels.axis import states
+
+# The sides of a tile along which an operand repeats, as bits.
+ALONG_AXIS, ALONG_COLUMNS = tl.constexpr(1), tl.constexpr(2)
 
 
 @triton.jit
@@ -24,7 +28,8 @@ def row_offset(row: tl.tensor, view: tl.tuple, sizes: tl.tuple, T: tl.constexpr)
 
 @triton.jit
 def locate(group: tl.tensor, view: tl.tuple, sizes: tl.tuple, T: tl.constexpr) -> tl.tuple:
-    """A group's place: its rows, its columns, which lines exist, whether all do, and the range of positions.
+    """A group's place: its rows, its columns, which lines exist, whether all do, the range of positions,
+    and which rows exist.
 
     Rounding a size down to a multiple of ALIGN changes nothing but what the compiler can prove.
     """
@@ -42,7 +47,7 @@ def locate(group: tl.tensor, view: tl.tuple, sizes: tl.tuple, T: tl.constexpr) -
         lo = row_offset(first_row, view, sizes, T) % T.SHIFT
     else:
         lo = as_index(0, T)
-    return row, col, (row < rows) & (col < cols), full, lo, lo + n
+    return row, col, (row < rows) & (col < cols), full, lo, lo + n, row < rows
 
 
 @triton.jit
@@ -51,7 +56,17 @@ def tile_count(place: tl.tuple, T: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def positions(start: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    """Of a state's elements."""
+    i = tl.arange(0, T.BLOCK)
+    if T.REVERSE:
+        i = (T.BLOCK - 1) - i
+    return (start + i)[None, :, None]
+
+
+@triton.jit
 def _positions(start: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    """Of the elements as they are loaded and stored."""
     i = tl.arange(0, T.BLOCK)
     if T.REVERSE:
         if T.COLS == 1 and T.BLOCK >= 4:
@@ -89,19 +104,14 @@ def _pointers(view: tl.tuple, place: tl.tuple, pos: tl.tensor, sizes: tl.tuple, 
 def load_tile(
     views: tl.tuple, place: tl.tuple, start: tl.tensor, sizes: tl.tuple, OP: tl.constexpr, T: tl.constexpr
 ) -> tl.tuple:
-    """Every view's tile at `start`: widened, padded with the identity, and in the order of the scan.
-
-    An exclusive scan is the inclusive scan of its input moved one place on.
-    """
-    if T.EXCLUSIVE:
-        start += 1 if T.REVERSE else -1
+    """Every view's tile at `start`: widened, padded with the identity, and in the order of the scan."""
     if T.BRANCH:
         if _is_whole(place, start, T):
-            values = _load(views, place, start, False, sizes, OP, T)
+            values = _load_all(views, place, start, False, sizes, OP, T)
         else:
-            values = _load(views, place, start, True, sizes, OP, T)
+            values = _load_all(views, place, start, True, sizes, OP, T)
     else:
-        values = _load(views, place, start, True, sizes, OP, T)
+        values = _load_all(views, place, start, True, sizes, OP, T)
     return values
 
 
@@ -111,15 +121,15 @@ def _is_whole(place: tl.tuple, start: tl.tensor, T: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _inside(place: tl.tuple, pos: tl.tensor, T: tl.constexpr) -> tl.tensor:
+def _on_line(place: tl.tuple, pos: tl.tensor, MOVED: tl.constexpr, T: tl.constexpr) -> tl.tensor:
     inside = pos < place[5]
-    if T.SHIFT > 1 or T.EXCLUSIVE:
+    if T.SHIFT > 1 or MOVED:
         inside = inside & (pos >= place[4])
-    return place[2] & inside
+    return inside
 
 
 @triton.jit
-def _load(
+def _load_all(
     views: tl.tuple,
     place: tl.tuple,
     start: tl.tensor,
@@ -128,41 +138,124 @@ def _load(
     OP: tl.constexpr,
     T: tl.constexpr,
 ) -> tl.tuple:
-    # Positions are worked out inside each branch; shared, the masked path's would stay in registers.
-    pos = _positions(start, T)
+    fills = states.padding(OP)
     values: tl.tuple = ()
     for i in tl.static_range(len(views)):
-        pointers = _pointers(views[i], place, pos, sizes, T)
-        if not MASKED:
-            x = tl.load(pointers)
-        else:
-            padding = tl.full((), OP.identity[i % OP.width], OP.dtypes[i % OP.width])
-            x = tl.load(
-                pointers,
-                _inside(place, pos, T),
-                padding.to(pointers.dtype.element_ty),
-            )
-        x = x.to(OP.dtypes[i % OP.width])
-        values = values + (_turn_fours(x, T),)
+        fill = fills[i * OP.parts % len(fills)]
+        values = values + load_view(
+            views[i], fill, OP.parts, place, start, sizes, T, T.REPEATS if i == 0 else 0, T.EXCLUSIVE, MASKED
+        )
     return values
+
+
+@triton.jit
+def load_view(
+    view: tl.tuple,
+    fill: tl.tensor,
+    PARTS: tl.constexpr,
+    place: tl.tuple,
+    start: tl.tensor,
+    sizes: tl.tuple,
+    T: tl.constexpr,
+    REPEATS: tl.constexpr = 0,
+    MOVED: tl.constexpr = False,
+    MASKED: tl.constexpr = True,
+) -> tl.tuple:
+    """One view's tile in the dtype of `fill`, which pads it. A `start` that is MOVED may be negative."""
+    # Positions are worked out inside each branch; shared, the masked path's would stay in registers.
+    pos = _positions(start, T)
+    if REPEATS != 0:
+        parts = load_once(view, fill, PARTS, place, start, sizes, T, REPEATS, MOVED)
+    elif MASKED:
+        inside = place[2] & _on_line(place, pos, MOVED, T)
+        parts = _fetch(_pointers(view, place, pos, sizes, T), inside, fill, PARTS)
+    else:
+        parts = _fetch(_pointers(view, place, pos, sizes, T), None, fill, PARTS)
+    turned: tl.tuple = ()
+    for i in tl.static_range(PARTS):
+        x = parts[i]
+        if ALONG_AXIS & REPEATS:
+            x = tl.where(_on_line(place, pos, MOVED, T), x, fill * (1 - i))
+        turned = turned + (_turn_fours(tl.broadcast_to(x, (T.ROWS, T.BLOCK, T.COLS)), T),)
+    return turned
+
+
+@triton.jit
+def load_once(
+    view: tl.tuple,
+    fill: tl.tensor,
+    PARTS: tl.constexpr,
+    place: tl.tuple,
+    start: tl.tensor,
+    sizes: tl.tuple,
+    T: tl.constexpr,
+    REPEATS: tl.constexpr,
+    MOVED: tl.constexpr = False,
+) -> tl.tuple:
+    """An operand that repeats, with one element along each side on which it does."""
+    pointers, inside = view[0] + row_offset(place[0], view, sizes, T), place[6]
+    if T.COLS > 1 and not ALONG_COLUMNS & REPEATS:
+        pointers, inside = pointers + place[1] * view[2], place[2]
+    if not ALONG_AXIS & REPEATS:
+        pos = _positions(start, T)
+        pointers, inside = pointers + pos * view[1], inside & _on_line(place, pos, MOVED, T)
+    return _fetch(pointers, inside, fill, PARTS)
+
+
+@triton.jit
+def _fetch(pointers: tl.tensor, inside: tl.tensor, fill: tl.tensor, PARTS: tl.constexpr) -> tl.tuple:
+    """A complex64 comes as an int64, and a complex128 as the address of its real part."""
+    stored: tl.constexpr = pointers.dtype.element_ty
+    if inside is None:
+        x = tl.load(pointers)
+    elif PARTS == 2 and stored == tl.int64:
+        x = tl.load(pointers, inside, fill.to(tl.int32, bitcast=True).to(tl.int64))
+    else:
+        x = tl.load(pointers, inside, fill.to(stored))
+    if PARTS == 1:
+        return (x.to(fill.dtype),)
+    elif stored == tl.int64:
+        return x.to(tl.int32).to(tl.float32, bitcast=True), (x >> 32).to(tl.int32).to(
+            tl.float32, bitcast=True
+        )
+    elif inside is None:
+        return x, tl.load(pointers + 1)
+    else:
+        return x, tl.load(pointers + 1, inside, 0.0)
 
 
 @triton.jit
 def transform(
     values: tl.tuple, place: tl.tuple, start: tl.tensor, OP: tl.constexpr, T: tl.constexpr
 ) -> tl.tuple:
-    """The loaded tiles of up to four inputs as one state."""
-    if len(values) == 1:
-        term = OP.transform(values[0])
-    elif len(values) == 2:
-        term = OP.transform(values[0], values[1])
-    elif len(values) == 3:
-        term = OP.transform(values[0], values[1], values[2])
-    else:
-        term = OP.transform(values[0], values[1], values[2], values[3])
+    """The loaded tiles of the inputs as one state."""
+    terms = OP.transform(*values)
+    if OP.width == 1:
+        terms = (terms,)
     # The padding was the identity, but what it is transformed into need not be.
-    inside = _inside(place, _positions(start, T), T)
-    return (tl.where(inside, term.to(OP.dtypes[0]), tl.full((), OP.identity[0], OP.dtypes[0])),)
+    inside, fills = place[2] & _on_line(place, positions(start, T), T.EXCLUSIVE, T), states.padding(OP)
+    state: tl.tuple = ()
+    for i in tl.static_range(tl.constexpr(OP.width)):
+        state = state + (tl.where(inside, tl.cast(terms[i], OP.dtypes[i]), fills[i]),)
+    return state
+
+
+@triton.jit
+def store_complex(
+    view: tl.tuple,
+    real: tl.tensor,
+    imaginary: tl.tensor,
+    place: tl.tuple,
+    start: tl.tensor,
+    sizes: tl.tuple,
+    T: tl.constexpr,
+) -> None:
+    if real.dtype == tl.float32:
+        low, high = real.to(tl.uint32, bitcast=True), imaginary.to(tl.int32, bitcast=True)
+        store_tile(view, high.to(tl.int64) << 32 | low.to(tl.int64), place, start, sizes, T)
+    else:
+        store_tile(view, real, place, start, sizes, T)
+        store_tile((view[0] + 1,) + view[1:], imaginary, place, start, sizes, T)
 
 
 @triton.jit
@@ -190,60 +283,5 @@ def _store(
     T: tl.constexpr,
 ) -> None:
     pos = _positions(start, T)
-    tl.store(_pointers(view, place, pos, sizes, T), x, _inside(place, pos, T) if MASKED else None)
-
-
-@triton.jit
-def identity(LENGTH: tl.constexpr, OP: tl.constexpr, T: tl.constexpr) -> tl.tuple:
-    state: tl.tuple = ()
-    for i in tl.static_range(tl.constexpr(OP.width)):
-        state = state + (tl.full((T.ROWS, LENGTH, T.COLS), OP.identity[i], OP.dtypes[i]),)
-    return state
-
-
-@triton.jit
-def combine(earlier: tl.tuple, later: tl.tuple, OP: tl.constexpr) -> tl.tuple:
-    state: tl.tuple = ()
-    if OP.joint:
-        state = OP.combine(earlier[0], earlier[1], later[0], later[1])
-    else:
-        for i in tl.static_range(tl.constexpr(OP.width)):
-            state = state + (OP.combine(earlier[i], later[i]),)
-    return state
-
-
-@triton.jit
-def scan(state: tl.tuple, OP: tl.constexpr) -> tl.tuple:
-    if state[0].shape[1] == 1:
-        return state
-    elif OP.joint:
-        return tl.associative_scan(state, 1, OP.combine)
-    else:
-        return (tl.associative_scan(state[0], 1, OP.combine),)
-
-
-@triton.jit
-def last(state: tl.tuple) -> tl.tuple:
-    """Each line's last element. It is picked out as bits, so NaN elsewhere and signed zeros stay put."""
-    length: tl.constexpr = state[0].shape[1]
-    at_end = (tl.arange(0, length) == length - 1)[None, :, None]
-    picked: tl.tuple = ()
-    for i in tl.static_range(len(state)):
-        bits = state[i].to(tl.int64 if state[i].dtype.primitive_bitwidth == 64 else tl.int32, bitcast=True)
-        bits = tl.sum(tl.where(at_end, bits, 0), 1, keep_dims=True)
-        picked = picked + (bits.to(state[i].dtype, bitcast=True),)
-    return picked
-
-
-@triton.jit
-def total(state: tl.tuple, OP: tl.constexpr) -> tl.tuple:
-    """Each line combined into one element. `tl.reduce` reorders, so order-bound operators scan."""
-    totals: tl.tuple = ()
-    if not OP.commutes:
-        totals = last(scan(state, OP))
-    elif OP.joint:
-        totals = tl.reduce(state, 1, OP.combine, keep_dims=True)
-    else:
-        for i in tl.static_range(tl.constexpr(OP.width)):
-            totals = totals + (tl.reduce(state[i], 1, OP.combine, keep_dims=True),)
-    return totals
+    inside = place[2] & _on_line(place, pos, False, T) if MASKED else None
+    tl.store(_pointers(view, place, pos, sizes, T), x, inside)

@@ -11,10 +11,15 @@ ITEMSIZE = {
     "int16": 2,
     "int32": 4,
     "int64": 8,
+    "complex64": 8,
+    "complex128": 16,
 }
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
+COMPLEX = ("complex64", "complex128")
+REALS = tuple(name for name in ITEMSIZE if name not in COMPLEX)
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+EPSILON |= {"complex64": EPSILON["float32"], "complex128": EPSILON["float64"]}
 
 _ALIASES = {
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
@@ -35,8 +40,8 @@ def dtype_name(dtype: object) -> str:
     return _ALIASES.get(name, name)
 
 
-def working_dtype(dtype: str) -> str:
-    """The dtype that sums and products are carried in."""
-    if dtype not in FLOATS:
-        return "int64"
-    return "float64" if dtype == "float64" else "float32"
+def working_dtype(*dtypes: str | None) -> str:
+    """The dtype that sums and products of these are carried in; for complex numbers, that of each part."""
+    if "float64" in dtypes or "complex128" in dtypes:
+        return "float64"
+    return "float32" if any(dtype in EPSILON for dtype in dtypes) else "int64"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
 
-from warptune.kernels.core.dtypes import ITEMSIZE, dtype_name
+from warptune.kernels.core.dtypes import REALS, dtype_name
 from warptune.kernels.core.errors import InputError, listing, quoted
 
 Role = Literal["size", "axis", "layout", "option"]
@@ -191,7 +191,7 @@ def _read_field(field: dataclasses.Field[Any], hint: Any) -> Field:
         )
     kind = kinds[hint]
     if kind == "text" and field.name.endswith("dtype"):
-        kind, choices = "dtype", choices or tuple(ITEMSIZE)
+        kind, choices = "dtype", choices or REALS
     role: Any = field.metadata.get("role") or ("size" if kind in ("int", "ints") else "option")
     if role not in typing.get_args(Role) or (role == "size" and kind not in ("int", "ints")):
         raise InputError(

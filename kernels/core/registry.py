@@ -17,7 +17,7 @@ from warptune.kernels.core.hashing import digest, source_hash
 
 # Each with its folder, which is imported only when the kernel is needed: that takes torch and Triton.
 BUILT_IN = {
-    **dict.fromkeys(("scan", "linear_recurrence"), "scan"),
+    **dict.fromkeys(("scan", "linear_recurrence", "linear_recurrence_backward"), "scan"),
     **dict.fromkeys(("reduce", "dot", "dots"), "reduction"),
     **dict.fromkeys(("stencil", "stencil_dots"), "stencil"),
     "window_sum": "window",

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from warptune.kernels.core import registry
@@ -105,12 +105,12 @@ class Space:
 
     def _ranked(self, variant: Variant) -> Iterator[Config]:
         start = call_declared(variant.start, self.problem) if variant.start else {}
-        steps = []
-        for name, values in variant.knobs.items():
-            centre = values.index(start[name]) if start.get(name) in values else (len(values) - 1) // 2
-            steps.append([((index - centre) ** 2, value) for index, value in enumerate(values)])
-        for point in sorted(itertools.product(*steps), key=lambda point: sum(step for step, _ in point)):
-            knobs = {name: value for name, (_, value) in zip(variant.knobs, point, strict=True)}
+        centres = tuple(
+            values.index(start[name]) if start.get(name) in values else (len(values) - 1) // 2
+            for name, values in variant.knobs.items()
+        )
+        for point in _nearest_first(variant, centres):
+            knobs = dict(zip(variant.knobs, point, strict=True))
             if self._objection(variant, knobs) is None:
                 yield Config.of(variant.name, knobs)
 
@@ -130,3 +130,14 @@ class Space:
             counts = Counter(self._objection(variant, knobs) for knobs in points)
             reasons.append(f"in {variant.name}, " + listing(f"{r} rejected {n}" for r, n in counts.items()))
         return f"No config is legal for {problem}: {'; '.join(reasons)}."
+
+
+@lru_cache(maxsize=16)
+def _nearest_first(variant: Variant, centres: tuple[int, ...]) -> list[tuple[Knob, ...]]:
+    knobs = list(variant.knobs.values())
+    steps = [
+        [(at - centre) ** 2 for at in range(len(values))]
+        for values, centre in zip(knobs, centres, strict=True)
+    ]
+    pairs = zip(map(sum, itertools.product(*steps)), itertools.product(*knobs), strict=True)
+    return [point for _, point in sorted(pairs, key=lambda pair: pair[0])]

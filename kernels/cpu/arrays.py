@@ -34,12 +34,16 @@ def readable(x: torch.Tensor, order: list[int], shape: Sequence[int]) -> np.ndar
 
 
 @contextmanager
-def writable(out: torch.Tensor, order: list[int], shape: Sequence[int]) -> Iterator[np.ndarray]:
+def writable(
+    out: torch.Tensor, order: list[int], shape: Sequence[int], dtype: torch.dtype | None = None
+) -> Iterator[np.ndarray]:
+    """`dtype` is for a loop that computes in the one that it writes."""
     out = out.detach().permute(order)
     dense = out.view(torch.uint8) if out.dtype == torch.bool else out
-    direct = dense.is_contiguous() and dense.dtype == _loop_dtype(dense.dtype)
+    dtype = dtype or _loop_dtype(dense.dtype)
+    direct = dense.is_contiguous() and dense.dtype == dtype
     if not direct:
-        dense = dense.new_empty(dense.shape, dtype=_loop_dtype(dense.dtype))
+        dense = dense.new_empty(dense.shape, dtype=dtype)
     _ask_for_huge_pages(dense)
     yield dense.numpy().reshape(shape)
     if not direct:

@@ -50,9 +50,9 @@ class _DiskCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def start_of(op: str, dtype: str) -> Any:
+def start_of(op: str, dtype: str, work: str) -> Any:
     """The identity, as the float64 or int64 that CPU loops carry."""
-    return (np.float64 if dtype in FLOATS else np.int64)(identity_of(op.removeprefix("arg"), dtype))
+    return (np.float64 if work in FLOATS else np.int64)(identity_of(op.removeprefix("arg"), dtype))
 
 
 def _emit(builder: Any, op: str, kind: Any, a: Any, b: Any) -> Any:

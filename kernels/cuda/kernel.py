@@ -67,9 +67,9 @@ class CudaKernel(Text):
     ) -> "Compiled":
         if not all(x.is_cuda for x in arguments if isinstance(x, torch.Tensor)):
             raise TypeError(f"{self.name} is CUDA C++, so its tensors must be on a GPU")
-        arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
-        compiled = self.compile(arch, num_warps=num_warps, shared=shared, **macros)
-        compiled[(*grid, 1, 1)[:3]](*arguments, stream=torch.cuda.current_stream().cuda_stream)
+        device = torch.cuda.current_device()
+        compiled = self.compile(_arch(device), num_warps=num_warps, shared=shared, **macros)
+        compiled[(*grid, 1, 1)[:3]](*arguments, stream=torch.cuda.current_stream(device).cuda_stream)
         return compiled
 
     def compile(self, arch: str, *, num_warps: int = 4, shared: int = 0, **macros: Any) -> "Compiled":
@@ -92,8 +92,13 @@ class Compiled:
     def shared_bytes(self) -> int:
         return self.binary.shared_bytes + self.dynamic_bytes
 
+    def loaded(self) -> tuple[int, "Packer"]:
+        """The function's handle on the current device."""
+        _, function, packer = _load(self.binary, torch.cuda.current_device())
+        return int(function), packer
+
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
-        """A launcher for the current device. An address may stand for a tensor."""
+        """A launcher for the current device."""
         context, function, packer = _load(self.binary, torch.cuda.current_device())
         shape = (*grid, self.threads, 1, 1, self.dynamic_bytes)
 
@@ -101,7 +106,7 @@ class Compiled:
             if all(grid):
                 table = packer(arguments)
                 driver.cuCtxSetCurrent(context)  # a new thread has none
-                _check(driver.cuLaunchKernel(function, *shape, stream, ctypes.addressof(table), 0))
+                check(driver.cuLaunchKernel(function, *shape, stream, ctypes.addressof(table), 0))
 
         return launch
 
@@ -110,7 +115,7 @@ class Packer:
     """Lays out arguments for parameters of the given sizes: a table of addresses, then the values."""
 
     def __init__(self, name: str, sizes: Sequence[int]) -> None:
-        self._name, self._sizes = name, sizes
+        self._name, self.sizes = name, list(sizes)
         *self._offsets, self._length = itertools.accumulate(
             (-(-n // 8) * 8 for n in sizes), initial=8 * len(sizes)
         )
@@ -125,21 +130,21 @@ class Packer:
         for position in tensors:
             values[position] = values[position].data_ptr()
         for position in by_value:
-            values[position] = values[position].packed[self._sizes[position]]
+            values[position] = values[position].packed[self.sizes[position]]
         table = ctypes.create_string_buffer(self._length)
         base = ctypes.addressof(table)
         layout.pack_into(table, 0, *[base + offset for offset in self._offsets], *values)
         return table
 
     def _format(self, kinds: tuple[type, ...]) -> _Format:
-        if len(kinds) != len(self._sizes):
-            raise InputError(f"{self._name} takes {len(self._sizes)} arguments, not {len(kinds)}.")
+        if len(kinds) != len(self.sizes):
+            raise InputError(f"{self._name} takes {len(self.sizes)} arguments, not {len(kinds)}.")
         tensors, by_value = (
             [position for position, kind in enumerate(kinds) if issubclass(kind, base)]
             for base in (torch.Tensor, Floats)
         )
         codes = []
-        for position, (kind, size) in enumerate(zip(kinds, self._sizes, strict=True)):
+        for position, (kind, size) in enumerate(zip(kinds, self.sizes, strict=True)):
             plain = float if issubclass(kind, float) else int if issubclass(kind, Integral) else None
             code = (
                 f"{size}s"
@@ -156,19 +161,24 @@ class Packer:
 
 
 @functools.cache
+def _arch(device: int) -> str:
+    return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+
+
+@functools.cache
 def _load(binary: nvrtc.Binary, device: int) -> tuple[Any, Any, Packer]:
-    context = _check(driver.cuDevicePrimaryCtxRetain(device))
-    _check(driver.cuCtxSetCurrent(context))
-    module = _check(driver.cuModuleLoadData(binary.cubin))
-    function = _check(driver.cuModuleGetFunction(module, binary.name.encode()))
+    context = check(driver.cuDevicePrimaryCtxRetain(device))
+    check(driver.cuCtxSetCurrent(context))
+    module = check(driver.cuModuleLoadData(binary.cubin))
+    function = check(driver.cuModuleGetFunction(module, binary.name.encode()))
     per_block = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
-    most = _check(driver.cuDeviceGetAttribute(per_block, device)) - binary.shared_bytes
+    most = check(driver.cuDeviceGetAttribute(per_block, device)) - binary.shared_bytes
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    _check(driver.cuFuncSetAttribute(function, limit, most))
+    check(driver.cuFuncSetAttribute(function, limit, most))
     return context, function, Packer(binary.name, binary.parameter_bytes)
 
 
-def _check(reply: tuple[Any, ...]) -> Any:
+def check(reply: tuple[Any, ...]) -> Any:
     if reply[0]:
         raise RuntimeError(f"The CUDA driver returned {reply[0].name}")
     return reply[-1]

@@ -33,7 +33,7 @@ def fields_in(arrays: Arrays, given: Mapping[str, Any]) -> dict[str, Any]:
         columns = int(arrays["shape"].ravel()[1])
     else:
         columns = max(len(row_ptr) - 1, int(cols.max()) + 1 if len(cols) else 0)
-    check_graph(row_ptr, cols, columns)
+    check_graph(row_ptr, cols, len(cols), columns)
     return {"columns": columns, **given, **found}
 
 

@@ -95,7 +95,7 @@ class GalerkinProblem:
             row_ptr[:], cols[:] = (
                 sample_graph(rows, columns, entries, device) if arrays is None else graph_in(arrays)
             )
-            check_graph(row_ptr, cols, columns)
+            check_graph(row_ptr, cols, entries, columns)
             fill_random(values)
             # So that `tolerance` knows the size of y, also for a tensor from a file.
             values /= float(tensor.entries()[3].norm()) / math.sqrt(size) or 1.0
@@ -131,7 +131,7 @@ class GalerkinProblem:
         return rtol, rtol * math.sqrt(entries / max(rows, 1))
 
     def guard(self, _: ProductTensor, row_ptr: torch.Tensor, cols: torch.Tensor, *__: torch.Tensor) -> None:
-        check_graph(row_ptr, cols, self.counts[1])
+        check_graph(row_ptr, cols, self.counts[2], self.counts[1])
 
     def bytes(self) -> int:
         rows, columns, entries, size, _ = self.counts

@@ -106,13 +106,21 @@ def _finder(largest: bool) -> Any:
     return find_box
 
 
-def reduce_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, lanes: int, **split: Any) -> None:
-    dim, finds = problem.dim, problem.op.startswith("arg")
+def reduce_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, **knobs: Any) -> None:
+    if problem.divisor is None:
+        _reduce(problem, problem.op, x, out, **knobs)
+        return
+    _reduce(problem, "sum", x, totals := torch.empty_like(out, dtype=torch.float64), **knobs)
+    out.copy_(totals.div_(problem.divisor))
+
+
+def _reduce(problem: Any, op: str, x: torch.Tensor, out: torch.Tensor, *, lanes: int, **split: Any) -> None:
+    dim, finds = problem.dim, op.startswith("arg")
     # Positions count in row-major order, so a whole tensor cannot be searched in its memory order.
     order = list(range(x.dim())) if finds and dim is None else arrays.memory_order(x)
     outer, n, inner = shape = arrays.folded(problem.shape, order, dim)
-    source, start = arrays.readable(x, order, shape), start_of(problem.op, problem.dtype)
-    loop = _finder(problem.op == "argmax") if finds else reducer(problem.op)
+    source, start = arrays.readable(x, order, shape), start_of(op, problem.dtype, problem.work_dtype)
+    loop = _finder(op == "argmax") if finds else reducer(op)
     count, everything = threads.parts(problem, problem.numel, **split), (0, outer, 0, inner)
     kept = [] if dim is None else [axis - (axis > dim) for axis in order if axis != dim]
     with arrays.writable(out, kept, (outer, inner)) as target:
@@ -166,7 +174,9 @@ def dots_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, **split: Any
     inputs = tuple(arrays.readable(x, order, (-1,)) for x in tensors[:-1])
     chunks = threads.spans(problem.numel, threads.parts(problem, problem.numel, **split))
     # Rows are a cache line apart, or the threads would fight over one.
-    totals = np.zeros((len(chunks), len(pairs) + 16), type(start_of("sum", problem.dtype)))
+    totals = np.zeros(
+        (len(chunks), len(pairs) + 16), type(start_of("sum", problem.dtype, problem.work_dtype))
+    )
     loop = _multiplier(pairs, lanes)
     threads.run_all(partial(loop, inputs, row, *chunk) for row, chunk in zip(totals, chunks, strict=True))
     tensors[-1].copy_(torch.from_numpy(totals.sum(0)[: len(pairs)]).view(tensors[-1].shape))

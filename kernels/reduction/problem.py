@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 import torch
 
 from warptune.kernels.axis.lines import Lines, fold
-from warptune.kernels.axis.operators import identity_of, operator_for, result_dtype
+from warptune.kernels.axis.operators import ARITHMETIC, identity_of, operator_for, own_dtype, result_dtype
 from warptune.kernels.axis.samples import fill_for, tolerance_for
-from warptune.kernels.core.dtypes import FLOATS, INTEGERS, ITEMSIZE
+from warptune.kernels.core.dtypes import FLOATS, INTEGERS, working_dtype
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.core.fields import about
 from warptune.kernels.tensors import (
@@ -30,6 +30,7 @@ from warptune.kernels.tensors import (
 
 TORCH_OPS: dict[str, Callable[..., torch.Tensor]] = {
     "sum": torch.sum,
+    "mean": torch.mean,
     "prod": torch.prod,
     "min": torch.amin,
     "max": torch.amax,
@@ -47,14 +48,23 @@ class Reduction(TensorProblem):
 
     op: ClassVar[str] = "sum"
     dim: ClassVar[int | None] = None
+    out_dtype: ClassVar[str | None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dim is not None:
             dim = resolve_dim(self.dim, self.shape)
             self._set("dim", dim if len(self.shape) > 1 else None)
-        if self.dtype not in FLOATS or self.op not in ("sum", "prod"):
+        if self.work_dtype not in FLOATS or self.op not in ARITHMETIC:
             self._set("deterministic", False)  # exact in any order
+
+    @property
+    def work_dtype(self) -> str:
+        return working_dtype(self.dtype, self.out_dtype)
+
+    @property
+    def divisor(self) -> int | None:
+        return self.length if self.op == "mean" else None
 
     @cached_property
     def index_pairs(self) -> tuple[tuple[int, int], ...]:
@@ -82,7 +92,7 @@ class Reduction(TensorProblem):
     @cached_property
     def _result(self) -> tuple[Shape, Shape, torch.dtype]:
         shape, strides = self._result_layout()
-        return shape, strides, getattr(torch, result_dtype(self.op, self.dtype))
+        return shape, strides, getattr(torch, self.out_dtype or result_dtype(self.op, self.dtype))
 
     def _result_layout(self) -> tuple[Shape, Shape]:
         if self.dim is None:
@@ -95,11 +105,11 @@ class Reduction(TensorProblem):
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
     def inputs(self, device: Any) -> tuple[torch.Tensor, ...]:
-        fill = partial(fill_for, self.op, self.length)
+        fill = partial(fill_for, self.op, self.length, rounded=self.work_dtype in FLOATS)
         return tuple(self.tensor(device, fill) for _ in range(self.operands))
 
     def bytes(self) -> int:
-        written = math.prod(self._result[0]) * ITEMSIZE[result_dtype(self.op, self.dtype)]
+        written = math.prod(self._result[0]) * self._result[2].itemsize
         return self.operands * self.numel * self.itemsize + written
 
     def flops(self) -> int:
@@ -107,7 +117,7 @@ class Reduction(TensorProblem):
 
     def tolerance(self) -> tuple[float, float]:
         """A broadcast repeats terms, whose roundings then add up rather than cancel."""
-        rtol, atol = tolerance_for(self.op, self.length, self.dtype)
+        rtol, atol = tolerance_for(self.op, self.length, self.out_dtype or self.dtype, self.work_dtype)
         axes = range(len(self.shape)) if self.dim is None else [self.dim]
         return rtol, atol * math.sqrt(math.prod(self.shape[axis] for axis in axes if self.steps[axis] == 0))
 
@@ -116,17 +126,23 @@ class Reduction(TensorProblem):
         return (self.numel,) if self.dim is None and self.lines.rows == 1 else self.lines.axes
 
     def _widened(self, x: torch.Tensor) -> torch.Tensor:
-        return x.to(torch.float64 if self.dtype in FLOATS else torch.int64)
+        return x.to(torch.float64 if self.work_dtype in FLOATS else torch.int64)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReduceProblem(Reduction):
     dim: int | None = field(default=None, metadata=about("the axis; all if left out", role="axis"))  # type: ignore[misc]
     op: str = field(default="sum", metadata=about("the operator", choices=OPS))  # type: ignore[misc]
+    out_dtype: str | None = field(default=None, metadata=about("of the result, if not the usual one"))  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         require_choice("op", self.op, OPS)
         super().__post_init__()
+        self._set("out_dtype", own_dtype(self.op, self.dtype, self.out_dtype))
+        if self.op == "mean" and self.work_dtype not in FLOATS:
+            raise InputError(f"The mean of {self.dtype} needs a float result; give it as dtype=.")
+        if self.op.startswith("arg") and self.out_dtype and self.length > 2**31:
+            raise InputError(f"{self.out_dtype} cannot hold a position among {self.length:,} elements.")
         if self.op in BITWISE_OPS:
             require_dtype(self.dtype, ("bool", *INTEGERS), f"op={self.op!r}")
         if self.length == 0 and self.op.endswith(("min", "max")):

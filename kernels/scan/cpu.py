@@ -5,6 +5,7 @@ Along a contiguous axis a vector is scanned in its register; along a strided one
 
 import functools
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,16 +70,40 @@ def _scanner(op: str, lanes: int, reverse: bool) -> Any:
     return scan_box
 
 
-def scan_threaded(
-    problem: Any, x: torch.Tensor, out: torch.Tensor, *, lanes: int, tile: int, **split: Any
-) -> None:
-    order = arrays.memory_order(x)
+@functools.cache
+def _segment_scanner(op: str, lanes: int, reverse: bool) -> Any:
+    scan_box = _scanner(op, lanes, reverse)
+
+    @compiled
+    def scan_segments(
+        x: Any, out: Any, carries: Any, ends: Any, exclusive: bool, tile: int, offsets: Any, box: Any
+    ) -> None:
+        for at in range(1, len(offsets)):
+            if offsets[at - 1] < offsets[at]:
+                scan_box(x, out, carries, ends, exclusive, tile, offsets[at - 1], offsets[at], box)
+
+    return scan_segments
+
+
+def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, **split: Any) -> None:
+    (x,), _, offsets, (out,) = problem.split(tensors)
+    order, dtype = arrays.memory_order(x), None
+    if problem.out_dtype:  # vectors are scanned in the dtype that they are stored in
+        dtype = getattr(torch, problem.work_dtype) if out.is_floating_point() else out.dtype
+        x = x.to(dtype)
     outer, n, inner = shape = arrays.folded(problem.shape, order, problem.dim)
-    source, start = arrays.readable(x, order, shape), start_of(problem.op, problem.dtype)
+    source, start = arrays.readable(x, order, shape), start_of(problem.op, problem.dtype, problem.work_dtype)
     count, everything = threads.parts(problem, problem.numel, **split), (0, outer, 0, inner)
     fresh, no_ends = _everywhere(start, outer, inner), np.empty((0, 0), type(start))
     loop = _scanner(problem.op, lanes, problem.reverse)
-    with arrays.writable(out, order, shape) as target:
+    with arrays.writable(out, order, shape, dtype) as target:
+        if offsets is not None:
+            within = partial(
+                _segment_scanner(problem.op, lanes, problem.reverse), source, target, fresh, no_ends
+            )
+            shares = shares_of(offsets, shape, count)
+            threads.run_all(partial(within, problem.exclusive, tile, *share) for share in shares)
+            return
 
         def scan(carries: np.ndarray, ends: np.ndarray, *extent: Any) -> Any:
             return partial(loop, source, target, carries, ends, problem.exclusive, tile, *extent)
@@ -108,46 +133,17 @@ def scan_threaded(
         )
 
 
+def shares_of(offsets: torch.Tensor | None, shape: tuple[int, int, int], count: int) -> list[tuple[Any, Any]]:
+    """For each thread, a run of offsets and a box of lines. With few lines, they share out the segments."""
+    outer, n, inner = shape
+    cuts = np.array([0, n] if offsets is None else offsets.numpy(), np.int64)
+    if offsets is None or not threads.too_few_lines(outer, inner, count):
+        return [(cuts, box) for box in threads.boxes(outer, inner, count)]
+    edges = np.unique(cuts.searchsorted(np.arange(count + 1) * n // count))
+    return [(cuts[first : last + 1], (0, outer, 0, inner)) for first, last in pairwise(edges)]
+
+
 def _everywhere(carries: Any, outer: int, inner: int) -> np.ndarray:
     """Never contiguous, so that Numba sees one type whatever the sizes, and a constant takes no memory."""
     padded = np.pad(carries, ((0, 1), (0, 2))) if np.ndim(carries) else carries
     return np.broadcast_to(padded, (outer + 1, inner + 2))[:, :-1]
-
-
-@compiled
-def _recur_box(a: Any, b: Any, out: Any, reverse: bool, tile: int, box: Any) -> None:
-    a, b, out, n, state = borrowed(a), borrowed(b), borrowed(out), a.shape[1], np.empty(tile)
-    for o in range(box[0], box[1]):
-        if a.shape[2] == 1:
-            h = 0.0
-            for step in range(n):
-                t = n - 1 - step if reverse else step
-                gain = a[o, t, 0]
-                out[o, t, 0] = h = b[o, t, 0] if h == 0 and gain == gain else gain * h + b[o, t, 0]
-            continue
-        for c in range(box[2], box[3], tile):
-            width, state[:] = min(tile, box[3] - c), 0.0
-            for step in range(n):
-                t = n - 1 - step if reverse else step
-                gains, pushes, target = (
-                    a[o, t, c : c + width],
-                    b[o, t, c : c + width],
-                    out[o, t, c : c + width],
-                )
-                for lane in range(width):
-                    gain, h, push = gains[lane], state[lane], pushes[lane]
-                    target[lane] = state[lane] = push if (h == 0) & (gain == gain) else gain * h + push
-
-
-def recurrence_threaded(
-    problem: Any, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, *, tile: int, **split: Any
-) -> None:
-    """Threads share out whole lines, and each line is the serial loop."""
-    order = arrays.memory_order(b)
-    outer, _, inner = shape = arrays.folded(problem.shape, order, problem.dim)
-    gains, pushes = arrays.readable(a, order, shape), arrays.readable(b, order, shape)
-    boxes = threads.boxes(outer, inner, threads.parts(problem, problem.numel, **split))
-    with arrays.writable(out, order, shape) as target:
-        threads.run_all(
-            partial(_recur_box, gains, pushes, target, problem.reverse, tile, box) for box in boxes
-        )

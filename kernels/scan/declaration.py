@@ -1,4 +1,4 @@
-"""Registers `scan` and `linear_recurrence`, which share their variants."""
+"""Registers `scan`, `linear_recurrence` and its backward pass, which share their variants."""
 
 from functools import partial
 from typing import Any
@@ -7,17 +7,22 @@ import torch
 
 from warptune.kernels.axis import rules
 from warptune.kernels.axis.lines import tile_shape
-from warptune.kernels.axis.operators import OperatorFor, operator_for
+from warptune.kernels.axis.operators import OperatorFor
 from warptune.kernels.core.built_in import kernel_of
 from warptune.kernels.core.declarations import Variant
+from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.scan.cpu import recurrence_threaded, scan_threaded
+from warptune.kernels.scan.cpu import scan_threaded
+from warptune.kernels.scan.cpu_recurrence import recurrence_threaded
 from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
-from warptune.kernels.scan.problem import RecurrenceProblem, ScanProblem
+from warptune.kernels.scan.operators import operator_for
+from warptune.kernels.scan.problem import ScanProblem
+from warptune.kernels.scan.recurrence import BackwardProblem, RecurrenceProblem
+from warptune.kernels.scan.segments import require_offsets
 from warptune.kernels.scan.walk import reduce_then_scan, serial
-from warptune.kernels.tensors import layout_of, shared_layout
+from warptune.kernels.tensors import layout_of
 
 
 def window_fits_registers(problem: Any, knobs: Any) -> bool:
@@ -51,13 +56,15 @@ def prefer(problem: Any) -> str:
 
 def _start_serial(problem: Any) -> dict[str, int]:
     tile = min(max(next_power_of_2(problem.lines.n) * min(problem.lines.cols, 32), 2048), 4096)
-    return rules.starting_tile(problem, next_power_of_2(tile) * 4 // problem.register_bytes, 4)
+    return rules.starting_tile(
+        problem, next_power_of_2(tile) * 4 // next_power_of_2(problem.register_bytes), 4
+    )
 
 
 def _start_lookback(problem: Any) -> dict[str, int]:
     # Logarithms, not memory, bound that scan, and a large tile of them takes seconds to compile.
     start = rules.starting_tile(
-        problem, (2**13 if problem.op == "logsumexp" else 2**15) // problem.register_bytes, 4
+        problem, (2**13 if problem.op == "logsumexp" else 2**15) // next_power_of_2(problem.register_bytes), 4
     )
     full = start["tile"] * problem.register_bytes == 2**15
     radix = 8 if problem.lines.cols > 1 else 256 if full and problem.register_bytes == 4 else 32
@@ -110,12 +117,13 @@ def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
     )
 
 
-def _describe_scan(x: torch.Tensor, **options: Any) -> ScanProblem:
-    return ScanProblem(**layout_of(x), **options)
-
-
-def _describe_recurrence(a: torch.Tensor, b: torch.Tensor, **options: Any) -> RecurrenceProblem:
-    return RecurrenceProblem(**shared_layout("linear_recurrence", (a, b)), **options)
+def _describe_scan(x: torch.Tensor, *offsets: torch.Tensor, **options: Any) -> ScanProblem:
+    problem = ScanProblem(**layout_of(x), **options)
+    if len(offsets) != bool(problem.segmented):
+        raise InputError("scan takes one tensor, and with segmented=True the offsets after it.")
+    for item in offsets:
+        require_offsets(item)
+    return problem
 
 
 _VARIANTS = variants(operator_for)
@@ -127,10 +135,12 @@ register(
         scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(16, 32, 64), tile=_COLUMNS
     ),
 )
-register(
-    kernel_of(
-        "linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem, _describe_recurrence, prefer
-    ),
-    *_VARIANTS,
-    threaded(recurrence_threaded, "the serial loop, with columns in lanes", tile=_COLUMNS),
-)
+for name, summary, kind in (
+    ("linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem),
+    ("linear_recurrence_backward", "the gradients of b and a, in one pass", BackwardProblem),
+):
+    register(
+        kernel_of(name, summary, kind, kind.describe, prefer),
+        *_VARIANTS,
+        threaded(recurrence_threaded, "the serial loop, with columns in lanes", tile=_COLUMNS),
+    )

@@ -15,10 +15,11 @@ import torch
 import triton
 import triton.language as tl
 
-from warptune.kernels.axis import tiles
+from warptune.kernels.axis import states, tiles
 from warptune.kernels.axis.operators import OperatorFor
 from warptune.kernels.core.integers import cdiv, next_power_of_2
-from warptune.kernels.scan.walk import plan_scan, tile_start, walk
+from warptune.kernels.scan import operands
+from warptune.kernels.scan.walk import tile_start, walk
 
 # The ticket counter has a cache line to itself.
 TICKET_WORDS = tl.constexpr(16)
@@ -99,7 +100,7 @@ def _share(
     """Fills this tile's slot. The last tile of a run adds in the rest of the run first."""
     if (step + 1) % (1 << BITS) == 0:
         slots, _wanted, within = _window(status, step, BITS, WINDOW, OP, T)
-        own = tiles.combine(tiles.total(_await(slots, within, OP, T), OP), own, OP)
+        own = states.combine(states.total(_await(slots, within, OP, T), OP), own, OP)
     _publish(status + step * (OP.state_bytes // 4 * T.COLS), own, OP, T)
 
 
@@ -114,7 +115,7 @@ def _look_back(
 ) -> tl.tuple:
     """The total of all tiles before this one."""
     slots, wanted, _within = _window(status, step, BITS, WINDOW, OP, T)
-    carry = tiles.total(_await(slots, wanted, OP, T), OP)
+    carry = states.total(_await(slots, wanted, OP, T), OP)
     if T.COLS == 1:
         # Going through a scalar drops the window's layout, which could spread to the whole tile.
         carry = [tl.broadcast_to(tl.sum(part), (1, 1, 1)) for part in carry]
@@ -123,8 +124,7 @@ def _look_back(
 
 @triton.jit(do_not_specialize=["count"])
 def _scan_lookback(
-    ins: tl.tuple,
-    out: tl.tuple,
+    io: tl.tuple,
     status: tl.tensor,
     sizes: tl.tuple,
     groups: tl.tensor,
@@ -139,18 +139,18 @@ def _scan_lookback(
     group, step = tiles.as_index(ticket % groups, T), ticket // groups
     status += TICKET_WORDS + group.to(tl.int64) * count * (OP.state_bytes // 4 * T.COLS)
     status += tl.arange(0, T.COLS)[None, None, :]
-    place = tiles.locate(group, out, sizes, T)
+    place = tiles.locate(group, io.outs[0], sizes, T)
     start = tile_start(tiles.as_index(step, T), count, T)
-    state = tiles.load_tile(ins, place, start, sizes, OP, T)
+    state = operands.read(io, place, start, sizes, OP, T)
     # The total goes out as early as it can, and the tile's own scan fills the wait for the others'.
     if OP.commutes:
-        _share(status, step, tiles.total(state, OP), BITS, WINDOW, OP, T)
-        state = tiles.scan(state, OP)
+        _share(status, step, states.total(state, OP), BITS, WINDOW, OP, T)
+        state = states.scan(state, OP)
     else:
-        state = tiles.scan(state, OP)
-        _share(status, step, tiles.last(state), BITS, WINDOW, OP, T)
+        state = states.scan(state, OP)
+        _share(status, step, states.last(state), BITS, WINDOW, OP, T)
     carry = _look_back(status, step, BITS, WINDOW, OP, T)
-    tiles.store_tile(out, tiles.combine(carry, state, OP)[OP.width - 1], place, start, sizes, T)
+    operands.write(io, states.combine(carry, state, OP), place, start, sizes, OP, T)
 
 
 def tree(count: int, radix: int) -> tuple[int, int]:
@@ -171,9 +171,9 @@ def lookback(
     registers: int,
 ) -> None:
     """Waiting tiles move no data, so speed follows how many fit an SM: `registers` caps a thread's."""
-    operator, work = operator_for(problem), plan_scan(problem, tensors, tile, cols)
+    operator, (work, io) = operator_for(problem), operands.plan_scan(problem, tensors, tile, cols)
     if work.tiles == 1:
-        walk(operator, tensors, work, 1, num_warps)
+        walk(operator, work, io, 1, num_warps)
         return
     width, programs = work.tiling.COLS, work.groups * work.tiles
     words = TICKET_WORDS.value + programs * width * operator.state_bytes // 4
@@ -183,7 +183,6 @@ def lookback(
     # Fewer words than threads would be loaded twice, and one copy could leave the wait before it arrived.
     window = max(lanes, 32 * num_warps // width)
     _scan_lookback[(programs,)](
-        work.views(tensors[:-1], 1), work.views(tensors[-1:])[0], status, work.sizes, work.groups, work.tiles,
-        bits, window, operator, work.tiling,
+        io, status, work.sizes, work.groups, work.tiles, bits, window, operator, work.tiling,
         num_warps=num_warps, maxnreg=None if registers == UNCAPPED else registers,
     )  # fmt: skip

@@ -10,10 +10,12 @@ import torch
 import triton
 import triton.language as tl
 
-from warptune.kernels.axis import tiles
-from warptune.kernels.axis.lines import Plan, fold, plan, split_count
+from warptune.kernels.axis import states, tiles
+from warptune.kernels.axis.lines import Plan, split_count
 from warptune.kernels.axis.operators import Operator, OperatorFor
 from warptune.kernels.core.integers import cdiv, next_power_of_2
+from warptune.kernels.scan import operands
+from warptune.kernels.scan.operands import Operands, plan_scan
 from warptune.kernels.target import processors
 
 
@@ -26,12 +28,12 @@ def tile_start(step: tl.tensor, count: tl.tensor, T: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _scan_short(ins: tl.tuple, out: tl.tuple, sizes: tl.tuple, OP: tl.constexpr, T: tl.constexpr) -> None:
-    place = tiles.locate(tiles.as_index(tl.program_id(0), T), out, sizes, T)
+def _scan_short(io: tl.tuple, sizes: tl.tuple, OP: tl.constexpr, T: tl.constexpr) -> None:
+    place = tiles.locate(tiles.as_index(tl.program_id(0), T), io.outs[0], sizes, T)
     start = tiles.as_index(0, T)
-    state = tiles.scan(tiles.load_tile(ins, place, start, sizes, OP, T), OP)
-    state = tiles.combine(tiles.identity(1, OP, T), state, OP)
-    tiles.store_tile(out, state[OP.width - 1], place, start, sizes, T)
+    state = states.scan(operands.read(io, place, start, sizes, OP, T), OP)
+    state = states.combine(states.identity(1, OP, T), state, OP)
+    operands.write(io, state, place, start, sizes, OP, T)
 
 
 @triton.jit
@@ -42,7 +44,7 @@ def _total_slots(group: tl.tensor, chunk: tl.tensor, chunks: tl.tensor, T: tl.co
 
 @triton.jit(do_not_specialize=["chunks", "chunk_tiles"])
 def _total_chunks(
-    ins: tl.tuple,
+    io: tl.tuple,
     totals: tl.tuple,
     sizes: tl.tuple,
     chunks: tl.tensor,
@@ -53,22 +55,21 @@ def _total_chunks(
     program = tiles.as_index(tl.program_id(0), T)
     groups = tl.num_programs(0) // chunks
     group, chunk = program % groups, program // groups
-    place = tiles.locate(group, ins[0], sizes, T)
+    place = tiles.locate(group, io.outs[0], sizes, T)
     count = tiles.tile_count(place, T)
-    carry = tiles.identity(1, OP, T)
+    carry = states.identity(1, OP, T)
     for step in tl.range(
         chunk * chunk_tiles, tl.minimum((chunk + 1) * chunk_tiles, count), num_stages=T.STAGES
     ):
-        state = tiles.load_tile(ins, place, tile_start(step, count, T), sizes, OP, T)
-        carry = tiles.combine(carry, tiles.total(state, OP), OP)
+        state = operands.read(io, place, tile_start(step, count, T), sizes, OP, T)
+        carry = states.combine(carry, states.total(state, OP), OP)
     for i in tl.static_range(tl.constexpr(OP.width)):
         tl.store(totals[i] + _total_slots(group, chunk, chunks, T), carry[i])
 
 
 @triton.jit(do_not_specialize=["chunks", "chunk_tiles"])
 def _scan_chunks(
-    ins: tl.tuple,
-    out: tl.tuple,
+    io: tl.tuple,
     totals: tl.tuple,
     sizes: tl.tuple,
     chunks: tl.tensor,
@@ -80,9 +81,9 @@ def _scan_chunks(
     program = tiles.as_index(tl.program_id(0), T)
     groups = tl.num_programs(0) // chunks
     group, chunk = program % groups, program // groups
-    place = tiles.locate(group, out, sizes, T)
+    place = tiles.locate(group, io.outs[0], sizes, T)
     count = tiles.tile_count(place, T)
-    carry = tiles.identity(1, OP, T)
+    carry = states.identity(1, OP, T)
     if WINDOW > 0:
         for first in range(0, chunk, WINDOW):
             earlier = first + tl.arange(0, WINDOW)[None, :, None]
@@ -90,21 +91,14 @@ def _scan_chunks(
             for i in tl.static_range(tl.constexpr(OP.width)):
                 slots = totals[i] + _total_slots(group, earlier, chunks, T)
                 known = known + (tl.load(slots, earlier < chunk, tl.full((), OP.identity[i], OP.dtypes[i])),)
-            carry = tiles.combine(carry, tiles.total(known, OP), OP)
+            carry = states.combine(carry, states.total(known, OP), OP)
     for step in tl.range(
         chunk * chunk_tiles, tl.minimum((chunk + 1) * chunk_tiles, count), num_stages=T.STAGES
     ):
         start = tile_start(step, count, T)
-        state = tiles.scan(tiles.load_tile(ins, place, start, sizes, OP, T), OP)
-        tiles.store_tile(out, tiles.combine(carry, state, OP)[OP.width - 1], place, start, sizes, T)
-        carry = tiles.combine(carry, tiles.last(state), OP)
-
-
-def plan_scan(problem: Any, tensors: tuple[torch.Tensor, ...], tile: int, cols: int, stages: int = 1) -> Plan:
-    """Operand 0 is the output, which comes last in `tensors`."""
-    strides = tuple([tensor.stride() for tensor in (tensors[-1], *tensors[:-1])])
-    lines = fold(problem.shape, problem.dim, strides)
-    return plan(lines, problem.itemsize, len(tensors), tile, cols, stages, problem.reverse, problem.exclusive)
+        state = states.scan(operands.read(io, place, start, sizes, OP, T), OP)
+        operands.write(io, states.combine(carry, state, OP), place, start, sizes, OP, T)
+        carry = states.combine(carry, states.last(state), OP)
 
 
 def serial(
@@ -116,7 +110,7 @@ def serial(
     num_warps: int,
     num_stages: int,
 ) -> None:
-    walk(operator_for(problem), tensors, plan_scan(problem, tensors, tile, cols, num_stages), 1, num_warps)
+    walk(operator_for(problem), *plan_scan(problem, tensors, tile, cols, num_stages), 1, num_warps)
 
 
 def reduce_then_scan(
@@ -129,26 +123,23 @@ def reduce_then_scan(
     num_stages: int,
     waves: int,
 ) -> None:
-    work = plan_scan(problem, tensors, tile, cols, num_stages)
+    work, io = plan_scan(problem, tensors, tile, cols, num_stages)
     programs = waves * processors(tensors[0].device)
     chunks = split_count(work, programs, problem.itemsize, problem.register_bytes)
-    walk(operator_for(problem), tensors, work, chunks, num_warps)
+    walk(operator_for(problem), work, io, chunks, num_warps)
 
 
-def walk(
-    operator: Operator, tensors: tuple[torch.Tensor, ...], work: Plan, chunks: int, num_warps: int
-) -> None:
-    ins, (out,) = work.views(tensors[:-1], 1), work.views(tensors[-1:])
+def walk(operator: Operator, work: Plan, io: Operands, chunks: int, num_warps: int) -> None:
     code = (operator, work.tiling)
     if work.tiles == 1:
-        _scan_short[(work.groups,)](ins, out, work.sizes, *code, num_warps=num_warps)
+        _scan_short[(work.groups,)](io, work.sizes, *code, num_warps=num_warps)
         return
     chunk_tiles = cdiv(work.tiles, chunks)
     chunks = cdiv(work.tiles, chunk_tiles)
     grid, totals, window = (work.groups * chunks,), None, 0
     if chunks > 1:
-        slots, device = grid[0] * work.tiling.COLS, tensors[0].device
+        slots, device = grid[0] * work.tiling.COLS, io.outs[0][0].device
         totals = tuple([torch.empty(slots, dtype=dtype, device=device) for dtype in operator.torch_dtypes])
         window = min(max(next_power_of_2(chunks), 128), work.tiling.BLOCK)
-        _total_chunks[grid](ins, totals, work.sizes, chunks, chunk_tiles, *code, num_warps=num_warps)
-    _scan_chunks[grid](ins, out, totals, work.sizes, chunks, chunk_tiles, window, *code, num_warps=num_warps)
+        _total_chunks[grid](io, totals, work.sizes, chunks, chunk_tiles, *code, num_warps=num_warps)
+    _scan_chunks[grid](io, totals, work.sizes, chunks, chunk_tiles, window, *code, num_warps=num_warps)

@@ -6,8 +6,8 @@ The field is read once. A problem holds the pattern of the non-zero weights, and
 import math
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +30,26 @@ from warptune.kernels.tensors import (
 BOUNDARIES = ("zero", "periodic", "valid")
 
 
+class Pattern(NamedTuple):
+    name: str
+    mask: int
+    offsets: list[Shape]
+
+
+@lru_cache(maxsize=256)
+def pattern(footprint: Shape, taps: str) -> Pattern:
+    positions, text = np.argwhere(np.ones(footprint)) - np.array(footprint) // 2, taps.lower()
+    named = {"star": mask_of((positions != 0).sum(1) <= 1), "box": (1 << len(positions)) - 1}
+    if text not in named and not (re.fullmatch(r"(0x)?[0-9a-f]+", text) and int(text, 16) <= named["box"]):
+        raise InputError(f"taps={quoted(taps)} must be star, box, or a hex mask of {len(positions)} bits.")
+    mask = named[text] if text in named else int(text, 16)
+    if mask.bit_count() > MAX_TAPS:
+        raise InputError(f"A stencil has at most {MAX_TAPS:,} non-zero weights, not {mask.bit_count():,}.")
+    present = [bit for bit, digit in enumerate(reversed(bin(mask))) if digit == "1"]
+    name = next((name for name in named if named[name] == mask), hex(mask))
+    return Pattern(name, mask, list(map(tuple, positions[present].tolist())))
+
+
 @dataclass(frozen=True, kw_only=True)
 class StencilProblem(TensorProblem):
     footprint: tuple[int, ...] = field(metadata=about("the weights' shape, such as 3x3x3", role="option"))
@@ -49,30 +69,12 @@ class StencilProblem(TensorProblem):
         check_footprint(self.footprint)
         if self.numel and min(self.interior) < 1:
             raise InputError(f"boundary='valid' needs a shape of at least {format_value(self.footprint)}.")
-        named = {"box": (1 << len(self._positions)) - 1, "star": mask_of((self._positions != 0).sum(1) <= 1)}
-        text = self.taps.lower()
-        if text not in named and not (
-            re.fullmatch(r"(0x)?[0-9a-f]+", text) and int(text, 16) <= named["box"]
-        ):
-            raise InputError(
-                f"taps={quoted(self.taps)} must be star, box, or a hex mask of {len(self._positions)} bits."
-            )
-        self._set("mask", mask := named[text] if text in named else int(text, 16))
-        self._set("taps", next((name for name in ("star", "box") if named[name] == mask), hex(mask)))
-        if mask.bit_count() > MAX_TAPS:
-            raise InputError(
-                f"A stencil has at most {MAX_TAPS:,} non-zero weights, not {mask.bit_count():,}."
-            )
+        self._set("taps", pattern(self.footprint, self.taps).name)
 
-    @cached_property
-    def _positions(self) -> np.ndarray:
-        return np.argwhere(np.ones(self.footprint)) - np.array(self.footprint) // 2
-
-    @cached_property
+    @property
     def offsets(self) -> list[Shape]:
         """Of the non-zero weights from the centre, in the order of `Weights.values`."""
-        present = [bit for bit, digit in enumerate(reversed(bin(vars(self)["mask"]))) if digit == "1"]
-        return list(map(tuple, self._positions[present].tolist()))
+        return pattern(self.footprint, self.taps).offsets
 
     @cached_property
     def halo(self) -> Shape:
@@ -90,7 +92,9 @@ class StencilProblem(TensorProblem):
     def inputs(self, device: Any) -> tuple[torch.Tensor, Weights]:
         values = torch.rand(len(self.offsets), dtype=torch.float64) + 0.5
         values[::2] *= -1
-        return self.tensor(device), Weights(self.footprint, vars(self)["mask"], values.numpy())
+        return self.tensor(device), Weights(
+            self.footprint, pattern(self.footprint, self.taps).mask, values.numpy()
+        )
 
     def output(self, device: Any) -> torch.Tensor:
         strides = dense_like(self.interior, self.steps)

@@ -12,6 +12,7 @@ from warptune.kernels.core.dtypes import working_dtype
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
+from warptune.kernels.stencil.problem import pattern
 from warptune.kernels.tensors import Shape, axis_order
 
 _MARCH = CudaKernel("stencil_march", read_sources(__package__, "field.cu", "march.cu"))
@@ -24,6 +25,7 @@ class Grid:
     """A problem on the axes z, y and x, from the outermost in memory.
 
     Two axes are z and x, to march on, unless rows are too short to fill a block.
+    `extent` is of the box round the taps and the centre.
     """
 
     sizes: Shape
@@ -31,13 +33,9 @@ class Grid:
     out_sizes: Shape
     out_strides: Shape
     taps: tuple[Shape, ...]
+    extent: Shape
     centre: Shape
     vector: int
-
-    @functools.cached_property
-    def extent(self) -> Shape:
-        """Of the box round the taps and the centre."""
-        return tuple(max(axis) - min(axis) + 1 for axis in zip(self.centre, *self.taps, strict=True))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,9 +44,8 @@ def grid_of(problem: Any, out_strides: Shape | None = None, out_offset: int = 0)
     order = sorted(axis_order(problem.steps), key=lambda axis: problem.shape[axis] > 1)
     narrow = problem.shape[order[-1]] <= 32
     places = {1: (None, None, 0), 2: (None, 0, 1) if narrow else (0, None, 1), 3: (0, 1, 2)}[len(order)]
-
-    def spread(values: Any, filler: int) -> Shape:
-        return tuple(filler if place is None else values[order[place]] for place in places)
+    axes = tuple([None if place is None else order[place] for place in places])
+    spread = functools.partial(_spread, axes)
 
     def steps(shape: Shape, strides: Shape) -> Shape:
         z, y, x = spread([step * (n > 1) for n, step in zip(shape, strides, strict=True)], 0)
@@ -57,10 +54,23 @@ def grid_of(problem: Any, out_strides: Shape | None = None, out_offset: int = 0)
     sizes, out_sizes, centre = spread(problem.shape, 1), spread(problem.interior, 1), spread(problem.halo, 0)
     strides = steps(problem.shape, problem.steps)
     written = (0, 0, 1) if out_strides is None else steps(problem.interior, out_strides)
-    taps = tuple(tuple(map(sum, zip(spread(tap, 0), centre, strict=True))) for tap in problem.offsets)
+    taps, extent = _taps(axes, centre, problem.footprint, problem.taps)
     starts = (problem.offset, out_offset, sizes[2], out_sizes[2], *strides[:2], *written[:2])
     vector = math.gcd(16 // problem.itemsize, *starts) if strides[2] == written[2] == 1 else 1
-    return Grid(sizes, strides, out_sizes, written, taps, centre, vector)
+    return Grid(sizes, strides, out_sizes, written, taps, extent, centre, vector)
+
+
+def _spread(axes: tuple[int | None, ...], values: Any, filler: int) -> Shape:
+    return tuple([filler if axis is None else values[axis] for axis in axes])
+
+
+@functools.lru_cache(maxsize=256)
+def _taps(
+    axes: tuple[int | None, ...], centre: Shape, footprint: Shape, name: str
+) -> tuple[tuple[Shape, ...], Shape]:
+    offsets = pattern(footprint, name).offsets
+    taps = tuple(tuple(map(sum, zip(_spread(axes, tap, 0), centre, strict=True))) for tap in offsets)
+    return taps, tuple(max(axis) - min(axis) + 1 for axis in zip(centre, *taps, strict=True))
 
 
 @dataclass(frozen=True)

@@ -89,10 +89,9 @@ def _fetch(weights: torch.Tensor) -> Weights:
 def _from_host(weights: Any) -> Weights:
     try:
         array = np.asarray(weights)
-        raw = array.astype(np.float64, casting="same_kind").tobytes()
-    except (TypeError, ValueError):
+        raw = array.astype(np.float64, casting="same_kind", copy=False).tobytes()
+    except (TypeError, ValueError, RuntimeError):
         raise InputError(f"weights must be an array of real numbers, not {quoted(weights)}.") from None
-    check_footprint(array.shape)
     return _take_apart(array.shape, raw)
 
 
@@ -115,5 +114,6 @@ def mask_of(present: np.ndarray) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _take_apart(footprint: Shape, raw: bytes) -> Weights:
+    check_footprint(footprint)
     values = np.frombuffer(raw)
     return Weights(footprint, mask_of(present := values != 0), values[present])

@@ -33,6 +33,10 @@ class Place:
         return dict(self.items)
 
     @property
+    def logs(self) -> list[float]:
+        return [*map(math.log2, self.sizes)]
+
+    @property
     def bucket(self) -> Hashable:
         """Shared by problems within a factor of two that would launch alike."""
         return self.options, self.layout, self.divisibility, tuple((n - 1).bit_length() for n in self.sizes)
@@ -40,8 +44,7 @@ class Place:
     def distance(self, other: "Place") -> float:
         if self.items == other.items:
             return 0.0
-        apart = math.dist([math.log2(n) for n in self.sizes], [math.log2(n) for n in other.sizes])
-        return apart + self.penalty(other)
+        return math.dist(self.logs, other.logs) + self.penalty(other)
 
     def penalty(self, other: "Place") -> float:
         """The part of the distance that is not size. It is above zero, to put the very same problem first."""
@@ -78,7 +81,11 @@ class ProblemType:
 
     def place(self, given: Mapping[str, object]) -> Place:
         values = parse_values(self.name, self.fields, given)
-        return _place(self, tuple(values.items()))
+        return _place(self, values, None) if self.code is None else self.place_of(self.code.parse(values))
+
+    def place_of(self, problem: object) -> Place:
+        """For a kernel with its code."""
+        return _place(self, {field.name: getattr(problem, field.name) for field in self.fields}, problem)
 
     def takes(self, given: Mapping[str, object]) -> bool:
         try:
@@ -99,27 +106,23 @@ def _stored_place(problem_type: ProblemType, items: tuple[tuple[str, Hashable], 
         return None
 
 
-def _place(problem_type: ProblemType, items: tuple[tuple[str, Hashable], ...]) -> Place:
-    values, code = dict(items), problem_type.code
-    problem = None if code is None else code.parse(values)
-    if code is not None:
-        values = code.values(problem)
-
-    def having(role: str) -> tuple[Hashable, ...]:
-        return tuple(values[field.name] for field in problem_type.fields if field.role == role)
-
-    axis: tuple[Hashable, ...] = ()
+def _place(problem_type: ProblemType, values: Values, problem: object) -> Place:
+    roles: dict[str, list[Hashable]] = {"size": [], "axis": [], "layout": [], "option": []}
+    for field in problem_type.fields:
+        roles[field.role].append(values[field.name])
+    code = problem_type.code
+    axis: list[Hashable] = []
     if code is not None and code.axes is not None:
         sizes = tuple(code.axes(problem))
     else:
-        sizes = tuple(n for value in having("size") if value is not None for n in as_tuple(value))
-        axis = having("axis")
+        sizes = tuple(n for value in roles["size"] if value is not None for n in as_tuple(value))
+        axis = roles["axis"]
     # Strides count by the order they put the axes in; their values change with every size.
     layout = tuple(
         tuple(sorted(range(len(value)), key=value.__getitem__)) if isinstance(value, tuple) else value
-        for value in having("layout")
+        for value in roles["layout"]
     )
     dtype = next((values[field.name] for field in problem_type.fields if field.type == "dtype"), None)
     innermost = sizes[-1] if sizes else 0
     divisibility = (innermost * ITEMSIZE.get(str(dtype), 1) % 16 == 0, innermost % 16 == 0)
-    return Place(tuple(values.items()), (*having("option"), *axis, len(sizes)), sizes, layout, divisibility)
+    return Place(tuple(values.items()), (*roles["option"], *axis, len(sizes)), sizes, layout, divisibility)

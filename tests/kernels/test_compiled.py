@@ -6,11 +6,13 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest.mock import patch
 
 import pytest
+import torch
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.fields import read_words
 from warptune.kernels.core.space import Space
 from warptune.tuner.backends import compiling
+from warptune.tuner.backends.triton_internals import parameters
 from warptune.tuner.records import Device
 from warptune.tuner.search import defaults
 
@@ -24,7 +26,11 @@ LARGE = [
     "scan shape=2^23x16 dtype=bf16",
     "scan shape=2^20x16 dim=0 exclusive=1",
     "scan shape=2^32 dtype=int8 op=max",
+    "scan shape=2^27 segmented=1 dtype=bf16 out_dtype=f32",
     "linear_recurrence shape=512x2^17",
+    "linear_recurrence shape=8x1536x4096 dtype=complex64 gate_strides=0x1x0 initial=1 segmented=1",
+    "linear_recurrence_backward shape=8x1536x4096 initial=1",
+    "reduce shape=2^27 op=mean",
     "reduce shape=100000007 op=argmax",
     "reduce shape=8192x16384 dim=0",
     "reduce shape=2^23x16 dim=1 dtype=bool op=or",
@@ -48,15 +54,21 @@ def space_of(text):
 
 
 def build_picks(text, device):
-    space = space_of(text)
+    space, state = space_of(text), torch.get_rng_state()
     builds = [
         defaults.pick(
             space, name, lambda config: compiling.build(space.kernel, space.problem, config, device)
         )
         for name in space.order()
     ]
-    first = compiling.trace(space.kernel, space.problem, builds[0].config, device)[0].compiled
-    return builds, getattr(first, "asm", {}).get("ptx", "")
+    assert torch.equal(state, torch.get_rng_state()), "compiling drew the caller's random numbers"
+    texts = []
+    for compiled, _, arguments in compiling.trace(space.kernel, space.problem, builds[0].config, device):
+        if hasattr(compiled, "asm"):  # a replay must pass Triton's kernel the parameters that it declares
+            texts.append(compiled.asm["ptx"])
+            declared = re.findall(r"\.param \.[a-z](\d+)", texts[-1].partition(".entry")[2].partition(")")[0])
+            assert [8 * size for _, size in parameters(compiled, arguments)] == list(map(int, declared))
+    return builds, "".join(texts)
 
 
 @pytest.fixture(scope="module")

@@ -31,6 +31,20 @@ STENCILS = [
     "shape=21x33 footprint=3x3 strides=2x50",
     "shape=6x40 footprint=3x1 strides=0x1",
 ]
+RECURRENCES = [
+    "shape=1283",
+    "shape=2x701 reverse=1 dtype=f64 initial=1",
+    "shape=70x5 dim=0 dtype=f16",
+    "shape=9x7 offset=3",
+    "shape=2x601 initial=1 dtype=f16 gate_dtype=f32 out_dtype=f32",
+    "shape=3x300 gate_strides=1x0 reverse=1",
+    "shape=2x70x5 dim=1 gate_strides=0x0x1 initial=1 segmented=1",
+    "shape=2x70x8 dim=1 gate_strides=70x1x0 reverse=1 gate_dtype=f64",
+    "shape=2x600 segmented=1 reverse=1 initial=1",
+    "shape=2x600 dtype=complex64 initial=1",
+    "shape=70x5 dim=0 dtype=complex64 segmented=1 reverse=1 gate_strides=0x1",
+    "shape=2x300 dtype=complex128 segmented=1 initial=1",
+]
 AWKWARD = {
     "scan": [
         "shape=1",
@@ -49,12 +63,21 @@ AWKWARD = {
         "shape=2x3x2x40x3 strides=1000x1x3000x20x4 dim=3 op=logsumexp",
         "shape=600 dtype=uint8 op=max exclusive=1",
         "shape=300 dtype=f64 op=logsumexp",
+        "shape=1283 segmented=1",
+        "shape=2x700 segmented=1 reverse=1 exclusive=1 op=max dtype=int64",
+        "shape=2x67x9 dim=1 segmented=1 exclusive=1 op=prod dtype=f64",
+        "shape=300 segmented=1 op=logsumexp dtype=f16 out_dtype=f32",
+        "shape=300 segmented=1 op=min reverse=1",
+        "shape=2x601 out_dtype=f64",
+        "shape=600 dtype=f64 out_dtype=f16",
+        "shape=600 dtype=int32 out_dtype=int32",
+        "shape=70x5 dim=0 dtype=bool out_dtype=f32",
     ],
-    "linear_recurrence": [
-        "shape=1283",
-        "shape=2x701 reverse=1 dtype=f64",
-        "shape=70x5 dim=0 dtype=f16",
-        "shape=9x7 offset=3",
+    "linear_recurrence": RECURRENCES,
+    "linear_recurrence_backward": [
+        *RECURRENCES,
+        "shape=2x300 fixed_gates=1",
+        "shape=70x5 dim=0 fixed_gates=1 segmented=1",
     ],
     "reduce": [
         "shape=1",
@@ -72,6 +95,10 @@ AWKWARD = {
         "shape=777 op=xor dtype=int64",
         "shape=777 op=and dtype=bool",
         "shape=40x20 dim=0 op=or dtype=uint8",
+        "shape=2563 op=mean",
+        "shape=3x1301 dim=1 op=mean dtype=int16 out_dtype=f64",
+        "shape=300x3 dim=0 dtype=f16 out_dtype=f32",
+        "shape=777 op=argmax out_dtype=int32",
     ],
     "dot": [
         "shape=2563",
@@ -113,6 +140,12 @@ LARGER_STENCILS = [
     "shape=70x101x132 footprint=9x9x9 boundary=periodic",
     "shape=90x100 footprint=63x63 taps=box dtype=f64",
 ]
+LARGER_RECURRENCES = [
+    "shape=3x1000003 reverse=1",
+    "shape=50021x20 dim=0 segmented=1 initial=1",
+    "shape=1000x700 dtype=bf16",
+    "shape=2x300001 dtype=complex64 segmented=1",
+]
 LARGER = {
     "scan": [
         "shape=1000x700",
@@ -122,8 +155,9 @@ LARGER = {
         "shape=3x1000003 exclusive=1",
         "shape=300001x3 dim=0 dtype=f64",
         "shape=20011x100 dim=0 reverse=1",
+        "shape=3000017 segmented=1 dtype=bf16 out_dtype=f32",
     ],
-    "linear_recurrence": ["shape=3x1000003 reverse=1", "shape=50021x20 dim=0", "shape=1000x700 dtype=bf16"],
+    **dict.fromkeys(("linear_recurrence", "linear_recurrence_backward"), LARGER_RECURRENCES),
     "reduce": [
         "shape=1000x700 dim=1",
         "shape=100000x3 dim=1",
@@ -276,6 +310,7 @@ def test_a_call_on_a_problems_inputs_is_that_problem(name, text):
     space = space_of(name, text, "cpu")
     kernel, problem = space.kernel, space.problem
     names = ("dim", "op", "reverse", "exclusive", "radius", "pairs", "boundary")
+    names += ("out_dtype", "initial", "segmented", "fixed_gates")
     options = {key: value for key, value in kernel.values(problem).items() if key in names}
     assert kernel.describe(*kernel.inputs(problem, "cpu"), **options) == problem
     assert kernel.parse(kernel.values(problem)) == problem

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 import warptune
-from examples import axpy, axpy_cuda, operators  # noqa: F401 (they register)
+from examples import axpy, axpy_cuda, operators, tridiagonal  # noqa: F401 (they register)
 from tests.processes import ROOT, environment
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
@@ -37,6 +37,22 @@ def _fill_forward(x):
 warptune.register_scan(
     "fill_forward", _latest, 0, reference=_fill_forward, fill=lambda x: x.mul_(torch.rand_like(x) < 0.004)
 )
+
+
+@triton.jit
+def _add_eight(a, b, c, d, e, f, g, h, A, B, C, D, E, F, G, H):
+    return a + A, b + B, c + C, d + D, e + E, f + F, g + G, h + H
+
+
+@triton.jit
+def _add_as_triton_alone_can(a, b):
+    return a.to(tl.float32) + b
+
+
+warptune.register_scan(
+    "octet", _add_eight, (0,) * 8, outputs=3, reference=lambda *xs: [x.cumsum(0) for x in xs[5:]]
+)
+warptune.register_scan("triton_alone", _add_as_triton_alone_can, 0, reference=lambda x: x.cumsum(0))
 warptune.register_reduction("sum_exp", operators.add, 0, transform=_exp, reference=lambda x: x.exp().sum(0))
 
 
@@ -47,6 +63,8 @@ warptune.register_reduction("sum_exp", operators.add, 0, transform=_exp, referen
         pytest.param("segmented_sum", {"shape": 1283}, 3, marks=pytest.mark.slow),
         ("fill_forward", {"shape": 1283, "reverse": True, "exclusive": True, "dtype": "float16"}, 3),
         ("fill_forward", {"shape": "70x5", "dim": 0}, 3),
+        pytest.param("eliminate", {"shape": 1283, "reverse": True}, 3, marks=pytest.mark.slow),
+        pytest.param("octet", {"shape": "70x5", "dim": 0, "exclusive": True}, 3, marks=pytest.mark.slow),
         ("squared_distance", {"shape": 1283, "offset": 1}, 2),
         # exp(0) is 1, so padding that was transformed would show.
         ("sum_exp", {"shape": "3x701", "strides": "800x1"}, 2),
@@ -62,6 +80,46 @@ def test_every_variant_matches_the_reference(name, problem, variants, gpu_device
     for variant in space.order():
         smallest = min(islice(space.ranked(variant), 200), key=lambda config: config.knobs.get("tile", 0))
         assert fixture.fault(fixture.bind(space.variants[variant].launch, smallest.knobs)) is None, smallest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [
+        (
+            "fill_forward",
+            {"shape": "3x700x2", "dim": 1, "reverse": True, "exclusive": True, "dtype": "float16"},
+        ),
+        ("eliminate", {"shape": "5x300", "strides": "1x5"}),
+        ("octet", {"shape": "70x5", "dim": 0, "exclusive": True}),
+        ("squared_distance", {"shape": "7x90"}),
+        ("sum_exp", {"shape": "3x70x4", "dim": 1, "strides": "1x12x3"}),
+    ],
+)
+def test_the_cpu_variants_match_the_reference(name, problem):
+    kernel = registry.get(name)
+    space = Space(kernel, kernel.parse(problem), "cpu")
+    fixture = Fixture(kernel, space.problem, "cpu", 0)
+    for variant, knobs in (("threaded", {"threads": 1.0, "grain": 256}), ("reference", {})):
+        assert fixture.fault(fixture.bind(space.variants[variant].launch, knobs)) is None, variant
+
+
+@pytest.mark.slow
+def test_an_operator_that_numba_cannot_compile_runs_as_its_reference():
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.interpret = False
+        with pytest.warns(RuntimeWarning, match="set aside triton_alone's config threaded"):
+            assert warptune.launch("triton_alone", torch.ones(3)).tolist() == [1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_tridiagonal_solve_agrees_with_a_dense_one(device, dim):
+    a, c, d = torch.randn(3, 2, 40, dtype=torch.float64, device=device)
+    b = (a.abs() + c.abs() + 0.01) * torch.randn_like(a).sign()
+    expected = torch.linalg.solve(b.diag_embed() + a[:, 1:].diag_embed(-1) + c[:, :-1].diag_embed(1), d)
+    found = tridiagonal.solve(*[x.movedim(1, dim) for x in (a, b, c, d)], dim)
+    torch.testing.assert_close(found.movedim(dim, 1), expected)
 
 
 def test_own_operators_launch_on_views_and_on_nothing(gpu_device):
@@ -102,6 +160,8 @@ def test_an_operators_code_is_in_its_variants_source_and_in_tritons_key(tmp_path
     def marks(kernel):
         problem = kernel.parse({"shape": 8})
         for variant in registry.variants(kernel).values():
+            if variant.name == "reference":
+                continue
             yield variant.source
             yield variant.launch.args[0](problem).source
 
@@ -119,6 +179,9 @@ def test_an_operators_code_is_in_its_variants_source_and_in_tritons_key(tmp_path
     [
         (lambda: warptune.register_scan("bad", max, 0, reference=max), "@triton.jit function of 2 arguments"),
         (lambda: warptune.register_scan("bad", _latest, (0, 0), reference=max), "function of 4 arguments"),
+        (lambda: warptune.register_scan("bad", _latest, (0,) * 9, reference=max), "a tuple of up to 8"),
+        (lambda: warptune.register_scan("bad", _latest, 0, outputs=2, reference=max), "from 1 to 1"),
+        (lambda: warptune.launch("eliminate", *torch.ones(4, 3), exclusive=True), "cannot be exclusive"),
         (lambda: warptune.register_reduction("bad", _latest, (0, 0), reference=max), "must be a number."),
         (lambda: warptune.register_scan("scan", _latest, 0, reference=max), "already registered"),
         (lambda: warptune.launch("segmented_sum", torch.ones(3)), "takes 2 tensors, not 1"),

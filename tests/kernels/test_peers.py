@@ -4,7 +4,9 @@ import pytest
 from torch.testing import assert_close
 
 from tests.kernels.test_contract import space_of
-from warptune.bench import peers
+from warptune.bench import peers, training
+from warptune.bench.run import public_call
+from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import as_tuple
 
 
@@ -28,3 +30,12 @@ def test_peers_match_the_reference(gpu_device, monkeypatch, name, text, expected
     assert found.keys() - {"inductor"} == expected_peers
     for run in [run for runs in found.values() for run in as_tuple(runs)]:
         assert_close(run().double(), expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_training_case_is_both_passes(gpu_device):
+    kernel = training.with_forward(registry.get(training.BACKWARD))
+    problem = kernel.parse({"shape": "2x3x40"})
+    inputs = kernel.inputs(problem, gpu_device)
+    assert kernel.bytes(problem) == 8 * inputs[0].nbytes
+    assert_close(public_call(kernel.name, problem, inputs)(), kernel.reference(problem, *inputs).float())

@@ -11,7 +11,6 @@ from tests import planted
 from tests.service.seeding import store_winner
 from warptune import api, source
 from warptune.runtime import choosing
-from warptune.runtime.replay import filler
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
 
@@ -149,13 +148,6 @@ def test_a_call_that_repeats_a_tensor_does_not_bind_later_ones(device):
     assert [warptune.linear_recurrence(a, other)[-1].item() for other in (a, b, a)] == [50, 100, 50]
 
 
-def test_replay_fills_nested_arguments_and_keeps_no_tensor():
-    x, y, table = torch.ones(1), torch.ones(1), torch.ones(1)
-    fill = filler((((x, 1), (y, 2)), table, (3, 4), x), {id(x): 0, id(y): 1})
-    assert fill([160, 320]) == (((160, 1), (320, 2)), table, (3, 4), 160)
-    assert filler((table, 3), {id(x): 0}) is None
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -170,7 +162,22 @@ def test_replay_fills_nested_arguments_and_keeps_no_tensor():
         (lambda x: warptune.scan(x, out=x[0].expand(3, 4)), "share memory"),
         (lambda x: warptune.scan(x, out=x.to("meta")), "out must be a torch.float32 tensor"),
         (lambda x: warptune.reduce(x, op="xor"), "does not take float32"),
-        (lambda x: warptune.reduce(x, (0, 1)), "is not an axis"),
+        (lambda x: warptune.reduce(x, (0, 2)), "is not an axis"),
+        (lambda x: warptune.reduce(x, (0, -2)), "different axes"),
+        (lambda x: warptune.reduce(x, ()), "one or more"),
+        (lambda x: warptune.reduce(x.int(), op="mean"), "needs a float result"),
+        (lambda x: warptune.reduce(x, op="argmax", dtype=torch.float32), "cannot have a result of float32"),
+        (lambda x: warptune.reduce(x, dtype="wide"), "dtype= does not take wide"),
+        (lambda x: warptune.reduce(x, 0, keepdim=True, out=x[0]), r"shape \(1, 4\)"),
+        (lambda x: warptune.scan(x, segments=[0, 3]), "from 0 to the axis's length = 4, not from 0 to 3"),
+        (lambda x: warptune.scan(x, segments=x.new_tensor([0, 3, 2, 4]).int()), "decreases after position 1"),
+        (lambda x: warptune.scan(x, segments=[0.0, 4.0]), "int32 or int64 offsets"),
+        (lambda x: warptune.scan(x, segments=[]), "int32 or int64 offsets"),
+        (lambda x: warptune.scan(x, segments="04"), "a row of offsets"),
+        (lambda x: warptune.linear_recurrence(x.T, x), r"a of shape \(4, 3\) does not broadcast"),
+        (lambda x: warptune.linear_recurrence(x, x, initial=x[:, :1]), r"without dim, \(3,\)"),
+        (lambda x: warptune.linear_recurrence([1], x), "a must be one too"),
+        (lambda x: warptune.linear_recurrence(1j, x, dtype=x.dtype), "cannot have a result of float32"),
         (lambda x: warptune.linear_recurrence(x.int(), x.int()), "does not take int32"),
         (lambda x: warptune.dot(x, x.double()), "one shape and dtype"),
         (lambda x: warptune.dot(x, 2.0), "cannot take the arguments"),

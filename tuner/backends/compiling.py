@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+import torch
 import triton
 
 from warptune.kernels.core import registry
@@ -73,7 +74,8 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
 
 def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[Traced]:
     """Each compiled kernel that the config launches, with its grid."""
-    arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
+    with torch.random.fork_rng(devices=[]):  # host arguments are drawn, perhaps in a user's program
+        arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
     token = traced_processors.set(device.processors)
     try:
         with intercept(device) as traced:

@@ -2,10 +2,11 @@
 
 import importlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
@@ -52,8 +53,34 @@ def start_driver() -> None:
         driver.active.get_current_target()
 
 
-def stream_getter() -> Callable[[int], int]:
-    return driver.active.get_current_stream
+def parameters(compiled: Any, arguments: Sequence[Any]) -> list[tuple[Any, int]] | None:
+    """What the driver gets for a launch, each with its size.
+
+    None if Triton's launcher does more than pass it.
+    """
+    metadata = compiled.metadata
+    found: list[tuple[Any, int]] = []
+    extras = ("global_scratch_size", "profile_scratch_size", "launch_pdl", "launch_cooperative_grid")
+    if metadata.num_ctas != 1 or any(getattr(metadata, name, 0) for name in extras):
+        return None
+    for kind, value in _flattened(tuple(compiled.src.signature.values()), arguments):
+        if kind.startswith("*") and type(value) is torch.Tensor:
+            found.append((value, 8))
+        elif kind in ("i32", "i64", "u1", "i1", "fp32", "fp64"):
+            found.append(
+                (float(value) if kind[0] == "f" else int(value), max(int(kind.lstrip("fpiu")) // 8, 1))
+            )
+        elif kind != "constexpr":
+            return None
+    return [*found, (0, 8), (0, 8)]  # the two kinds of scratch
+
+
+def _flattened(kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(kind, tuple):
+        yield kind, value
+        return
+    for pair in zip(kind, value, strict=True):
+        yield from _flattened(*pair)
 
 
 def preload() -> None:

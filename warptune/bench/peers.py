@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from platformdirs import user_cache_path
 
-from warptune.bench import galerkin_peers, stencil_peers
+from warptune.bench import galerkin_peers, stencil_peers, training
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.integers import cdiv
@@ -47,8 +47,15 @@ def inductor(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
     return None if kernel == "galerkin_matvec" else _bound(kernel, problem, inputs, True)
 
 
+def _has_extras(problem: Any) -> bool:
+    """Beyond what the peers here compute."""
+    return any(getattr(problem, name, None) for name in ("segmented", "initial", "backward"))
+
+
 def _bound(kernel: str, problem: Any, inputs: tuple[Any, ...], compiled: bool) -> Run | None:
     function: Callable[..., torch.Tensor] | None
+    if _has_extras(problem):
+        return None
     if kernel == "window_sum":
         function = stencil_peers.window(problem, compiled)
     elif kernel.startswith("stencil"):
@@ -88,7 +95,7 @@ def _associative_recurrence(a: torch.Tensor, b: torch.Tensor, dim: int, mode: st
 
 def cub(kernel: str, problem: Any, inputs: tuple[torch.Tensor, ...]) -> Run | None:
     """None where CUB has no algorithm for the case. Its scratch is allocated outside the timing."""
-    if not hasattr(problem, "op"):
+    if not hasattr(problem, "op") or _has_extras(problem):
         return None
     lines, device = problem.lines, inputs[0].device
     if problem.strides is not None or lines.cols > 1:
@@ -146,10 +153,12 @@ def cub_library(arch: str) -> ctypes.CDLL:
     return ctypes.CDLL(str(library))
 
 
-PEERS = {
+PEERS: dict[str, Callable[..., Any]] = {
     "torch": eager,
     "inductor": inductor,
     "cub": cub,
+    "accelerated-triton": functools.partial(training.accelerated_scan, "scalar"),
+    "accelerated-cuda": functools.partial(training.accelerated_scan, "warp"),
     "cumsum": stencil_peers.differences,
     "shared": stencil_peers.shared_memory,
     "stokhos": galerkin_peers.stokhos,

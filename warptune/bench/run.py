@@ -18,7 +18,7 @@ import torch
 import triton
 
 from warptune import api, functions
-from warptune.bench import cpu_peers, peers
+from warptune.bench import cpu_peers, peers, training
 from warptune.bench.cases import CASES, CPU_CASES, BenchCase, select
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, as_tuple
@@ -91,6 +91,8 @@ def measure(
 ) -> dict[str, Any]:
     kernel = registry.get(case.kernel)
     problem = kernel.parse(case.fields)
+    if case.kernel == training.BACKWARD:
+        kernel = training.with_forward(kernel)
     torch.manual_seed(0)
     inputs = kernel.inputs(problem, local.address)
     # A new CPU output costs more in page faults than any contender's work, so there all are given one.
@@ -116,7 +118,7 @@ def measure(
     variants = _each_variant(kernel, problem, inputs, expected, local) if case.by_variant else {}
     contenders |= {name: watch.wrap(run) for name, run in variants.items()}
     times = medians(contenders, suite)
-    answer = api.best(kernel, problem, device=local.address)
+    answer = api.best(case.kernel, problem, device=local.address)
     return {
         "kernel": case.kernel,
         "problem": case.problem,
@@ -148,7 +150,8 @@ def _could_be_wrong(peer: str, case: BenchCase, local: devices.Attached) -> bool
 
 
 def _is_near(result: Any, expected: torch.Tensor) -> bool:
-    return bool((torch.as_tensor(result).double() - expected).norm() <= 0.01 * expected.double().norm())
+    wide = expected.to(torch.promote_types(expected.dtype, torch.float64))
+    return bool((torch.as_tensor(result) - wide).norm() <= 0.01 * wide.norm())
 
 
 def _quickest(forms: Sequence[Callable[[], object]], watch: timers.Timer) -> timers.Timed:
@@ -177,13 +180,18 @@ def public_call(
     """The problem as a user would call it."""
     names = ("dim", "op", "reverse", "exclusive", "radius", "boundary", "deterministic")
     options = {name: value for name, value in registry.get(kernel).values(problem).items() if name in names}
-    if kernel == "dots":
+    if kernel == training.BACKWARD:
+        return partial(training.step, partial(functions.linear_recurrence, **options), *inputs)
+    if kernel in ("scan", "linear_recurrence"):
+        inputs, initial, offsets, _ = problem.split(inputs)
+        options |= {"segments": offsets} | ({} if initial is None else {"initial": initial})
+    elif kernel == "dots":
         inputs = ([(inputs[i], inputs[j]) for i, j in problem.index_pairs],)
     elif kernel.startswith("stencil"):
         weights = np.zeros(problem.footprint)
         weights[tuple((np.array(problem.offsets) + np.array(problem.footprint) // 2).T)] = inputs[1].values
         inputs = (inputs[0], weights)
-    return lambda: getattr(functions, kernel)(*inputs, out=out, **options)
+    return partial(getattr(functions, kernel), *inputs, out=out, **options)
 
 
 def medians(contenders: Mapping[str, timers.Timed], suite: BenchPlan) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """The configs to launch for a real call, best first, and what a call does when its problem is not tuned."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import NotFoundError, WarptuneError
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config, Space
+from warptune.runtime.buckets import Bucket
 from warptune.runtime.verifying import Verifier, set_aside
 from warptune.service.descriptions import describe
 from warptune.service.lookup.answers import choices
@@ -24,8 +24,7 @@ from warptune.source.fallback import go_on_without
 from warptune.tuner.backends import compiling, devices
 from warptune.tuner.records import Trial
 
-# The ranking of a bucket's first problem, which serves its others that have no results of their own.
-_buckets: dict[Hashable, Ranking] = {}
+_buckets: dict[Hashable, Bucket] = {}
 api.on_tuned.append(_buckets.clear)
 # The buckets that this process has tuned or queued.
 _requested: set[Hashable] = set()
@@ -39,6 +38,7 @@ class Choosing:
         self._local = devices.gpu(device.index) if device.type == "cuda" else devices.cpu()
         self._capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
         self._type = ProblemType(kernel.name, kernel.fields, kernel)
+        self._place = self._type.place_of(problem)
         self.lasting = True
 
     def configs(self) -> Iterator[Config]:
@@ -50,17 +50,25 @@ class Choosing:
             space = Space(kernel, self._problem, "cuda")
             yield next(space.ranked(space.order()[0]))
         space = Space(kernel, self._problem, local.device.backend)
-        self._place = self._type.place(kernel.values(self._problem))
+        key = self._key()
+        if (bucket := _buckets.get((key, self._settings.on_miss))) and bucket.serves(self._place):
+            if config := bucket.known_choice(self._place, space):
+                yield config
+        else:
+            bucket = None
         self._source = source.for_calls()
         known = ProblemResults(self._source, describe(kernel), self._place.values, local)
-        ranking = self._ranking(known)
+        ranking = bucket.ranking(self._place) if bucket else self._ranking(known, key)
+        bucket = _buckets.get((key, self._settings.on_miss)) if ranking.neighbours is not None else None
+        # What a problem with results of its own launches says nothing of the others.
+        outcomes = bucket.built if bucket and bucket.serves(self._place) else {}
         verifier = Verifier(known, space, ranking, may_run=not self._capturing)
         borrowed = {Config.of(item.result.variant, item.result.config) for item in ranking.winners}
 
         def build(config: Config) -> Trial:
-            if (
-                built := compiling.build(kernel, self._problem, config, local.device)
-            ).status != "ok" and config in borrowed:
+            built = compiling.build(kernel, self._problem, config, local.device)
+            if built.status != "ok" and config in borrowed:
+                outcomes[config] = False
                 set_aside(kernel, config, built.reason)
             return built
 
@@ -68,12 +76,13 @@ class Choosing:
             admitted = verifier.admits(choice)
             self.lasting &= not verifier.put_off
             if admitted:
+                outcomes[choice.built.config] = True
                 yield choice.built.config
+                outcomes[choice.built.config] = False
 
-    def _ranking(self, known: ProblemResults) -> Ranking:
-        chosen = self._settings
-        variants = tuple(registry.variants(self._kernel).values())
-        key = (
+    def _key(self) -> Hashable:
+        chosen, variants = self._settings, tuple(registry.variants(self._kernel).values())
+        return (
             self._kernel,
             variants,
             self._local.device.id,
@@ -82,26 +91,15 @@ class Choosing:
             chosen.configs,
             self._place.bucket,
         )
-        shared = chosen.on_miss != "error"
-        first = _buckets.get((key, chosen.on_miss)) if shared else None
-        if first is not None and self._place.values not in (first.neighbours or ()):
-            return self._borrowed(first)
-        file = source.exported()
+
+    def _ranking(self, known: ProblemResults, key: Hashable) -> Ranking:
+        file, policy = source.exported(), self._settings.on_miss
         ranking = file.rank(known.question) if file else known.rank()
         if self._source.is_whole and not any(map(_is_own, ranking.winners[:1])):
             ranking = self._on_miss(known, ranking, key)
-        if shared and self.lasting and self._source.is_whole and ranking.neighbours is not None:
-            _buckets[key, chosen.on_miss] = ranking
+        if policy != "error" and self.lasting and self._source.is_whole and ranking.neighbours is not None:
+            _buckets[key, policy] = Bucket(ranking, self._type, self._place)
         return ranking
-
-    def _borrowed(self, first: Ranking) -> Ranking:
-        def distance(item: Ranked) -> tuple[bool, float]:
-            place = self._type.stored_place(item.result.problem) or self._place
-            return item.match == "other_device", self._place.distance(place)
-
-        return replace(
-            first, problem=self._place.values, winners=sorted(first.winners, key=distance), tried=[]
-        )
 
     def _on_miss(self, known: ProblemResults, ranking: Ranking, key: Hashable) -> Ranking:
         policy, name, local = self._settings.on_miss, self._kernel.name, self._local

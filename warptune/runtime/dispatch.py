@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 from numbers import Number
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from warptune import api
 from warptune.kernels.core import registry
@@ -15,8 +16,9 @@ from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
 from warptune.kernels.tensors import span
+from warptune.runtime.call import Call
 from warptune.runtime.choosing import Choosing
-from warptune.runtime.replay import RecordedLaunches
+from warptune.runtime.modes import is_deterministic
 from warptune.runtime.verifying import set_aside
 from warptune.tuner.backends.failures import explain
 
@@ -24,7 +26,7 @@ MAX_SIGNATURES = 8192
 # Two values of one of these types are the same if they are equal. `signature` adds those that it meets.
 _exact: set[type] = {type(None), bool, int, str}
 
-_calls: dict[Hashable, "_Call"] = {}
+_calls: dict[Hashable, Call] = {}
 api.on_tuned.append(_calls.clear)
 
 
@@ -32,20 +34,21 @@ def launch(kernel: Kernel | str, inputs: tuple[Any, ...], out: Any, options: dic
     """`warptune.launch`, for a call that torch need not see."""
     key: Hashable
     try:
+        values = options.values()
         tensors = (
             kernel,
-            torch.are_deterministic_algorithms_enabled(),
-            *map(signature, inputs),
+            is_deterministic(),
             out if out is None else signature(out),
+            *map(signature, inputs),
         )
-        key = (tensors, *options.items(), *map(type, options.values()))
-        if (call := _calls.get(key)) is None and not _exact.issuperset(map(type, options.values())):
+        key = (tensors, *options, *values, *map(type, values))
+        if (call := _calls.get(key)) is None and not _exact.issuperset(map(type, values)):
             key = (tensors, signature(tuple(options.items())))
             call = _calls.get(key)
     except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `describe` will say which
         key = call = None
     if call is not None:
-        return call(inputs, out)
+        return call.launch(inputs, out)
     call, result, lasting = _first_call(registry.get(kernel), inputs, out, options)
     if key is not None and lasting:
         if len(_calls) >= MAX_SIGNATURES:
@@ -60,11 +63,11 @@ def signature(x: Any) -> Hashable:
     Values that are equal need not launch alike: 1, 1.0 and True, or 0.0 and -0.0, at any depth.
     """
     kind: Any = type(x)
-    if kind in _exact:
+    if kind is not Tensor and kind in _exact:
         return kind, x
-    if isinstance(x, torch.Tensor):
+    if isinstance(x, Tensor):
         alignment = address & 15 if (address := x.data_ptr()) else None
-        return x.shape, x.stride(), x.dtype, x.device, alignment, x.is_neg(), x.is_conj()
+        return x.shape, x.stride(), x.dtype, x.get_device(), alignment, x.is_neg() or x.is_conj()
     if isinstance(x, tuple | list):
         return kind, *map(signature, x)
     if isinstance(x, frozenset):
@@ -77,59 +80,12 @@ def signature(x: Any) -> Hashable:
     return kind, x
 
 
-@dataclass(frozen=True)
-class _Call:
-    """`reach` has the bytes that each input, and then each given output, spans.
-
-    An `out` that cannot be written directly is filled from a spare, whose layout needs a `run` of its own.
-    """
-
-    kernel: Kernel
-    problem: Any
-    device: torch.device
-    may_switch: bool
-    reach: tuple[int, ...]
-    via_spare: bool
-    run: Callable[..., object]
-    run_on_spare: Callable[..., object]
-
-    def __call__(self, inputs: tuple[Any, ...], out: Any) -> Any:
-        if self.may_switch and self.device.index != torch.cuda.current_device():
-            with torch.cuda.device(self.device):
-                return self(inputs, out)
-        kernel = self.kernel
-        if kernel.guard is not None:
-            kernel.guard(self.problem, *inputs)
-        if kernel.output is None:
-            self.run(*inputs)
-        elif out is None:
-            out = kernel.output(self.problem, self.device)
-            self.run(*inputs, *as_tuple(out))
-        elif self._overlaps(inputs, outs := as_tuple(out)) or self.via_spare:
-            self.run_on_spare(*inputs, *(spare := kernel.outputs(self.problem, self.device)))
-            for target, source in zip(outs, spare, strict=True):
-                target.copy_(source)
-        else:
-            self.run(*inputs, *outs)
-            torch.autograd.graph.increment_version(outs)
-        if kernel.updates:  # so that autograd notices if it has saved one
-            torch.autograd.graph.increment_version([inputs[position] for position in kernel.updates])
-        return out
-
-    def _overlaps(self, inputs: tuple[Any, ...], outs: tuple[torch.Tensor, ...]) -> bool:
-        for position, target in enumerate(outs, len(inputs)):
-            for x, length in zip(inputs, self.reach, strict=False):
-                if length and -self.reach[position] < target.data_ptr() - x.data_ptr() < length:
-                    return True
-        return False
-
-
 def _first_call(
     kernel: Kernel, inputs: tuple[Any, ...], out: Any, options: dict[str, Any]
-) -> tuple[_Call, Any, bool]:
+) -> tuple[Call, Any, bool]:
     """The call, its result, and whether it may be used again."""
     outs = () if out is None else as_tuple(out)
-    device = _check_tensors(kernel, (*inputs, *outs))
+    device = check_tensors(kernel.name, (*inputs, *outs))
     problem = describe(kernel, inputs, options)
     if outs:
         _check_outs(kernel, problem, outs)
@@ -141,17 +97,16 @@ def _first_call(
         kernel.outputs(problem, "meta")
     )
     bind = partial(
-        _Call,
+        Call,
         kernel,
         problem,
         device,
-        device.type == "cuda" and torch.cuda.device_count() > 1,
         reach,
         via_spare,
     )
     if _is_trivial(kernel, problem, inputs):
-        call = bind(*[partial(_run_reference, kernel, problem, len(inputs))] * 2)
-        return call, call(inputs, out), True
+        call = bind(partial(_run_reference, kernel, problem, len(inputs)), False)
+        return call, call.launch(inputs, out), True
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         if kernel.guard is not None:
             kernel.guard(problem, *inputs)
@@ -163,10 +118,9 @@ def _first_call(
             run: Callable[..., object] = partial(variant.launch, problem, **config.knobs)
             if kernel.after is not None:
                 run = partial(_in_turn, run, partial(kernel.after, problem))
-            replayed = variant.replayable and device.type == "cuda"
-            call = bind(*[RecordedLaunches(run, device.index) if replayed else run for _ in range(2)])
+            call = bind(run, variant.replayable and device.type == "cuda")
             try:
-                return call, call(inputs, out), choosing.lasting
+                return call, call.launch(inputs, out), choosing.lasting
             except (WarptuneError, torch.OutOfMemoryError):
                 raise
             except Exception as error:
@@ -184,22 +138,24 @@ def _layouts(tensors: tuple[torch.Tensor, ...]) -> list[Hashable]:
     return [(x.stride(), x.data_ptr() % 16) for x in tensors]
 
 
-def _check_tensors(kernel: Kernel, arguments: tuple[Any, ...]) -> torch.device:
+def check_tensors(name: str, arguments: tuple[Any, ...]) -> torch.device:
     tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
-    places = sorted({str(x.device) for x in tensors})
-    if len(places) != 1 or tensors[0].device.type not in ("cuda", "cpu"):
-        found = f"tensors on {listing(places)}" if places else listing(type(x).__name__ for x in arguments)
-        raise InputError(f"{kernel.name} takes torch tensors on one GPU or the CPU, not {found}.")
+    places = {x.device for x in tensors}
+    if len(places) != 1 or not (tensors[0].is_cuda or tensors[0].is_cpu):
+        found = (
+            f"tensors on {listing(sorted(map(str, places)))}"
+            if places
+            else listing(type(x).__name__ for x in arguments)
+        )
+        raise InputError(f"{name} takes torch tensors on one GPU or the CPU, not {found}.")
     for x in tensors:
         if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_neg() or x.is_conj():
             raise InputError(
-                f"{kernel.name} takes plain strided tensors, not sparse, nested, quantized, or lazily "
+                f"{name} takes plain strided tensors, not sparse, nested, quantized, or lazily "
                 "negated or conjugated ones."
             )
         if x.numel() and not _has_memory(x):
-            raise InputError(
-                f"{kernel.name} cannot read this {type(x).__name__}, which has no memory of its own."
-            )
+            raise InputError(f"{name} cannot read this {type(x).__name__}, which has no memory of its own.")
     return tensors[0].device
 
 
@@ -210,18 +166,18 @@ def _has_memory(x: torch.Tensor) -> bool:
         return False
 
 
-def with_flags(kernel: Kernel, options: dict[str, Any]) -> dict[str, Any]:
+def _with_flags(kernel: Kernel, options: dict[str, Any]) -> dict[str, Any]:
     """Each boolean option as a bool."""
     if options.get("deterministic") is None and any(field.name == "deterministic" for field in kernel.fields):
         options = options | {"deterministic": torch.are_deterministic_algorithms_enabled()}
     for field in kernel.fields:
-        if field.type == "bool" and field.name in options:
+        if field.type == "bool" and type(options.get(field.name, False)) is not bool:
             options = options | {field.name: field.parse(options[field.name])}
     return options
 
 
 def describe(kernel: Kernel, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    options = with_flags(kernel, options)
+    options = _with_flags(kernel, options)
     try:
         return kernel.describe(*inputs, **options)
     except (AttributeError, TypeError) as error:
@@ -250,8 +206,7 @@ def _check_outs(kernel: Kernel, problem: Any, outs: tuple[Any, ...]) -> None:
 
 def _is_trivial(kernel: Kernel, problem: Any, inputs: tuple[Any, ...]) -> bool:
     """Empty and zero-dimensional inputs, which no variant has to handle."""
-    values = kernel.values(problem)
-    sizes = [as_tuple(values[field.name]) for field in kernel.fields if field.role == "size"]
+    sizes = (as_tuple(getattr(problem, field.name)) for field in kernel.fields if field.role == "size")
     hollow = any(isinstance(x, torch.Tensor) and not (x.numel() and x.dim()) for x in inputs)
     return hollow and any(not size or 0 in size for size in sizes)
 

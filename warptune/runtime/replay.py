@@ -5,90 +5,121 @@ Both depend only on what the caller has already matched: shapes, strides, dtypes
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from warptune.kernels.cuda.kernel import Floats
-from warptune.tuner.backends.compiling import intercept
-from warptune.tuner.backends.triton_internals import stream_getter
+from warptune.kernels.core.declarations import Kernel, as_tuple
+from warptune.kernels.core.integers import cdiv
+from warptune.kernels.cuda.kernel import Compiled, Floats
+from warptune.kernels.cuda.launches import Loaded, PackedLaunches, packer_of
+from warptune.runtime import modes
+from warptune.tuner.backends import triton_internals
+from warptune.tuner.backends.compiling import Traced, intercept
 
-Filler = Callable[[list[Any]], Any]
-
-
-class RecordedLaunches:
-    """The first call runs `run` and watches it. Scratch is made anew for every call, as `run` would."""
-
-    def __init__(self, run: Callable[..., object], device_index: int) -> None:
-        self._run, self._device_index = run, device_index
-        self._launches: list[tuple[Any, Filler]] = []
-
-    def __call__(self, *arguments: Any) -> None:
-        if not self._launches:
-            self._record(arguments)
-            return
-        tensors = [arguments[position] for position in self._positions]
-        for allocate in self._allocators:
-            tensors.append(allocate())
-        pointers = [tensor.data_ptr() for tensor in tensors]
-        for position in self._by_value:
-            pointers.append(arguments[position])
-        stream = self._current_stream(self._device_index)
-        for launch, fill in self._launches:
-            launch(*fill(pointers), stream=stream)
-
-    def _record(self, arguments: tuple[Any, ...]) -> None:
-        # New objects tell the positions apart, even when this call passes one tensor twice.
-        aliases = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
-        with intercept() as traced, _Allocations() as scratch:
-            self._run(*aliases)
-        self._positions = [position for position, x in enumerate(aliases) if isinstance(x, torch.Tensor)]
-        self._allocators = scratch.allocators
-        self._current_stream = stream_getter()
-        tensors = [aliases[position] for position in self._positions] + scratch.tensors
-        self._by_value = [position for position, x in enumerate(aliases) if isinstance(x, Floats)]
-        slots = {id(x): slot for slot, x in enumerate(tensors + [aliases[i] for i in self._by_value])}
-        self._launches = [
-            (compiled[(*grid, 1, 1)[:3]], filler(values, slots) or partial(_constant, values))
-            for compiled, grid, values in traced
-        ]
+ALIGNMENT = 512  # as torch's allocator gives
 
 
-def filler(template: Any, slots: dict[int, int]) -> Filler | None:
-    """Rebuilds nested tuples with an address for each tensor in `slots`. None where there is none."""
-    if id(template) in slots:
-        return itemgetter(slots[id(template)])
-    if not isinstance(template, tuple):
+def recorded(
+    run: Callable[..., object], device_index: int, arguments: tuple[Any, ...]
+) -> Callable[..., object]:
+    """Runs and watches `run`, and returns what repeats it, which is `run` itself if nothing else can."""
+    # New objects tell the positions apart, even when this call passes one tensor twice.
+    aliases = [x.detach() if isinstance(x, Tensor) else x for x in arguments]
+    with intercept() as traced, _Watch() as seen:
+        run(*aliases)
+    positions = [position for position, x in enumerate(aliases) if isinstance(x, Tensor)]
+    # All scratch is one allocation. What must be zero lies at its start, and has the last address.
+    scratch = sorted(seen.empty + seen.zeros, key=lambda x: all(x is not other for other in seen.zeros))
+    starts = [0]
+    for x in scratch:
+        starts.append(starts[-1] + cdiv(max(x.untyped_storage().nbytes(), 1), ALIGNMENT) * ALIGNMENT)
+    size, zeros, starts = starts[-1], starts[len(seen.zeros)], starts[-2::-1]
+    tensors = [aliases[position] for position in positions] + scratch[::-1]
+    addresses = {id(x): slot for slot, x in enumerate(tensors)}
+    for view, base in seen.views:
+        if id(base) in addresses:
+            addresses[id(view)] = addresses[id(base)]
+    launches = [launch for item in traced if (launch := _loaded(item))]
+    storages = {x.untyped_storage().data_ptr() for x in tensors}
+    others = [
+        x for launch in launches for x in launch.arguments if isinstance(x, Tensor) and id(x) not in addresses
+    ]
+    if len(launches) < len(traced) or any(
+        x.numel() and x.untyped_storage().data_ptr() in storages for x in others
+    ):
+        return run
+    values = {id(x): position for position, x in enumerate(aliases) if isinstance(x, Floats)}
+    packed, current_stream = PackedLaunches(launches, addresses, values), modes.current_stream()
+    allocate, free = modes.allocator()
+
+    def replay(*arguments: Any) -> None:
+        """Scratch is made anew for every call, as `run` would."""
+        stream = current_stream(device_index)
+        pointers = [arguments[position].data_ptr() for position in positions]
+        if not size:
+            return packed(pointers, arguments, stream, 0)
+        memory = allocate(size, stream)
+        try:
+            for start in starts:
+                pointers.append(memory + start)
+            packed(pointers, arguments, stream, zeros)
+        finally:
+            free(memory)
+
+    return replay
+
+
+def recorded_output(kernel: Kernel, problem: Any) -> Callable[[], Any] | None:
+    """A quicker way to the kernel's output on the current GPU, if that is only allocated."""
+    try:
+        with _Watch() as seen:
+            made = kernel.output and kernel.output(problem, torch.device("meta"))
+    except Exception:  # it needs real data
         return None
-    holes = [(index, fill) for index, item in enumerate(template) if (fill := filler(item, slots))]
-    fixed = list(template)
-    for index, _ in holes:
-        fixed[index] = None  # or the first call's tensors would never be freed
-
-    def fill_in(pointers: list[int]) -> tuple[Any, ...]:
-        items = fixed.copy()
-        for index, fill in holes:
-            items[index] = fill(pointers)
-        return tuple(items)
-
-    return fill_in if holes else None
-
-
-def _constant(values: tuple[Any, ...], _: list[int]) -> tuple[Any, ...]:
-    return values
+    tensors = as_tuple(made)
+    if (
+        type(made) not in (Tensor, tuple)
+        or seen.calls != len(tensors)
+        or [*map(id, seen.empty)] != [*map(id, tensors)]
+    ):
+        return None
+    if not all(x.is_meta and not x.requires_grad for x in tensors):
+        return None
+    each = [partial(modes.empty_on_gpu, tuple(x.shape), x.stride(), x.dtype) for x in tensors]
+    return each[0] if type(made) is Tensor else lambda: tuple([allocate() for allocate in each])
 
 
-class _Allocations(TorchFunctionMode):
+def _loaded(traced: Traced) -> Loaded | None:
+    compiled, grid, arguments = traced
+    if isinstance(compiled, Compiled):
+        function, packer = compiled.loaded()
+        return Loaded(function, grid, compiled.threads, compiled.dynamic_bytes, packer, arguments, compiled)
+    parameters = triton_internals.parameters(compiled, arguments)
+    if parameters is None or (known := packer_of(compiled.function, compiled.name)) is None:
+        return None
+    if known.sizes != [size for _, size in parameters]:
+        return None
+    threads, values = 32 * compiled.metadata.num_warps, [value for value, _ in parameters]
+    return Loaded(compiled.function, grid, threads, compiled.metadata.shared, known, values, compiled)
+
+
+class _Watch(TorchFunctionMode):
+    """`views` has each new tensor at the address of the one it was made from, and that one."""
+
     def __init__(self) -> None:
-        self.tensors: list[torch.Tensor] = []
-        self.allocators: list[Callable[[], torch.Tensor]] = []
+        self.calls = 0
+        self.empty: list[Tensor] = []
+        self.zeros: list[Tensor] = []
+        self.views: list[tuple[Tensor, Tensor]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call = partial(func, *args, **(kwargs or {}))
-        result = call()
-        if func is torch.empty or func is torch.zeros:
-            self.tensors.append(result)
-            self.allocators.append(call)
+        result = func(*args, **(kwargs or {}))
+        self.calls += 1
+        if func in (torch.empty, torch.empty_strided, torch.zeros):
+            (self.zeros if func is torch.zeros else self.empty).append(result)
+        elif args and type(result) is type(args[0]) is Tensor and result.data_ptr() == args[0].data_ptr():
+            self.views.append((result, args[0]))
         return result

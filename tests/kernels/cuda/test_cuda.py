@@ -1,16 +1,15 @@
 """Compiling CUDA C++ and passing it arguments."""
 
+import ctypes
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from tests.conftest import HAS_GPU
 from warptune.kernels.core.hashing import source_hash
-from warptune.kernels.cuda import nvrtc
+from warptune.kernels.cuda import launches, nvrtc
 from warptune.kernels.cuda.kernel import CudaKernel, Floats, Packer
-from warptune.runtime.replay import RecordedLaunches
 
 SOURCE = """
 struct Three { float at[3]; };
@@ -68,16 +67,22 @@ def test_the_hash_follows_code_and_not_comments():
     assert hashes[0] == hashes[1] != hashes[2]
 
 
-def test_a_replay_takes_new_tensors_and_numbers_and_keeps_constant_ones(gpu_device, monkeypatch):
-    source = """
-    struct One { double at[1]; };
-    extern "C" __global__ void add(float* out, const float* table, One one) { *out = *table + one.at[0]; }
-    """
-    kernel, table = CudaKernel("add", source), torch.full((1,), 100.0, device=gpu_device)
-    if not HAS_GPU:
-        monkeypatch.setattr("warptune.runtime.replay.stream_getter", Mock())
-    replay = RecordedLaunches(lambda out, one: kernel[(1,)](out, table, one, num_warps=1), 0)
-    outs = [torch.zeros(1, device=gpu_device) for _ in range(3)]
-    for number, out in enumerate(outs):
-        replay(out, Floats(np.array([number])))
-    assert torch.cat(outs).tolist() == [100, 101, 102]
+def test_packed_launches_take_new_addresses_and_numbers_and_keep_constant_ones(monkeypatch):
+    """With a stand-in for the driver, which reads the arguments as the real one would."""
+    seen = []
+
+    def launch(config, function, table, extra):
+        kinds = (ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int32, ctypes.c_double)
+        values = [kind.from_address(address).value for kind, address in zip(kinds, table, strict=True)]
+        seen.append((list(config._obj.sizes), config._obj.stream, function.value, *values))
+        return 0
+
+    library = Mock(cuLaunchKernelEx=launch, cuCtxSetCurrent=lambda context: 0)
+    monkeypatch.setattr(launches, "_library", lambda: library)
+    monkeypatch.setattr(launches.driver, "cuCtxGetCurrent", lambda: (0, 1))
+    out, table, one = torch.ones(1), torch.ones(1), Floats(np.array([0.0]))
+    loaded = launches.Loaded(77, (3, 2), 64, 16, Packer("k", (8, 8, 4, 8)), (out, table, -5, one), None)
+    packed = launches.PackedLaunches([loaded, loaded._replace(grid=(0,))], {id(out): 0}, {id(one): 1})
+    for number in (1, 2):
+        packed([256 * number], [None, Floats(np.array([number]))], 9 * number, 0)
+    assert seen == [([3, 2, 1, 64, 1, 1, 16], 9 * n, 77, 256 * n, table.data_ptr(), -5, n) for n in (1, 2)]

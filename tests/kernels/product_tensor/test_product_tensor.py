@@ -127,7 +127,7 @@ def test_a_graph_is_checked_again_once_it_changes(system):
     with pytest.raises(ValueError, match="cols runs from 0 to 4, but x has 4 rows"):
         warptune.galerkin_matvec(*system)
     row_ptr[2] = 1
-    with pytest.raises(ValueError, match="row_ptr decreases after row 1"):
+    with pytest.raises(ValueError, match="row_ptr decreases after position 1"):
         warptune.galerkin_matvec(*system)
 
 

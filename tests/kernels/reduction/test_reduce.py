@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -22,6 +23,7 @@ NAN, INF = math.nan, math.inf
 def test_matches_torch_on_a_permuted_view(device, op, dim, dtype):
     x = (torch.rand(4, 3, 10, device=device) * (1.5 if dtype.is_floating_point else 9) + 0.3).to(dtype)
     x = x.permute(2, 0, 1)[1:]
+    x = x.double() if op == "mean" and not x.is_floating_point() else x
     expected = TORCH_OPS[op](x.flatten(), 0) if dim is None else TORCH_OPS[op](x, dim)
     assert_close(warptune.reduce(x, dim, op=op), expected)
 
@@ -117,3 +119,40 @@ def test_dots_passes_each_distinct_tensor_once(device, monkeypatch):
     r, s = torch.randn(2, 8, device=device)
     warptune.dots([(r, r[:]), (s, r), (s.view(8), s)])
     assert calls == [(2, "aa,ba,bb")]
+
+
+@pytest.mark.parametrize("op", slow_except(["mean"], ["sum", "mean", "prod", "max", "argmin"]))
+@pytest.mark.parametrize(
+    "dim", slow_except([[0, 2, 3]], [[0, 2, 3], [3, 1], [1, 2], [-1], [0, 1, 2, 3], None])
+)
+def test_several_axes_of_any_view(device, op, dim):
+    base = torch.rand(2, 3, 4, 5, device=device) + 0.5
+    for x in (base, base.permute(2, 0, 3, 1), base[:, 1:2, ::2], base[:1].expand(2, -1, -1, -1)):
+        axes = sorted(axis % 4 for axis in dim or range(4))
+        lines = x.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes))
+        expected = getattr(torch, "amax" if op == "max" else op)(lines, -1)
+        assert_close(warptune.reduce(x, dim, op=op), expected)
+        kept = expected.reshape(x.sum(axes, keepdim=True).shape)
+        assert_close(warptune.reduce(x, dim, op=op, keepdim=True, out=torch.empty_like(kept)), kept)
+
+
+@pytest.mark.slow
+def test_several_axes_and_a_mean_are_rounded_once(device):
+    x = (
+        torch.tensor([[[2048, 1]], [[-2048, 0]]], dtype=torch.float16, device=device)
+        .expand(2, 2, 2)
+        .contiguous()
+    )
+    assert warptune.reduce(x, (0, 2)).tolist() == [1, 1]
+    assert warptune.reduce(x.new_full((41, 3), 60000), 0, op="mean").tolist() == [60000] * 3
+    assert warptune.reduce(x.new_full((41,), 60000), dtype=torch.float32).item() == 41 * 60000
+    assert warptune.reduce(x.new_ones(41).float(), op="mean").item() == 1
+    assert warptune.reduce(x > 0, (0, 2), op="mean", dtype=np.float64).tolist() == [0.5, 0.5]
+    assert warptune.reduce(x, op="argmin", dtype=torch.int32).dtype == torch.int32
+
+
+def test_several_axes_of_nothing(device):
+    x = torch.ones(2, 3, 0, device=device)
+    assert warptune.reduce(x, (0, 2), op="mean").isnan().tolist() == [True] * 3
+    assert warptune.reduce(x, (0, 1), op="max", keepdim=True).shape == (1, 1, 0)
+    assert warptune.reduce(x.new_tensor(7), (0,), op="mean", keepdim=True).tolist() == 7

@@ -1,7 +1,10 @@
 """The public scans against torch and plain loops."""
 
 import math
+from functools import partial
+from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -136,3 +139,81 @@ def test_empty_and_scalar_tensors(device, shape, exclusive):
     x = torch.full(shape, 3.0, device=device)
     assert_close(warptune.scan(x, exclusive=exclusive), x * (not exclusive))
     assert_close(warptune.linear_recurrence(x, x), x)
+
+
+@pytest.mark.parametrize("op", slow_except(["sum"], TORCH))
+@pytest.mark.parametrize(
+    ("reverse", "exclusive"), slow_except([(True, True)], [(False, False), (True, True)])
+)
+def test_each_segment_is_a_call_of_its_own_even_beside_nan(device, op, reverse, exclusive):
+    x, offsets = torch.rand(2, 23, device=device) + 0.5, [0, 0, 1, 7, 7, 7, 12, 23, 23]
+    x[0, 7:12], x[1, 7:12] = NAN, INF
+    scan = partial(warptune.scan, op=op, reverse=reverse, exclusive=exclusive)
+    expected = torch.cat([scan(x[:, first:end]) for first, end in pairwise(offsets)], 1)
+    strided = torch.tensor(offsets, dtype=torch.int32, device=device).repeat_interleave(2)[::2]
+    for segments in (offsets, np.array(offsets), strided):
+        assert_close(scan(x, segments=segments), expected, equal_nan=True)
+
+
+def test_offsets_that_change_unseen_are_followed(device):
+    x, offsets = torch.ones(4, device=device), torch.tensor([0, 1, 4], device=device)
+    for _ in range(3):
+        assert warptune.scan(x, segments=offsets).tolist() == [1, 1, 2, 3]
+    offsets.data[1] = 3
+    assert warptune.scan(x, segments=offsets).tolist() == [1, 2, 3, 1]
+    offsets.data[1] = 2**40
+    with pytest.raises(ValueError, match="decreases"):
+        [warptune.scan(x, segments=offsets).tolist() for _ in range(2)]
+
+
+@pytest.mark.parametrize("dim", slow_except([1], [0, 1, 2]))
+@pytest.mark.parametrize("gates", slow_except([[4]], [[], [4], [3, 1], [2, 1, 4], [2, 3, 1]]))
+def test_gates_broadcast_and_a_state_carries_on_where_a_call_ended(device, gates, dim):
+    a, b = torch.rand(gates, device=device), torch.randn(2, 3, 4, device=device)
+    whole = warptune.linear_recurrence(a.expand_as(b).contiguous(), b, dim)
+    assert_close(warptune.linear_recurrence(a, b, dim), whole)
+    rest = [x.narrow(dim, 1, b.shape[dim] - 1) for x in (a.expand_as(b), b, whole)]
+    assert_close(warptune.linear_recurrence(*rest[:2], dim, initial=whole.select(dim, 0)), rest[2])
+
+
+@pytest.mark.slow
+def test_gates_keep_their_precision_and_the_result_has_the_dtype_of_the_values(device):
+    a, b = torch.tensor(1 - 2**-13, device=device), torch.ones(500, dtype=torch.float16, device=device)
+    expected = serial_recurrence(a.expand(500), b).to(device)
+    assert_close(warptune.linear_recurrence(a, b), expected.half())
+    assert_close(
+        warptune.linear_recurrence(a.item(), b, dtype=torch.float32), expected.float(), rtol=1e-4, atol=0
+    )
+    keep = torch.tensor([True, True, False, True], device=device)
+    assert warptune.linear_recurrence(keep, b[:4], initial=5).tolist() == [6, 7, 1, 2]
+
+
+@pytest.mark.slow
+def test_complex_gates_turn_real_values(device):
+    h = warptune.linear_recurrence(1j, torch.tensor([1.0, 0, 0, 2], device=device))
+    assert (h.dtype, h.tolist()) == (torch.complex64, [1, 1j, -1, 2 - 1j])
+    a, b = torch.full((300,), 4 + 4j, device=device), torch.zeros(300, dtype=h.dtype, device=device)
+    a[-2], b[-3] = NAN, 1
+    h = warptune.linear_recurrence(a, b)
+    assert (h[:-2].tolist(), h[-2:].isnan().tolist()) == ([0] * 297 + [1], [True, True])
+    assert warptune.linear_recurrence(a, torch.zeros_like(b))[-1].isnan()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("given", "dtype", "op"),
+    [
+        (torch.float16, torch.float32, "sum"),
+        (torch.float32, torch.float64, "sum"),
+        (torch.int32, torch.int32, "sum"),
+        (torch.int32, torch.int8, "sum"),
+        (torch.bool, torch.float32, "sum"),
+        (torch.float32, torch.int64, "sum"),
+        (torch.int8, torch.float32, "max"),
+        (torch.int16, torch.float32, "logsumexp"),
+    ],
+)
+def test_a_results_dtype_is_as_in_torch(device, given, dtype, op):
+    x = (torch.rand(300, device=device) * 100).to(given)
+    expected = x.cumsum(0, dtype=dtype) if op == "sum" else TORCH[op](x.to(dtype), 0)
+    assert_close(warptune.scan(x, op=op, dtype=dtype), expected)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -19,7 +20,8 @@ SCANS = {
     "max": lambda x, dim: x.cummax(dim).values,
     "logsumexp": torch.logcumsumexp,
 }
-REDUCTIONS = {"sum": torch.sum, "prod": torch.prod, "min": torch.amin, "max": torch.amax}
+REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "prod": torch.prod, "min": torch.amin, "max": torch.amax}
+SEGMENTS = [0, 0, 2, 2, 3, 6, 6]
 LAPLACIAN = [[0, 1, 0], [1, -4, 2], [0, 1, 0]]
 # It has no symmetry, so that a gradient with two axes swapped is wrong.
 TENSOR = warptune.ProductTensor.from_entries([0, 1, 2, 0], [1, 1, 0, 2], [2, 0, 0, 2], [1.0, -2.0, 3.0, 0.5])
@@ -39,11 +41,23 @@ class Case:
         return [torch.randn(s, dtype=torch.float64, device=DEVICE, requires_grad=grad) for s in shapes]
 
 
-def recurrence(a, b):
-    states = [torch.zeros_like(b[0])]
-    for gain, value in zip(a, b, strict=True):
+def recurrence(a, b, initial=0):
+    states = [initial]
+    for gain, value in zip(a.expand_as(b), b, strict=True):
         states.append(gain * states[-1] + value)
     return torch.stack(states[1:])
+
+
+def by_segment(function, *tensors, offsets=None):
+    """Along the first axis."""
+    offsets = offsets or SEGMENTS
+    pieces = [[x[first:end] for x in tensors] for first, end in pairwise(offsets) if first < end]
+    return torch.cat([function(*piece) for piece in pieces])
+
+
+def in_complex(function):
+    """Of real tensors whose last axis holds the two parts."""
+    return lambda *tensors: torch.view_as_real(function(*[torch.complex(*x.unbind(-1)) for x in tensors]))
 
 
 def correlation(x, weights, boundary="zero"):
@@ -87,6 +101,39 @@ CASES = {
         lambda a, b: recurrence(a.flip(0), b.flip(0)).flip(0),
         [(None, 3)] * 2,
     ),
+    **{
+        f"segmented {op}": Case(
+            lambda x, op=op: warptune.scan(x, 0, op=op, segments=SEGMENTS),
+            partial(by_segment, partial(f, dim=0)),
+            [(6, None)],
+        )
+        for op, f in SCANS.items()
+    },
+    "recurrence from a state": Case(
+        lambda a, b, h: warptune.linear_recurrence(a, b, 0, initial=h),
+        recurrence,
+        [(3,), (None, 2, 3), (2, 1)],
+    ),
+    "recurrence in segments": Case(
+        lambda a, b, h: warptune.linear_recurrence(
+            a, b, 0, reverse=True, initial=h, segments=torch.tensor(SEGMENTS, device=b.device)
+        ),
+        lambda a, b, h: by_segment(lambda a, b: recurrence(a.flip(0), b.flip(0), h).flip(0), a, b),
+        [(6, 1), (6, None), (None,)],
+    ),
+    "recurrence in complex": Case(
+        in_complex(lambda a, b, h: warptune.linear_recurrence(a, b, 0, initial=h)),
+        in_complex(lambda a, b, h: recurrence(a, b, h)),
+        [(None, 3, 2), (None, 3, 2), (3, 2)],
+    ),
+    **{
+        f"{op} of two axes": Case(
+            lambda x, op=op: warptune.reduce(x, (-1, 0), op=op, keepdim=True),
+            lambda x, f=f: f(f(x, 0, keepdim=True), 2, keepdim=True),
+            [(None, 2, 3)],
+        )
+        for op, f in REDUCTIONS.items()
+    },
     "dot": Case(lambda x, y: warptune.dot(x, y), torch.dot, [(None,)] * 2),
     "dot with itself": Case(lambda x: warptune.dot(x, x), lambda x: x @ x, [(None,)]),
     "dots": Case(
@@ -113,6 +160,7 @@ CASES = {
 ONE_OF_EACH = [
     *("scan prod", "reduce max", "recurrence", "dot", "dots", "window"),
     *("host weights", "stencil valid", "stencil_dots periodic", "galerkin"),
+    *("segmented logsumexp", "recurrence in segments", "recurrence in complex", "mean of two axes"),
 ]
 
 

@@ -8,7 +8,8 @@ from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import warptune
-from tests.runtime.ops.cases import DEVICE, ONE_OF_EACH, REDUCTIONS, SCANS, cases
+from tests.runtime.ops.cases import DEVICE, ONE_OF_EACH, REDUCTIONS, SCANS, cases, recurrence
+from warptune.runtime import dispatch
 
 
 def leaf(values, dtype=torch.float64):
@@ -107,6 +108,7 @@ def test_a_value_that_plays_no_part_spoils_no_derivative():
 def test_weights_may_be_a_list_of_tensors_and_out_may_be_the_input():
     x, s = leaf([1, 2, 3]), leaf(0.5)
     assert gradcheck(lambda x, s: warptune.stencil(x, [s, 2 * s, 1]), [x, s], check_forward_ad=True)
+    assert gradcheck(lambda s: warptune.stencil(x.detach(), [s, 2 * s, 1]), [s])
     assert gradcheck(lambda x: warptune.scan(z := x * 1, op="prod", out=z), [x])
 
 
@@ -117,6 +119,65 @@ def test_vectorized_jacobians_and_empty_batches():
         torch.autograd.functional.jacobian(warptune.scan, x, vectorize=True), x.new_ones(3, 3).tril()
     )
     assert torch.vmap(lambda x: warptune.dot(x, x))(x.new_empty(0, 3)).shape == (0,)
+
+
+@pytest.mark.slow
+def test_ties_over_several_axes_share_evenly_whatever_the_results_dtype():
+    x = leaf([[[3, 3]], [[3, 3 - 1e-9]]])
+    for dtype in (None, torch.float32):
+        found = gradient(lambda x: warptune.reduce(x, (0, 2), op="max", dtype=dtype), x)  # noqa: B023
+        assert_close(found.flatten(), x.new_tensor([1, 1, 1, 0]) / 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("needed", [[0], [1], [2], [0, 1, 2]])
+def test_the_recurrences_backward_is_one_launch_and_each_gradient_has_its_dtype(needed, monkeypatch):
+    a, b, h = torch.rand(40, 3), torch.randn(40, 3).bfloat16(), torch.randn(3)
+    inputs = [x.to(DEVICE).requires_grad_(at in needed) for at, x in enumerate((a, b, h))]
+    chosen, g = [inputs[at] for at in needed], torch.randn(40, 3, device=DEVICE).bfloat16()
+    wanted = torch.autograd.grad(recurrence(*[x.double() for x in inputs]), chosen, g.double())
+    result = warptune.linear_recurrence(inputs[0], inputs[1], 0, initial=inputs[2])
+    launched, launch = [], dispatch.launch
+    monkeypatch.setattr(dispatch, "launch", lambda name, *rest: launched.append(name) or launch(name, *rest))
+    found = torch.autograd.grad(result, chosen, g)
+    assert launched == ["linear_recurrence_backward"]
+    assert_close(found, wanted, rtol=2**-7, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["sum", "prod", "max", "logsumexp"])
+def test_a_scans_gradient_has_the_inputs_dtype(op):
+    x = leaf([0.5, 2, -1, 3], torch.float32)
+    for dtype in (torch.float16, torch.float64):
+        found = gradient(lambda x: warptune.scan(x, op=op, dtype=dtype), x)  # noqa: B023
+        assert_close(found, gradient(lambda x: SCANS[op](x, 0), x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_no_gradient_crosses_into_another_segment(create_graph):
+    a, b = leaf([2, 3, math.nan, math.inf, 5, 7]), leaf([1, 1, math.nan, 1, 1, 1])
+    h = warptune.linear_recurrence(a, b, segments=[0, 2, 4, 6])
+    found = torch.autograd.grad(h, (a, b), h.new_tensor([1, 1, math.nan, 1, 1, 1]), create_graph=create_graph)
+    assert [x[[0, 1, 4, 5]].tolist() for x in found] == [[0, 1, 0, 1], [4, 1, 8, 1]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 0)])
+def test_an_initial_state_of_a_hollow_recurrence(shape):
+    a, b, h = (
+        torch.rand(s, dtype=torch.float64, device=DEVICE, requires_grad=True)
+        for s in (shape, shape, shape[1:])
+    )
+    assert gradcheck(lambda a, b, h: warptune.linear_recurrence(a, b, 0, initial=h), (a, b, h))
+
+
+@pytest.mark.slow
+def test_complex_gradients_of_lazy_conjugates_and_of_real_values():
+    a, b = leaf([1j, 0.5 - 1j, 2], torch.complex128), leaf([1, 2, 3])
+    assert gradcheck(
+        lambda a, b: warptune.linear_recurrence(a.conj(), b).conj(), (a, b), check_forward_ad=True
+    )
 
 
 def test_a_tangent_passes_through():

@@ -104,6 +104,25 @@ def test_opcheck(case):
     assert set(torch.library.opcheck(*seen.call).values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
+def test_opcheck_of_the_recurrences_backward():
+    a, b = CASES["recurrence"].inputs(grad=True)
+    h = warptune.linear_recurrence(a, b.T.contiguous().T, 0)
+    with Seen() as seen:
+        h.sum().backward()
+    operator, (operands,), options = seen.call
+    assert operator is torch.ops.warptune.linear_recurrence_backward.default
+    assert set(torch.library.opcheck(operator, ([x.detach() for x in operands],), options).values()) == {
+        "SUCCESS"
+    }
+
+
+def test_vmap_over_segments():
+    x, offsets = torch.ones(2, 3, dtype=torch.float64, device=DEVICE), torch.tensor([[0, 1, 3], [0, 3, 3]])
+    found = torch.vmap(lambda x, offsets: warptune.scan(x, segments=offsets))(x, offsets.to(DEVICE))
+    assert found.tolist() == [[1, 1, 2], [1, 2, 3]]
+
+
 @cases([*ONE_OF_EACH, "reduce all"])
 def test_vmap(case):
     batches = case.inputs(batch=[2])

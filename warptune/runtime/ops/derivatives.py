@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from warptune.kernels.core.errors import InputError
-from warptune.runtime.ops.modes import (
+from warptune.runtime.modes import (
     forward_mode,
+    is_transformed,
     without_tangent,
 )
 
@@ -22,7 +23,7 @@ class Options:
         self.values, self.through_torch = values, through_torch
 
 
-class Differentiable(torch.autograd.Function):
+class _Transformable(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
@@ -51,10 +52,10 @@ class Differentiable(torch.autograd.Function):
     def jvp(ctx: Any, _: None, __: None, *tangents: Tensor | None) -> Tensor | None:
         """Gradients are linear in the result's gradient, so their own gradient is the tangent."""
         if ctx.op.gradients is None:
-            raise no_derivative(ctx.options.values["kernel"])
-        if not (result := _stand_in(*ctx.layouts[0])).is_floating_point():
+            raise _without_rule(ctx)
+        if not _is_inexact(result := _stand_in(*ctx.layouts[0])):
             return None
-        needed = [tangent is not None and tangent.is_floating_point() for tangent in tangents]
+        needed = [tangent is not None and _is_inexact(tangent) for tangent in tangents]
 
         # With forward mode on, or an outer jvp would get zeros. So this one's own tangents are taken off.
         with forward_mode(True):
@@ -68,11 +69,34 @@ class Differentiable(torch.autograd.Function):
             return pull({at: tangents[at] for at in found})[0]
 
 
+class _Direct(torch.autograd.Function):
+    """The form that torch.func cannot take, and that spares every call an `inspect.signature`."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        _Transformable.setup_context(ctx, inputs, result := _Transformable.forward(*inputs))
+        return result
+
+    backward, jvp = staticmethod(_Transformable.backward), staticmethod(_Transformable.jvp)
+
+
+def differentiable(op: Any, options: Options, *tensors: Tensor) -> Any:
+    return (_Transformable if is_transformed() else _Direct).apply(op, options, *tensors)
+
+
+def _is_inexact(x: Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
+
+
+def _without_rule(ctx: Any) -> InputError:
+    return no_derivative(ctx.options.values.get("kernel", ctx.op.name))
+
+
 def _pull_back(
     ctx: Any, kept: Sequence[Tensor | None], needed: Sequence[bool], gradient: Tensor
 ) -> Gradients:
     if ctx.op.gradients is None:
-        raise no_derivative(ctx.options.values["kernel"])
+        raise _without_rule(ctx)
     saved = [_stand_in(*layout) if x is None else x for x, layout in zip(kept, ctx.layouts, strict=True)]
     return ctx.op.gradients(needed, gradient, *saved, **ctx.options.values)
 

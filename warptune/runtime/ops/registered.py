@@ -10,13 +10,13 @@ from torch import Tensor
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.errors import InputError
-from warptune.runtime import dispatch
-from warptune.runtime.ops.derivatives import no_derivative
-from warptune.runtime.ops.modes import (
+from warptune.runtime import arrays, dispatch
+from warptune.runtime.modes import (
     constant_in_graphs,
     is_plain,
     outside_fake_mode,
 )
+from warptune.runtime.ops.derivatives import no_derivative
 from warptune.runtime.ops.op import Op, fill
 
 
@@ -25,6 +25,10 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
 
     `inputs` and `options` go to the kernel's `describe`. `out` may be a view, and may overlap an input.
     """
+    if inputs and not isinstance(inputs[0], Tensor) and _are_arrays(inputs):
+        arguments = {"kernel": kernel, "inputs": inputs, "out": out, "options": options}
+        updated = [inputs[position] for position in registry.get(kernel).updates]
+        return arrays.call("launch", _spread, arguments, next(filter(arrays.is_array, inputs)), updated)
     if is_plain(inputs, out):
         return dispatch.launch(kernel, inputs, out, options)
     name = kernel if isinstance(kernel, str) else kernel.name
@@ -49,6 +53,15 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
     for target, result in zip(as_tuple(out), results, strict=True):
         fill(target, result)
     return out
+
+
+def _are_arrays(inputs: Sequence[Any]) -> bool:
+    """Beside a tensor, an array is an argument like any other, which the kernel reads on the host."""
+    return not any(isinstance(x, Tensor) for x in inputs) and any(map(arrays.is_array, inputs))
+
+
+def _spread(kernel: Kernel | str, inputs: Sequence[Any], out: Any, options: dict[str, Any]) -> Any:
+    return launch(kernel, *inputs, out=out, **options)
 
 
 @constant_in_graphs
@@ -142,4 +155,5 @@ LAUNCH = Op(
     run=_run,
     empty=_empty,
     captures=False,
+    allocates=True,
 )

@@ -1,5 +1,6 @@
 """Whether a call can go straight to its kernel, or torch has to see it. It holds torch's private names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,11 +19,23 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 _PRE_DISPATCH = _C.DispatchKey.PreDispatch
 _VECTORIZED = _C._dispatch_key_parse("VmapMode")  # as in torch.autograd.functional.jacobian
 
+is_deterministic = _C._get_deterministic_algorithms
 below_autograd = _C._AutoDispatchBelowAutograd
 forward_mode = forward_ad._set_fwd_grad_enabled
 outside_fake_mode = unset_fake_temporarily
 # This and `constant_in_graphs` have public forms, which would import Dynamo at once. That takes a second.
 never_compiled = torch._disable_dynamo
+# On the current GPU. This and the next two spare the public forms' parsing of arguments.
+empty_on_gpu = _C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+
+
+def current_stream() -> Callable[[int], int]:
+    return _C._cuda_getCurrentRawStream
+
+
+def allocator() -> tuple[Callable[[int, int], int], Callable[[int], None]]:
+    """What takes bytes for a stream from torch's caching allocator, and what gives them back."""
+    return _C._cuda_cudaCachingAllocator_raw_alloc, _C._cuda_cudaCachingAllocator_raw_delete
 
 
 def constant_in_graphs(function: Any) -> Any:
@@ -71,6 +84,10 @@ def _is_tracing() -> bool:
         or _dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
         or _dispatch_tls_is_dispatch_key_included(_VECTORIZED)
     )
+
+
+def is_transformed() -> bool:
+    return bool(_are_functorch_transforms_active() or _dispatch_tls_is_dispatch_key_included(_VECTORIZED))
 
 
 def is_watched(arguments: Any) -> bool:
