@@ -114,10 +114,16 @@ def memory(case: BenchCase) -> dict[str, Any]:
 if __name__ == "__main__":
     report = {
         "device": torch.cuda.get_device_name(),
+        "torch_sum_us": host_us(torch.ones(2**20, device="cuda").sum)[0],  # since hosts differ twofold
         "host": [host(case) for case in HOST_CASES],
         "memory": [memory(case) for case in MEMORY_CASES],
     }
-    print(*report["host"], max(report["memory"], key=lambda item: item["scratch_share"]), sep="\n")
+    print(
+        report["torch_sum_us"],
+        *report["host"],
+        max(report["memory"], key=lambda item: item["scratch_share"]),
+        sep="\n",
+    )
     Path(sys.argv[1] if sys.argv[1:] else "benchmarks/results/overhead.json").write_text(
         json.dumps(report, indent=1) + "\n"
     )

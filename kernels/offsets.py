@@ -40,7 +40,7 @@ def record(indices: torch.Tensor, role: str, bound: int) -> tuple[dict[Any, Any]
         return {}, None, ()
     if (passed := _checked.get(storage := indices.untyped_storage())) is None:
         passed = _checked[storage] = {}
-    view = (role, indices.data_ptr(), indices.shape, indices.stride(), indices.dtype)
+    view = (role, indices.data_ptr(), indices.numel(), indices.stride())
     return passed, view, (0 if indices.is_inference() else indices._version, bound, changes.count())
 
 

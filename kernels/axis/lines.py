@@ -25,9 +25,14 @@ class Lines:
     outer: Shape
     strides: tuple[Shape, ...]
 
-    @property
+    @functools.cached_property
     def rows(self) -> int:
         return math.prod(self.outer)
+
+    @functools.cached_property
+    def rounded(self) -> Shape:
+        """Rows, length and columns, each up to a power of two."""
+        return next_power_of_2(self.rows), next_power_of_2(self.n), next_power_of_2(self.cols)
 
     @property
     def count(self) -> int:
@@ -106,10 +111,10 @@ def fold(shape: Shape, dim: int | None, strides: tuple[Shape, ...]) -> Lines:
 
 def tile_shape(lines: Lines, tile: int, cols: int) -> tuple[int, int, int]:
     """At most `tile` elements, about `cols` wide. What a short axis leaves over goes to more lines."""
-    length = next_power_of_2(lines.n)
-    width = min(next_power_of_2(lines.cols), max(cols if cols > 1 else 32, tile // length), tile)
+    rows, length, columns = lines.rounded
+    width = min(columns, max(cols if cols > 1 else 32, tile // length), tile)
     block = min(length, tile // width)
-    return min(next_power_of_2(lines.rows), tile // (block * width)), block, width
+    return min(rows, tile // (block * width)), block, width
 
 
 def tile_counts(lines: Lines, tile: int, cols: int) -> tuple[int, int]:

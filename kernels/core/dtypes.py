@@ -44,4 +44,4 @@ def working_dtype(*dtypes: str | None) -> str:
     """The dtype that sums and products of these are carried in; for complex numbers, that of each part."""
     if "float64" in dtypes or "complex128" in dtypes:
         return "float64"
-    return "float32" if any(dtype in EPSILON for dtype in dtypes) else "int64"
+    return "float32" if EPSILON.keys() & dtypes else "int64"

@@ -68,7 +68,7 @@ class CudaKernel(Text):
         if not all(x.is_cuda for x in arguments if isinstance(x, torch.Tensor)):
             raise TypeError(f"{self.name} is CUDA C++, so its tensors must be on a GPU")
         device = torch.cuda.current_device()
-        compiled = self.compile(_arch(device), num_warps=num_warps, shared=shared, **macros)
+        compiled = self.compile(architecture(device), num_warps=num_warps, shared=shared, **macros)
         compiled[(*grid, 1, 1)[:3]](*arguments, stream=torch.cuda.current_stream(device).cuda_stream)
         return compiled
 
@@ -161,7 +161,7 @@ class Packer:
 
 
 @functools.cache
-def _arch(device: int) -> str:
+def architecture(device: int) -> str:
     return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
 
 

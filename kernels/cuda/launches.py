@@ -50,8 +50,8 @@ class PackedLaunches:
         count = 1 + max(addresses.values())
         self._slots = (ctypes.c_uint64 * count)()
         self._fill = functools.partial(struct.Struct(f"{count}Q").pack_into, self._slots, 0)
-        self._context = ctypes.c_void_p(int(check(driver.cuCtxGetCurrent())))
-        self._library, self._lock = _library(), threading.Lock()
+        self._context = check(driver.cuCtxGetCurrent())
+        self._launch, self._lock = _library().cuLaunchKernelEx, threading.Lock()
         self._launches: list[tuple[Any, ...]] = []
         self._values: list[tuple[int, Any]] = []
         self._constants: list[Any] = [launch.owner for launch in launches]  # which must stay allocated
@@ -69,26 +69,20 @@ class PackedLaunches:
                 else:
                     self._constants.append(x)
             config = _Config((*launch.grid, 1, 1)[:3] + (launch.threads, 1, 1, launch.shared_bytes))
-            self._launches.append((config, ctypes.byref(config), ctypes.c_void_p(launch.function), table))
+            self._launches.append(
+                (config, (ctypes.byref(config), ctypes.c_void_p(launch.function), table, None))
+            )
 
-    def __call__(self, addresses: Sequence[int], values: Sequence[Floats], stream: int, zeros: int) -> None:
-        """First it clears `zeros` bytes at the last address."""
-        library = self._library
+    def run(self, addresses: Sequence[int], values: Sequence[Floats], stream: int) -> None:
         with self._lock:
             self._fill(*addresses)
             for position, place in self._values:
                 place.raw = values[position].packed[len(place)]
-            status = library.cuCtxSetCurrent(self._context)  # a new thread has none
-            if zeros:
-                words = ctypes.c_size_t(zeros // 4)
-                status |= library.cuMemsetD32Async(
-                    ctypes.c_void_p(addresses[-1]), 0, words, ctypes.c_void_p(stream)
-                )
-            for config, reference, function, table in self._launches:
+            for config, arguments in self._launches:
                 config.stream = stream
-                status = status or library.cuLaunchKernelEx(reference, function, table, None)
-        if status:
-            check((driver.CUresult(status),))
+                if self._launch(*arguments):
+                    check(driver.cuCtxSetCurrent(self._context))  # a new thread has none
+                    check((driver.CUresult(self._launch(*arguments)),))
 
 
 def packer_of(function: int, name: str) -> Packer | None:

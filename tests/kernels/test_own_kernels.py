@@ -203,7 +203,7 @@ problems |= dict.fromkeys(["segmented_sum", "squared_distance"], {"shape": 2**20
 print(json.dumps({
     f"{name} {variant}": len(warptune.best(name, problem, device="sm_90", variant=variant).launches)
     for name, problem in problems.items()
-    for variant in registry.variants(registry.get(name))
+    for variant in registry.variants(registry.get(name), "cuda")
     if variant not in ("serial", "one_pass")
 }))
 """

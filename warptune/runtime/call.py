@@ -44,7 +44,7 @@ class Call:
             self._runs[0](*inputs)
         elif out is None:
             out = self._allocate()
-            self._runs[0](*inputs, *((out,) if type(out) is torch.Tensor else as_tuple(out)))
+            self._runs[0](*(inputs + ((out,) if type(out) is torch.Tensor else as_tuple(out))))
         elif self._overlaps(inputs, outs := as_tuple(out)) or self._via_spare:
             self._runs[1](*inputs, *(spare := as_tuple(self._allocate())))
             for target, source in zip(outs, spare, strict=True):

@@ -63,11 +63,11 @@ def signature(x: Any) -> Hashable:
     Values that are equal need not launch alike: 1, 1.0 and True, or 0.0 and -0.0, at any depth.
     """
     kind: Any = type(x)
-    if kind is not Tensor and kind in _exact:
-        return kind, x
-    if isinstance(x, Tensor):
+    if kind is Tensor or (kind not in _exact and isinstance(x, Tensor)):
         alignment = address & 15 if (address := x.data_ptr()) else None
         return x.shape, x.stride(), x.dtype, x.get_device(), alignment, x.is_neg() or x.is_conj()
+    if kind in _exact:
+        return kind, x
     if isinstance(x, tuple | list):
         return kind, *map(signature, x)
     if isinstance(x, frozenset):
@@ -107,7 +107,10 @@ def _first_call(
     if _is_trivial(kernel, problem, inputs):
         call = bind(partial(_run_reference, kernel, problem, len(inputs)), False)
         return call, call.launch(inputs, out), True
-    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+    on_gpu = device.type == "cuda"
+    with (
+        torch.cuda.device(device) if on_gpu and device.index != torch.cuda.current_device() else nullcontext()
+    ):
         if kernel.guard is not None:
             kernel.guard(problem, *inputs)
         choosing = Choosing(kernel, problem, device)
@@ -118,7 +121,7 @@ def _first_call(
             run: Callable[..., object] = partial(variant.launch, problem, **config.knobs)
             if kernel.after is not None:
                 run = partial(_in_turn, run, partial(kernel.after, problem))
-            call = bind(run, variant.replayable and device.type == "cuda")
+            call = bind(run, variant.replayable and on_gpu)
             try:
                 return call, call.launch(inputs, out), choosing.lasting
             except (WarptuneError, torch.OutOfMemoryError):

@@ -13,13 +13,21 @@ from torch.overrides import TorchFunctionMode
 
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.integers import cdiv
-from warptune.kernels.cuda.kernel import Compiled, Floats
+from warptune.kernels.cuda.kernel import Compiled, CudaKernel, Floats, architecture
 from warptune.kernels.cuda.launches import Loaded, PackedLaunches, packer_of
 from warptune.runtime import modes
 from warptune.tuner.backends import triton_internals
 from warptune.tuner.backends.compiling import Traced, intercept
 
 ALIGNMENT = 512  # as torch's allocator gives
+# The driver's own memset costs the next kernel about a microsecond more.
+_CLEAR = CudaKernel(
+    "clear",
+    """extern "C" __global__ void clear(int4* words, long long count) {
+      const long long at = blockIdx.x * 128ll + threadIdx.x;
+      if (at < count) words[at] = int4{};
+    }""",
+)
 
 
 def recorded(
@@ -31,13 +39,12 @@ def recorded(
     with intercept() as traced, _Watch() as seen:
         run(*aliases)
     positions = [position for position, x in enumerate(aliases) if isinstance(x, Tensor)]
-    # All scratch is one allocation. What must be zero lies at its start, and has the last address.
-    scratch = sorted(seen.empty + seen.zeros, key=lambda x: all(x is not other for other in seen.zeros))
+    scratch = seen.zeros + seen.empty  # in one allocation
     starts = [0]
     for x in scratch:
         starts.append(starts[-1] + cdiv(max(x.untyped_storage().nbytes(), 1), ALIGNMENT) * ALIGNMENT)
-    size, zeros, starts = starts[-1], starts[len(seen.zeros)], starts[-2::-1]
-    tensors = [aliases[position] for position in positions] + scratch[::-1]
+    size, zeros, starts = starts[-1], starts[len(seen.zeros)], starts[:-1]
+    tensors = [aliases[position] for position in positions] + scratch
     addresses = {id(x): slot for slot, x in enumerate(tensors)}
     for view, base in seen.views:
         if id(base) in addresses:
@@ -51,21 +58,25 @@ def recorded(
         x.numel() and x.untyped_storage().data_ptr() in storages for x in others
     ):
         return run
+    if zeros:
+        launches.insert(0, _clearing(scratch[0], zeros, device_index))
     values = {id(x): position for position, x in enumerate(aliases) if isinstance(x, Floats)}
-    packed, current_stream = PackedLaunches(launches, addresses, values), modes.current_stream()
+    packed, current_stream = PackedLaunches(launches, addresses, values).run, modes.current_stream()
     allocate, free = modes.allocator()
 
     def replay(*arguments: Any) -> None:
         """Scratch is made anew for every call, as `run` would."""
         stream = current_stream(device_index)
-        pointers = [arguments[position].data_ptr() for position in positions]
+        pointers = []
+        for position in positions:
+            pointers.append(arguments[position].data_ptr())
         if not size:
-            return packed(pointers, arguments, stream, 0)
+            return packed(pointers, arguments, stream)
         memory = allocate(size, stream)
         try:
             for start in starts:
                 pointers.append(memory + start)
-            packed(pointers, arguments, stream, zeros)
+            packed(pointers, arguments, stream)
         finally:
             free(memory)
 
@@ -90,6 +101,12 @@ def recorded_output(kernel: Kernel, problem: Any) -> Callable[[], Any] | None:
         return None
     each = [partial(modes.empty_on_gpu, tuple(x.shape), x.stride(), x.dtype) for x in tensors]
     return each[0] if type(made) is Tensor else lambda: tuple([allocate() for allocate in each])
+
+
+def _clearing(first: Tensor, size: int, device_index: int) -> Loaded:
+    compiled = _CLEAR.compile(architecture(device_index))
+    function, packer = compiled.loaded()
+    return Loaded(function, (cdiv(size, 16 * 128),), 128, 0, packer, (first, size // 16), compiled)
 
 
 def _loaded(traced: Traced) -> Loaded | None:

@@ -77,12 +77,12 @@ def test_packed_launches_take_new_addresses_and_numbers_and_keep_constant_ones(m
         seen.append((list(config._obj.sizes), config._obj.stream, function.value, *values))
         return 0
 
-    library = Mock(cuLaunchKernelEx=launch, cuCtxSetCurrent=lambda context: 0)
+    library = Mock(cuLaunchKernelEx=launch)
     monkeypatch.setattr(launches, "_library", lambda: library)
     monkeypatch.setattr(launches.driver, "cuCtxGetCurrent", lambda: (0, 1))
     out, table, one = torch.ones(1), torch.ones(1), Floats(np.array([0.0]))
     loaded = launches.Loaded(77, (3, 2), 64, 16, Packer("k", (8, 8, 4, 8)), (out, table, -5, one), None)
     packed = launches.PackedLaunches([loaded, loaded._replace(grid=(0,))], {id(out): 0}, {id(one): 1})
     for number in (1, 2):
-        packed([256 * number], [None, Floats(np.array([number]))], 9 * number, 0)
+        packed.run([256 * number], [None, Floats(np.array([number]))], 9 * number)
     assert seen == [([3, 2, 1, 64, 1, 1, 16], 9 * n, 77, 256 * n, table.data_ptr(), -5, n) for n in (1, 2)]

@@ -117,6 +117,23 @@ def test_opcheck_of_the_recurrences_backward():
     }
 
 
+@pytest.mark.slow
+def test_the_options_are_traced():
+    def model(x, offsets):
+        h = warptune.linear_recurrence(0.5, x, initial=1, dtype=torch.float64, segments=offsets)
+        return warptune.reduce(
+            warptune.scan(h, dtype=torch.float32, segments=offsets), 0, op="mean", dtype=x.dtype
+        )
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    for offsets, stance in (([0, 2, 4, 7], "default"), ([0, 1, 1, 5, 9], "fail_on_recompile")):
+        x = torch.randn(3, offsets[-1], device=DEVICE).half().requires_grad_()
+        with torch.compiler.set_stance(stance):
+            results = [f(x, torch.tensor(offsets, device=DEVICE)) for f in (compiled, model)]
+        assert_close(*results)
+        assert_close(*(torch.autograd.grad(y.sum(), x) for y in results))
+
+
 def test_vmap_over_segments():
     x, offsets = torch.ones(2, 3, dtype=torch.float64, device=DEVICE), torch.tensor([[0, 1, 3], [0, 3, 3]])
     found = torch.vmap(lambda x, offsets: warptune.scan(x, segments=offsets))(x, offsets.to(DEVICE))

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from string import ascii_lowercase
 from typing import Any
 
@@ -111,32 +112,27 @@ def _dot(tensors: tuple[Tensor, ...], out: Tensor | None, options: dict[str, Any
 
 def _dots(operands: tuple[Tensor, ...], out: Tensor | None, options: dict[str, Any]) -> Tensor:
     """`operands` has the pairs one after the other. Equal views of one tensor count as that tensor."""
-    distinct: list[Tensor] = []
-    starts: list[int] = []
-    numbers: dict[int, int] = {}
-    for x in operands:
-        if id(x) in numbers:
-            continue
-        if not isinstance(x, Tensor):
-            raise InputError(PAIRS_WANTED)
-        start = x.data_ptr()
-        if start in starts and dispatch.signature(x) == dispatch.signature(distinct[starts.index(start)]):
-            numbers[id(x)] = starts.index(start)
-        else:
-            numbers[id(x)] = len(starts)
-            distinct.append(x)
-            starts.append(start)
-    pairs = _pairs(*map(numbers.get, map(id, operands)))
-    return dispatch.launch("dots", tuple(distinct), out, {"pairs": pairs, **options})
+    marks: list[Any] = [*map(id, operands)]
+    pairs, pick = _pairs(*map(marks.index, marks))
+    try:
+        distinct = pick(operands)[:-1]
+        if len({*map(Tensor.data_ptr, distinct)}) < len(distinct):
+            marks = [(x.data_ptr(), dispatch.signature(x)) for x in operands]
+            pairs, pick = _pairs(*map(marks.index, marks))
+            distinct = pick(operands)[:-1]
+    except (TypeError, RuntimeError):
+        raise InputError(PAIRS_WANTED) from None
+    if len(distinct) > len(ascii_lowercase):
+        raise InputError(f"dots takes at most {len(ascii_lowercase)} distinct tensors.")
+    return dispatch.launch("dots", distinct, out, {"pairs": pairs, **options})
 
 
 @functools.lru_cache(maxsize=1024)
-def _pairs(*numbers: int) -> str:
-    if max(numbers) >= len(ascii_lowercase):
-        raise InputError(f"dots takes at most {len(ascii_lowercase)} distinct tensors.")
-    return ",".join(
-        ascii_lowercase[i] + ascii_lowercase[j] for i, j in zip(numbers[::2], numbers[1::2], strict=True)
-    )
+def _pairs(*firsts: int) -> tuple[str, Callable[[Any], tuple[Tensor, ...]]]:
+    """From where each operand first appears: their letters, and what picks each once, and then a spare."""
+    distinct = sorted(set(firsts))
+    letters = [chr(ord("a") + distinct.index(first)) for first in firsts]
+    return ",".join(map(str.__add__, letters[::2], letters[1::2])), itemgetter(*distinct, 0)
 
 
 def _dots_gradients(needed: Sequence[bool], g: Tensor, _: Tensor, *operands: Tensor, **__: Any) -> Gradients:
