@@ -1,5 +1,6 @@
 """Compiles a @triton.jit function of single elements with Numba, by giving it another `tl`."""
 
+import dis
 import functools
 import math
 from types import CellType, FunctionType, ModuleType
@@ -41,6 +42,11 @@ def _language() -> ModuleType:
 def translated(function: Any) -> Any:
     """It computes in float64. What else of Triton it uses fails when it is first called."""
     source = function.fn
+    if any(
+        item.opname == "BINARY_OP" and item.argrepr.startswith(("%", "//"))
+        for item in dis.get_instructions(source)
+    ):
+        raise TypeError("% and // round otherwise in Numba than in Triton")
     scope = {
         name: _stand_in(source.__globals__[name])
         for name in source.__code__.co_names

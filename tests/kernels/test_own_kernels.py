@@ -49,10 +49,23 @@ def _add_as_triton_alone_can(a, b):
     return a.to(tl.float32) + b
 
 
+@triton.jit
+def _remainder(x):
+    return x % 2.0
+
+
 warptune.register_scan(
     "octet", _add_eight, (0,) * 8, outputs=3, reference=lambda *xs: [x.cumsum(0) for x in xs[5:]]
 )
 warptune.register_scan("triton_alone", _add_as_triton_alone_can, 0, reference=lambda x: x.cumsum(0))
+warptune.register_reduction(
+    "sum_remainders",
+    operators.add,
+    0,
+    transform=_remainder,
+    reference=lambda x: x.fmod(2).sum(0),
+    fill=torch.abs_,
+)
 warptune.register_reduction("sum_exp", operators.add, 0, transform=_exp, reference=lambda x: x.exp().sum(0))
 
 
@@ -110,6 +123,8 @@ def test_an_operator_that_numba_cannot_compile_runs_as_its_reference():
         triton.knobs.runtime.interpret = False
         with pytest.warns(RuntimeWarning, match="set aside triton_alone's config threaded"):
             assert warptune.launch("triton_alone", torch.ones(3)).tolist() == [1, 2, 3]
+        with pytest.warns(RuntimeWarning, match="round otherwise"):
+            assert warptune.launch("sum_remainders", torch.tensor([-2.0, -1])) == -1
 
 
 @pytest.mark.slow

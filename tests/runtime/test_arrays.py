@@ -117,12 +117,16 @@ def test_refusals(call, message):
 
 
 @pytest.mark.slow
-def test_jax_arrays_are_never_written_or_traced():
+def test_jax_arrays_are_never_written_narrowed_or_traced():
     import jax
 
     x = jax.numpy.ones(3)
     with pytest.raises(warptune.WarptuneError, match="JAX array"):
         warptune.scan(x, out=x)
+    assert warptune.reduce(x.astype("int32")) == 3
+    for call in (lambda: warptune.reduce(x.astype("int32") << 30), lambda: warptune.scan(x, dtype=float)):
+        with pytest.raises(warptune.WarptuneError, match="jax_enable_x64"):
+            call()
     with pytest.raises(warptune.WarptuneError, match="Tracer"):
         jax.jit(lambda x: warptune.scan(x))(x)
 

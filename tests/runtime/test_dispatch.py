@@ -10,7 +10,7 @@ import warptune
 from tests import planted
 from tests.service.seeding import store_winner
 from warptune import api, source
-from warptune.runtime import choosing
+from warptune.runtime import choosing, replay
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
 
@@ -176,7 +176,7 @@ def test_a_call_that_repeats_a_tensor_does_not_bind_later_ones(device):
         (lambda x: warptune.scan(x, segments="04"), "a row of offsets"),
         (lambda x: warptune.linear_recurrence(x.T, x), r"a of shape \(4, 3\) does not broadcast"),
         (lambda x: warptune.linear_recurrence(x, x, initial=x[:, :1]), r"without dim, \(3,\)"),
-        (lambda x: warptune.linear_recurrence([1], x), "a must be one too"),
+        (lambda x: warptune.linear_recurrence([1], x), "a must be a number, or"),
         (lambda x: warptune.linear_recurrence(1j, x, dtype=x.dtype), "cannot have a result of float32"),
         (lambda x: warptune.linear_recurrence(x.int(), x.int()), "does not take int32"),
         (lambda x: warptune.dot(x, x.double()), "one shape and dtype"),
@@ -220,3 +220,9 @@ def test_deterministic_follows_torchs_setting_and_leaves_one_config(device, monk
 def test_the_interpreter_leaves_cuda_variants_to_the_cpu():
     with pytest.warns(RuntimeWarning, match="its tensors must be on a GPU"):
         assert warptune.stencil(torch.ones(7), [1, 2, 4]).tolist() == [6, 7, 7, 7, 7, 7, 3]
+
+
+def test_a_launch_with_tensors_inside_an_argument_is_not_replayed():
+    seen = []
+    assert replay.recorded(run := seen.append, 0, ([(2, torch.ones(1))],)) is run
+    assert len(seen) == 1

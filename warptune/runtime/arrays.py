@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.errors import InputError
 
 
@@ -98,6 +99,13 @@ def _lent(result: Tensor, library: Any) -> Any:
     if compat.is_numpy_namespace(library) and result.dtype != torch.bfloat16:
         return result.numpy()  # NumPy's own from_dlpack was read-only before 2.2
     try:
-        return library.from_dlpack(result)
+        lent = library.from_dlpack(result)
     except (BufferError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The arrays' library cannot hold a result of {result.dtype}: {error}") from error
+    if lent.dtype.itemsize < result.itemsize and not (
+        result.dtype == torch.int64 and result.equal(result.int().long())
+    ):
+        raise InputError(
+            f"This result needs {dtype_name(result.dtype)}, which JAX has only with jax_enable_x64."
+        )
+    return lent

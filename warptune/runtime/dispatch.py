@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
-from dataclasses import fields
 from functools import partial
-from numbers import Number
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from warptune import api
 from warptune.kernels.core import registry
@@ -19,12 +16,11 @@ from warptune.kernels.tensors import span
 from warptune.runtime.call import Call
 from warptune.runtime.choosing import Choosing
 from warptune.runtime.modes import is_deterministic
+from warptune.runtime.signatures import exact_types, signature
 from warptune.runtime.verifying import set_aside
 from warptune.tuner.backends.failures import explain
 
 MAX_SIGNATURES = 8192
-# Two values of one of these types are the same if they are equal. `signature` adds those that it meets.
-_exact: set[type] = {type(None), bool, int, str}
 
 _calls: dict[Hashable, Call] = {}
 api.on_tuned.append(_calls.clear)
@@ -42,7 +38,7 @@ def launch(kernel: Kernel | str, inputs: tuple[Any, ...], out: Any, options: dic
             *map(signature, inputs),
         )
         key = (tensors, *options, *values, *map(type, values))
-        if (call := _calls.get(key)) is None and not _exact.issuperset(map(type, values)):
+        if (call := _calls.get(key)) is None and not exact_types.issuperset(map(type, values)):
             key = (tensors, signature(tuple(options.items())))
             call = _calls.get(key)
     except (TypeError, RuntimeError):  # unhashable, or a tensor without strides: `describe` will say which
@@ -55,29 +51,6 @@ def launch(kernel: Kernel | str, inputs: tuple[Any, ...], out: Any, options: dic
             _calls.clear()
         _calls[key] = call
     return result
-
-
-def signature(x: Any) -> Hashable:
-    """All that a launch may depend on, short of a tensor's address and contents.
-
-    Values that are equal need not launch alike: 1, 1.0 and True, or 0.0 and -0.0, at any depth.
-    """
-    kind: Any = type(x)
-    if kind is Tensor or (kind not in _exact and isinstance(x, Tensor)):
-        alignment = address & 15 if (address := x.data_ptr()) else None
-        return x.shape, x.stride(), x.dtype, x.get_device(), alignment, x.is_neg() or x.is_conj()
-    if kind in _exact:
-        return kind, x
-    if isinstance(x, tuple | list):
-        return kind, *map(signature, x)
-    if isinstance(x, frozenset):
-        return frozenset(map(signature, x))
-    if getattr(getattr(kind, "__dataclass_params__", None), "eq", False):
-        return kind, *(signature(getattr(x, field.name)) for field in fields(x))
-    if isinstance(x, Number):
-        return kind, repr(x)
-    _exact.add(kind)
-    return kind, x
 
 
 def _first_call(

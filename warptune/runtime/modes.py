@@ -17,6 +17,7 @@ from torch.compiler import is_compiling
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _PRE_DISPATCH = _C.DispatchKey.PreDispatch
+_BATCHED = _C.DispatchKey.FuncTorchBatched
 _VECTORIZED = _C._dispatch_key_parse("VmapMode")  # as in torch.autograd.functional.jacobian
 
 is_deterministic = _C._get_deterministic_algorithms
@@ -88,6 +89,11 @@ def _is_tracing() -> bool:
 
 def is_transformed() -> bool:
     return bool(_are_functorch_transforms_active() or _dispatch_tls_is_dispatch_key_included(_VECTORIZED))
+
+
+def is_in_vmap_rule() -> bool:
+    """There an autograd.Function cannot be traced, but an operator can."""
+    return _are_functorch_transforms_active() and _C._dispatch_tls_is_dispatch_key_excluded(_BATCHED)
 
 
 def is_watched(arguments: Any) -> bool:

@@ -10,6 +10,7 @@ from warptune.kernels.axis.operators import writes_directly
 from warptune.kernels.core.dtypes import ITEMSIZE, dtype_name
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.tensors import require_dtype, resolve_dim
+from warptune.runtime.modes import is_plain
 
 
 def dtype_named(dtype: Any) -> str:
@@ -69,7 +70,7 @@ def _tensor(name: str, x: Any, b: Tensor, wide: torch.dtype) -> Tensor:
         return b.new_full((), complex(x), dtype=torch.promote_types(wide, torch.complex64))
     if isinstance(x, (int, float, np.integer, np.floating)):
         return b.new_full((), float(x), dtype=wide)
-    raise InputError(f"With b a torch tensor, {name} must be one too, or a number, not {type(x).__name__}.")
+    raise InputError(f"{name} must be a number, or a tensor or array like b, not {type(x).__name__}.")
 
 
 def _broadcast(name: str, x: Tensor, shape: list[int]) -> Tensor:
@@ -80,4 +81,6 @@ def _broadcast(name: str, x: Tensor, shape: list[int]) -> Tensor:
     ):
         what = "b's shape" if name == "a" else "b's shape without dim"
         raise InputError(f"{name} of shape {tuple(x.shape)} does not broadcast to {what}, {tuple(shape)}.")
+    if not is_plain((x,)):  # its gradient is a sum, of terms that a half could not hold
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
     return x.expand(shape)

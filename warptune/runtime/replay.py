@@ -15,7 +15,9 @@ from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda.kernel import Compiled, CudaKernel, Floats, architecture
 from warptune.kernels.cuda.launches import Loaded, PackedLaunches, packer_of
+from warptune.kernels.cuda.nvrtc import CompileError
 from warptune.runtime import modes
+from warptune.runtime.signatures import parts_of
 from warptune.tuner.backends import triton_internals
 from warptune.tuner.backends.compiling import Traced, intercept
 
@@ -34,6 +36,9 @@ def recorded(
     run: Callable[..., object], device_index: int, arguments: tuple[Any, ...]
 ) -> Callable[..., object]:
     """Runs and watches `run`, and returns what repeats it, which is `run` itself if nothing else can."""
+    if any(not isinstance(x, Tensor) and _holds_tensor(x) for x in arguments):
+        run(*arguments)
+        return run
     # New objects tell the positions apart, even when this call passes one tensor twice.
     aliases = [x.detach() if isinstance(x, Tensor) else x for x in arguments]
     with intercept() as traced, _Watch() as seen:
@@ -59,7 +64,10 @@ def recorded(
     ):
         return run
     if zeros:
-        launches.insert(0, _clearing(scratch[0], zeros, device_index))
+        try:
+            launches.insert(0, _clearing(scratch[0], zeros, device_index))
+        except CompileError:  # Triton's kernels need no NVRTC
+            return run
     values = {id(x): position for position, x in enumerate(aliases) if isinstance(x, Floats)}
     packed, current_stream = PackedLaunches(launches, addresses, values).run, modes.current_stream()
     allocate, free = modes.allocator()
@@ -101,6 +109,12 @@ def recorded_output(kernel: Kernel, problem: Any) -> Callable[[], Any] | None:
         return None
     each = [partial(modes.empty_on_gpu, tuple(x.shape), x.stride(), x.dtype) for x in tensors]
     return each[0] if type(made) is Tensor else lambda: tuple([allocate() for allocate in each])
+
+
+def _holds_tensor(x: Any) -> bool:
+    """A call's signature has such a tensor's layout alone, so the next call may bring another."""
+    parts = parts_of(x)
+    return isinstance(x, Tensor) if parts is None else any(map(_holds_tensor, parts))
 
 
 def _clearing(first: Tensor, size: int, device_index: int) -> Loaded:

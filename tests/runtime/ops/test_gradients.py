@@ -180,6 +180,12 @@ def test_complex_gradients_of_lazy_conjugates_and_of_real_values():
     )
 
 
+@pytest.mark.slow
+def test_the_gradient_of_a_half_that_broadcasts_is_summed_before_it_is_rounded():
+    a, b = leaf(0.5, torch.float16), torch.tensor([1e5, -1.5e5, 0], device=DEVICE)
+    assert torch.autograd.grad(warptune.linear_recurrence(a, b), a, b.new_tensor([0, 0.5, 1.01]))[0] == -500
+
+
 def test_a_tangent_passes_through():
     with forward_ad.dual_level():
         d = forward_ad.make_dual(*torch.ones(2, 3, dtype=torch.float64, device=DEVICE).clone())

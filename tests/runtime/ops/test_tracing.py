@@ -134,6 +134,15 @@ def test_the_options_are_traced():
         assert_close(*(torch.autograd.grad(y.sum(), x) for y in results))
 
 
+@cases(["scan prod", "recurrence", "reduce max", "dots"], quick=())
+def test_a_compiled_vmap_trains(case):
+    inputs = case.inputs(batch=[2], grad=True)
+    compiled = torch.compile(torch.vmap(case.ours), fullgraph=True, backend="aot_eager")
+    assert_close(
+        *(torch.autograd.grad(f(*inputs).square().sum(), inputs) for f in (compiled, torch.vmap(case.theirs)))
+    )
+
+
 def test_vmap_over_segments():
     x, offsets = torch.ones(2, 3, dtype=torch.float64, device=DEVICE), torch.tensor([[0, 1, 3], [0, 3, 3]])
     found = torch.vmap(lambda x, offsets: warptune.scan(x, segments=offsets))(x, offsets.to(DEVICE))

@@ -13,6 +13,7 @@ from warptune.kernels.core.fields import Field
 from warptune.runtime import dispatch
 from warptune.runtime.modes import (
     below_autograd,
+    is_in_vmap_rule,
     is_plain,
     is_watched,
     needs_derivative,
@@ -81,7 +82,7 @@ class Op:
             tensors = tuple(x.clone() if x.is_floating_point() or x.is_complex() else x for x in tensors)
         if torch.compiler.is_dynamo_compiling():
             result = self.through_torch(tensors, options)
-        elif needs_derivative(map(unbatched, tensors)):
+        elif needs_derivative(map(unbatched, tensors)) and not is_in_vmap_rule():
             result = differentiable(self, Options(self._with_flags(options)), *tensors)
         else:
             result = self.forward(tensors, self._with_flags(options))

@@ -20,6 +20,7 @@ from warptune.runtime.ops.derivatives import Gradients
 from warptune.runtime.ops.op import Op
 from warptune.runtime.ops.rules import result_type, widened
 from warptune.runtime.ops.scans import Direction
+from warptune.runtime.signatures import signature
 
 PAIRS_WANTED = f"dots takes a list of 1 to {MAX_PAIRS} pairs of tensors, such as [(r, r), (r, s)]."
 
@@ -117,7 +118,7 @@ def _dots(operands: tuple[Tensor, ...], out: Tensor | None, options: dict[str, A
     try:
         distinct = pick(operands)[:-1]
         if len({*map(Tensor.data_ptr, distinct)}) < len(distinct):
-            marks = [(x.data_ptr(), dispatch.signature(x)) for x in operands]
+            marks = [(x.data_ptr(), signature(x)) for x in operands]
             pairs, pick = _pairs(*map(marks.index, marks))
             distinct = pick(operands)[:-1]
     except (TypeError, RuntimeError):
