@@ -28,10 +28,35 @@ def with_warptune(a: Tensor, b: Tensor) -> Tensor:
     return warptune.linear_recurrence(a, b, dim=1)
 
 
-def with_accelerated_scan(a: Tensor, b: Tensor) -> Tensor:
-    from accelerated_scan.scalar import scan
+# Inductor cannot compile accelerated-scan's own function. As operators, its kernels break no graph either.
+@torch.library.custom_op("accelerated::forward", mutates_args=())
+def their_forward(a: Tensor, b: Tensor) -> Tensor:
+    from accelerated_scan.scalar import forward_scan
 
-    return scan(a.mT.contiguous(), b.mT.contiguous()).mT
+    forward_scan[a.shape[:2]](a, b, h := torch.empty_like(b), a.shape[2], enable_fp_fusion=False)
+    return h
+
+
+@torch.library.custom_op("accelerated::backward", mutates_args=())
+def their_backward(a: Tensor, h: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    from accelerated_scan.scalar import backward_scan
+
+    by_a, by_b = torch.empty_like(a), torch.empty_like(h)
+    backward_scan[a.shape[:2]](a, h, gradient, by_b, by_a, a.shape[2], enable_fp_fusion=False)
+    return by_a, by_b
+
+
+their_forward.register_fake(lambda a, b: torch.empty_like(b))
+their_backward.register_fake(lambda a, h, gradient: (torch.empty_like(a), torch.empty_like(h)))
+their_forward.register_autograd(
+    lambda ctx, gradient: their_backward(*ctx.saved_tensors, gradient.contiguous()),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[0], output),
+)
+
+
+def with_accelerated_scan(a: Tensor, b: Tensor) -> Tensor:
+    """Its time axis must be the innermost."""
+    return their_forward(a.mT.contiguous(), b.mT.contiguous()).mT
 
 
 def with_torch(a: Tensor, b: Tensor) -> Tensor:
@@ -67,7 +92,7 @@ def train(name: str) -> float:
     model = nn.Sequential(nn.Embedding(TOKENS, WIDTH), *layers, nn.LayerNorm(WIDTH), nn.Linear(WIDTH, TOKENS))
     optimiser = torch.optim.Adam(model.to(DEVICE).parameters(), 0.3 / WIDTH, fused=True)
 
-    @torch.compile(fullgraph=name != "accelerated-scan")
+    @torch.compile(fullgraph=True)
     def loss_of(tokens: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(model(tokens).flatten(0, 1), targets.flatten())
 

@@ -72,8 +72,10 @@ def linear_recurrence(
         return arrays.call("linear_recurrence", linear_recurrence, dict(locals()), b)
     tensors: list[Any] = [a, b]
     alike = isinstance(a, Tensor) and a.dtype == b.dtype and a.shape == b.shape and not b.is_complex()
-    if not alike or initial is not None or dtype is not None:
+    if not alike or dtype is not None or not (initial is None or operands.is_state(initial, b, dim)):
         tensors, dtype = operands.recurrence(a, b, initial, dim, dtype)
+    elif initial is not None:
+        tensors.append(initial)
     if segments is not None:
         tensors.append(operands.offsets_of(segments))
     options = {

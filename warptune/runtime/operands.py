@@ -42,6 +42,15 @@ def offsets_of(segments: Any) -> Tensor:
         ) from None
 
 
+def is_state(initial: Any, b: Tensor, dim: int) -> bool:
+    """Whether it can go to the kernel as it is."""
+    if not (isinstance(initial, Tensor) and initial.is_floating_point() and b.dim()):
+        return False
+    shape = list(b.shape)
+    del shape[resolve_dim(dim, shape)]
+    return list(initial.shape) == shape
+
+
 def recurrence(a: Any, b: Tensor, initial: Any, dim: int, dtype: Any) -> tuple[list[Tensor], str | None]:
     """The gates, the values and any initial state, broadcast without copies; and the result's dtype."""
     wanted = None if dtype is None else getattr(torch, dtype_named(dtype))
