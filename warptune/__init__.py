@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from warptune.api import best, tune
     from warptune.client import Client
     from warptune.dropin.decorator import autotune
+    from warptune.dropin.patching import patch
     from warptune.functions import (
         dot,
         dots,
@@ -46,6 +47,7 @@ __all__ = [
     "galerkin_matvec",
     "launch",
     "linear_recurrence",
+    "patch",
     "reduce",
     "register",
     "register_reduction",
@@ -67,6 +69,7 @@ _HOMES = {
     "autotune": "dropin.decorator",
     "best": "api",
     "launch": "runtime.ops",
+    "patch": "dropin.patching",
     "register": "kernels.core.registry",
     "register_reduction": "kernels.own_operators",
     "register_scan": "kernels.own_operators",

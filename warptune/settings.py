@@ -18,6 +18,7 @@ class Settings(BaseSettings):
     db: str = Field(default_factory=lambda: str(default_database()), repr=False)
     url: str | None = Field(default=None, repr=False)
     configs: Path | None = None
+    patch: Path | None = None
     token: str | None = Field(default=None, repr=False)
     on_miss: Literal["queue", "borrow", "tune", "error"] = "borrow"
     lease: float = Field(default=20, ge=2, le=3600)

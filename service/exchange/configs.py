@@ -1,7 +1,8 @@
-"""Winners for code that does not use warptune: a list of `triton.Config`, or JSON keyed by size."""
+"""Winners for code that does not use warptune: a module, a list of `triton.Config`, or JSON keyed by size."""
 
 import json
 from collections.abc import Sequence
+from importlib.resources import files
 from typing import Any
 
 from warptune.kernels.core.declarations import Knob, Knobs
@@ -9,6 +10,7 @@ from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.fields import format_value, format_values
 from warptune.kernels.core.space import UNSET, Config
 from warptune.service.records import KernelDescription, Result
+from warptune.tuner.records import Device
 
 # What triton.Config takes as keywords. Any other knob is an argument of the kernel.
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -38,6 +40,24 @@ def triton_list(winners: Sequence[Result]) -> str:
         options = "".join(f", {name}={knobs.pop(name)!r}" for name in _OPTIONS if name in knobs)
         lines.append(f"    triton.Config({knobs!r}{options}),")
     return "\n".join([*lines, "]", ""])
+
+
+def python_module(winners: Sequence[Result], devices: Sequence[Device]) -> str:
+    """`standalone.py` with its table filled in. Everything that came from a user is written as a literal."""
+    models = {device.id: device.name for device in devices}
+    table: dict[str, dict[str, dict[str, None]]] = {}
+    for winner in winners:
+        problem = {name: value for name, value in winner.problem.items() if value is not None}
+        rows = table.setdefault(winner.kernel, {}).setdefault(models[winner.fingerprint.device], {})
+        rows[f"            {(problem, _settings(winner.config))!r},"] = None
+    lines = []
+    for kernel, by_model in sorted(table.items()):
+        lines.append(f"    {kernel!r}: {{")
+        for model, rows in sorted(by_model.items()):
+            lines += [f"        {model!r}: [", *rows, "        ],"]
+        lines.append("    },")
+    head, _, tail = files(__package__).joinpath("standalone.py").read_text().partition("] = {}\n")
+    return "\n".join([head + "] = {", *lines, "}", tail])
 
 
 def by_size(description: KernelDescription, winners: Sequence[Result], key: str | None) -> str:

@@ -16,7 +16,7 @@ from warptune.service.exchange.selecting import select
 from warptune.service.records import Result
 from warptune.service.results import is_searched
 
-FORMATS = ("warptune", "kernel-tuner", "t4", "csv", "triton", "sizes")
+FORMATS = ("warptune", "kernel-tuner", "t4", "csv", "triton", "sizes", "python")
 _BY_SUFFIX = {".csv": "csv", ".py": "triton"}
 _EXAMPLES = 4
 
@@ -64,6 +64,11 @@ def export(everything: Archive, choice: Choice, target: Target) -> Exported:
         text = own.write(archive)
     elif target.format == "csv":
         text = spreadsheet.write(archive.results)
+    elif target.format == "python":
+        count = len(winners := _winners(archive, choice))
+        for name in {winner.kernel for winner in winners}:  # a config does not say which variant it is of
+            _only_one("variant of a kernel", "--variant", (x.variant for x in winners if x.kernel == name))
+        text = configs.python_module(winners, archive.devices)
     elif target.format in ("triton", "sizes"):
         count = len(winners := _served(archive, choice))
         if target.format == "triton":
@@ -83,17 +88,19 @@ def export(everything: Archive, choice: Choice, target: Target) -> Exported:
     return Exported(str(target.path), target.format, count)
 
 
-def _served(archive: Archive, choice: Choice) -> list[Result]:
-    """The one winner of each problem and device: the overall one, or that of the chosen variant."""
-    _only_one("kernel", "--kernel", (kernel.name for kernel in archive.kernels))
-    subjects: dict[tuple[str, str, str], Result] = {}
-    for winner in archive.winners():
-        if choice.variant or winner.winner == "overall":
-            subjects.setdefault(subject_of(winner), winner)
-    if not subjects:
+def _winners(archive: Archive, choice: Choice) -> list[Result]:
+    """The overall ones, or those of the chosen variant. Of one problem's, the one to serve comes first."""
+    if not (found := [x for x in archive.winners() if choice.variant or x.winner == "overall"]):
         raise NotFoundError(
             f"None of these {len(archive.results):,} trials is a winner; nothing was written."
         )
+    return found
+
+
+def _served(archive: Archive, choice: Choice) -> list[Result]:
+    """The one winner of each problem and device."""
+    _only_one("kernel", "--kernel", (kernel.name for kernel in archive.kernels))
+    subjects = {subject_of(winner): winner for winner in reversed(_winners(archive, choice))}
     _only_one("variant", "--variant", (winner.variant for winner in subjects.values()))
     return [subjects[subject] for subject in sorted(subjects)]
 

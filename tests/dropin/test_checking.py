@@ -74,7 +74,6 @@ def test_a_reference_overrules_the_majority():
 @pytest.mark.parametrize(
     ("configs", "options", "complaint"),
     [
-        (blocks(64) + blocks(32, FAULT=1), {}, "no answer has the most votes.*Give autotune a reference="),
         (blocks(32, 64, FAULT=2), {"reference": doubled}, r"No config of twofold n=200 .* \(2 wrong\)"),
         (
             blocks(32, 64),
@@ -134,7 +133,7 @@ def test_configs_may_leave_different_parts_of_a_zeroed_output_alone():
 
 
 def test_without_room_for_copies_the_call_still_runs(monkeypatch):
-    def no_room(self, real):
+    def no_room(self, real, may_write):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(arguments.Copies, "__init__", no_room)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 
 import pytest
 import torch
@@ -19,9 +20,11 @@ from tests.dropin.subjects import DEVICE, Table, add_up, blocks, grid, near_64, 
 from tests.processes import ROOT
 from tests.service import exchanging
 from warptune import api, source
+from warptune.dropin import launcher, selection, turns
 from warptune.dropin.naming import code_of
 from warptune.kernels.core.hashing import source_hash
 from warptune.tuner.measure import timers
+from warptune.tuner.workers import locks
 
 
 def stored(kernel="twofold"):
@@ -314,3 +317,67 @@ def test_functions_with_one_name_and_other_keys_keep_their_own_results(card, url
     for machine, expected in (("mine", [32, 64]), ("theirs", [])):
         monkeypatch.setenv("WARPTUNE_DB", f"sqlite:///{tmp_path / machine}.db")
         assert [timed(blocks(32, 64), key=key) for key in (["n"], [])] == [(64, expected)] * 2
+
+
+def test_an_interrupted_tune_resumes(card):
+    def cost(config):
+        if config["BLOCK"] == 128:
+            raise KeyboardInterrupt
+        return near_64(config)
+
+    with pytest.raises(KeyboardInterrupt):
+        timed(blocks(16, 32, 128, 64), cost=cost)
+    with pytest.raises(LookupError, match="no winner is stored"):
+        timed(blocks(16, 32, 128, 64), on_miss="error")
+    assert timed(blocks(16, 32, 128, 64)) == (64, [128, 64])
+
+
+def test_an_interrupted_vote_does_not_store_both_sides_as_agreeing(card):
+    def cost(config):
+        if config["BLOCK"] == 256:
+            raise KeyboardInterrupt
+        return near_64(config)
+
+    configs = blocks(8, 512, FAULT=1) + blocks(16, 32, 64, 256)
+    with pytest.raises(KeyboardInterrupt):
+        timed(configs, cost=cost)
+    with pytest.warns(RuntimeWarning, match="2 of the configs"):
+        assert timed(configs)[0] == 64
+
+
+def test_the_device_is_held_for_launches_and_not_for_compilations(card):
+    def is_held():
+        with suppress(TimeoutError), locks.host_lock(selection.measuring_device().uuid, refuse):
+            return False
+        return True
+
+    def refuse():
+        raise TimeoutError
+
+    def watched(*args, **kwargs):
+        seen.append((kwargs["warmup"], is_held()))
+        return real(*args, **kwargs)
+
+    seen, kernel = [], tuned(blocks(8, 16, 32, 64, 128, 256), trials=5)
+    real, kernel.fn.run = kernel.fn.run, watched
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(locks, "PATIENCE_S", -1)
+        patch.setattr(launcher, "MAX_THREADS", 1)
+        run(kernel)
+    assert set(seen[:-1]) == {(True, False), (False, True)}
+    assert (True, False) in seen[seen.index((False, True)) :]
+
+
+def test_a_holder_that_never_lets_go_is_not_waited_for_for_ever(card, monkeypatch):
+    monkeypatch.setattr(turns, "PATIENCE_S", 0.1)
+    with locks.host_lock(selection.measuring_device().uuid, pytest.fail):
+        assert timed(blocks(32, 64)) == (64, [32, 64])
+
+
+def test_a_reference_may_launch_an_autotuned_kernel(card):
+    def reference(args):
+        inner[grid](args["x_ptr"], out := torch.zeros_like(args["x_ptr"]), args["n"])
+        return {"out_ptr": out}
+
+    inner = tuned(blocks(16, 32), name="inner")
+    assert (timed(blocks(32, 64), reference=reference), inner.origin) == ((64, [32, 64]), "tuned")

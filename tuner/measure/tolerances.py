@@ -9,28 +9,35 @@ RTOL_BFLOAT16 = 4e-2
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+def rtol_of(dtype: torch.dtype) -> float:
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return 0.0
+    return RTOL_BFLOAT16 if dtype == torch.bfloat16 else RTOL[dtype.itemsize // (1 + dtype.is_complex)]
+
+
 def default_tolerance(expected: torch.Tensor, written: torch.Tensor | None = None) -> tuple[float, float]:
     """`(rtol, atol)`: a share of an element, or of the mean size of the `written` ones, or else the non-
     zero."""
-    if not (expected.is_floating_point() or expected.is_complex()):
+    if not (rtol := rtol_of(expected.dtype)):
         return 0.0, 0.0
-    width = expected.itemsize // (1 + expected.is_complex())
-    rtol = RTOL_BFLOAT16 if expected.dtype == torch.bfloat16 else RTOL[width]
     values = comparable(expected)
     counted = values.isfinite() & (values != 0 if written is None else written)
     total = values.abs().where(counted, 0).sum(dtype=torch.float64)
     return rtol, rtol * float(total / counted.sum().clamp(min=1))
 
 
+def differing(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> torch.Tensor:
+    """Of `comparable` tensors. NaN equals NaN."""
+    if rtol or atol:
+        wide = torch.promote_types(expected.dtype, torch.float32)
+        return ~torch.isclose(actual.to(wide), expected.to(wide), rtol, atol, equal_nan=True)
+    return (actual != expected) & ~(actual.isnan() & expected.isnan())
+
+
 def mismatch(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> str | None:
     """Says how many elements differ, and where the first one is."""
     actual, expected = comparable(actual), comparable(expected)
-    if rtol or atol:
-        wide = torch.promote_types(expected.dtype, torch.float32)
-        bad = ~torch.isclose(actual.to(wide), expected.to(wide), rtol, atol, equal_nan=True)
-    else:
-        bad = (actual != expected) & ~(actual.isnan() & expected.isnan())
-    if not bad.any():
+    if not (bad := differing(actual, expected, rtol, atol)).any():
         return None
     first = tuple(map(int, np.unravel_index(int(bad.flatten().byte().argmax()), tuple(bad.shape))))
     return (

@@ -29,12 +29,22 @@ class Operands:
         return lambda: launch(self._problem, *self._inputs, *self._outputs, **knobs)
 
 
+class Judge:
+    """As a kernel's last input, it takes the place of the reference and the tolerance."""
+
+    def fault(self, run: Callable[[], object]) -> str | None:
+        raise NotImplementedError
+
+
 class Fixture(Operands):
     """Operands with their expected results."""
 
     def __init__(self, kernel: Kernel, problem: Any, address: str, seed: int) -> None:
         super().__init__(kernel, problem, address, seed)
-        self._storages = [_bytes_of(item) for item in self._inputs if isinstance(item, torch.Tensor)]
+        self._judge = next((item for item in self._inputs[-1:] if isinstance(item, Judge)), None)
+        if self._judge is not None:
+            return
+        self._storages = [bytes_of(item) for item in self._inputs if isinstance(item, torch.Tensor)]
         self._pristine = [storage.clone() for storage in self._storages]
         self._written = (*self._outputs, *[self._inputs[position] for position in kernel.updates])
         expected = as_tuple(kernel.reference(problem, *self._inputs))
@@ -47,10 +57,12 @@ class Fixture(Operands):
 
     def fault(self, run: Callable[[], object]) -> str | None:
         """What `run` gets wrong, if anything."""
+        if self._judge is not None:
+            return self._judge.fault(run)
         for storage, pristine in zip(self._storages, self._pristine, strict=True):
             storage.copy_(pristine)
         for output, expected in zip(self._outputs, self._expected, strict=False):
-            _bytes_of(output).fill_(GUARD)
+            bytes_of(output).fill_(GUARD)
             if output.is_floating_point() or output.is_complex():
                 output.copy_(torch.where(comparable(expected).isnan(), 0, torch.nan))
             else:
@@ -61,10 +73,10 @@ class Fixture(Operands):
             if (difference := mismatch(actual, expected, *allowed)) is not None:
                 return difference
         for output in self._outputs:
-            raw = _bytes_of(output)
+            raw = bytes_of(output)
             if (torch.cat([raw[:GUARD_BYTES], raw[-GUARD_BYTES:]]) != GUARD).any():
                 return "it wrote outside its output"
-        updated = {_bytes_of(item).data_ptr() for item in self._written}
+        updated = {bytes_of(item).data_ptr() for item in self._written}
         for storage, pristine in zip(self._storages, self._pristine, strict=True):
             if storage.data_ptr() not in updated and not torch.equal(storage, pristine):
                 return "it changed an input"
@@ -95,7 +107,7 @@ def _seeded(address: str, seed: int) -> Iterator[None]:
         np.random.set_state(of_numpy)
 
 
-def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 

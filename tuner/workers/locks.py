@@ -1,6 +1,7 @@
 """Locks that hold across the users of one host, and across containers that share the lock folder."""
 
 import fcntl
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +21,11 @@ def folder() -> Path:
 
 
 @contextmanager
-def host_lock(name: str, when_held: Callable[[], None]) -> Iterator[None]:
-    """Calls `when_held`, which may raise, after a second of waiting. The lock ends with its process."""
+def host_lock(name: str, when_held: Callable[[], None], at_most_s: float = math.inf) -> Iterator[None]:
+    """Calls `when_held`, which may raise, after a second of waiting. The lock ends with its process.
+
+    After `at_most_s` it goes on without the lock.
+    """
     path = folder() / f"warptune-{name}.lock"
     try:
         file = _open(path)
@@ -31,11 +35,13 @@ def host_lock(name: str, when_held: Callable[[], None]) -> Iterator[None]:
             "set WARPTUNE_LOCKS to a folder that all users of this host can write."
         ) from None
     try:
-        deadline = time.monotonic() + PATIENCE_S
-        while not _take(file):
-            if time.monotonic() > deadline:
+        began, told = time.monotonic(), False
+        while not _take(file) and (waited_s := time.monotonic() - began) < at_most_s:
+            if waited_s > PATIENCE_S and not told:
                 when_held()
-                fcntl.flock(file, fcntl.LOCK_EX)
+                told = True
+                if at_most_s == math.inf:
+                    fcntl.flock(file, fcntl.LOCK_EX)
             time.sleep(POLL_S)
         yield
     finally:

@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from warptune import __version__
-from warptune.cli import check, commands, exchange, team
+from warptune.cli import check, commands, exchange, running, team
 from warptune.kernels.core.errors import WarptuneError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(commands.app)
+app.add_typer(running.app)
 app.add_typer(check.app)
 app.add_typer(exchange.app)
 app.add_typer(team.app)

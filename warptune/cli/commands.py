@@ -1,14 +1,20 @@
 """Each command parses, calls one function, and prints."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from warptune.cli import output
 from warptune.cli.options import Device, Json, Kernel, Modules, Problem, check_name, load
-from warptune.kernels.core.fields import read_words
+from warptune.dropin import recorded
+from warptune.kernels.core.errors import InputError, WarptuneError
+from warptune.kernels.core.fields import format_values, read_words
+
+if TYPE_CHECKING:
+    from warptune.service.records import Tuned
 
 app = typer.Typer()
 
@@ -44,7 +50,9 @@ def devices(json: Json = False) -> None:
 
 @app.command()
 def tune(
-    kernel: Kernel,
+    kernel: Annotated[
+        str, typer.Argument(metavar="KERNEL", help="A name from `warptune kernels`, or a recording's folder.")
+    ],
     problem: Problem = None,
     device: Device = None,
     trials: Annotated[
@@ -61,17 +69,16 @@ def tune(
     """Search for the fastest correct config of a problem, and store it."""
     from warptune.tuner.workers.forking import start_early
 
-    if not module:
+    if not (recorded.is_recording(Path(kernel)) or module):
         check_name(kernel)  # before the workers' imports take the cores
     start_early()
     from warptune import api
 
-    load(module)
-    try:
+    def search(name: str, fields: Any) -> "Tuned":
         with output.progress() as advance:
-            tuned = api.tune(
-                kernel,
-                read_words(problem or ()),
+            return api.tune(
+                name,
+                fields,
                 device=device,
                 timeout=timeout,
                 progress=advance,
@@ -81,13 +88,41 @@ def tune(
                 sampler=sampler,
                 inputs=inputs,
             )
+
+    load(module)
+    try:
+        if recorded.is_recording(Path(kernel)):
+            _tune_recording(Path(kernel), problem, search, json)
+        else:
+            output.show(search(kernel, read_words(problem or ())), json, output.tuned)
     except KeyboardInterrupt:
         print(
             "warptune: interrupted; the finished trials are stored, and the same command resumes.",
             file=sys.stderr,
         )
         raise typer.Exit(130) from None
-    output.show(tuned, json, output.tuned)
+
+
+def _tune_recording(
+    folder: Path, problem: list[str] | None, search: Callable[[str, Any], "Tuned"], as_json: bool
+) -> None:
+    """A launch that fails stops no other."""
+    if problem:
+        raise InputError(f"A recording has its own problems; for one, run tune KERNEL --module {folder}.")
+    load([folder])
+    launches, done = recorded.read(folder).values(), []
+    for launch in launches:
+        try:
+            done.append(search(launch.kernel, {k: x for k, x in launch.problem.items() if x is not None}))
+        except WarptuneError as error:
+            print(f"warptune: {launch.kernel}: {error}", file=sys.stderr)
+    rows = [
+        (x.kernel, format_values(x.problem), format_values(x.config), x.time_us, len(x.failures))
+        for x in done
+    ]
+    output.show(done, as_json, lambda _: output.table("kernel|problem|winner|us|failed", rows))
+    if len(done) < len(launches):
+        raise InputError(f"{len(launches) - len(done)} of {len(launches)} launches could not be tuned.")
 
 
 @app.command()

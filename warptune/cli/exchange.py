@@ -44,7 +44,9 @@ def export(
     problem: Problem = None,
     format: Annotated[
         str | None,
-        typer.Option(help="warptune, kernel-tuner, t4, csv, triton or sizes. By default by the file's name."),
+        typer.Option(
+            help="warptune, kernel-tuner, t4, csv, triton, sizes or python. By default by its name."
+        ),
     ] = None,
     kernel: Annotated[str | None, typer.Option(help="Only this kernel.")] = None,
     device: Annotated[str | None, typer.Option(help="Only this device.")] = None,

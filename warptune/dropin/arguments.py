@@ -1,13 +1,15 @@
 """The arguments of one launch, and private copies of their tensors."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from warptune.tuner.measure.verification import GUARD, GUARD_BYTES
+from warptune.dropin import lending
+from warptune.tuner.measure.verification import GUARD, GUARD_BYTES, bytes_of
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,12 @@ class Call:
     def named(self) -> dict[str, Any]:
         return {**dict(zip(self.names, self.args, strict=False)), **self.kwargs}
 
+    def launch(self, fn: Any, config: Any, **instead: Any) -> Any:
+        """What an autotuner does once it has chosen. `fn` is what it decorates."""
+        if config.pre_hook is not None:
+            config.pre_hook(self.named | config.all_kwargs())
+        return fn.run(*self.args, **{**self.kwargs, **instead}, **config.all_kwargs())
+
     def mapped(self, change: Callable[[str, Any], Any]) -> "Call":
         """With `change(label, tensor)` for each tensor, in tuples and descriptors too."""
         args = tuple(_mapped(name, x, change) for name, x in zip(self.names, self.args, strict=False))
@@ -34,6 +42,23 @@ class Call:
         found: dict[str, Any] = {}
         self.mapped(found.setdefault)
         return found
+
+    @property
+    def foreign(self) -> list[str]:
+        """The labels of the pointers that cannot be copied, such as a tensor that only wraps others."""
+        plain = torch.Tensor.__torch_dispatch__
+        return [
+            label
+            for label, x in self.pointers.items()
+            if not (isinstance(x, torch.Tensor) and type(x).__torch_dispatch__ is plain)
+        ]
+
+    @property
+    def may_run(self) -> bool:
+        """Not while it is only compiled or traced, or captured in a graph."""
+        if self.kwargs.get("warmup") or any(getattr(x, "is_meta", False) for x in self.pointers.values()):
+            return False
+        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
     @property
     def has_descriptor(self) -> bool:
@@ -55,24 +80,61 @@ def _mapped(label: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
     return change(label, value) if hasattr(value, "data_ptr") else value
 
 
+def parameter_of(label: str) -> str:
+    return label.partition("[")[0]
+
+
+def storage_of(x: torch.Tensor) -> tuple[torch.device, int]:
+    return x.device, x.untyped_storage().data_ptr()
+
+
+def span_of(x: torch.Tensor) -> range:
+    """The bytes of its storage from its first element to its last."""
+    start = int(x.storage_offset()) * x.itemsize
+    count = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    return range(start, start + count * x.itemsize * bool(x.numel()))
+
+
 class Copies:
     """A call on private storage, between guard zones. Strides, offsets, alignment and aliasing are kept.
 
-    Whole storages are copied, since a kernel gets a pointer and may reach beyond the view.
+    Whole storages are copied, since a kernel gets a pointer and may reach beyond the view. Those that do not
+    fit are `shared` with the caller: as they are if `may_write` denies their labels, and otherwise on loan.
     """
 
-    def __init__(self, real: Call) -> None:
+    def __init__(self, real: Call, may_write: Callable[[str], bool] = lambda _: True) -> None:
         self.originals: dict[str, torch.Tensor] = {label: x.detach() for label, x in real.pointers.items()}
         self._storages: dict[tuple[torch.device, int], tuple[torch.Tensor, torch.Tensor, int]] = {}
-        self.call = real.mapped(self._copy)
+        large = _too_large(self.originals.values())
+        self.shared = {label for label, x in self.originals.items() if storage_of(x) in large}
+        with torch.inference_mode(False):  # a reference runs outside it
+            self.call = real.mapped(lambda label, x: x.detach() if label in self.shared else self._copy(x))
         self.tensors: dict[str, torch.Tensor] = self.call.pointers
+        lent = {
+            storage_of(x): x for label in self.shared if may_write(label) for x in [self.originals[label]]
+        }
+        for device in {device for device, _ in lent if device.type == "cuda"}:
+            torch.cuda.synchronize(device)  # or what another stream writes would be undone
+        self._loans = {key: lending.Loan(bytes_of(x)) for key, x in lent.items()}
         self.restore()
 
-    def restore(self) -> None:
+    def restore(self, *, thoroughly: bool = False) -> None:
+        """Only `thoroughly` looks for changes in further pages of a loan."""
         for source, raw, start in self._storages.values():
             raw[:start].fill_(GUARD)
             raw[start : start + len(source)].copy_(source)
             raw[start + len(source) :].fill_(GUARD)
+        for loan in self._loans.values():
+            if thoroughly:
+                loan.scan()
+            loan.restore()
+
+    def loan(self, label: str) -> lending.Loan | None:
+        return self._loans.get(storage_of(self.originals[label]))
+
+    def close(self) -> None:
+        for loan in self._loans.values():
+            loan.close()
 
     def overrun(self) -> bool:
         return any(
@@ -80,11 +142,10 @@ class Copies:
             for source, raw, start in self._storages.values()
         )
 
-    def _copy(self, _label: str, x: torch.Tensor) -> torch.Tensor:
-        storage = x.untyped_storage()
-        if (key := (x.device, storage.data_ptr())) not in self._storages:
-            source = torch.empty(0, dtype=torch.uint8, device=x.device).set_(storage)
-            start = GUARD_BYTES + storage.data_ptr() % 16
+    def _copy(self, x: torch.Tensor) -> torch.Tensor:
+        if (key := storage_of(x)) not in self._storages:
+            source = bytes_of(x)
+            start = GUARD_BYTES + source.data_ptr() % 16
             size = start + len(source) + GUARD_BYTES
             raw = torch.empty(size, dtype=torch.uint8, device=x.device, pin_memory=x.is_pinned())
             self._storages[key] = source, raw, start
@@ -92,3 +153,14 @@ class Copies:
         offset = start // x.itemsize + int(x.storage_offset())
         empty = torch.empty(0, dtype=x.dtype, device=x.device)
         return empty.set_(raw.untyped_storage(), offset, x.shape, x.stride())
+
+
+def _too_large(tensors: Iterable[torch.Tensor]) -> set[tuple[torch.device, int]]:
+    """Copies get a quarter of the free memory, the smallest first. Checking them needs the rest."""
+    sizes = {storage_of(x): x.untyped_storage().nbytes() for x in tensors}
+    taken, large = Counter[torch.device](), set()
+    for (device, address), size in sorted(sizes.items(), key=lambda item: item[1]):
+        taken[device] += size
+        if size >= lending.MIN_BYTES and taken[device] > lending.free_bytes(device) // 4:
+            large.add((device, address))
+    return large

@@ -4,8 +4,7 @@ Triton's `run` still builds the key, prunes and launches. Ours takes over where 
 cache. The store, the search and the client are imported at the first new key, not with this module.
 """
 
-import math
-import re
+import functools
 import sys
 import threading
 import time
@@ -17,13 +16,18 @@ import torch
 import triton
 from triton.runtime.autotuner import Autotuner as TritonAutotuner
 
-from warptune.kernels.core.errors import InputError, listing, quoted, warn
+from warptune.dropin import journal
+from warptune.dropin.arguments import Call
+from warptune.dropin.options import Options, check_options
+from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted, warn
 from warptune.service.tuning import DEFAULT_TRIALS
 
 if TYPE_CHECKING:
     from warptune.dropin.identity import Identity
+    from warptune.dropin.selection import Selection
 
-ON_MISS = ("tune", "nearest", "error")
+# While a key's data cannot tell configs apart, so many calls in a row look again, and then ever fewer.
+EAGER_CALLS = 8
 
 
 def autotune(
@@ -52,12 +56,13 @@ def autotune(
     name:      what the results are stored under; by default the function's name.
     reference: `reference(args)` gets the arguments by name, and returns the expected outputs by name.
                Without it the configs are checked against each other.
-    tolerance: `(rtol, atol)` for float outputs; the default follows their dtype.
+    tolerance: `(rtol, atol)` for float outputs; the default follows the kernel's arithmetic.
     trials:    the most configs to measure for a key. A longer list is searched.
     on_miss:   at a key with no stored winner: "tune", take the "nearest" one, or raise an "error".
     inputs:    `inputs(*key, device)` returns `(grid, arguments)`, so that `warptune tune` can name it.
     """
-    _check_options(name, tolerance, trials, on_miss, reference=reference, inputs=inputs)
+    options = Options(trials, name, reference, tolerance, on_miss, inputs)
+    check_options(vars(options))
     caller = sys._getframe(1).f_globals
 
     def decorate(fn: Any) -> Autotuner:
@@ -68,15 +73,29 @@ def autotune(
             pre_hook=pre_hook, post_hook=post_hook, prune_configs_by=prune_configs_by, warmup=warmup, rep=rep,
             use_cuda_graph=use_cuda_graph, do_bench=do_bench, cache_results=cache_results,
         )  # fmt: skip
-        tuner.name, tuner.reference, tuner.inputs = name, reference, inputs
-        tuner.tolerance, tuner.trials, tuner.on_miss = tolerance, trials, on_miss
+        tuner.tuning = options
         if inputs is not None:
+            from warptune.dropin.building import Built
             from warptune.dropin.registration import register
 
-            register(tuner, caller)
+            register(tuner, caller, Built(tuner))
         return tuner
 
     return decorate
+
+
+def adopt(tuner: Any, given: Callable[[], Mapping[str, Any]]) -> None:
+    """Makes one of Triton's autotuners ours, whatever its subclass. Its options are `given` at first use."""
+    if not isinstance(tuner, Autotuner):
+        tuner.__class__ = _above(tuner.__class__)
+        tuner._take_over(given)
+
+
+@functools.cache
+def _above(subclass: Any) -> type:
+    if subclass is TritonAutotuner:
+        return Autotuner
+    return type(subclass.__name__, (Autotuner, subclass), {"__module__": subclass.__module__})
 
 
 class _ThisThread(threading.local):
@@ -89,82 +108,30 @@ class _JustThisOnce(Exception):
 
 
 class Autotuner(TritonAutotuner):
-    """`origin` and `checked_against` describe the choice at the last new key, as `configs_timings` does."""
+    """`origin` and `checked_against` describe the choice at the last new key, as `configs_timings` does.
 
-    name: str | None = None
-    reference: Callable[[dict[str, Any]], Any] | None = None
-    inputs: Callable[..., Any] | None = None
-    tolerance: tuple[float, float] | None = None
-    trials, on_miss = DEFAULT_TRIALS, "tune"
+    It may stand above another library's subclass, whose attributes its own names must not hide.
+    """
+
     origin: str | None = None
     checked_against: str | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._thread, self._lock = _ThisThread(), threading.RLock()
         super().__init__(*args, **kwargs)
-        self._triton_caches: bool = self.cache_results  # type: ignore[has-type]
-        self.cache_results = True
+        self._take_over(dict)
 
-    @property
-    def nargs(self) -> dict[str, Any] | None:
-        """Triton keeps a call's arguments here, where a second thread would replace them."""
-        return self._thread.nargs
+    def _take_over(self, given: Callable[[], Mapping[str, Any]]) -> None:
+        self._given_options, self._this_thread, self._key_lock = given, _ThisThread(), threading.RLock()
+        self._blind_calls: dict[Any, tuple[int, triton.Config]] = {}
+        names = [*self.reset_to_zero, *self.restore_value]
+        if names and not self.user_defined_pre_hook:
+            self.pre_hook: Any = _passing_over_none(self.pre_hook, names)
+        if self.restore_value and not self.user_defined_post_hook:
+            self.post_hook: Any = _passing_over_none(self.post_hook, names)
 
-    @nargs.setter
-    def nargs(self, value: dict[str, Any] | None) -> None:
-        self._thread.nargs = value
-
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        thread = self._thread
-        thread.call = args, kwargs
-        try:
-            return super().run(*args, **kwargs)
-        except _JustThisOnce as once:
-            self.best_config = config = once.args[0]
-        finally:
-            thread.call = thread.nargs = None
-        return self.launch(config, args, kwargs)
-
-    def launch(
-        self, config: triton.Config, args: Sequence[Any], kwargs: Mapping[str, Any], **instead: Any
-    ) -> Any:
-        if config.pre_hook is not None:
-            config.pre_hook(
-                {**dict(zip(self.arg_names, args, strict=False)), **kwargs, **config.all_kwargs()}
-            )
-        return self.fn.run(*args, **{**kwargs, **instead}, **config.all_kwargs())
-
-    def check_disk_cache(self, tuning_key: Any, configs: Sequence[triton.Config], bench_fn: Any) -> bool:
-        """Puts the key's winner into `cache`, and says whether that took no timing."""
-        from warptune.dropin.arguments import Call
-
-        assert self._thread.call is not None, "only run calls this"
-        call = Call(self.arg_names, *self._thread.call)
-        if not self._is_ours(call.pointers):
-            if self._triton_caches:
-                return bool(super().check_disk_cache(tuning_key, configs, bench_fn))
-            bench_fn()
-            return False
-        if conflicts := call.kwargs.keys() & {name for config in configs for name in config.kwargs}:
-            raise InputError(
-                f"Conflicting meta-parameters: {listing(conflicts)}; the configs set them already."
-            )
-        from warptune.dropin.selection import Selection
-
-        with self._lock:
-            if tuning_key in self.cache:  # another thread was first
-                return True
-            began = time.monotonic()
-            choice = Selection(self, self.identity, call, configs).choose()
-            self.origin, self.checked_against = choice.origin, choice.checked_against
-            if not choice.lasting:
-                raise _JustThisOnce(choice.config)
-            self.configs_timings, self.bench_time = choice.timings, time.monotonic() - began
-            self.cache[tuning_key] = choice.config
-        if not call.kwargs.get("warmup"):
-            # Triton does this after it tunes. Here the first call is the same whatever was stored.
-            self.pre_hook(call.named | choice.config.all_kwargs(), reset_only=True)
-        return choice.origin != "tuned"
+    @cached_property
+    def tuning(self) -> Options:
+        return Options(**{"trials": DEFAULT_TRIALS, **self._given_options()})
 
     @cached_property
     def identity(self) -> "Identity":
@@ -172,35 +139,117 @@ class Autotuner(TritonAutotuner):
 
         return Identity(self)
 
-    def _is_ours(self, pointers: dict[str, Any]) -> bool:
-        """Other makes of device are left to Triton, and so are arguments that cannot be copied."""
-        if not triton.knobs.runtime.interpret and (torch.version.hip or not torch.cuda.is_available()):
-            return False
-        foreign = [label for label, x in pointers.items() if not isinstance(x, torch.Tensor)]
-        if foreign and not self._thread.call[1].get("warmup"):  # type: ignore[index]
-            warn(
-                f"The argument {foreign[0]} of {self.base_fn.__name__} is no torch tensor, "
-                "so Triton tunes it, on the real arguments."
-            )
-            return False
+    @property
+    def cache_results(self) -> bool:
+        """So that Triton calls `check_disk_cache`. What was asked for stays in the instance's dict."""
         return True
 
+    @cache_results.setter
+    def cache_results(self, value: bool) -> None:
+        self.__dict__["cache_results"] = value
 
-def _check_options(name: Any, tolerance: Any, trials: Any, on_miss: Any, **functions: Any) -> None:
-    if name is not None and not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w.-]{0,63}", name, re.A)):
-        raise InputError(
-            f"name={quoted(name)} must be up to 64 letters, digits, '_', '.' and '-', starting with a letter."
-        )
-    if tolerance is not None and not (
-        isinstance(tolerance, tuple | list)
-        and len(tolerance) == 2
-        and all(isinstance(x, int | float) and 0 <= x < math.inf for x in tolerance)
-    ):
-        raise InputError(f"tolerance={quoted(tolerance)} must be (rtol, atol), both finite and not negative.")
-    if isinstance(trials, bool) or not isinstance(trials, int) or trials < 1:
-        raise InputError(f"trials={quoted(trials)} must be a whole number, 1 or more.")
-    if on_miss not in ON_MISS:
-        raise InputError(f"on_miss={quoted(on_miss)} is not supported; choose from {listing(ON_MISS)}.")
-    for argument, function in functions.items():
-        if function is not None and not callable(function):
-            raise InputError(f"{argument}={quoted(function)} must be a function.")
+    @property
+    def nargs(self) -> dict[str, Any] | None:
+        """Triton keeps a call's arguments here, where a second thread would replace them."""
+        return self._this_thread.nargs
+
+    @nargs.setter
+    def nargs(self, value: dict[str, Any] | None) -> None:
+        self._this_thread.nargs = value
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        for observe in journal.on_launch:
+            observe(self, Call(self.arg_names, args, kwargs))
+        thread = self._this_thread
+        thread.call = args, kwargs
+        try:
+            return super().run(*args, **kwargs)
+        except _JustThisOnce as once:
+            self.best_config, call = once.args
+        finally:
+            thread.call = thread.nargs = None
+        return call.launch(self.fn, self.best_config)
+
+    def prune_configs(self, kwargs: dict[str, Any]) -> list[triton.Config]:
+        """Within `run`, a lone config is listed twice: from 3.8 on, Triton would launch it without us."""
+        pruned = super().prune_configs(kwargs)
+        if self._this_thread.call is None:
+            return pruned
+        self._this_thread.call = tuple((self.nargs or {}).values()), kwargs  # as a subclass has left them
+        return [*pruned, *pruned] if len(pruned) == 1 else pruned
+
+    def check_disk_cache(self, tuning_key: Any, configs: Sequence[triton.Config], bench_fn: Any) -> bool:
+        """Puts the key's winner into `cache`, and says whether that took no timing."""
+        assert self._this_thread.call is not None, "only run calls this"
+        call, began = Call(self.arg_names, *self._this_thread.call), time.monotonic()
+        if conflicts := call.kwargs.keys() & {name for config in configs for name in config.kwargs}:
+            raise InputError(
+                f"Conflicting meta-parameters: {listing(conflicts)}; the configs set them already."
+            )
+        with self._key_lock:
+            if tuning_key in self.cache:  # another thread was first
+                return True
+            calls, config = self._blind_calls.get(tuning_key, (0, None))
+            if calls > EAGER_CALLS and calls & (calls - 1):
+                self._blind_calls[tuning_key] = calls + 1, config
+                raise _JustThisOnce(config, call)
+            if isinstance(selection := self._selection(call, configs), str):
+                found = self._leave_to_triton(tuning_key, configs, bench_fn)
+                entry = journal.Entry("triton", time.monotonic() - began, False, note=selection)
+                journal.add(self.identity.name, tuning_key, entry)
+                return found
+            choice = selection.choose()
+            self.origin, self.checked_against = choice.origin, choice.checked_against
+            seconds, checked = time.monotonic() - began, choice.checked_against is not None
+            entry = journal.Entry(choice.origin, seconds, checked, choice.wrong, choice.note)
+            journal.add(self.identity.name, tuning_key, entry)
+            if choice.blind:
+                self._blind_calls[tuning_key] = calls + 1, choice.config
+                if calls == EAGER_CALLS:
+                    warn(choice.note)
+            elif choice.lasting:
+                self.configs_timings, self.bench_time = choice.timings, seconds
+                self.cache[tuning_key] = choice.config
+        if (choice.lasting or choice.blind) and not (calls or call.kwargs.get("warmup")):
+            # Triton does this after it tunes. Here the first call is the same whatever was stored.
+            self.pre_hook(call.named | choice.config.all_kwargs(), reset_only=True)
+        if not choice.lasting:
+            raise _JustThisOnce(choice.config, call)
+        return choice.origin != "tuned"
+
+    def _selection(self, call: Call, configs: Sequence[triton.Config]) -> "Selection | str":
+        """Or else why the call is left to Triton."""
+        if not triton.knobs.runtime.interpret and (torch.version.hip or not torch.cuda.is_available()):
+            return "On this make of device, Triton tunes."
+        from warptune.dropin.selection import Selection
+
+        name, foreign = self.base_fn.__name__, call.foreign
+        try:
+            if not foreign or call.kwargs.get("warmup"):
+                return Selection(self, self.identity, call, configs)
+            cause = f"The argument {foreign[0]} of {name} is no torch tensor, or no plain one"
+        except WarptuneError:
+            raise
+        except Exception as error:
+            cause = f"warptune cannot describe {name} ({type(error).__name__}: {error})"
+        warn(reason := f"{cause}, so Triton tunes it, on the real arguments.")
+        return reason
+
+    def _leave_to_triton(self, tuning_key: Any, configs: Sequence[triton.Config], bench_fn: Any) -> bool:
+        if all(config is configs[0] for config in configs):
+            self.cache[tuning_key] = configs[0]
+            return True
+        if vars(self)["cache_results"]:
+            return bool(super().check_disk_cache(tuning_key, configs, bench_fn))
+        bench_fn()
+        return False
+
+
+def _passing_over_none(hook: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+    """Before 3.8, Triton's own hooks fail on an optional tensor that is None."""
+
+    @functools.wraps(hook)  # which also keeps its source hash
+    def safe(args: dict[str, Any], *more: Any, **keywords: Any) -> Any:
+        return hook(args | {x: torch.empty(0) for x in names if args.get(x) is None}, *more, **keywords)
+
+    return safe

@@ -5,6 +5,7 @@ import re
 from functools import cached_property
 from typing import Any
 
+from warptune.dropin.access import Access, access_of
 from warptune.dropin.arguments import Call
 from warptune.dropin.naming import VARIANT, Hashed, Keys, Listing, code_of, text_of
 from warptune.kernels.core import registry
@@ -24,13 +25,14 @@ class Identity:
 
     def __init__(self, tuner: Any) -> None:
         key = [name for name in tuner.keys if name in tuner.arg_names]  # older Tritons ignore the others
-        self._tuner, self.keys = tuner, Keys(key, _kinds(tuner.inputs))
+        self._tuner, self.keys = tuner, Keys(key, _kinds(tuner.tuning.inputs))
 
     @cached_property
     def name(self) -> str:
         """By default the function's, with `.autotune` after it where a declared kernel has that."""
-        given = self._tuner.name
-        name = given or re.sub(r"^[^A-Za-z]+|[^\w]", "", self._tuner.base_fn.__name__, flags=re.ASCII)[:55]
+        given = self._tuner.tuning.name
+        own = re.sub(r"^[^A-Za-z]+|[^\w]", "", self._tuner.base_fn.__name__, flags=re.ASCII)[:55]
+        name = given or self._tuner.tuning.default_name or own
         if name in registry.names() and not getattr(registry.loaded().get(name), "drop_in", False):
             if given:
                 raise InputError(f"A kernel named {name!r} is already registered; choose another name.")
@@ -42,9 +44,16 @@ class Identity:
         return Hashed(function, lambda: code_of(self._tuner.fn))
 
     def judges(self) -> tuple[Any, ...]:
-        tuner = self._tuner
+        tuner, given = self._tuner, self._tuner.tuning
         hooks = [tuner.pre_hook, tuner.post_hook]
-        return tuner.reference, tuner.tolerance, tuner.reset_to_zero, tuner.restore_value, hooks, tuner.inputs
+        return given.reference, given.tolerance, tuner.reset_to_zero, tuner.restore_value, hooks, given.inputs
+
+    @cached_property
+    def access(self) -> Access:
+        try:
+            return access_of(self._tuner.base_fn)
+        except Exception:  # code that cannot be followed may do anything
+            return Access(set(self._tuner.arg_names), set(self._tuner.arg_names))
 
     @cached_property
     def timing(self) -> str:

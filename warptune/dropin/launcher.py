@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 import triton
 
-from warptune.dropin.arguments import Call, Copies
+from warptune.dropin.arguments import Call, Copies, parameter_of
 from warptune.kernels.core.space import Config
 from warptune.kernels.core.threads import run_all
 from warptune.tuner.backends import compiling, triton_internals
@@ -28,7 +29,12 @@ class Launcher(Compiler):
     overlaps = False
 
     def __init__(self, tuner: Any, real: Call, configs: Mapping[Config, triton.Config]) -> None:
-        self.tuner, self.configs, self.copies = tuner, configs, Copies(real)
+        self.tuner, self.configs, self.access = tuner, configs, tuner.identity.access
+        self._has_own_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+        written = {*self.access.written, *tuner.reset_to_zero}
+        has_code = self._has_own_hooks or tuner.tuning.reference or any(x.pre_hook for x in configs.values())
+        self.copies = Copies(real, lambda label: bool(has_code) or parameter_of(label) in written)
+        self.before_compiling: Callable[[], None] = lambda: None
         self.width = min(len(os.sched_getaffinity(0)), MAX_THREADS)
         self._device_index = torch.cuda.current_device() if torch.cuda.is_initialized() else None
         self._waiting: list[Callable[[], None]] = []
@@ -36,6 +42,7 @@ class Launcher(Compiler):
         self._built: dict[Config, Any] = {}
         self._errors: dict[Config, Exception] = {}
         self._grids: dict[Config, tuple[int, ...]] = {}
+        self._described: dict[Config, tuple[Launch, ...]] = {}
         if not triton.knobs.runtime.interpret:
             triton_internals.start_driver()  # or every thread would build one
 
@@ -56,7 +63,9 @@ class Launcher(Compiler):
 
     def finish(self) -> None:
         waiting, self._waiting = self._waiting, []
-        run_all(waiting, self.width)
+        if waiting:
+            self.before_compiling()
+            run_all(waiting, self.width)
 
     def require(self, config: Config) -> None:
         """Raises `Failure` for a config that does not compile, or does not fit the device."""
@@ -87,11 +96,26 @@ class Launcher(Compiler):
             self._grids[config] = sizes = given(meta) if callable(given) else given
             return sizes
 
-        self.tuner.launch(chosen, call.args, call.kwargs, grid=grid)
+        call.launch(self.tuner.fn, chosen, grid=grid)
+
+    def reset(self, config: Config | None = None) -> None:
+        """As before a key's first real call."""
+        chosen = self.configs[config or next(iter(self.configs))]
+        self.tuner.pre_hook(self.copies.call.named | chosen.all_kwargs(), reset_only=True)
+
+    def prepare(self) -> None:
+        """All that comes before a launch of the first config."""
+        self.reset()
+        if (first := next(iter(self.configs.values()))).pre_hook is not None:
+            first.pre_hook(self.copies.call.named | first.all_kwargs())
 
     @contextmanager
     def hooks(self, config: Config) -> Iterator[None]:
-        """The tuner's own, which serve tuning alone."""
+        """The tuner's own, which serve tuning alone. Copies need no `restore_value`."""
+        if not self._has_own_hooks:
+            self.reset(config)
+            yield
+            return
         named = self.copies.call.named | self.configs[config].all_kwargs()
         self.tuner.pre_hook(named)
         try:
@@ -106,14 +130,17 @@ class Launcher(Compiler):
 
         def describe(config: Config) -> tuple[Launch, ...]:
             with suppress(Exception):
-                return (
-                    compiling.describe(self._built[config], tuple(map(int, self._grids[config])), device),
-                )
+                return (compiling.describe(self._built[config], (), device),)
             return ()
 
-        return dict(
-            zip(self._grids, run_all([partial(describe, x) for x in self._grids], self.width), strict=True)
+        new = [config for config in self._built if config not in self._described]
+        self._described.update(
+            zip(new, run_all([partial(describe, x) for x in new], self.width), strict=True)
         )
+        return {
+            config: tuple(replace(x, grid=tuple(map(int, grid))) for x in self._described.get(config, ()))
+            for config, grid in self._grids.items()
+        }
 
     def _build(self, call: Call, config: Config) -> Trial:
         if self._device_index is not None:

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 import triton
 
-from warptune.dropin.arguments import Call
+from warptune.dropin.arguments import Call, parameter_of
 from warptune.kernels.core.declarations import Knob, Knobs
 from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.fields import LOOKUP_NAMES, MAX_SIZE, MAX_TEXT, Values, about, format_value
@@ -135,6 +135,10 @@ def mark(config: Config) -> str:
     return digest(_set_only(config.knobs))[:8]
 
 
+def marks_of(configs: Sequence[triton.Config]) -> set[str]:
+    return set(map(mark, Listing(configs).configs))
+
+
 def _set_only(knobs: Knobs) -> dict[str, Knob]:
     return {name: value for name, value in knobs.items() if value != UNSET}
 
@@ -181,5 +185,5 @@ class Keys:
 
 
 def _position(names: Sequence[str], label: str) -> int:
-    name = label.partition("[")[0]
+    name = parameter_of(label)
     return names.index(name) if name in names else len(names)

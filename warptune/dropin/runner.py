@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
+import torch
 import triton
 
+from warptune.dropin import turns
 from warptune.dropin.launcher import Launcher
 from warptune.dropin.vote import Vote
 from warptune.kernels.core.space import Config
@@ -18,15 +20,21 @@ from warptune.tuner.measure import timers
 from warptune.tuner.measure.engine import Runner
 from warptune.tuner.records import Failure, Trial
 
+# There is no memory for a check, or torch has no operations for a dtype.
+UNABLE = (torch.OutOfMemoryError, NotImplementedError)
+
 
 class CallRunner(Runner):
     """It times with the author's `do_bench`, or else with the device's timer. The interpreter has none.
 
-    `crash` is the trial of a config that ended the CUDA context.
+    `crash` is the trial of a config that ended the CUDA context. It has the device to itself from its first
+    launch until something has to be compiled, or until `release`.
     """
 
-    def __init__(self, launcher: Launcher, local: devices.Attached | None) -> None:
-        self._launcher, self._local, self.vote = launcher, local, Vote(launcher)
+    def __init__(self, launcher: Launcher, local: devices.Attached | None, asked: str) -> None:
+        self.launcher, self._local, self.vote, self._asked = launcher, local, Vote(launcher), asked
+        self._turn: ExitStack | None = None
+        launcher.before_compiling = self.release
         self._has_benchmark = triton_internals.own_benchmark(launcher.tuner) is not None
         self.has_timer = self._has_benchmark or local is not None
         self.repeats = local is not None and not self._has_benchmark
@@ -46,9 +54,14 @@ class CallRunner(Runner):
             if self._has_benchmark:
                 return [self._benchmark_us(config)]
             if self.repeats and config not in self._timed:
-                run = partial(self._launcher.launch, config)
+                run = partial(self.launcher.launch, config)
                 self._timed[config] = self._timer.wrap(run, partial(self._restored, config))
             return [self._timed[config]() for _ in range(count)] if self.repeats else []
+
+    def release(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn is not None:
+            turn.close()
 
     def clocks_mhz(self) -> dict[str, int]:
         return devices.clocks_mhz(self._local) if self._local else {}
@@ -65,7 +78,7 @@ class CallRunner(Runner):
         return timers.timer(self._local.address, shared=True)
 
     def _benchmark_us(self, config: Config) -> float:
-        launcher, call = self._launcher, self._launcher.copies.call
+        launcher, call = self.launcher, self.launcher.copies.call
         time_ms = triton_internals.benchmark_ms(
             launcher.tuner, launcher.configs[config], call.args, call.kwargs
         )
@@ -75,22 +88,25 @@ class CallRunner(Runner):
 
     @contextmanager
     def _restored(self, config: Config) -> Iterator[None]:
-        self._launcher.copies.restore()
-        with self._launcher.hooks(config):
+        self.launcher.copies.restore()
+        with self.launcher.hooks(config):
             yield
 
     @contextmanager
     def _running(self, config: Config) -> Iterator[Any]:
-        self._launcher.require(config)
+        self.launcher.require(config)
+        if self._turn is None:
+            self._turn = ExitStack()
+            self._turn.enter_context(turns.at_device(self._local, self._asked))
         try:
             yield
         except (triton.OutOfResources, triton.CompilationError) as error:
-            raise self._launcher.blame(config, error) from error
+            raise self.launcher.blame(config, error) from error
         except RuntimeError as error:
             # Unless another config ran on these arguments, they are as likely to be at fault.
             if self._examined - {config} and re.search(
                 r"(CUDA error|\[CUDA\]):(?! out of memory)", str(error)
             ):
                 self.crash = Trial(config, "crashed", explain(error))
-            error.add_note(f"warptune was trying the config {self._launcher.configs[config]}")
+            error.add_note(f"warptune was trying the config {self.launcher.configs[config]}")
             raise

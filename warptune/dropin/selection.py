@@ -1,43 +1,46 @@
 """What happens at a new key: a stored winner is taken, a near one is borrowed, or the configs are tuned."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 import triton
 
-from warptune.dropin import tuning
+from warptune.dropin import tuning, turns
+from warptune.dropin.admitting import CallGate
 from warptune.dropin.arguments import Call
 from warptune.dropin.identity import Identity
 from warptune.dropin.launcher import Launcher, build
-from warptune.dropin.naming import InOrder, Listing
+from warptune.dropin.naming import Listing
 from warptune.dropin.records import KeyResults
-from warptune.dropin.runner import CallRunner
-from warptune.kernels.core.errors import NoConfigError, NotFoundError, WarptuneError, warn
+from warptune.dropin.runner import UNABLE, CallRunner
+from warptune.dropin.vote import BlindError, DisagreementError
+from warptune.kernels.core.errors import NoConfigError, NotFoundError, warn
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config
 from warptune.service.lookup import answers
 from warptune.service.records import Ranked, Ranking
 from warptune.tuner.backends import devices, triton_internals
 from warptune.tuner.backends.failures import explain
-from warptune.tuner.records import Failure, Trial
+from warptune.tuner.records import Trial
 from warptune.tuner.search.loop import none_passed
-from warptune.tuner.workers import processes
-from warptune.tuner.workers.locks import host_lock
 
 
 @dataclass(frozen=True)
 class Selected:
-    """One that is not `lasting` serves this call alone. `timings` are in Triton's form."""
+    """One that is not `lasting` serves this call alone: because the call's data is `blind`, or because
+    nothing may run now. `timings` are in Triton's form, and `wrong` counts the configs that were refuted."""
 
     config: triton.Config
     origin: str
     checked_against: str | None = None
     timings: dict[triton.Config, list[float]] = field(default_factory=dict)
     lasting: bool = True
+    blind: bool = False
+    wrong: int = 0
+    note: str = ""
 
 
 def measuring_device() -> devices.Attached | None:
@@ -47,33 +50,41 @@ def measuring_device() -> devices.Attached | None:
 
 class Selection:
     def __init__(self, tuner: Any, identity: Identity, call: Call, configs: Sequence[triton.Config]) -> None:
-        self._tuner, self._call, self._name = tuner, call, identity.name
+        self._tuner, self._call, self._name, self._options = tuner, call, identity.name, tuner.tuning
         listing, self._local = Listing(configs), measuring_device()
-        self._configs, self._asked = (
-            listing.configs,
-            f"{identity.name} {format_values(identity.keys.values(call))}",
-        )
+        self._configs, self._may_run = listing.configs, call.may_run
+        self._asked = f"{identity.name} {format_values(identity.keys.values(call))}"
         self._results = KeyResults(identity, call, listing, self._local)
         self._broken: dict[Config, Trial] = {}
         self._put_off = False
 
     def choose(self) -> Selected:
-        if exported := next(self._ranked(self._results.exported(), lambda x: x.match == "exact"), None):
-            return self._selected(exported.built.config, "stored", exported.ranked)
-        on_miss = self._tuner.on_miss
-        if (selected := self._stored(whole=on_miss == "tune")) is not None:
-            return replace(selected, lasting=not self._put_off)
-        if on_miss == "error":
+        try:
+            selected = self._choose()
+        except BlindError as error:
+            note = f"{error} The first config runs, unchecked, until a call has other data."
+            return Selected(self._configs[self._untuned()], "first", lasting=False, blind=True, note=note)
+        return replace(selected, lasting=selected.lasting and not self._put_off)
+
+    def _choose(self) -> Selected:
+        results, on_miss = self._results, self._options.on_miss
+        exported = results.exported()
+        if choice := next(self._ranked(exported, results.is_own), None):
+            return self._selected(choice.built.config, "stored", choice.ranked)
+        if selected := self._stored(whole=on_miss == "tune") or self._carried_over(exported):
+            return selected
+        if on_miss == "error" and not self._put_off:
             raise NotFoundError(f"on_miss='error', and no winner is stored for {self._asked}.")
-        if on_miss == "nearest" or not self._may_run():
-            for choice in self._ranked(self._results.ranking, lambda _: True):
+        for ranking in (exported, results.ranking) if on_miss == "nearest" or not self._may_run else ():
+            for choice in self._ranked(ranking, lambda _: True):
                 if self._admits(choice):
-                    return replace(self._selected(choice.built.config, "nearest"), lasting=self._may_run())
-                if self._may_run():
+                    return replace(self._selected(choice.built.config, "nearest"), lasting=self._may_run)
+                if self._may_run:
                     break
-        if not self._may_run():
+        if not self._may_run:
             return Selected(self._configs[self._untuned()], "first", lasting=False)
-        with self._alone():  # whoever had the device may have tuned just this
+        _synchronise()  # which may wait for another rank, so not while that one waits for the key
+        with turns.at_key(self._local, self._asked):  # whoever had it may have tuned just this
             return self._stored(whole=True) or self._tune()
 
     def _stored(self, whole: bool) -> Selected | None:
@@ -83,21 +94,36 @@ class Selection:
 
         def is_decided(item: Ranked) -> bool:
             """The winner of a `warptune tune` has no grid of a call's, and stands whatever is listed now."""
-            return (
-                item.match in ("exact", "stale")
-                if item.pin
-                else item.match == "exact" and not item.result.inputs
-            )
+            return _is_pinned(item) or (item.match == "exact" and not item.result.inputs)
 
-        for choice in self._ranked(results.ranking, is_decided):
-            if choice.ranked and self._admits(choice):
-                return self._selected(
-                    choice.built.config, "pinned" if choice.ranked.pin else "stored", choice.ranked
-                )
+        if selected := self._admitted(results.ranking, is_decided):
+            return selected
         known = results.known
-        complete = not (whole and known.to_measure(list(self._configs), self._tuner.trials)[1])
+        complete = known.finished and not (
+            whole and known.to_measure(list(self._configs), self._options.trials)[1]
+        )
         if complete and known.passed and self._build(config := known.passed[0].config).status == "ok":
             return self._selected(config, "stored")
+        return None
+
+    def _carried_over(self, exported: Ranking | None) -> Selected | None:
+        """A winner under another driver costs a check and no search, as does a file's under another grid."""
+        results = self._results
+
+        def in_file(item: Ranked) -> bool:
+            return _is_pinned(item) or item.differs in ([], ["driver"])
+
+        def in_store(item: Ranked) -> bool:
+            is_alike = item.differs == ["driver"] and results.has_grid(item.result)
+            return is_alike and results.has_met_all(item.result) and not results.known.finished
+
+        return self._admitted(exported, in_file) or self._admitted(results.ranking, in_store)
+
+    def _admitted(self, ranking: Ranking | None, wanted: Callable[[Ranked], bool]) -> Selected | None:
+        for choice in self._ranked(ranking, wanted):
+            if choice.ranked and self._admits(choice):
+                origin = "pinned" if choice.ranked.pin else "stored"
+                return self._selected(choice.built.config, origin, choice.ranked)
         return None
 
     def _ranked(self, ranking: Ranking | None, wanted: Callable[[Ranked], bool]) -> Iterator[answers.Pick]:
@@ -107,41 +133,18 @@ class Selection:
                     replace(ranking, winners=list(filter(wanted, ranking.winners))), None, self._build
                 )
 
-    def _untuned(self) -> Config:
+    def _untuned(self, unless: Config | None = None) -> Config:
         """The first config that builds and has not failed here. If there is none, the launch says why."""
-        first = next(iter(self._configs))
-        if ranking := self._results.ranking:
-            with suppress(NoConfigError):
-                first = next(
-                    answers.choices(replace(ranking, winners=[]), InOrder(self._configs), self._build)
-                ).built.config
-        return first
+        configs = [config for config in self._configs if config != unless] or list(self._configs)
+        failed = self._results.failures
+        return next((x for x in configs if x not in failed and self._build(x).status == "ok"), configs[0])
 
     def _admits(self, choice: answers.Pick) -> bool:
-        """A config from another key, or from other code, is checked on this call first: against the
-        reference, or else against the config that an untuned call would run."""
-        config, ranking = choice.built.config, self._results.ranking
-        assert ranking is not None
-        if (choice.ranked and choice.ranked.match == "exact") or answers.has_passed(ranking, choice):
-            return True
-        if not self._may_run():
-            self._put_off = True
-            return False
-        if self._tuner.reference is None and config == (untuned := self._untuned()):
-            return True
-        with suppress(torch.OutOfMemoryError), self._runner() as (_, runner):
-            try:
-                runner.check(Trial(config))
-            except Failure as failure:
-                self._results.keep([failure.trial(config, stage="check")], None, {}, runner.vote.against)
-                return False
-            with suppress(Failure):
-                if self._tuner.reference is None:
-                    runner.check(Trial(untuned))
-            if agrees := self._tuner.reference is not None or runner.vote.against == "configs":
-                self._results.keep([Trial(config, stage="check")], None, {}, runner.vote.against)
-            return agrees
-        return False
+        rival = None if self._options.reference else self._untuned
+        gate = CallGate(self._results, self._runner, rival, may_run=self._may_run)
+        admitted = gate.admits(choice)
+        self._put_off |= gate.put_off
+        return admitted
 
     def _build(self, config: Config) -> Trial:
         """Whether it is on the list, compiles and fits, which the launch would have to find out anyway."""
@@ -158,67 +161,88 @@ class Selection:
                 warn(f"warptune set aside {self._name}'s config {config}: {explain(error)}")
         return self._broken.get(config) or Trial(config)
 
-    def _may_run(self) -> bool:
-        """Not while the call is only compiled or traced, or captured in a graph."""
-        if self._call.kwargs.get("warmup") or any(x.is_meta for x in self._call.pointers.values()):
-            return False
-        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-
     @contextmanager
-    def _alone(self) -> Iterator[None]:
-        def say_so() -> None:
-            logging.getLogger("warptune").warning("Waiting for another tune before tuning %s.", self._asked)
-
-        with ExitStack() as stack:
-            if self._local is not None and not processes.inside_worker:  # whose parent has the lock
-                with suppress(WarptuneError):
-                    stack.enter_context(host_lock(self._local.uuid, say_so))
-            yield
-
-    @contextmanager
-    def _runner(self) -> Iterator[tuple[Launcher, CallRunner]]:
-        if torch.cuda.is_initialized():
-            torch.cuda.current_stream().synchronize()  # an earlier kernel's error is no config's
+    def _runner(self) -> Iterator[CallRunner]:
+        _synchronise()  # an earlier kernel's error is no config's
         with torch.no_grad():
             launcher = Launcher(self._tuner, self._call, self._configs)
-            runner = CallRunner(launcher, self._local)
+            runner = CallRunner(launcher, self._local, self._asked)
             try:
-                yield launcher, runner
-            except RuntimeError:
+                yield runner
+            finally:
+                runner.release()
                 if runner.crash is not None:  # this process is lost, but the next can avoid it
-                    self._results.keep([runner.crash], None, {}, None)
-                raise
+                    self._results.keep([runner.crash], None)
+                try:
+                    launcher.copies.close()
+                finally:
+                    self._results.send()
 
     def _tune(self) -> Selected:
-        with suppress(torch.OutOfMemoryError), self._runner() as (launcher, runner):
-            return self._search(launcher, runner)
-        warn(f"Copies of the arguments of {self._asked} do not fit in memory, so it runs untuned.")
-        return Selected(self._configs[self._untuned()], "first")
+        new = dict(self._broken)
+        try:
+            with self._runner() as runner:
+                return self._search(runner, new)
+        except DisagreementError as error:
+            tried = {**self._results.known.trials, **new}
+            ran = [
+                x
+                for status in ("ok", "wrong")
+                for x in self._configs
+                if x in tried and tried[x].status == status
+            ]
+            first, note = ran[0], f"{error} Until then the first config that runs is launched, unchecked."
+        except UNABLE as error:
+            cause = (
+                "do not fit in memory" if isinstance(error, torch.OutOfMemoryError) else "cannot be compared"
+            )
+            first, note = (
+                self._untuned(),
+                f"Copies of the arguments of {self._asked} {cause}, so it runs untuned.",
+            )
+        warn(note)
+        return Selected(self._configs[first], "first", note=note)
 
-    def _search(self, launcher: Launcher, runner: CallRunner) -> Selected:
-        results, budget, new = self._results, self._tuner.trials, dict(self._broken)
+    def _search(self, runner: CallRunner, new: dict[Config, Trial]) -> Selected:
+        results, budget, launcher, vote = self._results, self._options.trials, runner.launcher, runner.vote
+        kept: set[str] = set()
+
+        def keep(trials: list[Trial], winner: Trial | None = None) -> None:
+            trials = [trial for trial in trials if trial.id not in kept or trial is winner]
+            kept.update(trial.id for trial in trials)
+            if trials and self._local:
+                results.keep(trials, vote.against, winner, launcher.launches(self._local.device))
+
+        def keep_the_settled() -> None:
+            """So that a tune which is interrupted can resume. Those of the final race are stored together."""
+            stored = [*results.known.passed, *(x for x in new.values() if x.id in kept and x.status == "ok")]
+            if vote.against and all(vote.trusts(x.config) for x in stored):  # which all count as agreeing
+                searched = [trial for trial in new.values() if trial.stage == "search"]
+                keep([x for x in searched if x.status != "ok" or vote.trusts(x.config)])
+
         steering = results.steering(related=len(self._configs) > budget)
-        winner = tuning.tune(launcher, runner, results.known, budget, steering, new)
-        trials, wrong = (
-            {**results.known.trials, **new},
-            [trial for trial in new.values() if trial.status == "wrong"],
-        )
+        winner = tuning.tune(runner, results.known, budget, steering, new, keep_the_settled)
+        trials = {**results.known.trials, **new}
+        wrong = [trial for trial in new.values() if trial.status == "wrong"]
         if winner is None and launcher.first_error is not None and not wrong:
             raise launcher.first_error  # what the call would raise without us
-        launches = launcher.launches(self._local.device) if self._local else {}
-        results.keep(list(new.values()), winner, launches, runner.vote.against)
+        if winner is None and wrong and not vote.against:
+            raise DisagreementError(f"{none_passed(self._asked, wrong)} Give it a reference=.")
+        keep(list(new.values()), winner)
         if winner is None:
             raise NoConfigError(none_passed(self._asked, list(trials.values())))
+        note = ""
         if wrong:
             warn(
-                f"{len(wrong)} of the configs of {self._asked} gave wrong results and cannot win; "
+                note := f"{len(wrong)} of the configs of {self._asked} gave wrong results and cannot win; "
                 f"({self._configs[wrong[0].config]}): {wrong[0].reason}."
             )
-        return Selected(self._configs[winner.config], "tuned", runner.vote.against, self._timings(trials))
+        chosen, timings = self._configs[winner.config], self._timings(trials)
+        return Selected(chosen, "tuned", vote.against, timings, wrong=len(wrong), note=note)
 
     def _selected(self, config: Config, origin: str, ranked: Ranked | None = None) -> Selected:
         against = self._results.checked_against.get(config)
-        if ranked is not None and ranked.match == "exact":
+        if ranked is not None and self._results.is_own(ranked):
             against = ranked.result.checked_against
         return Selected(self._configs[config], origin, against, self._timings(self._results.known.trials))
 
@@ -228,6 +252,15 @@ class Selection:
             for config, trial in trials.items()
             if trial.samples_us or trial.status != "ok"
         }
+
+
+def _is_pinned(item: Ranked) -> bool:
+    return item.pin is not None and item.match in ("exact", "stale")
+
+
+def _synchronise() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.current_stream().synchronize()
 
 
 def _quantiles_ms(samples_us: Sequence[float]) -> list[float]:

@@ -1,9 +1,8 @@
 """Tunes one key with the search that `warptune tune` uses, measuring only what is not known already."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from warptune.dropin.launcher import Launcher
 from warptune.dropin.naming import InOrder, mark
 from warptune.dropin.runner import CallRunner
 from warptune.kernels.core.space import Config
@@ -16,11 +15,15 @@ RACE_S = 0.1
 
 @dataclass(frozen=True)
 class Known:
-    """What is stored of a key. `offered` marks every config that an earlier search could have tried."""
+    """What is stored of a key. `offered` marks every config that an earlier search could have tried.
+
+    It is `finished` once a search has had a winner, even if that has left the list.
+    """
 
     trials: Mapping[Config, Trial] = field(default_factory=dict)
     winner: Config | None = None
     offered: frozenset[str] = frozenset()
+    finished: bool = False
 
     @property
     def passed(self) -> list[Trial]:
@@ -35,18 +38,28 @@ class Known:
         left = min(budget - len(self.trials), len(unmeasured))
         if not self.passed:
             return unmeasured, min(budget, len(unmeasured))
+        if [trial.config for trial in self.passed] == [self.winner]:  # imported without its search
+            return added, min(budget, len(added)) if self.offered else 0
         return (unmeasured, left) if left > len(added) else (added, min(budget, len(added)))
 
 
 def tune(
-    launcher: Launcher,
     runner: CallRunner,
     known: Known,
     budget: int,
     steering: Earlier,
     new: dict[Config, Trial],
+    landed: Callable[[], None],
 ) -> Trial | None:
-    """The winner. `new` gets each config's latest trial. Without a timer, the first that passes wins."""
+    """The winner. `new` gets each config's latest trial, and then `landed` is called.
+
+    Without a timer, the first that passes wins.
+    """
+    launcher = runner.launcher
+
+    def record(trial: Trial, _done: int, _planned: int) -> None:
+        new[trial.config] = trial
+        landed()
 
     def so_far() -> Known:
         return replace(known, trials={**known.trials, **new})
@@ -70,7 +83,7 @@ def tune(
             InOrder(listed),
             launcher,
             runner,
-            lambda trial, _done, _planned: new.update({trial.config: trial}),
+            record,
             Budget(len(trials) + count),
             history,
             sampler="gp" if searching else "exhaustive",

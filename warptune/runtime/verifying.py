@@ -33,17 +33,43 @@ _checked: dict[Hashable, dict[Config, Trial]] = {}
 api.on_tuned.append(_checked.clear)
 
 
-class Verifier:
-    """Checks run on inputs of the kernel's own making, never on the caller's.
+class Gate:
+    """Admits a config that has passed on this problem, and checks one that has not.
 
-    Where none can run, only the untuned choice is admitted. `put_off` says that a later call could check.
+    Where no check can run, only the untuned choice is admitted. `put_off` says that a later call could check.
     """
 
-    def __init__(self, known: ProblemResults, space: Space, ranking: Ranking, *, may_run: bool) -> None:
-        self._known, self._space, self._ranking, self._may_run = known, space, ranking, may_run
-        self._key = (space.kernel, known.local.device.id, space.problem)
+    def __init__(self, ranking: Ranking, *, may_run: bool) -> None:
+        self._ranking, self._may_run = ranking, may_run
         self._is_able = True
         self.put_off = False
+
+    def admits(self, choice: Pick) -> bool:
+        if self._has_passed(choice):
+            return True
+        if (trial := self._recall(choice.built.config)) is None and self._may_run and self._is_able:
+            trial = self._check(choice.built)
+        self.put_off |= trial is None and not self._may_run
+        return choice.ranked is None if trial is None else trial.status == "ok"
+
+    def _has_passed(self, choice: Pick) -> bool:
+        return has_passed(self._ranking, choice)
+
+    def _recall(self, config: Config) -> Trial | None:
+        return None
+
+    def _check(self, built: Trial) -> Trial | None:
+        """None where nothing was established."""
+        raise NotImplementedError
+
+
+class Verifier(Gate):
+    """Checks run on inputs of the kernel's own making, never on the caller's."""
+
+    def __init__(self, known: ProblemResults, space: Space, ranking: Ranking, *, may_run: bool) -> None:
+        super().__init__(ranking, may_run=may_run)
+        self._known, self._space = known, space
+        self._key = (space.kernel, known.local.device.id, space.problem)
 
     @property
     def failed(self) -> dict[Config, Trial]:
@@ -51,14 +77,11 @@ class Verifier:
             config: trial for config, trial in _checked.get(self._key, {}).items() if trial.status != "ok"
         }
 
-    def admits(self, choice: Pick) -> bool:
-        config = choice.built.config
-        if self._space.variants[config.variant].any_size or has_passed(self._ranking, choice):
-            return True
-        if (trial := _checked.get(self._key, {}).get(config)) is None and self._may_run and self._is_able:
-            trial = self._check(choice.built)
-        self.put_off |= trial is None and not self._may_run
-        return choice.ranked is None if trial is None else trial.status == "ok"
+    def _has_passed(self, choice: Pick) -> bool:
+        return self._space.variants[choice.built.config.variant].any_size or super()._has_passed(choice)
+
+    def _recall(self, config: Config) -> Trial | None:
+        return _checked.get(self._key, {}).get(config)
 
     def _check(self, built: Trial) -> Trial | None:
         kernel, local = self._space.kernel, self._known.local
@@ -69,7 +92,7 @@ class Verifier:
                 local.device.memory_bytes or 0
             ):
                 raise MemoryError("its reference might not fit")
-            with _plain_modes(local.address):
+            with plain_modes(local.address):
                 runner.prepare(self._space, 0)
                 runner.check(built)
         except Failure as failure:
@@ -114,7 +137,7 @@ def set_aside(kernel: Kernel, config: Config, reason: str) -> None:
 
 
 @contextmanager
-def _plain_modes(address: str) -> Iterator[None]:
+def plain_modes(address: str) -> Iterator[None]:
     """As in a worker, whatever the caller has switched on."""
     matmul: Any = torch.backends.mkldnn.matmul if address == "cpu" else torch.backends.cuda.matmul  # type: ignore[attr-defined]
     with ExitStack() as stack:

@@ -1,0 +1,124 @@
+"""The state that every config is checked from: the caller's data, changed so that it tells configs apart."""
+
+from collections.abc import Callable
+
+import torch
+
+from warptune.dropin.access import Access
+from warptune.dropin.arguments import Copies, parameter_of, span_of, storage_of
+from warptune.tuner.measure.tolerances import BITS
+
+Outputs = dict[str, torch.Tensor]
+
+SCALE = 0.75
+
+
+class Start:
+    """A buffer from torch.empty often holds the last call's answer, which would hide a config that skips
+    elements. So float outputs are scaled, and others that are only written are inverted. Zeros stay, for
+    kernels that add to an output or leave part of it alone.
+
+    A float input of nothing but zeros gets random values. Integers may be indices or locks, and stay.
+    """
+
+    def __init__(self, copies: Copies, access: Access, prepare: Callable[[], None]) -> None:
+        """`prepare` runs the hooks that come before a launch."""
+        self._copies, originals = copies, copies.originals
+        self.written = [label for label in originals if parameter_of(label) in access.written]
+        read = [label for label in originals if parameter_of(label) in access.read]
+        self._private = [label for label in originals if label not in copies.shared]
+        self._changes: list[tuple[torch.Tensor, Callable[[torch.Tensor, torch.Generator], None]]] = []
+
+        def meets(label: str, others: list[str]) -> bool:
+            return any(_overlap(originals[label], originals[other]) for other in others)
+
+        for label in self._private:
+            x = copies.tensors[label]
+            is_float, is_zero = x.is_floating_point(), _is_zero(x)
+            if label not in self.written:
+                if is_float and is_zero and not meets(label, self.written):
+                    self._changes.append((_unbroadcast(x), _fill))
+            elif is_float:
+                self._changes.append((_unbroadcast(x), _scale))
+            elif not (is_zero or meets(label, read)):
+                self._changes.append((_unbroadcast(x), _invert))
+        self.reset()
+        zeros = [label in self._private and _is_zero(copies.tensors[label]) for label in read]
+        self._reads_only_zeros, self._reads_zeros = bool(zeros) and all(zeros), any(zeros)
+        prepare()
+        self._before = {label: originals[label] for label in self._private}
+        self._before |= {x: copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
+
+    def reset(self) -> None:
+        self._copies.restore(thoroughly=True)
+        generator = torch.Generator(next((x.device for x, _ in self._changes), "cpu"))
+        for tensor, change in self._changes:
+            change(tensor, generator)
+
+    def before(self, label: str) -> torch.Tensor:
+        """Of a storage on loan, the pages that have changed."""
+        if loan := self._copies.loan(label):
+            return loan.original().view(self._copies.originals[label].dtype)
+        return self._before.get(label, self._copies.originals[label])
+
+    def outputs(self) -> Outputs:
+        """What has changed since, in the shapes of `before`."""
+        found = {x: self._copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
+        for label in self._copies.shared:
+            if (loan := self._copies.loan(label)) and not torch.equal(now := loan.current(), loan.original()):
+                found[label] = now.view(self._copies.originals[label].dtype)
+        return found
+
+    def tells(self, changed: bool) -> bool:
+        """Whether it can tell configs apart.
+
+        If nothing has `changed`, an output may hold the answer still.
+        """
+        if not self.written:
+            return True
+        hidden = any(
+            label in self._copies.shared or not self._copies.originals[label].is_floating_point()
+            for label in self.written
+        )
+        return not self._reads_only_zeros and (changed or not (hidden or self._reads_zeros))
+
+    def _has_changed(self, label: str) -> bool:
+        return not same_bits(self._copies.tensors[label], self._before[label])
+
+
+def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return torch.equal(_bits(one), _bits(other))
+
+
+def _bits(x: torch.Tensor) -> torch.Tensor:
+    return x.view(BITS[x.itemsize]) if x.itemsize in BITS else x
+
+
+def _is_zero(x: torch.Tensor) -> bool:
+    return not (x if x.is_floating_point() and x.itemsize > 1 else _bits(x)).any()
+
+
+def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
+    ours, theirs = span_of(one), span_of(other)
+    return storage_of(one) == storage_of(other) and max(ours.start, theirs.start) < min(
+        ours.stop, theirs.stop
+    )
+
+
+def _unbroadcast(x: torch.Tensor) -> torch.Tensor:
+    """torch refuses to write to a broadcast."""
+    return x[tuple(slice(None if step else 1) for step in x.stride())]
+
+
+def _fill(x: torch.Tensor, generator: torch.Generator) -> None:
+    """Below one, so that a value that is used as an index is still zero."""
+    x.copy_(torch.rand(x.shape, generator=generator, device=generator.device) / 2 + 0.125)
+
+
+def _scale(x: torch.Tensor, _generator: torch.Generator) -> None:
+    """Zeros, signs, infinities and the order of values stay. torch has no arithmetic on one-byte floats."""
+    x.mul_(SCALE) if x.itemsize > 1 else x.copy_(x.float() * SCALE**2)
+
+
+def _invert(x: torch.Tensor, _generator: torch.Generator) -> None:
+    (x if x.dtype == torch.bool else _bits(x)).bitwise_not_()

@@ -1,0 +1,1 @@
+"""The folder that `warptune run` puts on PYTHONPATH, so that it reaches child processes too."""
