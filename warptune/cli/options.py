@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from warptune.dropin import recorded
 from warptune.kernels.core import registry
 
 Kernel = Annotated[str, typer.Argument(metavar="KERNEL", help="A name from `warptune kernels`.")]
@@ -14,14 +15,14 @@ Problem = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(help="An id, a part of one such as H100, cuda:N or cpu.")]
 Modules = Annotated[
-    list[Path] | None, typer.Option("--module", help="A Python file that registers kernels or variants.")
+    list[Path] | None, typer.Option("--module", help="A Python file that registers kernels, or a recording.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def load(modules: list[Path] | None) -> None:
     for module in modules or ():
-        registry.load_file(module)
+        registry.load_file(module / recorded.MODULE if recorded.is_recording(module) else module)
 
 
 def check_name(kernel: str) -> None:
