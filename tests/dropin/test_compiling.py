@@ -44,3 +44,15 @@ def test_the_benchmark_holds_each_tuner_to_its_own_target():
     ]:
         time_to_winner.compare({"triton": part(160, 100), "registered": registered, "drop_in": drop_in})
         assert [registered["meets_target"], drop_in["meets_target"]] == verdicts
+
+
+@pytest.mark.slow
+def test_configs_share_the_front_end_and_compile_to_the_same_code(tmp_path):
+    def compiled(way):
+        cold = environment() | {"TRITON_CACHE_DIR": str(tmp_path / way)}
+        return json.loads(
+            subprocess.check_output([sys.executable, "-m", "tests.dropin.sharing", way], env=cold, cwd=ROOT)
+        )
+
+    (many, theirs), (few, ours) = compiled("many"), compiled("one")
+    assert (many, few, ours) == (8, 3, theirs)

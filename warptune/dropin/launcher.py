@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ import triton
 from warptune.dropin.arguments import Call, Copies, parameter_of
 from warptune.kernels.core.space import Config
 from warptune.kernels.core.threads import run_all
-from warptune.tuner.backends import compiling, triton_internals
+from warptune.tuner.backends import compiling, triton_internals, triton_sharing
 from warptune.tuner.backends.failures import explain, failure_of, is_out_of_memory
 from warptune.tuner.measure.engine import Compiler
 from warptune.tuner.records import Device, Failure, Launch, Trial
@@ -65,7 +65,9 @@ class Launcher(Compiler):
         waiting, self._waiting = self._waiting, []
         if waiting:
             self.before_compiling()
-            run_all(waiting, self.width)
+            shares = len(waiting) > 1 and not triton.knobs.runtime.interpret
+            with triton_sharing.one_front_end(self.tuner.fn) if shares else nullcontext():
+                run_all(waiting, self.width)
 
     def require(self, config: Config) -> None:
         """Raises `Failure` for a config that does not compile, or does not fit the device."""
@@ -149,6 +151,8 @@ class Launcher(Compiler):
             self._built[config] = build(self.tuner, call, self.configs[config])
         except Exception as error:
             return self.blame(config, error).trial(config)
+        if next(iter(self._built.copy())) is config and self._built[config] is not None:
+            triton_sharing.build_launcher(self._built[config])  # while the others compile
         return Trial(config)
 
 

@@ -34,12 +34,11 @@ def load(caller: Mapping[str, Any]) -> None:
     for file, launch in recorded.read(folder).items():
         by_kernel[launch.kernel][file] = launch
     homes = {name: next(iter(launches.values())).home for name, launches in by_kernel.items()}
-    with patch():
-        modules = {home.module: home for home in homes.values()}
-        found = {name: _import(home, folder, list(homes.values())) for name, home in modules.items()}
     for name, home in homes.items():
         try:
-            tuner: Any = getattr(found[home.module], home.attribute, None)
+            with patch():
+                module = _import(home, folder, list(homes.values()))
+            tuner: Any = getattr(module, home.attribute, None)
             while tuner is not None and not isinstance(tuner, Autotuner):
                 tuner = getattr(tuner, "fn", None)
             if tuner is None:
@@ -47,7 +46,7 @@ def load(caller: Mapping[str, Any]) -> None:
             adopt(tuner, dict)  # if it was imported before
             tuner.tuning = replace(tuner.tuning, name=name)
             register(tuner, caller, _Replayed(tuner, by_kernel[name]))
-        except InputError as error:
+        except (InputError, ModuleNotFoundError) as error:
             warn(f"The recorded kernel {name} is left out: {error}")
 
 
@@ -63,7 +62,7 @@ def _import(home: Home, folder: Path, homes: list[Home]) -> ModuleType:
     wanted = {other.attribute for other in homes if other.module == home.module}
     tree = ast.parse(Path(spec.origin).read_bytes())
     last = max((number for number, node in enumerate(tree.body) if wanted & _bound(node)), default=-1)
-    tree.body[last + 1 :] = [node for node in tree.body[last + 1 :] if _only_defines(node)]
+    tree.body[last + 1 :] = [node for node in tree.body[last + 1 :] if last >= 0 and _only_defines(node)]
     sys.modules[home.module] = module = importlib.util.module_from_spec(spec)
     exec(compile(tree, spec.origin, "exec", dont_inherit=True), vars(module))
     return module

@@ -1,0 +1,80 @@
+"""Work that the configs of one Triton kernel can share. It uses private names, and is skipped without them.
+
+Triton's front end is Python, so threads cannot run it side by side. Its output follows the constexpr
+arguments, and seldom `num_warps` or `num_stages`, which are what most of a list's configs differ in.
+"""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from triton.runtime import driver
+from triton.runtime.jit import JITFunction
+
+from warptune.tuner.backends.triton_internals import replaced
+
+
+@contextmanager
+def one_front_end(kernel: Any) -> Iterator[None]:
+    """`kernel` is a jit function, or what wraps one."""
+    while not isinstance(kernel, JITFunction) and hasattr(kernel, "fn"):
+        kernel = kernel.fn
+    with ExitStack() as stack:
+        with suppress(Exception):
+            from triton.compiler import ASTSource
+
+            kernel.device_caches[driver.active.get_current_device()]  # which threads would each make anew
+            if kernel.ASTSource is ASTSource:
+                shared = _Shared(ASTSource, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+                stack.enter_context(replaced(kernel, "ASTSource", shared.source))
+        yield
+
+
+def build_launcher(compiled: Any) -> None:
+    """Before 3.7, a kernel's first launch waits for the C compiler. Its configs share the result."""
+    with suppress(Exception):
+        driver.active.launcher_cls(compiled.src, compiled.metadata)
+
+
+class _Watched:
+    def __init__(self, options: Any) -> None:
+        self._options, self._read = options, dict[str, Any]()
+
+    def __getattr__(self, name: str) -> Any:
+        value = self._read[name] = getattr(self._options, name)
+        return value
+
+
+class _Shared:
+    def __init__(self, kind: type, folder: Path) -> None:
+        self._kind, self._folder = kind, folder
+        self._made: dict[str, tuple[threading.Lock, list[tuple[dict[str, Any], Path]]]] = {}
+
+    def source(self, *args: Any, **kwargs: Any) -> Any:
+        source = self._kind(*args, **kwargs)
+        source.make_ir = lambda *given: self._make_ir(source, *given)
+        return source
+
+    def _make_ir(self, source: Any, target: Any, options: Any, *rest: Any) -> Any:
+        """One that was made before serves if the options that were read for it are the same."""
+        from triton._C.libtriton import ir
+
+        del source.make_ir
+        make: Callable[..., Any] = source.make_ir
+        lock, made = self._made.setdefault(key := source.hash(), (threading.Lock(), []))
+        with lock:
+            alike = (file for read, file in made if all(getattr(options, k) == x for k, x in read.items()))
+            if (file := next(alike, None)) is None:
+                module = make(target, watched := _Watched(options), *rest)
+                with suppress(OSError):
+                    (file := self._folder / f"{key}-{len(made)}.mlir").write_text(str(module))
+                    made.append((watched._read, file))
+                return module
+        with suppress(RuntimeError):
+            module = ir.parse_mlir_module(str(file), context := rest[-1])
+            module.context = context
+            return module
+        return make(target, options, *rest)
