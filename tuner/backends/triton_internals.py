@@ -65,7 +65,9 @@ def preload() -> None:
 
 def load(compiled: Any) -> None:
     """Raises `OutOfResources` for a kernel that needs more than the device has."""
-    getattr(compiled, "run", None)
+    run: Any = getattr(compiled, "run", None)
+    if getattr(getattr(run, "func", None), "__name__", "") == "_raise_error":  # it has failed before
+        run()
 
 
 def own_benchmark(tuner: Any) -> list[Any] | None:
