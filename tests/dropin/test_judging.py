@@ -10,6 +10,7 @@ import triton.language as tl
 
 import warptune
 from tests.dropin.subjects import DEVICE, blocks, grid, run, tuned, twofold
+from tests.service import exchanging
 from warptune.dropin import decorator
 from warptune.dropin.access import access_of
 from warptune.dropin.arguments import Call
@@ -231,6 +232,19 @@ def test_data_that_never_tells_is_looked_at_ever_less_often_and_reset_once():
 
 
 @triton.jit
+def _count(x_ptr, n, BLOCK: tl.constexpr):
+    offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x_ptr + offs, tl.load(x_ptr + offs, offs < n) + 1, offs < n)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32])
+def test_zeros_that_are_changed_in_place_do_tell(dtype):
+    kernel, x = tuned(blocks(32, 64), _count), torch.zeros(99, dtype=dtype, device=DEVICE)
+    kernel[grid](x, 99)
+    assert (x.tolist(), kernel.checked_against) == ([1] * 99, "configs")
+
+
+@triton.jit
 def _optional(x_ptr, out_ptr, n, state_ptr, BLOCK: tl.constexpr):
     twofold(x_ptr, out_ptr, n, BLOCK)
     if state_ptr is not None:
@@ -252,9 +266,9 @@ def test_an_argument_to_restore_or_reset_may_be_none(option, total):
 def test_a_reference_runs_outside_the_callers_modes():
     def reference(args):
         args["out_ptr"].zero_()
-        return {"out_ptr": args["x_ptr"][None] @ (2 * torch.eye(200, device=DEVICE))[None][0]}
+        return {"out_ptr": (args["x_ptr"][None] @ (2 * torch.eye(200, device=DEVICE)))[0]}
 
-    kernel = tuned(blocks(32, 64), reference=lambda args: {"out_ptr": reference(args)["out_ptr"][0]})
+    kernel = tuned(blocks(32, 64), reference=reference)
     with torch.inference_mode(), torch.autocast(DEVICE, torch.bfloat16):
         assert (run(kernel), kernel.checked_against) == (64, "reference")
 
@@ -291,8 +305,6 @@ def kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
 
 
 def test_namesakes_in_two_modules_keep_their_own_winners(card, tmp_path, monkeypatch):
-    from tests.service import exchanging
-
     def namesake(name, result):
         (file := tmp_path / f"{name}.py").write_text(NAMESAKE.format(result))
         spec = importlib.util.spec_from_file_location(name, file)

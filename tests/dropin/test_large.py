@@ -79,6 +79,14 @@ def test_one_that_is_only_read_needs_no_backup(monkeypatch):
     assert (kernel.checked_against, torch.equal(out, 2 * cache[5])) == ("configs", True)
 
 
+def test_one_that_changes_throughout_runs_untuned():
+    cache, n = torch.rand(ROWS, N, device=DEVICE), ROWS * N
+    expected = 2 * cache
+    with pytest.warns(RuntimeWarning, match="do not fit in memory"):
+        tuned(blocks(2**13, 2**14))[grid](cache, cache, n)
+    assert torch.equal(cache, expected)
+
+
 def test_without_room_on_the_host_it_runs_untuned(monkeypatch):
     monkeypatch.setattr(lending, "free_bytes", lambda device: 2**19)
     call, expected = cache_and_result()

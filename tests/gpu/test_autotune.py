@@ -131,3 +131,43 @@ def test_other_threads_go_on_while_it_times():
         finally:
             done.set()
         assert working.result() is None
+
+
+@triton.jit
+def _squared(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    rows, inner, total = tl.arange(0, 64), tl.arange(0, BLOCK), tl.zeros([64, 64], tl.float32)
+    for start in range(0, n, BLOCK):
+        x = tl.load(x_ptr + rows[:, None] * n + start + inner[None, :])
+        total = tl.dot(x, tl.trans(x), total)
+    tl.store(out_ptr + rows[:, None] * 64 + rows[None, :], total)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_tensor_cores_agree_with_a_float64_reference(dtype):
+    def reference(args):
+        return {"out_ptr": args["x_ptr"].double() @ args["x_ptr"].double().T}
+
+    kernel, x = plain(blocks(16, 32, 64), _squared, reference=reference), torch.randn(64, 512, device="cuda")
+    kernel[(1,)](x.to(dtype), torch.empty(64, 64, device="cuda"), 512)
+    assert (kernel.origin, kernel.checked_against) == ("tuned", "reference")
+
+
+def test_a_row_of_a_cache_that_fills_most_of_the_device_is_tuned():
+    cache = torch.zeros(int(0.6 * torch.cuda.mem_get_info()[0]) // 2**14, 2**12, device="cuda")
+    kernel, x = plain(blocks(128, 256)), torch.rand(2**12, device="cuda")
+    cache[0] = 1
+    kernel[grid](x, cache[-3], 2**12)
+    assert (kernel.origin, kernel.checked_against) == ("tuned", "configs")
+    assert torch.equal(cache[-3], 2 * x)
+    assert cache.sum(1).nonzero().flatten().tolist() == [0, len(cache) - 3]
+    del cache
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.filterwarnings("ignore:warptune set aside")
+def test_on_zeros_the_first_config_that_fits_runs():
+    kernel = plain([triton.Config({"BLOCK": 4096}, num_warps=64), *blocks(128, 256)])
+    x = torch.zeros(200, dtype=torch.int32, device="cuda")
+    kernel[grid](x, x.clone(), 200)
+    assert (kernel.origin, kernel.best_config.kwargs) == ("first", {"BLOCK": 128})

@@ -1,4 +1,4 @@
-"""Work that the configs of one Triton kernel can share. It uses private names, and is skipped without them.
+"""Work that the configs of one Triton kernel can share. It uses private names of Triton's.
 
 Triton's front end is Python, so threads cannot run it side by side. Its output follows the constexpr
 arguments, and seldom `num_warps` or `num_stages`, which are what most of a list's configs differ in.
@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from triton._C.libtriton import ir
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
@@ -40,6 +41,8 @@ def build_launcher(compiled: Any) -> None:
 
 
 class _Watched:
+    __slots__ = ("_options", "_read")  # so that `__dict__` is read from the options too
+
     def __init__(self, options: Any) -> None:
         self._options, self._read = options, dict[str, Any]()
 
@@ -60,20 +63,19 @@ class _Shared:
 
     def _make_ir(self, source: Any, target: Any, options: Any, *rest: Any) -> Any:
         """One that was made before serves if the options that were read for it are the same."""
-        from triton._C.libtriton import ir
-
         del source.make_ir
         make: Callable[..., Any] = source.make_ir
         lock, made = self._made.setdefault(key := source.hash(), (threading.Lock(), []))
-        with lock:
-            alike = (file for read, file in made if all(getattr(options, k) == x for k, x in read.items()))
-            if (file := next(alike, None)) is None:
-                module = make(target, watched := _Watched(options), *rest)
-                with suppress(OSError):
+        with suppress(Exception):  # an error is the front end's own to report
+            with lock:
+                alike = (
+                    file for read, file in made if all(getattr(options, k) == x for k, x in read.items())
+                )
+                if (file := next(alike, None)) is None:
+                    module = make(target, watched := _Watched(options), *rest)
                     (file := self._folder / f"{key}-{len(made)}.mlir").write_text(str(module))
                     made.append((watched._read, file))
-                return module
-        with suppress(RuntimeError):
+                    return module
             module = ir.parse_mlir_module(str(file), context := rest[-1])
             module.context = context
             return module

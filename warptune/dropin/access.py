@@ -100,7 +100,8 @@ class _Flow:
         receiver = self._of(call.func) if isinstance(call.func, ast.Attribute) else set()
         everything = self._of(call.func, *call.args, *call.keywords)
         helper = self._helper(call.func)
-        if helper and None not in keywords and not any(isinstance(x, ast.Starred) for x in call.args):
+        is_spread = None in keywords or any(isinstance(x, ast.Starred) for x in call.args)
+        if helper and not is_spread and len(call.args) <= helper.__code__.co_argcount:
             given = dict(zip(inspect.signature(helper).parameters, call.args, strict=False)) | keywords
             if helper not in self._helpers:
                 self._helpers[helper] = _Flow(helper, self._callers).access

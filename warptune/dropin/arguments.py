@@ -108,7 +108,7 @@ class Copies:
         large = _too_large(self.originals.values())
         self.shared = {label for label, x in self.originals.items() if storage_of(x) in large}
         with torch.inference_mode(False):  # a reference runs outside it
-            self.call = real.mapped(lambda label, x: x.detach() if label in self.shared else self._copy(x))
+            self.call = real.mapped(lambda label, x: x.data if label in self.shared else self._copy(x))
         self.tensors: dict[str, torch.Tensor] = self.call.pointers
         lent = {
             storage_of(x): x for label in self.shared if may_write(label) for x in [self.originals[label]]

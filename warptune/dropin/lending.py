@@ -63,6 +63,8 @@ class Loan:
         changed = torch.cat(list(self._checksums())) != self._sums
         changed[self._touched] = False
         if pages := changed.nonzero().flatten().tolist():
+            if (len(pages) + len(self._saved)) * PAGE_BYTES > free_bytes(self._pages.device) // 8:
+                raise torch.OutOfMemoryError("too much of the storage changes")
             saved = torch.cat([self._saved, self._saved.new_empty((len(pages), PAGE_BYTES))])
             saved[len(self._saved) :] = torch.stack([self._backed_up(page) for page in pages])
             self._saved, self._touched = saved, torch.cat([self._touched, self._touched.new_tensor(pages)])
@@ -78,7 +80,7 @@ class Loan:
         found = zip(self._chunks, self._backup, self._checksums(), self._sums.split(CHUNK_PAGES), strict=True)
         for chunk, backup, now, before in found:
             if not torch.equal(now, before):
-                chunk.zero_() if backup is None else chunk.copy_(backup)
+                chunk.copy_(self._saved_tail.new_zeros(()) if backup is None else backup)
 
     def _backed_up(self, page: int) -> torch.Tensor:
         backup = self._backup[page // CHUNK_PAGES]

@@ -44,7 +44,8 @@ class Start:
                 self._changes.append((_unbroadcast(x), _invert))
         self.reset()
         zeros = [label in self._private and _is_zero(copies.tensors[label]) for label in read]
-        self._reads_only_zeros, self._reads_zeros = bool(zeros) and all(zeros), any(zeros)
+        has_inputs = any(label not in self.written for label in read)
+        self._reads_only_zeros, self._reads_zeros = has_inputs and all(zeros), any(zeros)
         prepare()
         self._before = {label: originals[label] for label in self._private}
         self._before |= {x: copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
@@ -117,7 +118,10 @@ def _fill(x: torch.Tensor, generator: torch.Generator) -> None:
 
 def _scale(x: torch.Tensor, _generator: torch.Generator) -> None:
     """Zeros, signs, infinities and the order of values stay. torch has no arithmetic on one-byte floats."""
-    x.mul_(SCALE) if x.itemsize > 1 else x.copy_(x.float() * SCALE**2)
+    if x.itemsize > 1:
+        x.mul_(SCALE)
+    else:
+        x.copy_(x.float() * SCALE**2)
 
 
 def _invert(x: torch.Tensor, _generator: torch.Generator) -> None:

@@ -48,7 +48,8 @@ def _turn(kind: str, name: str | None, level: int, asked: str) -> Iterator[None]
         _log.log(level, "Waiting for another tune before tuning %s.", asked)
 
     with ExitStack() as stack:
-        if name and kind not in _held.kinds and not processes.inside_worker:  # whose parent has the lock
+        is_late = _held.kinds & {kind, "device"}  # a key is always taken before a device
+        if name and not (is_late or processes.inside_worker):  # whose parent has the lock
             _held.kinds.add(kind)
             stack.callback(_held.kinds.remove, kind)
             with suppress(WarptuneError):

@@ -151,13 +151,20 @@ class Vote:
                 )
             expected[label] = value.to(like, copy=True).reshape(like.shape)
         if expected:
-            self._start.reset()
-            for label, value in expected.items():
-                tensors[label].copy_(value) if label in self._copies.shared else None
-            lent = self._start.outputs()
-            expected |= {x: lent.get(x, self._start.before(x)) for x in expected if x in self._copies.shared}
-            self._require_sight(any(not same_bits(x, self._start.before(key)) for key, x in expected.items()))
+            expected |= self._as_pages({x: expected[x] for x in expected.keys() & self._copies.shared})
+            befores = {label: self._start.before(label) for label in expected}
+            self._require_sight(any(not same_bits(_extended(expected[k], x), x) for k, x in befores.items()))
         self._expected = expected
+
+    def _as_pages(self, lent: Outputs) -> Outputs:
+        """Tensors on loan are compared by the pages that change."""
+        if not lent:
+            return {}
+        self._start.reset()
+        for label, value in lent.items():
+            self._copies.tensors[label].copy_(value)
+        changed = self._start.outputs()
+        return {label: changed.get(label, self._start.before(label)) for label in lent}
 
     @cached_property
     def _start(self) -> Start:
