@@ -6,7 +6,7 @@ endif
 PORT ?= 8000
 PYTEST_FLAGS ?= --numprocesses logical --dist worksteal
 
-.PHONY: run test test-slow test-lowest lint
+.PHONY: run test test-slow test-lowest test-tritons lint
 
 run: $(INSTALLED)
 	$(PYTHON) -m examples.first_run
@@ -29,6 +29,13 @@ test-lowest: $(INSTALLED) build/lowest/.installed
 		$(PYTHON) -m pytest -p xdist -p timeout -m "not slow" -k "not postgresql" \
 		$(LOWEST_TESTS) $(PYTEST_FLAGS)
 
+# The drop-in on the oldest and the newest Triton. The oldest one's interpreter needs an older NumPy.
+test-tritons: $(INSTALLED) build/triton-oldest build/triton-newest
+	for folder in $(filter build/triton-%,$^); do \
+		PYTHONPATH=$(CURDIR)/$$folder $(PYTHON) -m pytest tests/dropin -k "not running and not libraries" \
+			$(PYTEST_FLAGS) || exit; \
+	done
+
 lint: $(INSTALLED)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
@@ -39,6 +46,12 @@ lint: $(INSTALLED)
 	python3 -m venv .venv
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+build/triton-oldest: | $(INSTALLED)
+	$(PYTHON) -m pip install --quiet --no-deps --target $@ "triton==3.6.*" "numpy<2.4"
+
+build/triton-newest: | $(INSTALLED)
+	$(PYTHON) -m pip install --quiet --no-deps --target $@ triton
 
 build/lowest/.installed: pyproject.toml | $(INSTALLED)
 	rm -rf $(@D)

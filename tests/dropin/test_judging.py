@@ -54,6 +54,13 @@ def test_partial_results_beside_whatever_the_buffer_held(how):
     assert (kernel.best_config.kwargs, kernel.checked_against) == ({"BLOCK": 64}, "configs")
 
 
+@quiet
+def test_partial_sums_whose_last_block_adds_little():
+    kernel, x = tuned(blocks(128, 256), _by_block), torch.ones(129, dtype=torch.float16, device=DEVICE)
+    kernel[grid](x, torch.zeros(2, device=DEVICE), 129)
+    assert kernel.checked_against == "configs"
+
+
 def test_partial_sums_that_lack_a_term_are_wrong():
     kernel, x = tuned(blocks(16, 32) + blocks(64, FAULT=1), _by_block), torch.rand(500, device=DEVICE) + 1
     with pytest.warns(RuntimeWarning, match="1 of the configs .* cannot win"):
@@ -98,7 +105,8 @@ def test_a_wide_output_is_held_to_its_narrow_inputs(dtype, error, passes):
     kernel, x = tuned(blocks(16, 32) + blocks(64, **error), _off), torch.randn(200).to(DEVICE, dtype)
     with warnings.catch_warnings(record=True) as caught:
         kernel[grid](x, torch.zeros(200, device=DEVICE), 200)
-    assert (kernel.best_config.kwargs["BLOCK"], len(caught)) == ((64, 0) if passes else (32, 1))
+    refuted = any("cannot win" in str(warning.message) for warning in caught)
+    assert (kernel.best_config.kwargs["BLOCK"], refuted) == ((64, False) if passes else (32, True))
 
 
 @triton.jit
@@ -228,7 +236,8 @@ def test_data_that_never_tells_is_looked_at_ever_less_often_and_reset_once():
     with pytest.warns(RuntimeWarning, match="cannot be checked on these arguments") as caught:
         [kernel[grid](x, out, 8) for _ in range(40)]
     looks = decorator.EAGER_CALLS + 3
-    assert (len(caught), sum(resets), len(kernel.fn.launched), kernel.cache) == (1, 1, 40 + looks, {})
+    warned = sum(warning.category is RuntimeWarning for warning in caught)
+    assert (warned, sum(resets), len(kernel.fn.launched), kernel.cache) == (1, 1, 40 + looks, {})
 
 
 @triton.jit

@@ -133,6 +133,13 @@ def test_layouts_aliasing_and_indices_come_back_and_large_data_as_a_sample():
 KERNEL = tuned(blocks(32, 64), name="recorded_twofold")
 
 
+def test_a_warm_up_on_zeros_is_replaced(folder):
+    x = torch.zeros(64, device=DEVICE)
+    for data in (x, x + 1):
+        KERNEL[grid](data, x.clone(), 64)
+    assert [len(launch.pieces) for launch in recorded.read(folder).values()] == [1]
+
+
 def test_what_cannot_be_recorded_is_said_and_fails_no_launch(folder, monkeypatch):
     run(tuned(blocks(32, 64)))
     run(KERNEL, 100)

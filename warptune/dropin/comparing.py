@@ -73,7 +73,9 @@ class Comparer:
         fewer, more = sorted(int(mask.sum()) for mask in filled)
         both = filled[0] & filled[1]
         # One that skips elements has the other's values in the rest, and may skip some that add up to zero.
-        moved = 2 * int((differing(*runs, rtol, atol) & both).sum()) > int(both.sum())
+        moved = 2 * int((differing(*runs, rtol * TYPICAL**2, atol * TYPICAL**2) & both).sum()) > int(
+            both.sum()
+        )
         relaid = 0 < fewer <= FEWER * more and moved
         if relaid and _combine_alike(runs, filled, before, rtol):
             return None

@@ -196,13 +196,13 @@ class Autotuner(TritonAutotuner):
             if isinstance(selection := self._selection(call, configs), str):
                 found = self._leave_to_triton(tuning_key, configs, bench_fn)
                 entry = journal.Entry("triton", time.monotonic() - began, False, note=selection)
-                journal.add(self.identity.name, tuning_key, entry)
+                journal.add(self.identity.name, (id(self), tuning_key), entry)
                 return found
             choice = selection.choose()
             self.origin, self.checked_against = choice.origin, choice.checked_against
             seconds, checked = time.monotonic() - began, choice.checked_against is not None
             entry = journal.Entry(choice.origin, seconds, checked, choice.wrong, choice.note)
-            journal.add(self.identity.name, tuning_key, entry)
+            journal.add(self.identity.name, (id(self), tuning_key), entry)
             if choice.blind:
                 self._blind_calls[tuning_key] = calls + 1, choice.config
                 if calls == EAGER_CALLS:

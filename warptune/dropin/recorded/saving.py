@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -30,6 +31,8 @@ MAX_MIB = 256
 MAX_LAUNCHES = 500
 # A launch replaces the saved one of its key if its tensors are larger by this factor.
 GROWTH = 1.25
+# So do these calls of a key, if no smaller, since the first may be a warm-up on zeros.
+LATER_CALLS = (2, 16)
 
 _MODULE_TEXT = '''"""Written by `warptune run --record`. It registers the kernels that were launched."""
 
@@ -43,6 +46,7 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._sizes: dict[str, int] = {}
+        self._calls: Counter[str] = Counter()
         self._homes: dict[str, tuple[Any, Home]] = {}
 
     def observe(self, tuner: Any, call: Call) -> None:
@@ -61,7 +65,8 @@ class Recorder:
         if self._homes.get(name, [tuner])[0] is not tuner:
             raise InputError("another kernel has its name; give one a name=")
         stem, size = f"{name}-{digest(problem)[:8]}", sum(x.nbytes for x in call.pointers.values())
-        if size <= GROWTH * self._sizes.get(stem, -1):
+        self._calls[stem] += 1
+        if size < (1 if self._calls[stem] in LATER_CALLS else GROWTH) * self._sizes.get(stem, 0):
             return
         self._sizes[stem] = size
         if name not in self._homes:
