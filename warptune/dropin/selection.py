@@ -99,9 +99,8 @@ class Selection:
         if selected := self._admitted(results.ranking, is_decided):
             return selected
         known = results.known
-        complete = known.finished and not (
-            whole and known.to_measure(list(self._configs), self._options.trials)[1]
-        )
+        left = known.to_measure(list(self._configs), self._options.trials)[1] if whole else 0
+        complete = known.finished and not left
         if complete and known.passed and self._build(config := known.passed[0].config).status == "ok":
             return self._selected(config, "stored")
         return None
@@ -185,21 +184,13 @@ class Selection:
                 return self._search(runner, new)
         except DisagreementError as error:
             tried = {**self._results.known.trials, **new}
-            ran = [
-                x
-                for status in ("ok", "wrong")
-                for x in self._configs
-                if x in tried and tried[x].status == status
-            ]
-            first, note = ran[0], f"{error} Until then the first config that runs is launched, unchecked."
+            ran = [x for x in self._configs if x in tried and tried[x].status in ("ok", "wrong")]
+            first = min(ran, key=lambda config: tried[config].status != "ok")
+            note = f"{error} Until then the first config that runs is launched, unchecked."
         except UNABLE as error:
-            cause = (
-                "do not fit in memory" if isinstance(error, torch.OutOfMemoryError) else "cannot be compared"
-            )
-            first, note = (
-                self._untuned(),
-                f"Copies of the arguments of {self._asked} {cause}, so it runs untuned.",
-            )
+            lacks_memory, first = isinstance(error, torch.OutOfMemoryError), self._untuned()
+            cause = "do not fit in memory" if lacks_memory else "cannot be compared"
+            note = f"Copies of the arguments of {self._asked} {cause}, so it runs untuned."
         warn(note)
         return Selected(self._configs[first], "first", note=note)
 
