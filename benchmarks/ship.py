@@ -76,8 +76,8 @@ def main() -> None:
     winners = {}
     for case, _ in PROBLEMS:
         kernel = registry.get(case.kernel)
-        values = kernel.values(kernel.parse(case.fields))
-        winners[case] = [w for w in earlier if (w.kernel, w.problem) == (case.kernel, values)]
+        problem = kernel.parse(case.fields)  # which may have gained fields since
+        winners[case] = [w for w in earlier if w.kernel == case.kernel and kernel.parse(w.problem) == problem]
     with tempfile.TemporaryDirectory() as folder, open_session(local) as session:
         results = StoredResults(Catalog(Store(f"sqlite:///{folder}/ship.db"), shipped.shipments()))
         for case, trials in PROBLEMS:

@@ -146,6 +146,11 @@ class WinnerIndex:
         held += [(pin.result, pin) for pin in pins]
         self._enter(revisions, [item for item in held if tuple(item[0].problem.items()) in revisions])
 
+    def _note_spelling(self, place: Place, values: Values) -> None:
+        """Problems that were stored in different words can share a place."""
+        if values != place.values and values not in (older := self._older.get(place.items, [])):
+            self._older[place.items] = [*older, values]
+
     def _enter(
         self,
         revisions: Mapping[tuple[tuple[str, Hashable], ...], int],
@@ -166,9 +171,7 @@ class WinnerIndex:
         for items, number in revisions.items():
             if (place := self.problem_type.stored_place(values := dict(items))) is not None:
                 touched[place.items] = max(number, touched.get(place.items, 0))
-                # Problems that were stored in different words can share a place.
-                if items != place.items and values not in (older := self._older.get(place.items, [])):
-                    self._older[place.items] = [*older, values]
+                self._note_spelling(place, values)
                 others = [
                     entry
                     for entry in draft(place).pop(place.items, ())
@@ -178,6 +181,7 @@ class WinnerIndex:
                     draft(place)[place.items] = others
         for result, pin in held:
             if (place := self.problem_type.stored_place(result.problem)) is not None:
+                self._note_spelling(place, result.problem)
                 draft(place)[place.items] = [
                     *draft(place).get(place.items, ()),
                     IndexEntry(result, place, pin),

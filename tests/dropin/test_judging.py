@@ -103,7 +103,7 @@ def _off(x_ptr, out_ptr, n, BLOCK: tl.constexpr, SOME: tl.constexpr = 0.0, ALL: 
 )
 def test_a_wide_output_is_held_to_its_narrow_inputs(dtype, error, passes):
     kernel, x = tuned(blocks(16, 32) + blocks(64, **error), _off), torch.randn(200).to(DEVICE, dtype)
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True, action="always") as caught:
         kernel[grid](x, torch.zeros(200, device=DEVICE), 200)
     refuted = any("cannot win" in str(warning.message) for warning in caught)
     assert (kernel.best_config.kwargs["BLOCK"], refuted) == ((64, False) if passes else (32, True))
