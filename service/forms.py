@@ -1,5 +1,6 @@
 """The bodies of requests that write. The limits that all bodies share are in `http/bodies.py`."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
@@ -19,6 +20,15 @@ def printable(text: str) -> str:
     if not text.isprintable():
         raise ValueError("it must be printable text")
     return text
+
+
+def is_prose(text: str) -> bool:
+    """Any space and any emoji, but nothing that drives a terminal or reorders the text around it."""
+    return not re.search(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", text)
+
+
+def _prose(text: str) -> str:
+    return text if is_prose(text) else printable(text)
 
 
 Line = Annotated[str, Field(max_length=200), AfterValidator(printable)]
@@ -128,11 +138,11 @@ class PinForm(Body):
     config: dict[str, Any] | None = None
     previous: bool = False
     source: str | None = None
-    note: Line = ""
+    note: Annotated[str, Field(max_length=200), AfterValidator(_prose)] = ""
 
 
 class RegressionForm(Body):
-    """A note alone acknowledges. The state `open` takes that back, and drops the note."""
+    """A note alone acknowledges. The state `open` takes that back. Either is added to the trail."""
 
     state: RegressionState = "acknowledged"
     note: str = ""
