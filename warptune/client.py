@@ -210,6 +210,7 @@ class Client:
         self,
         kernel: str | None = None,
         *,
+        project: str | None = None,
         suite: str | None = None,
         device: str | None = None,
         branch: str | None = None,
@@ -218,12 +219,19 @@ class Client:
     ) -> Iterator[Run]:
         """Runs of `warptune check`, newest first. `commit` may be the beginning of one."""
         filters = {"suite": suite, "device": device, "branch": branch, "commit": commit, "outcome": outcome}
-        return self._pages("runs", Page[Run], kernel=kernel, **filters)
+        return self._pages("runs", Page[Run], kernel=kernel, project=project, **filters)
 
     def regressions(
-        self, kernel: str | None = None, *, device: str | None = None, state: str | None = None
+        self,
+        kernel: str | None = None,
+        *,
+        project: str | None = None,
+        device: str | None = None,
+        state: str | None = None,
     ) -> Iterator[Regression]:
-        return self._pages("regressions", Page[Regression], kernel=kernel, device=device, state=state)
+        return self._pages(
+            "regressions", Page[Regression], kernel=kernel, project=project, device=device, state=state
+        )
 
     def acknowledge(self, id: str, note: str) -> Regression:
         """Accepts a regression's slower level as the baseline."""

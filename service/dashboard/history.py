@@ -25,6 +25,7 @@ router = APIRouter()
 def history(
     request: Request,
     catalog: Current,
+    project: str = "",
     kernel: str = "",
     device: str = "",
     state: str = "",
@@ -32,7 +33,7 @@ def history(
     page: str = "",
 ) -> Response:
     store, state = catalog.writable, state or "open"
-    wanted = filters.resolve(store, kernel=kernel or None, device=device or None)
+    wanted = filters.resolve(store, project=project or None, kernel=kernel or None, device=device or None)
     everything = series.listed(store)
     chosen = [item for item in everything if all(getattr(item, name) == x for name, x in wanted.items())]
     untimed = broken.by_series(store)
@@ -40,6 +41,7 @@ def history(
     return pages.render(
         request,
         "history",
+        projects=filters.projects(store),
         kernels=sorted({item.kernel for item in everything}),
         devices=sorted({item.device for item in everything}),
         wanted=wanted,
@@ -47,6 +49,7 @@ def history(
         regressions=regressions.listed(
             store,
             state=state,
+            project=wanted.get("project"),
             kernel=wanted.get("kernel"),
             device=wanted.get("device"),
             cursor=cursor or None,
@@ -57,7 +60,8 @@ def history(
         broken=[
             item
             for item in untimed.values()
-            if wanted.items() <= {("kernel", item.case.kernel), ("device", item.run.device)}
+            if wanted.items()
+            <= {("project", item.run.project), ("kernel", item.case.kernel), ("device", item.run.device)}
         ],
         sparks=_sparks(store, shown.rows),
     )
@@ -73,12 +77,18 @@ def acknowledge(request: Request, catalog: Current, caller: Caller, posted: Post
     which, note = posted.get("regression", ""), posted.get("note", "")
     try:
         if "reopen" in posted:
-            changed = regressions.reopen(catalog.writable, which)
+            changed = regressions.reopen(catalog.writable, which, caller, note)
         else:
             changed = regressions.acknowledge(catalog.writable, which, note, caller)
     except InputError as error:
         return _case(request, catalog, id, str(error), {which: note})
     return pages.see(pages.link("case", id=changed.series))
+
+
+@router.post("/history")
+def dismiss(catalog: Current, caller: Caller, posted: Posted) -> Response:
+    broken.dismiss(catalog.writable, posted.get("run", ""), caller)
+    return pages.see(pages.link("history"))
 
 
 def _case(
@@ -99,6 +109,7 @@ def _case(
         broken=broken.by_series(catalog.writable).get(found.series.id),
         fields=next((item.fields for item in catalog.kernels() if item.name == found.series.kernel), None),
         regressions=found.regressions,
+        accepted_time=regressions.accepted_time,
         spans=SPANS,
         span=span,
         chart=timeline.chart(steps),

@@ -11,7 +11,7 @@ from fastapi.responses import Response
 from warptune.service.dashboard import broken, pages
 from warptune.service.dashboard.parameters import Current
 from warptune.service.dashboard.standings import Standing, Standings
-from warptune.service.history import regressions
+from warptune.service.history import filters, regressions
 from warptune.service.jobs import leases, submissions
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import KernelDescription
@@ -35,7 +35,7 @@ class Summary:
 
 
 @router.get("/")
-def overview(request: Request, catalog: Current) -> Response:
+def overview(request: Request, catalog: Current, project: str = "") -> Response:
     kernels = [(kernel, _summaries(catalog, kernel)) for kernel in catalog.kernels()]
     tuned: Counter[str] = Counter()
     for _, summaries in kernels:
@@ -44,16 +44,23 @@ def overview(request: Request, catalog: Current) -> Response:
         item.device for item in leases.listed(catalog.writable.database) if item.state != "lost"
     )
     devices = [(item, catalog.newest(item), tuned[item.id], workers[item.id]) for item in catalog.devices()]
-    return pages.render(request, "overview", kernels=kernels, devices=devices, **_activity(catalog))
+    return pages.render(
+        request,
+        "overview",
+        kernels=kernels,
+        devices=devices,
+        projects=filters.projects(catalog.writable),
+        **_activity(catalog, project),
+    )
 
 
 @router.get("/activity")
-def activity(request: Request, catalog: Current) -> Response:
+def activity(request: Request, catalog: Current, project: str = "") -> Response:
     """The part of the overview that keeps itself up to date."""
-    return pages.render(request, "activity", **_activity(catalog))
+    return pages.render(request, "activity", **_activity(catalog, project))
 
 
-def _activity(catalog: Catalog) -> dict[str, Any]:
+def _activity(catalog: Catalog, project: str) -> dict[str, Any]:
     store, states = catalog.writable, ("running", "waiting")
     jobs = [job for state in states for job in submissions.listed(store, {"state": state}, limit=SHOWN)][
         :SHOWN
@@ -62,10 +69,11 @@ def _activity(catalog: Catalog) -> dict[str, Any]:
     return {
         "jobs": jobs,
         "unfinished": sum(counts.get(state, 0) for state in states),
-        "regressions": regressions.listed(store, state="open", limit=SHOWN).items,
-        "open_count": sum(still_open.values()),
+        "regressions": regressions.listed(store, state="open", project=project or None, limit=SHOWN).items,
+        "open_count": sum(count for (own, _), count in still_open.items() if project in ("", own)),
+        "project": project,
         "tracked": bool(still_open),
-        "broken": list(broken.by_series(store).values()),
+        "broken": [item for item in broken.by_series(store).values() if project in ("", item.run.project)],
         "fields": {kernel.name: kernel.fields for kernel in catalog.kernels()},
     }
 

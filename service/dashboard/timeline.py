@@ -35,14 +35,16 @@ class Step(NamedTuple):
 
 
 def steps(history: History) -> list[Step]:
-    found = []
+    """A rerun has an older commit's code, so nothing changes at it or after it."""
+    found, previous = [], history.points[0]
     for number, level in enumerate(history.levels):
         for index in range(level.first, level.last + 1):
-            point, previous = history.points[index], history.points[max(index - 1, 0)]
+            point = history.points[index]
             starts = number > 0 and index == level.first
             shift = level.time_us / history.levels[number - 1].time_us - 1 if starts else None
             changed = [*of_toolchain(previous.environment, point.environment), *of_launch(previous, point)]
-            found.append(Step(point, level, shift, changed))
+            found.append(Step(point, level, shift, [] if point.rerun else changed))
+            previous = previous if point.rerun else point
     return found
 
 
@@ -71,6 +73,7 @@ def chart(shown: Sequence[Step]) -> dict[str, Any]:
         "run": {"colour": 0},
         "failed run": {"tone": "bad", "shape": 2},
         "inconclusive run": {"tone": "doubt", "shape": 3},
+        "rerun": {"tone": "muted", "shape": 1},
     }
     points: dict[str, list[dict[str, Any]]] = {name: [] for name in kinds}
     bands: dict[int, dict[str, float]] = {}
@@ -79,7 +82,9 @@ def chart(shown: Sequence[Step]) -> dict[str, Any]:
         notes = [f"{item.name}: {item.before} to {item.after}" for item in changed]
         tip = [f"{wording.commit(point.commit)}, {wording.moment(point.started_at)}"]
         tip += [f"{wording.duration(point.time_us)}, {point.verdict}", *notes]
-        kind = "failed run" if point.verdict in FAILING else f"{point.verdict} run"
+        kind = (
+            "rerun" if point.rerun else "failed run" if point.verdict in FAILING else f"{point.verdict} run"
+        )
         drawn = {"x": at, "y": point.time_us, "tip": tip, "href": pages.link("run", id=point.run)}
         points.get(kind, points["run"]).append(drawn)
         heights = {"level": level.time_us, "low": level.low_us, "high": level.high_us}

@@ -6,14 +6,16 @@ from datetime import datetime
 from typing import Any
 
 from warptune.kernels.core.fields import Field, Values, format_value
+from warptune.service.history.records import short_commit
 
 NOTHING = "\N{EN DASH}"
+_UNITS = ((1e6, "s"), (1e3, "ms"), (1, "\N{MICRO SIGN}s"))
 
 
 def duration(time_us: float | None) -> str:
     if time_us is None:
         return NOTHING
-    scale, unit = (1e6, "s") if time_us >= 1e6 else (1e3, "ms") if time_us >= 1e3 else (1, "\N{MICRO SIGN}s")
+    scale, unit = next((pair for pair in _UNITS if time_us >= pair[0]), (1e-3, "ns"))
     value = time_us / scale
     digits = f"{value:,.1f}" if value >= 100 else f"{value:.2f}" if value >= 1 else f"{value:.3g}"
     return f"{digits}\N{NO-BREAK SPACE}{unit}"
@@ -70,7 +72,7 @@ def at_server(command: str, base: str) -> str:
 
 
 def commit(hash: str) -> str:
-    return hash[:8] or "no commit"
+    return short_commit(hash) or "no commit"
 
 
 def spaced(name: str) -> str:

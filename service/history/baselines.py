@@ -1,18 +1,19 @@
 """What the cases of a run are judged against."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
 from warptune.service.history import checks, points, regressions, runs
 from warptune.service.history.levels import RECENT, settled
-from warptune.service.history.records import Baseline, BaselineQuestion, Baselines, Subject
+from warptune.service.history.records import Baseline, BaselineQuestion, Baselines, Subject, project_of
 from warptune.service.store.results import Store
-from warptune.service.store.tables import cases
-from warptune.service.store.tables import runs as table
 
 
 def baselines(store: Store, question: BaselineQuestion) -> Baselines:
     checks.check_question(question)
-    keys = [points.series_id(subject, question.device) for subject in question.subjects]
+    question = replace(question, project=question.project or project_of(question.suite))
+    keys = [points.series_id(question.project, subject, question.device) for subject in question.subjects]
     with store.database.snapshot() as connection:
         found = {key: _baseline(connection, key, question.on_base_branch) for key in set(keys)}
         return Baselines(baselines=[found[key] for key in keys], expected=_expected(connection, question))
@@ -35,11 +36,10 @@ def _baseline(connection: sa.Connection, key: str, on_base_branch: bool) -> Base
 
 def _expected(connection: sa.Connection, question: BaselineQuestion) -> list[Subject]:
     """A rerun of an old commit has that commit's suite, so it is passed over. A vanished case stays."""
-    query = sa.select(table).filter_by(device=question.device, suite=question.suite, moves_baseline=True)
-    query = query.where(~sa.exists().where(cases.c.run_id == table.c.id, cases.c.rerun))
+    query = runs.of_base_branch(question).where(~runs.IS_RERUN)
     return [
         Subject(name=case.name, kernel=case.kernel, problem=case.problem, listed_variant=case.listed_variant)
-        for run in runs.read(connection, query.order_by(table.c.started_at.desc(), table.c.id).limit(1))
+        for run in runs.read(connection, query.limit(1))
         for case in run.cases
         if case.verdict != "skipped"
     ]

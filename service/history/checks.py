@@ -11,7 +11,7 @@ from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.fields import MAX_TEXT
 from warptune.service import limits
 from warptune.service.exchange.uploads import CLOCK_SKEW, is_model
-from warptune.service.forms import MAX_US, MIN_US
+from warptune.service.forms import MAX_US, MIN_US, is_prose
 from warptune.service.history.points import series_id
 from warptune.service.history.records import BaselineQuestion, Case, Run, Subject, Verdict, outcome_of
 from warptune.tuner.records import now
@@ -23,7 +23,8 @@ def check_run(run: Run) -> None:
     with _naming("", " Nothing was stored."):
         if not re.fullmatch(r"[\w-]{1,64}", run.id, re.ASCII):
             raise InputError(f"id={quoted(run.id)} must be 1 to 64 letters, digits, hyphens or underscores.")
-        _check_place(run.suite, run.device, "cases", run.cases)
+        _check_place(run, "cases", run.cases)
+        _check_place(run, "retired", run.retired)
         for name in ("commit", "branch", "base_commit"):
             _check_text(name, getattr(run, name), 255)
         for name, text in vars(run.environment).items():
@@ -37,7 +38,7 @@ def check_run(run: Run) -> None:
         for index, case in enumerate(run.cases):
             with _naming(f"cases.{index}: "):
                 _check_case(case)
-                if (twin := seen.get(key := series_id(case, run.device))) is not None:
+                if (twin := seen.get(key := series_id(run.project, case, run.device))) is not None:
                     raise InputError(
                         f"it has the kernel, problem and variant of {quoted(twin.name)}; keep one."
                     )
@@ -49,19 +50,20 @@ def check_run(run: Run) -> None:
 
 
 def check_question(question: BaselineQuestion) -> None:
-    _check_place(question.suite, question.device, "subjects", question.subjects)
+    _check_place(question, "subjects", question.subjects)
 
 
-def check_note(note: str) -> None:
-    if not note.strip():
+def check_note(note: str, *, needed: bool) -> None:
+    if needed and not note.strip():
         raise InputError("An acknowledgement needs a note that says why the slowdown is accepted.")
     _check_prose("note", note)
 
 
-def _check_place(suite: str, device: str, what: str, subjects: Sequence[Subject]) -> None:
-    _check_text("suite", suite, LINE)
-    if not is_model(device):
-        raise InputError(f"device={quoted(device)} must be a model's id, such as h100-80gb-hbm3.")
+def _check_place(place: Run | BaselineQuestion, what: str, subjects: Sequence[Subject]) -> None:
+    _check_text("project", place.project, LINE)
+    _check_text("suite", place.suite, LINE)
+    if not is_model(place.device):
+        raise InputError(f"device={quoted(place.device)} must be a model's id, such as h100-80gb-hbm3.")
     _check_count(what, subjects, limits.CASES)
     for index, subject in enumerate(subjects):
         with _naming(f"{what}.{index}: "):
@@ -114,7 +116,8 @@ def _check_values(what: str, values: Mapping[str, Any]) -> None:
 
 
 def _check_prose(name: str, text: str) -> None:
-    _check_text(name, re.sub(r"\s", " ", text, flags=re.ASCII), limits.TEXT)
+    if len(text) > limits.TEXT or not is_prose(re.sub(r"\s", " ", text, flags=re.ASCII)):
+        raise InputError(f"{name} must be printable text of up to {limits.TEXT:,} characters.")
 
 
 def _check_text(name: str, text: str, longest: int) -> None:

@@ -15,16 +15,25 @@ from warptune.tuner.records import Device
 
 
 def resolve(store: Store, **typed: str | None) -> dict[str, str]:
-    """Those that were given. An unknown kernel or device is refused, since an empty list would reassure."""
+    """Those that were given. An unknown name is refused, since an empty list would reassure."""
     wanted = {name: value for name, value in typed.items() if value is not None}
     for name, value in wanted.items():
         if not value.isprintable():
             raise InputError(f"{name} must be printable text.")
+    if "project" in wanted and wanted["project"] not in (known := projects(store)):
+        raise NotFoundError(
+            f"There is no project {quoted(wanted['project'])}; those with runs are {listing(known)}."
+        )
     if "device" in wanted:
         wanted["device"] = _device(store, wanted["device"])
     if "kernel" in wanted:
         _check_kernel(store, wanted["kernel"])
     return wanted
+
+
+def projects(store: Store) -> list[str]:
+    with store.database.reading() as connection:
+        return sorted(connection.scalars(sa.select(runs.c.project).distinct()))
 
 
 def check_choice(name: str, value: str | None, literal: Any) -> None:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
-from statistics import median
+from statistics import median, stdev
 
 import numpy as np
 
@@ -18,6 +18,7 @@ RECENT = 20
 # How many of a history's latest points give its spread, which so follows a machine that gets noisier.
 SPREAD_POINTS = 100
 OUTLIER_SIGMAS = 4
+FEW_POINTS = 2 * SHORTEST_LEVEL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,14 +85,16 @@ class Levels:
 
     def _confirmed(self, marks: Collection[str | None]) -> tuple[list[int], set[int]]:
         """The points whose verdicts start a level, and those that the very next point took back."""
-        logs, noise = self.logs.tolist(), changes.noise(self.logs)
+        logs, noise = self.logs.tolist(), self._noise()
         starts, strays, level = [], set(), logs[:1]
         for index, reading in enumerate(self.readings[1:], 1):
             least = math.inf
-            back = (self.readings[index - 1].verdict, reading.verdict) == ("regression", "pass")
+            failing = self.readings[index - 1].verdict == "regression"
+            back = failing and reading.verdict == "pass"
             if back or reading.run in marks or reading.verdict in ("faster", "new"):
                 least = math.log1p(reading.threshold) / 2
-            elif reading.verdict == "regression":  # as is every run while one is open
+            # Every run fails while a regression is open, and one that is nearly back may be inconclusive.
+            elif reading.verdict == "regression" or (failing and logs[index] < logs[index - 1]):
                 least = max(math.log1p(reading.threshold), 3 * noise)
             if least < math.inf and abs(logs[index] - (old := median(level[-5:]))) > least:
                 if any(abs(x - old) < min(abs(x - logs[index]), least) for x in logs[index + 1 : index + 2]):
@@ -101,6 +104,12 @@ class Levels:
                 level = []
             level.append(logs[index])
         return starts, strays
+
+    def _noise(self) -> float:
+        """Between a few points, the steps themselves would pass for noise. Their rounds tell better."""
+        between = changes.noise(self.logs)
+        within = [stdev(np.log(x.rounds_us)) for x in self.readings[:FEW_POINTS] if len(x.rounds_us) > 1]
+        return between if len(self.logs) > FEW_POINTS else min(between, max(within, default=0))
 
     def _without_outliers(self) -> list[list[int]]:
         offsets = [self.logs[group] - _middle(self.logs[group]) for group in self._groups]

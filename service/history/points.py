@@ -24,8 +24,8 @@ COLUMNS = (*_OF_READING, runs.c.environment, cases.c.detail)
 _READING = [item.name for item in fields(Reading)]
 
 
-def series_id(subject: Subject, device: str) -> str:
-    return digest([subject.kernel, subject.problem, subject.listed_variant, device])
+def series_id(project: str, subject: Subject, device: str) -> str:
+    return digest([project, *subject.identity, device])
 
 
 def within(series: str | sa.Column[str]) -> sa.ColumnElement[bool]:
@@ -73,6 +73,7 @@ def to_point(row: Any) -> Point:
         **{name: row.detail[name] for name in ("variant", "config", "source")},
         environment=Environment(**row.environment),
         rounds_us=tuple(row.rounds_us),
+        rerun=row.rerun,
     )
 
 

@@ -1,5 +1,6 @@
 """The JSON shapes of runs and regressions. A change is a fraction: 0.035 is 3.5% slower."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -28,12 +29,18 @@ class Environment:
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """With a device model, what one history is about. `listed_variant` is one that the suite names."""
+    """With a project and a device, what a history is about. `listed_variant` is one that the suite names."""
 
     name: str
     kernel: str
     problem: Values
     listed_variant: str = ""
+
+    @property
+    def identity(self) -> list[object]:
+        """Without the fields that are None, so that it outlasts its kernel's gaining an optional one."""
+        problem = {name: value for name, value in self.problem.items() if value is not None}
+        return [self.kernel, problem, self.listed_variant]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +81,13 @@ class Run:
     """One `warptune check`. Only a run that `moves_baseline` is part of its cases' histories.
 
     `base_commit` is set if it was measured against that revision. `copy_us` is the time of a fixed copy,
-    which tells a slower machine from slower code.
+    which tells a slower machine from slower code. A `partial` run left cases out, and `retired` cases have
+    left the suite for good. Recording fills in `rerun`, for a commit that the base branch had left behind,
+    and a missing `project`.
     """
 
     id: str
+    project: str = ""
     suite: str
     device: str
     commit: str = ""
@@ -91,17 +101,33 @@ class Run:
     seconds: float
     outcome: Outcome
     recorded_by: str = ""
+    partial: bool = False
+    rerun: bool = False
+    retired: list[Subject] = field(default_factory=list)
     cases: list[Case]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """What somebody did about a regression. `time_us` is the time that an acknowledgement accepted."""
+
+    action: Literal["acknowledged", "reopened", "closed"]
+    by: str
+    at: datetime
+    note: str = ""
+    time_us: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Regression:
     """A slowdown on the base branch, after `good_commit` and no later than `bad_commit`.
 
-    A `step` failed one run. A `drift` shows only in the history.
+    A `step` failed one run. A `drift` shows only in the history. `change` is what those commits did, and
+    `now_change` is where the case stands against `before_us` today. `trail` is oldest first.
     """
 
     id: str
+    project: str
     series: str
     name: str
     kernel: str
@@ -114,6 +140,8 @@ class Regression:
     before_us: float
     after_us: float
     change: float
+    now_us: float
+    now_change: float
     run: str
     opened_at: datetime
     note: str = ""
@@ -121,6 +149,7 @@ class Regression:
     acknowledged_at: datetime | None = None
     closed_commit: str | None = None
     closed_at: datetime | None = None
+    trail: list[Decision] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +167,7 @@ class Point:
     source: str
     time_us: float
     rounds_us: tuple[float, ...]
+    rerun: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +189,7 @@ class Baseline:
 class BaselineQuestion:
     """On the base branch an open regression keeps the level from before it. Others meet today's level."""
 
+    project: str = ""
     suite: str
     device: str
     on_base_branch: bool
@@ -178,6 +209,7 @@ class Series(Subject):
     """One history, under the name of its newest case. `count` is of its points; `regression` is open."""
 
     id: str
+    project: str
     device: str
     count: int
     latest: Point
@@ -204,6 +236,21 @@ class History:
     levels: list[Level]
     change_points: list[int]
     regressions: list[Regression]
+
+
+def project_of(suite: str) -> str:
+    """For a suite that names no project. One without a name is called by its repository and its path."""
+    return suite.partition("/")[0] or suite
+
+
+def backend_of(device: str) -> str:
+    """Runs name a device by its id alone."""
+    return "cpu" if device.startswith("cpu-") else "cuda"
+
+
+def short_commit(commit: str, length: int = 8) -> str:
+    """Only a hash is cut. A name such as release-1.4.0, or a build's number, is told by its end."""
+    return commit[:length] if re.fullmatch(r"(?=.*[a-f]|.{40})[0-9a-f]{9,}", commit) else commit
 
 
 def outcome_of(cases: list[Case]) -> Outcome:

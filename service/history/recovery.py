@@ -40,6 +40,14 @@ def find(levels: Levels, bad: int, good_commit: str, before_us: float, after_us:
     return None
 
 
+def time_now(
+    readings: Sequence[Reading], bad: int, good_commit: str, before_us: float, after_us: float
+) -> float:
+    """The newest point's time, on the machine that `before_us` is of."""
+    left = _left_by_pairs(readings, bad, good_commit, before_us, math.log(after_us / before_us))
+    return readings[-1].time_us if left is None else before_us * math.exp(left)
+
+
 def _left_by_pairs(
     readings: Sequence[Reading], bad: int, good_commit: str, before_us: float, slowdown: float
 ) -> float | None:

@@ -1,14 +1,16 @@
 """Regressions as people see them: list, acknowledge, take back."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import tupled
 from warptune.service.history import checks, filters, points
-from warptune.service.history.records import Regression, RegressionState
+from warptune.service.history.records import Decision, Regression, RegressionState, Run
 from warptune.service.records import Page
 from warptune.service.store import paging
 from warptune.service.store.database import HISTORY_LOCK
@@ -18,14 +20,16 @@ from warptune.tuner.records import now
 
 _EVERY = sa.select(
     *[regressions.c[item.name] for item in fields(Regression) if item.name in regressions.c],
-    *series.c["name", "kernel", "problem", "device"],
+    *series.c["project", "name", "kernel", "problem", "device"],
 ).join_from(regressions, series)
+_TRAIL = TypeAdapter(list[Decision])
 
 
 def listed(
     store: Store,
     *,
     state: str | None = None,
+    project: str | None = None,
     kernel: str | None = None,
     device: str | None = None,
     cursor: str | None = None,
@@ -33,7 +37,7 @@ def listed(
 ) -> Page[Regression]:
     """The most recently opened first."""
     filters.check_choice("state", state, RegressionState)
-    wanted = filters.resolve(store, state=state, kernel=kernel, device=device)
+    wanted = filters.resolve(store, state=state, project=project, kernel=kernel, device=device)
     query = _EVERY.where(*[_EVERY.selected_columns[name] == value for name, value in wanted.items()])
     query = paging.newest_first(query, regressions.c.opened_at, regressions.c.id, paging.mark(cursor))
     with store.database.reading() as connection:
@@ -48,37 +52,67 @@ def get(store: Store, id: str) -> Regression:
 
 
 def acknowledge(store: Store, id: str, note: str, caller: str) -> Regression:
-    """Accepts the slower level. Repeating it rewrites the note, and a closed one stays closed."""
-    checks.check_note(note)
-    change = {"note": note.strip(), "acknowledged_by": storable(caller), "acknowledged_at": now()}
+    """Accepts its slower level, and no further slowdown, which is a regression of its own.
+
+    Repeating it adds a note, and a closed one stays closed.
+    """
+    checks.check_note(note, needed=True)
     with store.database.writing(HISTORY_LOCK) as connection:
         found = _named(connection, id)
+        accepted_us = accepted_time(found, matching(connection, series=found.series))
+        decision = Decision(
+            action="acknowledged", by=storable(caller), at=now(), note=note.strip(), time_us=accepted_us
+        )
+        change: dict[str, Any] = {
+            "note": decision.note,
+            "acknowledged_by": decision.by,
+            "acknowledged_at": decision.at,
+        }
         if found.state == "open":
             newest = connection.scalar(
                 points.newest(found.series, [cases.c.run_id]).where(~cases.c.rerun).limit(1)
             )
             change |= {"state": "acknowledged", "accepted_run": newest}
-        return _changed(connection, found.id, change)
+        return _decided(connection, found, decision, change)
 
 
-def reopen(store: Store, id: str) -> Regression:
-    """Takes an acknowledgement back, with its note."""
+def accepted_time(found: Regression, of_its_case: Sequence[Regression]) -> float | None:
+    """What acknowledging it accepts: today's time, less what a later regression answers for."""
+    if found.state == "closed":
+        return None
+    later = [x.before_us for x in of_its_case if x.state != "closed" and x.opened_at > found.opened_at]
+    return min([found.now_us, *later])
+
+
+def reopen(store: Store, id: str, caller: str, note: str = "") -> Regression:
+    """Takes an acknowledgement back. Its name and note stay in the trail."""
+    checks.check_note(note, needed=False)
     with store.database.writing(HISTORY_LOCK) as connection:
         found = _named(connection, id)
         if found.state == "closed":
-            raise InputError(
-                f"The regression {found.id} closed when its time recovered, and cannot be reopened."
-            )
+            raise InputError(f"The regression {found.id} is closed, and cannot be reopened.")
+        if found.state == "open":
+            return found
+        decision = Decision(action="reopened", by=storable(caller), at=now(), note=note.strip())
         cleared = dict.fromkeys(("acknowledged_by", "acknowledged_at", "accepted_run"))
-        return _changed(connection, found.id, cleared | {"state": "open", "note": ""})
+        return _decided(connection, found, decision, cleared | {"state": "open", "note": ""})
 
 
-def open_counts(store: Store) -> dict[str, int]:
-    """For each device model that has a history."""
+def retire(connection: sa.Connection, key: str, run: Run) -> None:
+    """Closes those of a history whose case the run has retired, since no later time can."""
+    decision = Decision(action="closed", by=run.recorded_by, at=now(), note="Its case was retired.")
+    for found in matching(connection, series=key):
+        if found.state != "closed":
+            _decided(connection, found, decision, {"state": "closed", "closed_at": decision.at})
+
+
+def open_counts(store: Store) -> dict[tuple[str, str], int]:
+    """For each project and device model that has a history."""
     is_open = sa.and_(regressions.c.series == series.c.id, regressions.c.state == "open")
-    query = sa.select(series.c.device, sa.func.count(regressions.c.id)).outerjoin(regressions, is_open)
+    place = series.c["project", "device"]
+    query = sa.select(*place, sa.func.count(regressions.c.id)).outerjoin(regressions, is_open)
     with store.database.reading() as connection:
-        return {row[0]: row[1] for row in connection.execute(query.group_by(series.c.device))}
+        return {(row[0], row[1]): row[2] for row in connection.execute(query.group_by(*place))}
 
 
 def matching(connection: sa.Connection, **columns: str) -> list[Regression]:
@@ -99,12 +133,24 @@ def _named(connection: sa.Connection, id: str) -> Regression:
     return found[0]
 
 
-def _changed(connection: sa.Connection, id: str, change: dict[str, Any]) -> Regression:
-    connection.execute(sa.update(regressions).filter_by(id=id).values(change))
-    return matching(connection, id=id)[0]
+def _decided(
+    connection: sa.Connection, found: Regression, decision: Decision, change: dict[str, Any]
+) -> Regression:
+    trail = _TRAIL.dump_python([*found.trail, decision], mode="json")
+    connection.execute(sa.update(regressions).filter_by(id=found.id).values(**change, trail=trail))
+    return matching(connection, id=found.id)[0]
 
 
 def _read(connection: sa.Connection, query: sa.Select[Any]) -> list[Regression]:
-    rows = connection.execute(query).mappings()
-    found = [Regression(**row, change=row["after_us"] / row["before_us"] - 1) for row in rows]
-    return [replace(item, problem=tupled(item.problem)) for item in found]
+    return [
+        replace(
+            Regression(
+                **row._mapping,
+                change=row.after_us / row.before_us - 1,
+                now_change=row.now_us / row.before_us - 1,
+            ),
+            problem=tupled(row.problem),
+            trail=_TRAIL.validate_python(row.trail),
+        )
+        for row in connection.execute(query)
+    ]

@@ -9,8 +9,18 @@ import sqlalchemy as sa
 from warptune.kernels.core.errors import InputError, NotFoundError, quoted
 from warptune.kernels.core.fields import tupled
 from warptune.service import limits
-from warptune.service.history import checks, filters, points, tracking
-from warptune.service.history.records import Case, Environment, Outcome, Retune, Run, outcome_of
+from warptune.service.history import checks, filters, points, regressions, tracking
+from warptune.service.history.records import (
+    BaselineQuestion,
+    Case,
+    Environment,
+    Outcome,
+    Retune,
+    Run,
+    Subject,
+    outcome_of,
+    project_of,
+)
 from warptune.service.records import Page
 from warptune.service.store import paging
 from warptune.service.store.database import HISTORY_LOCK, Database
@@ -18,6 +28,8 @@ from warptune.service.store.results import Store
 from warptune.service.store.tables import cases, runs, series, storable
 
 _COLUMNS = ("kernel", "verdict", "threshold", "time_us", "baseline_us", "rounds_us")
+_OF_RUN = [column.name for column in runs.c if column is not runs.c.dismissed_by]
+IS_RERUN = sa.exists().where(cases.c.run_id == runs.c.id, cases.c.rerun)
 
 
 def record(store: Store, run: Run, caller: str) -> Run:
@@ -26,11 +38,15 @@ def record(store: Store, run: Run, caller: str) -> Run:
     Repeating it changes nothing.
     """
     checks.check_run(run)
+    run = replace(run, project=run.project or project_of(run.suite))
     with store.database.writing(HISTORY_LOCK) as connection:
         known = connection.execute(sa.select(runs).filter_by(id=run.id)).first()
         if known is None:
             _insert(store.database, connection, replace(run, recorded_by=storable(caller)))
-        elif (known.suite, known.device, known.started_at) != (run.suite, run.device, run.started_at):
+        elif any(
+            getattr(known, name) != getattr(run, name)
+            for name in ("project", "suite", "device", "started_at")
+        ):
             raise InputError(f"Another run has the id {quoted(run.id)}; give each run its own.")
     return get(store, run.id)
 
@@ -45,7 +61,10 @@ def get(store: Store, id: str) -> Run:
 def listed(
     store: Store, *, cursor: str | None = None, limit: int = limits.RUNS_PAGE, **typed: str | None
 ) -> Page[Run]:
-    """Newest first. The filters are suite, device, branch, commit (its beginning), outcome and kernel."""
+    """Newest first.
+
+    The filters are project, suite, device, branch, commit (its beginning), outcome and kernel.
+    """
     filters.check_choice("outcome", typed.get("outcome"), Outcome)
     wanted, query = filters.resolve(store, **typed), sa.select(runs)
     if commit := wanted.pop("commit", None):
@@ -58,22 +77,33 @@ def listed(
     return paging.by_time(found, lambda run: (run.started_at, run.id), limit)
 
 
+def of_base_branch(place: Run | BaselineQuestion) -> sa.Select[Any]:
+    """The runs that moved the baselines of one suite on one device, newest first."""
+    query = sa.select(runs).filter_by(project=place.project, suite=place.suite, device=place.device)
+    return query.where(runs.c.moves_baseline).order_by(runs.c.started_at.desc(), runs.c.id)
+
+
 def read(connection: sa.Connection, query: sa.Select[Any]) -> list[Run]:
     """The runs that a query of their table selects, with their cases."""
     rows = connection.execute(query).mappings().all()
     parts = sa.select(cases).where(cases.c.run_id.in_([row["id"] for row in rows]))
-    by_run = defaultdict(list)
+    by_run, reruns = defaultdict(list), set()
     for part in connection.execute(parts.order_by(cases.c.run_id, cases.c.position)):
         by_run[part.run_id].append(_to_case(part))
+        reruns.update([part.run_id] * part.rerun)
     return [
-        replace(Run(**row, cases=by_run[row["id"]]), environment=Environment(**row["environment"]))
+        replace(
+            Run(**{name: row[name] for name in _OF_RUN}, rerun=row["id"] in reruns, cases=by_run[row["id"]]),
+            environment=Environment(**row["environment"]),
+            retired=[Subject(**item | {"problem": tupled(item["problem"])}) for item in row["retired"]],
+        )
         for row in rows
     ]
 
 
 def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
-    row = {column.name: getattr(run, column.name) for column in runs.c}
-    connection.execute(sa.insert(runs).values(row | {"environment": asdict(run.environment)}))
+    row = asdict(replace(run, cases=[]))
+    connection.execute(sa.insert(runs).values({name: row[name] for name in _OF_RUN}))
     judged, repeated = list(run.cases), _measured_before(connection, run)
     for position, case in enumerate(run.cases):
         place = {"run_id": run.id, "position": position}
@@ -82,15 +112,26 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
         if not run.moves_baseline or case.time_us is None or case.verdict in ("wrong", "vanished", "skipped"):
             connection.execute(sa.insert(cases), row)
             continue
-        key = points.series_id(case, run.device)
+        key = points.series_id(run.project, case, run.device)
         rerun = key in repeated and _commit_before(connection, key, run) != run.commit
         number = _count_in(database, connection, key, run, case)
         connection.execute(sa.insert(cases), row | {"series_id": key, "number": number, "rerun": rerun})
-        if reason := tracking.follow(connection, key, run.id):
+        if reason := tracking.follow(connection, key, run):
             judged[position] = replace(case, verdict="regression", reason=reason)
             connection.execute(sa.update(cases).filter_by(**place).values(_of_case(judged[position])))
     if judged != run.cases:
         connection.execute(sa.update(runs).filter_by(id=run.id).values(outcome=outcome_of(judged)))
+    for subject in run.retired if run.moves_baseline else ():
+        _retire(connection, points.series_id(run.project, subject, run.device), run)
+
+
+def _retire(connection: sa.Connection, key: str, run: Run) -> None:
+    """Not if the case has been timed since, nor by a rerun of a commit at which it was retired for a
+    while."""
+    last = connection.scalar(points.newest(key, [cases.c.started_at]).limit(1))
+    first = sa.select(sa.func.min(runs.c.started_at)).filter_by(project=run.project, commit=run.commit)
+    if last and last < (connection.scalar(first) if run.commit else run.started_at):
+        regressions.retire(connection, key, run)
 
 
 def _measured_before(connection: sa.Connection, run: Run) -> set[str]:
@@ -113,6 +154,7 @@ def _count_in(database: Database, connection: sa.Connection, key: str, run: Run,
     row = {name: getattr(case, name) for name in ("name", "kernel", "problem", "listed_variant")}
     row |= {
         "id": key,
+        "project": run.project,
         "device": run.device,
         "latest_run": run.id,
         "count": known["count"] + 1 if known else 1,

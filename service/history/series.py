@@ -17,9 +17,9 @@ from warptune.service.store.tables import cases, runs, series, storable
 BAND_SIGMAS = 2
 
 
-def listed(store: Store, *, kernel: str | None = None, device: str | None = None) -> list[Series]:
-    """By kernel, name and device."""
-    wanted = filters.resolve(store, kernel=kernel, device=device)
+def listed(store: Store, **typed: str | None) -> list[Series]:
+    """By project, kernel, name and device. The filters are project, kernel and device."""
+    wanted = filters.resolve(store, **typed)
     with store.database.snapshot() as connection:
         return _read(connection, wanted)
 
@@ -57,7 +57,7 @@ def _levels(rows: Sequence[Any], past: Sequence[Any]) -> list[Level]:
 
 def _read(connection: sa.Connection, wanted: dict[str, str]) -> list[Series]:
     newest = sa.and_(cases.c.run_id == series.c.latest_run, points.within(series.c.id))
-    own = series.c["id", "name", "kernel", "problem", "listed_variant", "device"]
+    own = series.c["id", "project", "name", "kernel", "problem", "listed_variant", "device"]
     query = sa.select(*own, series.c["count"].label("total"), *points.COLUMNS)
     query = query.select_from(series.join(cases, newest).join(runs, runs.c.id == cases.c.run_id))
     query = query.where(*[series.c[name] == value for name, value in wanted.items()])
@@ -65,11 +65,14 @@ def _read(connection: sa.Connection, wanted: dict[str, str]) -> list[Series]:
     still_open = {item.series: item for item in regressions.matching(connection, state="open")}
     return [
         Series(
-            **{name: getattr(row, name) for name in ("id", "name", "kernel", "listed_variant", "device")},
+            **{
+                name: getattr(row, name)
+                for name in ("id", "project", "name", "kernel", "listed_variant", "device")
+            },
             problem=tupled(row.problem),
             count=row.total,
             latest=points.to_point(row),
             regression=still_open.get(row.id),
         )
-        for row in connection.execute(query.order_by(*series.c["kernel", "name", "device", "id"]))
+        for row in connection.execute(query.order_by(*series.c["project", "kernel", "name", "device", "id"]))
     ]

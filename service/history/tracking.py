@@ -8,29 +8,35 @@ import sqlalchemy as sa
 
 from warptune.kernels.core.hashing import digest
 from warptune.service.history import drift, points, recovery
-from warptune.service.history.levels import Levels, settled
+from warptune.service.history.levels import Levels, Reading, settled
+from warptune.service.history.records import Run, backend_of, short_commit
 from warptune.service.store.tables import regressions
+from warptune.tuner.measure import significance
 from warptune.tuner.records import now
 
 
-def follow(connection: sa.Connection, series: str, run_id: str) -> str | None:
+def follow(connection: sa.Connection, series: str, run: Run) -> str | None:
     """After the run's point is stored. If that reveals a drift, the reason for failing its case."""
     found = points.readings(connection, series)
     places: dict[str | None, int] = {reading.run: index for index, reading in enumerate(found)}
-    if run_id not in places:  # a rerun, or later than any baseline looks
+    if run.id not in places:  # a rerun, or later than any baseline looks
         return None
-    at, past = places[run_id], points.episodes(connection, series)
+    at, past = places[run.id], points.episodes(connection, series)
     levels, newest = points.levels_of(found, past), at == len(found) - 1
     if newest and _close_recovered(connection, levels, places, past):
         past = points.episodes(connection, series)
         levels = points.levels_of(found, past)
+    if newest and found[-1].verdict != "inconclusive":
+        _update_sizes(connection, levels, places, past)
     if any(row.state == "open" for row in past):
+        if newest and (step := _further_step(levels, places, past, run.device)):
+            _open(connection, series, run.id, step)
         return None
     if found[at].verdict == "regression":
         if step := _step(levels, at, places, past):
-            _open(connection, series, run_id, step)
+            _open(connection, series, run.id, step)
     elif newest and (slide := _drift(levels, places, past)):
-        _open(connection, series, run_id, slide)
+        _open(connection, series, run.id, slide)
         return _reason(slide)
     return None
 
@@ -48,6 +54,39 @@ def _close_recovered(
     return closed
 
 
+def _update_sizes(
+    connection: sa.Connection, levels: Levels, places: dict[str | None, int], past: Sequence[Any]
+) -> None:
+    for row in (row for row in past if row.state != "closed"):
+        now_us = _time_now(row, levels, places)
+        connection.execute(sa.update(regressions).filter_by(id=row.id).values(now_us=now_us))
+
+
+def _time_now(row: Any, levels: Levels, places: dict[str | None, int]) -> float:
+    bad = places.get(row.bad_run, -1)
+    return recovery.time_now(levels.readings, bad, row.good_commit, row.before_us, row.after_us)
+
+
+def _further_step(
+    levels: Levels, places: dict[str | None, int], past: Sequence[Any], device: str
+) -> dict[str, Any] | None:
+    """A slowdown on top of an open one has other commits to blame, and needs its own acknowledgement."""
+    point, last = levels.readings[-1], [row for row in past if row.state != "closed"][-1]
+    if point.verdict != "regression":
+        return None
+    before_us, after_us = min(last.after_us, last.now_us), _time_now(last, levels, places)
+    if point.base_commit:  # its own verdict was of the two in turns
+        slower = after_us > before_us * (1 + point.threshold)
+    else:
+        own = significance.Timed.of(point.rounds_us or [after_us])
+        estimate = significance.against_history(own, [before_us], *levels.spread(), backend_of(device))
+        slower = significance.judge(estimate, point.threshold, 1) == "regression"
+    if not slower:
+        return None
+    good = levels.readings[settled(levels.readings[:-1]) - 1]
+    return _between("step", good, point, before_us, after_us)
+
+
 def _step(
     levels: Levels, at: int, places: dict[str | None, int], past: Sequence[Any]
 ) -> dict[str, Any] | None:
@@ -61,15 +100,7 @@ def _step(
         back = not point.base_commit and levels.readings[-1].time_us < math.sqrt(before_us * after_us)
         if back or recovery.find(levels, at, good_commit, before_us, after_us) is not None:
             return None
-    return {
-        "kind": "step",
-        "good_commit": good_commit,
-        "good_run": good and good.run,
-        "bad_commit": point.commit,
-        "bad_run": point.run,
-        "before_us": before_us,
-        "after_us": after_us,
-    }
+    return _between("step", good, point, before_us, after_us) | {"good_commit": good_commit}
 
 
 def _is_known(row: Any, levels: Levels, at: int, places: dict[str | None, int]) -> bool:
@@ -91,21 +122,28 @@ def _is_known(row: Any, levels: Levels, at: int, places: dict[str | None, int]) 
 def _drift(levels: Levels, places: dict[str | None, int], past: Sequence[Any]) -> dict[str, Any] | None:
     """Whatever came before the last recovery or acknowledgement is settled."""
     ends = [
-        (places[run], row.after_us if row.state == "acknowledged" else 0)
+        (places[run], min(row.after_us, row.now_us) if row.state == "acknowledged" else 0)
         for row in past
         if (run := row.recovered_run or row.accepted_run) in places
     ]
     if (found := drift.find(levels, *max(ends, default=(0, 0)))) is None:
         return None
     good, bad = levels.readings[found.good], levels.readings[found.bad]
+    return _between("drift", good, bad, found.before_us, found.after_us)
+
+
+def _between(
+    kind: str, good: Reading | None, bad: Reading, before_us: float, after_us: float
+) -> dict[str, Any]:
     return {
-        "kind": "drift",
-        "good_commit": good.commit,
-        "good_run": good.run,
+        "kind": kind,
+        "good_commit": good.commit if good else "",
+        "good_run": good and good.run,
         "bad_commit": bad.commit,
         "bad_run": bad.run,
-        "before_us": found.before_us,
-        "after_us": found.after_us,
+        "before_us": before_us,
+        "after_us": after_us,
+        "now_us": after_us,
     }
 
 
@@ -116,7 +154,7 @@ def _open(connection: sa.Connection, series: str, run_id: str, slowdown: dict[st
 
 def _reason(slide: dict[str, Any]) -> str:
     before_us, after_us = slide["before_us"], slide["after_us"]
-    good, bad = slide["good_commit"][:12], slide["bad_commit"][:12]
+    good, bad = (short_commit(slide[name], 12) for name in ("good_commit", "bad_commit"))
     where = f", after commit {good} and no later than {bad}" if good and bad else ""
     return (
         f"The time has drifted up by {after_us / before_us - 1:.1%}, "

@@ -44,6 +44,7 @@ def record_run(catalog: Known, caller: Caller, run: RunForm) -> Run:
 def list_runs(
     request: Request,
     catalog: Known,
+    project: str | None = None,
     suite: str | None = None,
     device: str | None = None,
     branch: str | None = None,
@@ -55,7 +56,14 @@ def list_runs(
 ) -> Page[Run]:
     """Newest first. `commit` may be the beginning of one."""
     given = filters(
-        request, suite=suite, device=device, branch=branch, commit=commit, outcome=outcome, kernel=kernel
+        request,
+        project=project,
+        suite=suite,
+        device=device,
+        branch=branch,
+        commit=commit,
+        outcome=outcome,
+        kernel=kernel,
     )
     return runs.listed(catalog.writable, cursor=cursor, limit=limit, **given)
 
@@ -76,13 +84,14 @@ def list_regressions(
     request: Request,
     catalog: Known,
     state: RegressionState | None = None,
+    project: str | None = None,
     kernel: str | None = None,
     device: str | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Regression]:
     """The most recently opened first."""
-    given = filters(request, state=state, kernel=kernel, device=device)
+    given = filters(request, state=state, project=project, kernel=kernel, device=device)
     return regressions.listed(catalog.writable, cursor=cursor, limit=limit, **given)
 
 
@@ -92,5 +101,5 @@ def change_regression(catalog: Known, caller: Caller, id: Id, form: RegressionFo
     if form.state == "closed":
         raise InputError("A regression closes only when its time recovers; acknowledge it instead.")
     if form.state == "open":
-        return regressions.reopen(catalog.writable, id)
+        return regressions.reopen(catalog.writable, id, caller, form.note)
     return regressions.acknowledge(catalog.writable, id, form.note, caller)

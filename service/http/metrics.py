@@ -55,9 +55,18 @@ class Metrics(Collector):
         for labels, count in Counter((worker.device, worker.state) for worker in working).items():
             workers.add_metric(labels, count)
         still_open = GaugeMetricFamily("warptune_open_regressions", "Open regressions.", labels=["device"])
-        for device, count in slower.items():
-            still_open.add_metric([device], count)
-        yield from (GaugeMetricFamily(*up, value=1), jobs, workers, still_open)
+        for device in {device for _, device in slower}:
+            still_open.add_metric(
+                [device], sum(count for place, count in slower.items() if place[1] == device)
+            )
+        by_project = GaugeMetricFamily(
+            "warptune_project_open_regressions",
+            "Open regressions of each project.",
+            labels=["project", "device"],
+        )
+        for place, count in slower.items():
+            by_project.add_metric(place, count)
+        yield from (GaugeMetricFamily(*up, value=1), jobs, workers, still_open, by_project)
 
 
 class Observing:

@@ -231,6 +231,11 @@ runs = Table(
     Column("seconds", Float, nullable=False),
     Column("outcome", String(16), nullable=False),
     Column("recorded_by", Text, nullable=False),
+    Column("project", Text, nullable=False, server_default=""),
+    Column("partial", Boolean, nullable=False, server_default=false()),
+    Column("retired", JSON, nullable=False, server_default="[]"),
+    # Who cleared the alarms for its wrong and vanished cases.
+    Column("dismissed_by", Text),
     Index("ix_runs_started_at", "started_at"),
     Index("ix_runs_suite", "device", "suite", "started_at"),
     Index("ix_runs_commit", "commit"),
@@ -248,6 +253,7 @@ series = Table(
     Column("device", String(200), nullable=False),
     Column("count", Integer, nullable=False),
     Column("latest_run", String(64), ForeignKey("runs.id"), nullable=False),
+    Column("project", Text, nullable=False, server_default=""),
 )
 
 # Only a point of a history has a `series_id`, and a `number` that counts arrivals there. A `rerun` is of a
@@ -296,6 +302,8 @@ regressions = Table(
     Column("bad_run", String(64), nullable=False),
     Column("accepted_run", String(64)),
     Column("recovered_run", String(64)),
+    Column("now_us", Float, nullable=False, server_default="0"),
+    Column("trail", JSON, nullable=False, server_default="[]"),
     Index("ix_regressions_series", "series"),
     Index("ix_regressions_state", "state", "opened_at"),
 )

@@ -47,12 +47,12 @@ def question(on_base_branch=True, subjects=(SUBJECT,), **fields):
 class Branch:
     """Each run is an hour after the last, and its commit is c0, c1 and so on."""
 
-    def __init__(self, store):
-        self.store, self.hour, self._random = store, -1, random.Random(0)
+    def __init__(self, store, project="nightly"):
+        self.store, self.project, self.hour, self._random = store, project, -1, random.Random(0)
 
     def record(self, measured, **fields):
         self.hour += 1
-        return runs.record(self.store, run(self.hour, measured, **fields), "builder")
+        return runs.record(self.store, run(self.hour, measured, project=self.project, **fields), "builder")
 
     def check(self, *times, noise=0.0, **fields):
         """Judges each time against the baseline by the threshold alone, and returns the last run."""
@@ -77,7 +77,7 @@ class Branch:
         return self.record(case(time_us, verdict, baseline_us=base_us), base_commit=base or f"c{self.hour}")
 
     def baseline(self, on_base_branch=True):
-        return baselines.baselines(self.store, question(on_base_branch)).baselines[0]
+        return baselines.baselines(self.store, question(on_base_branch, project=self.project)).baselines[0]
 
     def level(self, on_base_branch=True):
         found = self.baseline(on_base_branch)

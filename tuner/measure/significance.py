@@ -44,6 +44,20 @@ class Estimate:
         return math.expm1(self.change), math.expm1(self.change - margin), math.expm1(self.change + margin)
 
 
+@dataclass(frozen=True)
+class Timed:
+    """One run's time, from `count` rounds whose logarithms have the standard deviation `scatter`."""
+
+    time_us: float
+    scatter: float
+    count: int
+
+    @classmethod
+    def of(cls, rounds: Sequence[float]) -> "Timed":
+        logs = [math.log(time) for time in rounds]
+        return cls(math.exp(fmean(logs)), stdev(logs) if len(logs) > 1 else 0.0, len(logs))
+
+
 def paired(rounds: Sequence[float], base_rounds: Sequence[float], backend: str) -> Estimate:
     """Of two revisions that took turns within each round, so that a drifting machine cancels."""
     ratios = [math.log(ours / theirs) for ours, theirs in zip(rounds, base_rounds, strict=True)]
@@ -53,17 +67,21 @@ def paired(rounds: Sequence[float], base_rounds: Sequence[float], backend: str) 
 
 
 def against_history(
-    rounds: Sequence[float], history: Sequence[float], spread: float, spread_dof: int, backend: str
+    run: Timed,
+    history: Sequence[float],
+    spread: float,
+    spread_dof: int,
+    backend: str,
+    timer_us: float = TIMER_US,
 ) -> Estimate:
     """Of one run against earlier ones, whose `spread` is how much unchanged code differs between runs."""
-    logs = [math.log(time) for time in rounds]
     # A machine that is unsteady within a run is no steadier between runs.
-    assumed, dof = max(RUN_NOISE[backend], TIMER_US / fmean(rounds), stdev(logs)), spread_dof + ASSUMED_RUNS
+    assumed, dof = max(RUN_NOISE[backend], timer_us / run.time_us, run.scatter), spread_dof + ASSUMED_RUNS
     between = (spread_dof * spread**2 + ASSUMED_RUNS * assumed**2) / dof
     return _summed(
-        fmean(logs) - fmean(map(math.log, history)),
+        math.log(run.time_us) - fmean(map(math.log, history)),
         (between * (1 + 1 / len(history)), dof),
-        (stdev(logs) ** 2 / len(logs), len(logs) - 1),
+        (run.scatter**2 / run.count, max(run.count - 1, 1)),
     )
 
 

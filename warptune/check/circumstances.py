@@ -4,7 +4,7 @@ from warptune.check.entries import PlannedCase
 from warptune.check.repository import Repository
 from warptune.kernels.core.errors import listing
 from warptune.kernels.core.space import Config
-from warptune.service.history.records import Environment
+from warptune.service.history.records import Environment, short_commit
 
 _ENVIRONMENT = ("driver", "compiler", "timing", "torch")
 
@@ -23,7 +23,7 @@ def name_changes(entry: PlannedCase, now: Environment) -> None:
         entry.note(f"The baseline timed another config: {config}.")
     if (open_one := entry.baseline.regression) is not None:
         entry.note(
-            f"The base branch has the open regression {open_one.id[:8]} ({open_one.change:+.1%}); "
+            f"The base branch has the open regression {open_one.id[:8]} ({open_one.now_change:+.1%} today); "
             "see `warptune regressions`."
         )
 
@@ -35,5 +35,6 @@ def excuse_if_behind(entry: PlannedCase, repository: Repository) -> None:
     if repository.lacks(commit := entry.baseline.points[0].commit):
         entry.settle(
             "inconclusive" if entry.case.verdict == "regression" else "skipped",
-            f"Its baseline is from {commit[:12]}, which this branch lacks; merge that, or use --base.",
+            f"Its baseline is from {short_commit(commit, 12)}, which this branch lacks; "
+            "merge that, or use --base.",
         )

@@ -43,7 +43,7 @@ def subject_of(listed: Listed) -> Subject:
     with suppress(WarptuneError):
         kernel = registry.get(listed.kernel)
         values = kernel.values(kernel.parse(listed.problem))
-        problem = {f.name: values[f.name] for f in kernel.fields if values[f.name] != f.default}
+        problem = {f.name: values[f.name] for f in kernel.fields if values[f.name] not in (None, f.default)}
     return Subject(
         name=listed.title, kernel=listed.kernel, problem=problem, listed_variant=listed.variant or ""
     )
@@ -51,6 +51,4 @@ def subject_of(listed: Listed) -> Subject:
 
 def same(one: Subject, other: Subject) -> bool:
     """A case may be renamed, or have its problem edited under the same name, without vanishing."""
-    if (one.kernel, one.listed_variant) != (other.kernel, other.listed_variant):
-        return one.name == other.name
-    return one.name == other.name or digest(one.problem) == digest(other.problem)
+    return one.name == other.name or digest(one.identity) == digest(other.identity)

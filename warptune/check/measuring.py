@@ -161,7 +161,7 @@ class Measuring:
             return None
         history = [point.time_us for point in baseline.points]
         return significance.against_history(
-            ours, history, baseline.spread, baseline.spread_dof, self._backend
+            significance.Timed.of(ours), history, baseline.spread, baseline.spread_dof, self._backend
         )
 
     def _conclude(self, first: _Attempt, rerun: _Attempt | None) -> None:

@@ -20,6 +20,7 @@ _log = logging.getLogger("warptune")
 class SuiteRecords:
     """One that is `optional` turns an outage into a warning, and then knows only the shipped results."""
 
+    project: str
     suite: str
     local: Attached
     on_base_branch: bool
@@ -29,6 +30,7 @@ class SuiteRecords:
     def recall(self, cases: Sequence[Subject]) -> Baselines:
         subjects = [Subject(**{f.name: getattr(case, f.name) for f in fields(Subject)}) for case in cases]
         question = BaselineQuestion(
+            project=self.project,
             suite=self.suite,
             device=self.local.device.id,
             on_base_branch=self.on_base_branch,

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from warptune.kernels.core.errors import listing
 from warptune.kernels.core.space import Config
 from warptune.service import limits
-from warptune.service.history.records import FAILING, Case, Run
+from warptune.service.history.records import FAILING, Case, Run, short_commit
 
 COLUMNS = ("case", "verdict", "time", "baseline", "change", "90% interval", "threshold")
 _ORDER = (*FAILING, "inconclusive", "faster", "new", "skipped", "pass")
@@ -20,6 +20,10 @@ _HEADLINES = {
 }
 
 
+def duration(time_us: float) -> str:
+    return f"{time_us:,.1f} us" if time_us >= 1 else f"{1000 * time_us:.4g} ns"
+
+
 def headline(run: Run) -> str:
     counts = Counter(case.verdict for case in run.cases)
     found = [f"{counts[verdict]} {verdict}" for verdict in _ORDER if counts[verdict]]
@@ -28,11 +32,14 @@ def headline(run: Run) -> str:
 
 def context(run: Run) -> list[str]:
     """What was compared with what, and what that did to the baseline."""
-    code = (run.commit[:12] or "The code") + (" with uncommitted changes" if run.dirty else "")
-    against = f"the revision {run.base_commit[:12]}" if run.base_commit else "its history"
+    code = (short_commit(run.commit, 12) or "The code") + (" with uncommitted changes" if run.dirty else "")
+    against = f"the revision {short_commit(run.base_commit, 12)}" if run.base_commit else "its history"
     driver = run.environment.driver
     under = listing(filter(None, (run.device, driver and f"driver {driver}", run.environment.compiler)))
-    lines = [f"{code}{f' on {run.branch}' if run.branch else ''}, against {against} ({under})."]
+    lines = [
+        f"Project {run.project}. " * bool(run.project)
+        + f"{code}{f' on {run.branch}' if run.branch else ''}, against {against} ({under})."
+    ]
     if (new := sum(case.verdict == "new" for case in run.cases)) and not run.base_commit:
         some = f"{new} {'case' if new == 1 else 'cases'}"
         lines.append(
@@ -52,7 +59,7 @@ def rows(run: Run) -> list[tuple[str, ...]]:
         (
             case.name,
             case.verdict,
-            *("" if time is None else f"{time:,.1f} us" for time in (case.time_us, case.baseline_us)),
+            *("" if time is None else duration(time) for time in (case.time_us, case.baseline_us)),
             "" if case.change is None else f"{case.change:+.1%}",
             "" if case.change_low is None else f"{case.change_low:+.1%} to {case.change_high:+.1%}",
             f"{100 * case.threshold:g}%",
@@ -128,7 +135,13 @@ def junit(run: Run) -> str:
         suites, "testsuite", attributes, name=run.suite, timestamp=f"{run.started_at:%Y-%m-%dT%H:%M:%S}"
     )
     properties = ElementTree.SubElement(suite, "properties")
-    facts = {"device": run.device, "commit": run.commit, "branch": run.branch, "base": run.base_commit}
+    facts = {
+        "project": run.project,
+        "device": run.device,
+        "commit": run.commit,
+        "branch": run.branch,
+        "base": run.base_commit,
+    }
     for name, value in (facts | vars(run.environment)).items():
         ElementTree.SubElement(properties, "property", name=name, value=value)
     figures = {row[0]: row for row in rows(run)}

@@ -12,14 +12,14 @@ from uuid import uuid4
 import torch
 
 from warptune.check import circumstances, planning, retuning
-from warptune.check.entries import PlannedCase, subject_of
+from warptune.check.entries import PlannedCase, same, subject_of
 from warptune.check.measuring import Measuring
 from warptune.check.records import SuiteRecords
 from warptune.check.start import Started
 from warptune.check.suite import MAX_NAME
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError, NotFoundError, quoted
-from warptune.service.history.records import Case, Environment, Run, outcome_of
+from warptune.service.history.records import Case, Environment, Run, outcome_of, project_of
 from warptune.tuner.backends import devices
 from warptune.tuner.records import now
 from warptune.tuner.workers.session import exclusive, open_session
@@ -27,6 +27,7 @@ from warptune.tuner.workers.session import exclusive, open_session
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    project: str | None
     device: str | None
     commit: str | None
     branch: str | None
@@ -56,7 +57,7 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
             registry.load_file(module)
     base_branch = (file.suite.base_branch or repository.default_branch).removeprefix("origin/")
     on_base = run.branch == base_branch or not (run.branch or repository.exists)
-    records = SuiteRecords(run.suite, local, on_base, optional=base is not None)
+    records = SuiteRecords(run.project, run.suite, local, on_base, optional=base is not None)
     entries = _selected(planning.plan(file, base.cases if base else None, local, records), options.only)
 
     copy_us = _measure(started, entries, local, say)
@@ -74,10 +75,17 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     cases = [entry.case for entry in entries]
     # Uncommitted code may start a history, since the suite itself is often new, but not continue one.
     unfit = options.only or (run.dirty and options.commit is None and any(e.baseline for e in entries))
+    retired = [subject_of(listed) for listed in file.suite.case if listed.retired]
+    retired = [subject for subject in retired if not any(same(subject, case) for case in cases)]
     return replace(
         run,
         device=local.device.id,
-        moves_baseline=on_base and options.record and not unfit and outcome_of(cases) != "empty",
+        moves_baseline=on_base
+        and options.record
+        and not unfit
+        and (outcome_of(cases) != "empty" or bool(retired)),
+        partial=bool(options.only),
+        retired=retired,
         environment=environment,
         copy_us=copy_us,
         seconds=round(time.monotonic() - began, 1),
@@ -89,9 +97,11 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
 def _blank(started: Started, options: Options) -> Run:
     file, repository = started.file, started.repository
     name = f"{repository.name}/{repository.within(file.path)}".removesuffix("/warptune.toml")
+    suite = file.suite.name or name[-MAX_NAME:]
     return Run(
         id=uuid4().hex,
-        suite=file.suite.name or name[-MAX_NAME:],
+        project=options.project or file.suite.project or project_of(suite),
+        suite=suite,
         device="",
         commit=repository.commit if options.commit is None else options.commit,
         branch=repository.branch if options.branch is None else options.branch,

@@ -86,6 +86,7 @@ class Listed(_Table):
 
 class Suite(_Table):
     version: int
+    project: Line | None = None
     name: Line | None = None
     base_branch: Line | None = None
     device: Line | None = None

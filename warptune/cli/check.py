@@ -28,6 +28,9 @@ def check(
         str | None, typer.Option(metavar="REF", help="Compare with this git revision, not with the history.")
     ] = None,
     device: Device = None,
+    project: Annotated[
+        str | None, typer.Option(help="Whose histories these are, if not the suite's.")
+    ] = None,
     only: Annotated[list[str] | None, typer.Option(help="Names of cases to run, such as 'scan*'.")] = None,
     commit: Annotated[str | None, typer.Option(help="The commit to record, where git cannot tell.")] = None,
     branch: Annotated[str | None, typer.Option(help="The branch to record, where git cannot tell.")] = None,
@@ -55,7 +58,7 @@ def check(
     suite = suite / "warptune.toml" if suite.is_dir() else suite
     if suite.resolve() in [file.resolve() for file in (markdown, junit) if file]:
         raise InputError(f"A report would overwrite the suite {suite}.")
-    for flag, text in {"--commit": commit, "--branch": branch}.items():
+    for flag, text in {"--project": project, "--commit": commit, "--branch": branch}.items():
         if text is not None and not (text.isprintable() and len(text) <= 200):
             raise InputError(f"{flag} {quoted(text)} must be at most 200 printable characters.")
     files = {file: write for file, write in ((markdown, reports.markdown), (junit, reports.junit)) if file}
@@ -67,12 +70,16 @@ def check(
             from warptune.check.run import Options, judged
 
             options = Options(
-                device=device, commit=commit, branch=branch, only=only or (), retune=retune, record=record,
-                timeout=timeout,
+                project=project, device=device, commit=commit, branch=branch, only=only or (), retune=retune,
+                record=record, timeout=timeout,
             )  # fmt: skip
             with redirect_stdout(sys.stderr), output.status() as say:  # a suite's modules may print
                 run = judged(begun, options, say)
-        run, stored = records.recorded(run) if record and run.outcome != "empty" else (run, True)
+        run, stored = (
+            records.recorded(run)
+            if record and (run.outcome != "empty" or run.moves_baseline)
+            else (run, True)
+        )
         output.show(run, json, _print)
         for file, render in files.items():
             _write(file, render(run))

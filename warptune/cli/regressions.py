@@ -17,6 +17,7 @@ app = typer.Typer()
 @app.command()
 def regressions(
     everything: Annotated[bool, typer.Option("--all", help="Also acknowledged and closed ones.")] = False,
+    project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
     kernel: Annotated[str | None, typer.Option(help="Only this kernel's.")] = None,
     device: Device = None,
     acknowledge: Annotated[
@@ -29,7 +30,10 @@ def regressions(
     """List the open regressions that `warptune check` has found, or acknowledge one."""
     if (acknowledge is None) != (note is None):
         raise InputError("--acknowledge ID and --note TEXT go together; the note says why it is accepted.")
-    if sum((acknowledge is not None, reopen is not None, bool(everything or kernel or device))) > 1:
+    if (
+        sum((acknowledge is not None, reopen is not None, bool(everything or project or kernel or device)))
+        > 1
+    ):
         raise InputError("Listing, --acknowledge and --reopen are separate; give the options of one.")
     from warptune import source
     from warptune.tuner.backends.devices import find_attached, is_address
@@ -41,25 +45,30 @@ def regressions(
         output.show(results.acknowledge(acknowledge, note or ""), json, lambda found: _show([found]))
     elif reopen is not None:
         output.show(results.reopen(reopen), json, lambda found: _show([found]))
-    elif (found := list(results.regressions(kernel, device=device, state=state))) or json:
+    elif (found := list(results.regressions(kernel, project=project, device=device, state=state))) or json:
         output.show(found, json, _show)
     else:
         print("No regressions." if everything else "No open regressions.")
 
 
 def _show(found: "list[Regression]") -> None:
+    from warptune.check.reports import duration
+    from warptune.service.history.records import short_commit
+
     rows = [
         (
             item.id[:8],
-            f"{item.state} at {item.closed_commit[:8]}" if item.closed_commit else item.state,
+            f"{item.state} at {short_commit(item.closed_commit)}" if item.closed_commit else item.state,
+            item.project,
             item.name,
             item.device,
+            None if item.state == "closed" else f"{item.now_change:+.1%}",
             f"{item.change:+.1%} {item.kind}",
-            f"{item.before_us:,.1f} to {item.after_us:,.1f} us",
-            f"{item.good_commit[:8]}..{item.bad_commit[:8]}" if item.bad_commit else None,
+            f"{duration(item.before_us)} to {duration(item.after_us)}",
+            f"{short_commit(item.good_commit)}..{short_commit(item.bad_commit)}" if item.bad_commit else None,
             f"{item.opened_at:%Y-%m-%d}",
-            f"{item.acknowledged_by}: {item.note}" if item.note else None,
+            "\n".join(f"{x.by} {x.action}{f': {x.note}' if x.note else ''}" for x in item.trail),
         )
         for item in found
     ]
-    output.table("id|state|case|device|change|time|commits|opened|note", rows)
+    output.table("id|state|project|case|device|today|change|time|commits|opened|trail", rows)

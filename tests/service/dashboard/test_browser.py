@@ -266,7 +266,7 @@ def test_sign_in_look_up_copy_and_acknowledge_on_plain_http_under_a_prefix(furni
 
         page.goto(f"{base}/")
         page.locator("#regressions a").click()
-        page.get_by_label("Why the slower time").fill(HOSTILE)
+        page.get_by_label("is accepted").fill(HOSTILE)
         page.get_by_role("button", name="Acknowledge").click()
         expect(page.locator(".episode")).to_contain_text(HOSTILE)
         page.get_by_role("button", name="Sign out").click()

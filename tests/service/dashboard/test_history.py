@@ -139,3 +139,67 @@ def test_two_runs_are_compared_case_by_case(store, site):
         "[role=alert]"
     )
     assert len(Page(site.get("/runs?commit=c1")).rows("runs")) == 1
+
+
+@both_databases
+def test_an_alarm_of_a_renamed_suite_is_cleared_by_retiring_or_dismissing(store, site):
+    branch, other = histories.Branch(store, "solver"), histories.case(5, name="other", problem={})
+    gone = histories.case(None, "vanished")
+    branch.record(gone)
+    branch.record(other, suite="renamed")
+    page = Page(site.get("/"))
+    assert page.text(".broken").startswith("vanished rows of solver")
+    assert not Page(site.post("/history", data={"run": page.value("run")})).text(".broken")
+    branch.record(gone)
+    assert Page(site.get("/")).text(".broken")
+    branch.record(other, suite="renamed", retired=[histories.SUBJECT])
+    assert not Page(site.get("/")).text(".broken")
+
+
+def test_a_pull_request_is_compared_with_its_base_and_a_rerun_is_marked(store, site):
+    def compared(run, link):
+        return Page(site.get(Page(site.get("/run", params={"id": run.id})).link(link))).rows("cases")
+
+    branch, topic = histories.Branch(store), {"branch": "topic", "moves_baseline": False}
+    branch.check(150, 100)
+    rerun = branch.check(150, commit="c0")
+    slower = histories.case(112, "regression", baseline_us=100)
+    assert compared(branch.record(slower, **topic), "the run before") == [
+        "rows 100.0 µs 112.0 µs +12.0% slower"
+    ]
+    assert "150.0 µs 112.0 µs" in compared(branch.record(slower, base_commit="c0", **topic), "its base")[0]
+    assert compared(rerun, "its first run")[0].endswith("same")
+    case_page = Page(site.get(Page(site.get("/history")).link("rows")))
+    assert ["rerun" in row for row in case_page.rows("points")] == [True, False, False]
+    assert ["rerun" in row for row in Page(site.get("/runs")).rows("runs")] == [
+        False,
+        False,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_cases_that_a_run_left_out_are_not_gone_and_named_commits_are_whole(store, site):
+    both = histories.case(10), histories.case(10, name="other", problem={})
+    whole = runs.record(store, histories.run(0, *both, commit="release-1.4.0"), "ci")
+    part = runs.record(store, histories.run(1, both[0], commit="0123456789abcdef", partial=True), "ci")
+    for a, b in ((whole, part), (part, whole)):
+        page = Page(site.get("/compare", params={"a": a.id, "b": b.id}))
+        assert page.text("#cases .tag") == "not run same"
+    assert page.text("h1 code") == "01234567 release-1.4.0"
+
+
+def test_the_pages_tell_todays_size_the_fix_and_the_whole_trail(store, site):
+    branch = histories.Branch(store)
+    branch.check(100, 150, 150, 104, 104)
+    (found,) = branch.regressions()
+    assert "+4.0% +50.0% at first" in Page(site.get("/")).text("#regressions .n *")
+    for form in ({"note": "first"}, {"reopen": ""}, {"note": "second"}):
+        page = Page(site.post("/case", params={"id": found.series}, data={"regression": found.id, **form}))
+    assert [row.split()[:5:4] for row in page.rows("events")] == [
+        ["c3", "\N{MINUS SIGN}30.7%"],
+        ["c1", "+50.0%"],
+    ]
+    assert "Today it is +4.0%, at 104.0 µs" in page.text()
+    assert [x.get_text().split()[-1] for x in page.soup.select(".decision")] == ["first", "UTC.", "second"]

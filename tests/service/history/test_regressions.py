@@ -48,9 +48,13 @@ def test_an_acknowledged_level_counts_and_is_not_opened_again(main, store):
     assert main.check(*[110] * 12, noise=0.002).outcome == "pass"
     assert regressions.acknowledge(store, first.id[:6], " better ", "bo").note == "better"
 
-    assert regressions.reopen(store, first.id) == replace(
-        first, state="open", note="", acknowledged_by=None, acknowledged_at=None
-    )
+    again = regressions.reopen(store, first.id, "cy")
+    assert (again.state, again.note, again.acknowledged_by, again.acknowledged_at) == ("open", "", None, None)
+    assert [(x.action, x.by, x.note) for x in again.trail] == [
+        ("acknowledged", "ann", "the price of accuracy"),
+        ("acknowledged", "bo", "better"),
+        ("reopened", "cy", ""),
+    ]
     assert main.level() == 100
     main.acknowledge()
     main.check(120)
@@ -61,7 +65,72 @@ def test_an_acknowledged_level_counts_and_is_not_opened_again(main, store):
     assert main.states() == ["closed", "closed"]
     assert regressions.acknowledge(store, first.id, "reverted", "bo").state == "closed"
     with pytest.raises(warptune.WarptuneError, match="cannot be reopened"):
-        regressions.reopen(store, first.id)
+        regressions.reopen(store, first.id, "cy")
+
+
+@both_databases
+def test_a_further_slowdown_shows_in_todays_size_and_needs_its_own_acknowledgement(main, store):
+    main.check(100, 110)
+    (shown,) = main.regressions()
+    main.check(200, 201)
+    first, second = main.regressions()
+    assert (first.change, first.now_change) == pytest.approx((0.1, 1.01))
+    assert (second.good_commit, second.bad_commit, second.before_us, second.after_us) == (
+        "c1",
+        "c2",
+        110,
+        200,
+    )
+    assert regressions.acknowledge(store, shown.id, "a tenth is fine", "ann").trail[0].time_us == 110
+    assert (main.level(), main.check(200).outcome, main.states()) == (110, "fail", ["acknowledged", "open"])
+    assert (main.check(110).outcome, main.states()) == ("pass", ["acknowledged", "closed"])
+
+
+def test_a_further_slowdown_against_a_base_is_added_to_the_first(main):
+    main.paired(100, 100)
+    main.paired(100, 110, "regression")
+    main.paired(220, 220)  # a slower card
+    assert [x.now_us for x in main.regressions()] == pytest.approx([110])
+    main.paired(220, 330, "regression")
+    assert [x.now_change for x in main.regressions()] == pytest.approx([0.65, 0.5])
+
+
+def test_noise_on_top_of_an_open_regression_opens_no_other(main):
+    main.check(*[100] * 12, noise=0.004)
+    main.check(*[130] * 40, noise=0.004)
+    assert main.states() == ["open"]
+
+
+@pytest.mark.parametrize("verdict", ["regression", "inconclusive", "pass"])
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_a_partial_fix_is_a_level_of_its_own(main, store, verdict, count):
+    main.check(100, 150, 150)
+    for _ in range(count):
+        main.record(case(104, verdict, baseline_us=100))
+    (found,) = main.regressions()
+    levels = series.history(store, found.series).levels
+    assert [(x.first, round(x.time_us)) for x in levels] == [(0, 100), (1, 150), (3, 104)]
+    assert (found.after_us, found.now_us) == (150, 150 if verdict == "inconclusive" else 104)
+
+
+def test_a_note_takes_any_space_and_emoji_and_no_terminal_code(main, store):
+    main.check(100, 110)
+    note = "10\N{NO-BREAK SPACE}% \N{WOMAN}\N{ZERO WIDTH JOINER}\N{PERSONAL COMPUTER}\nagreed"
+    assert regressions.acknowledge(store, main.regressions()[0].id, note, "ann").note == note
+    for bad in ("\x1b[2J", "a\N{RIGHT-TO-LEFT OVERRIDE}b", "\ud83d"):
+        with pytest.raises(ValueError, match="printable"):
+            regressions.acknowledge(store, main.regressions()[0].id, bad, "ann")
+
+
+def test_a_retired_case_closes_its_regression_unless_an_old_commit_retires_it(main):
+    other = case(5, problem={})
+    main.record(other, retired=[SUBJECT])
+    main.check(100, 110)
+    main.record(other, retired=[SUBJECT], commit="c0")
+    main.record(other, retired=[SUBJECT], moves_baseline=False)
+    assert main.states() == ["open"]
+    main.record(other, retired=[SUBJECT])
+    assert [(x.state, x.trail[0].note) for x in main.regressions()] == [("closed", "Its case was retired.")]
 
 
 def test_a_slowdown_that_lands_on_a_busy_day_does_not_become_the_baseline(main):

@@ -38,7 +38,7 @@ def test_a_run_comes_back_whole_once_and_changes_no_answer(url, store):
     retune = Retune(variant="lookback", config={"tile": 512, "wide": True}, gain=0.04)
     full = replace(SLOWER, notes=("a new driver",), reason="é\nand <b>more</b>", retune=retune, change=0.1)
     sent = run(0, full, case(None, "wrong", kernel="scan"), copy_us=50.5, dirty=True, recorded_by="admin")
-    stored = replace(sent, recorded_by="builder")
+    stored = replace(sent, project="nightly", recorded_by="builder")
     assert (
         internal(builder).record(sent) == internal(builder).record(sent) == runs.get(store, sent.id) == stored
     )
@@ -182,7 +182,8 @@ def test_the_command_lists_acknowledges_and_reopens(store, serve, remote):
     assert all(part in command() for part in (found["id"][:8], "[red]rows :fire:", "+10.0% step", "c0..c1"))
     command("--acknowledge", found["id"][:8], "--note", "[/] wanted")
     assert (command(), "[/] wanted" in command("--all")) == ("No open regressions.\n", True)
-    assert json.loads(command("--reopen", found["id"], "--json")) == found
+    assert json.loads(command("--reopen", found["id"], "--json")) | {"trail": []} == found
+    assert "acknowledged: [/] wanted" in command()
     for words, message in [
         (["--acknowledge", found["id"]], "go together"),
         (["--acknowledge", "zz", "--note", "why"], "no regression 'zz'"),

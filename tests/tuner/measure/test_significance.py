@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from warptune.tuner.measure import significance
-from warptune.tuner.measure.significance import LOOKS, judge
+from warptune.tuner.measure.significance import LOOKS, Timed, judge
 
 
 def looks(estimate_of, threshold, cases, machine=0.0):
@@ -55,14 +55,14 @@ def test_the_spread_between_runs_counts_as_noise():
     rounds, history = [104.0, 104.1, 103.9, 104.0, 104.05], [100.0] * 20
 
     def finding(spread):
-        return judge(significance.against_history(rounds, history, spread, 19, "cuda"), 0.02, 10)
+        return judge(significance.against_history(Timed.of(rounds), history, spread, 19, "cuda"), 0.02, 10)
 
     assert [finding(0.002), finding(0.03)] == ["regression", "inconclusive"]
 
 
 def test_one_baseline_run_is_not_taken_to_be_exact():
     def finding(time, backend):
-        return judge(significance.against_history([time] * 5, [100.0], 0, 0, backend), 0.02, 1)
+        return judge(significance.against_history(Timed.of([time] * 5), [100.0], 0, 0, backend), 0.02, 1)
 
     assert [finding(100, "cuda"), finding(105, "cuda")] == ["pass", "regression"]
     assert [finding(110, "cpu"), finding(150, "cpu")] == ["inconclusive", "regression"]
