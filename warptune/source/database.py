@@ -65,13 +65,14 @@ class DatabaseSource(StoredResults):
         return runs.record(self.catalog.writable, run, _user())
 
     def regressions(
-        self, kernel: str | None, *, device: str | None, state: str | None
+        self, kernel: str | None, *, project: str | None = None, device: str | None, state: str | None
     ) -> Iterator[Regression]:
         cursor = None
         while True:
             page = regressions.listed(
                 self.catalog.writable,
                 state=state,
+                project=project,
                 kernel=kernel,
                 device=device,
                 cursor=cursor,
@@ -85,7 +86,7 @@ class DatabaseSource(StoredResults):
         return regressions.acknowledge(self.catalog.writable, id, note, _user())
 
     def reopen(self, id: str) -> Regression:
-        return regressions.reopen(self.catalog.writable, id)
+        return regressions.reopen(self.catalog.writable, id, _user())
 
 
 class FileSource(DatabaseSource):
