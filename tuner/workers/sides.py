@@ -129,7 +129,10 @@ class SideFailure(Exception):
 
 @dataclass(frozen=True)
 class Round:
-    """A time for each side. `stalled` is the share of the round that the first spent waiting for a core."""
+    """A time for each side.
+
+    `stalled` is the share of the round that a side spent waiting for a core, at most.
+    """
 
     times_us: list[float]
     stalled: float
@@ -148,9 +151,10 @@ def time_round(turns: Sequence[tuple[Side, Workload]], seed: int) -> Round:
         side, task = turns[index]
         return side.sample(task, count), side.overhead(count) if len(turns) > 1 else [0.0]
 
-    began, waited_s = monotonic(), turns[0][0].waited_s()
+    began, waited_s = monotonic(), [side.waited_s() for side, _ in turns]
     raced = race(turn, order, 2 * (1 if rough_us > SLOW_US else BLOCKS))
-    stalled = (turns[0][0].waited_s() - waited_s) / (monotonic() - began)
+    waits_s = (side.waited_s() - before for (side, _), before in zip(turns, waited_s, strict=True))
+    stalled = max(waits_s) / (monotonic() - began)
     samples, overheads = (
         [[time for taken in raced[index] for time in taken[part]] for index in sorted(order)]
         for part in (0, 1)
