@@ -1,0 +1,98 @@
+"""`warptune.compare`: checks callables against the first, and times them in turns at each size."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+
+from warptune.comparing.checking import Arguments, check
+from warptune.comparing.table import Row, Table
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.core.errors import WarptuneError as WarptuneError
+from warptune.tuner.backends import devices
+from warptune.tuner.measure import significance, timers
+from warptune.tuner.measure.engine import race
+from warptune.tuner.workers.session import exclusive
+
+MIN_ROUNDS, MAX_ROUNDS = 6, 200
+TURN_US, MAX_TURN_SAMPLES = 1000, 15
+
+
+def compare(
+    candidates: Mapping[str, Callable[..., Any]],
+    *,
+    inputs: Callable[[Any], Any],
+    sizes: Iterable[Any],
+    tolerance: tuple[float, float] | None = None,
+    seconds: float = 1.0,
+    device: str | None = None,
+) -> Table:
+    """Times each candidate on `inputs(size)`, for about `seconds` a size. The first is the reference.
+
+    A candidate must return what the reference does, within `tolerance` as `(rtol, atol)`, and leave its
+    arguments as the reference does. `device` is by default that of the arguments, or else of the results.
+    """
+    if not (isinstance(candidates, Mapping) and candidates and all(map(callable, candidates.values()))):
+        raise InputError('The candidates must be functions by name, as in {"ours": f, "torch": g}.')
+    if not callable(inputs):
+        raise InputError("inputs must be a function that makes the arguments for a size.")
+    if not (isinstance(sizes, Iterable) and (sizes := list(sizes))):
+        raise InputError("sizes must list at least one size, such as [2**16, 2**20].")
+    if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise InputError(f"seconds={quoted(seconds)} must be a positive number.")
+    if tolerance is not None and not (isinstance(tolerance, tuple | list) and len(tolerance) == 2):
+        raise InputError(f"tolerance={quoted(tolerance)} must be a pair, (rtol, atol).")
+    named, rows, models = {str(name): call for name, call in candidates.items()}, [], set()
+    for size in sizes:
+        arguments = Arguments(inputs(size))
+        faults, address = check(named, arguments, tolerance)
+        local = devices.find_attached(address if device is None else device)
+        models.add(local.device.id)
+        sound = {name: call for name, call in named.items() if name not in faults}
+        with exclusive(local), nullcontext() if local.address == "cpu" else torch.cuda.device(local.address):
+            rounds = _rounds(sound, arguments, timers.timer(local.address, shared=True), seconds)
+        timed = _ranked(size, rounds, local.device.backend)
+        rows += [timed.get(name) or Row(size, name, faults[name]) for name in named]
+    return Table(", ".join(sorted(models)), rows)
+
+
+def _rounds(
+    candidates: Mapping[str, Callable[..., Any]], arguments: Arguments, watch: timers.Timer, seconds: float
+) -> dict[str, list[float]]:
+    @contextmanager
+    def restoring() -> Iterator[None]:
+        yield
+        arguments.restore()
+
+    timed = {
+        name: watch.wrap(partial(call, *arguments.values), restoring) for name, call in candidates.items()
+    }
+    counts = {
+        name: min(int(TURN_US / max(once(), 1e-3)) + 1, MAX_TURN_SAMPLES) for name, once in timed.items()
+    }
+
+    def turn(name: str) -> float:
+        return median(timed[name]() for _ in range(counts[name]))
+
+    return race(turn, list(timed), MIN_ROUNDS, most=MAX_ROUNDS, seconds=seconds, seed=0)
+
+
+def _ranked(size: Any, rounds: Mapping[str, Sequence[float]], backend: str) -> dict[str, Row]:
+    def bounds(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float, float]:
+        ratio, low, high = (1 + x for x in significance.paired(ours, theirs, backend).fractions())
+        return ratio, low, high
+
+    rows, (first, *_) = {}, rounds
+    for name, own in rounds.items():
+        time_us, low_us, high_us = bounds(own, [1.0] * len(own))
+        rank = 1 + sum(bounds(other, own)[2] < 1 for other in rounds.values())
+        rows[name] = Row(size, name, "", rank, time_us, (low_us, high_us), speedup=1.0)
+        if name != first:
+            speedup, low, high = bounds(rounds[first], own)
+            rows[name] = replace(rows[name], speedup=speedup, speedup_interval=(low, high))
+    return rows
