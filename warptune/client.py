@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 from urllib.parse import unquote
+from uuid import uuid4
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
@@ -220,6 +221,14 @@ class Client:
         """Runs of `warptune check`, newest first. `commit` may be the beginning of one."""
         filters = {"suite": suite, "device": device, "branch": branch, "commit": commit, "outcome": outcome}
         return self._pages("runs", Page[Run], kernel=kernel, project=project, **filters)
+
+    def judge(self, project: str, device: str, cases: Sequence[Mapping[str, Any]], **about: Any) -> Run:
+        """Has times of your own judged and recorded.
+
+        `about` has the rest of `POST /timings`, such as `commit`.
+        """
+        body = {"id": uuid4().hex, "project": project, "device": device, "cases": cases, **about}
+        return self._send("POST", "timings", Run, body=body)
 
     def regressions(
         self,

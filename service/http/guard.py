@@ -20,7 +20,7 @@ from warptune.service.store.database import StoreError
 LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {
     ("POST", BEST): "read",
     **{("POST", f"/api/v1/{route}"): "read" for route in ("answers", "rankings", "trials", "baselines")},
-    ("POST", "/api/v1/runs"): "ci",
+    **{("POST", f"/api/v1/{route}"): "ci" for route in ("runs", "timings")},
 }
 # They hold nothing of a team's, and a probe or a browser has no token to send.
 _OPEN_PATHS = ("/healthz", "/docs", "/openapi.json")

@@ -1,15 +1,17 @@
 """Routes for runs, baselines and regressions."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict
 
-from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.errors import InputError, NotFoundError
 from warptune.service import limits
 from warptune.service.forms import RegressionForm
-from warptune.service.history import baselines, regressions, runs
+from warptune.service.history import baselines, regressions, runs, timings
 from warptune.service.history.records import (
     BaselineQuestion,
     Baselines,
@@ -38,6 +40,19 @@ def record_run(catalog: Known, caller: Caller, run: RunForm) -> Run:
     It can be repeated, and needs only the scope `ci`.
     """
     return runs.record(catalog.writable, run, caller)
+
+
+@router.post("/timings")
+def judge_timings(catalog: Known, caller: Caller, form: timings.TimingsForm) -> Run:
+    """Judges your own times against their histories, and records the run. Its `outcome` is the answer.
+
+    With an `id` it can be repeated. It needs only the scope `ci`.
+    """
+    store = catalog.writable
+    run = timings.judged(form, partial(baselines.baselines, store))
+    with suppress(NotFoundError):
+        run = replace(run, started_at=runs.get(store, run.id).started_at)
+    return runs.record(store, run, caller)
 
 
 @router.get("/runs")

@@ -10,10 +10,11 @@ from statistics import fmean, geometric_mean, median
 
 from warptune.check.entries import PlannedCase
 from warptune.kernels.core.errors import WarptuneError
+from warptune.service.history import verdicts
 from warptune.service.history.records import Verdict
 from warptune.tuner.backends.devices import Attached
 from warptune.tuner.measure import significance
-from warptune.tuner.measure.significance import LOOKS, Estimate, Finding
+from warptune.tuner.measure.significance import LOOKS, MOST_ROUNDS, Estimate, Finding
 from warptune.tuner.workers.sides import Round, Side, SideFailure, Workload, time_round, together
 
 _MOST_STALLED = 0.9
@@ -122,7 +123,7 @@ class Measuring:
             return None
         self._attach()
         copy_us = 1e6 / self._head.copy_gbps()
-        for number in range(1, LOOKS[-1] + 1):
+        for number in range(1, MOST_ROUNDS[self._backend] + 1):
             for attempt in attempts:
                 self._say(f"{doing} {attempt.entry.case.name}, round {number}")
                 self._round(attempt)
@@ -145,12 +146,15 @@ class Measuring:
         entry, attempt.finding = attempt.entry, None
         if (estimate := self._estimate(entry, attempt.rounds)) is None:
             return
+        attempt.machine = 0.0
         if self._backend == "cpu":
             stalled = len(self._sides) * fmean(one.stalled for one in attempt.rounds)
             attempt.machine = -math.log1p(-min(max(stalled, 0), _MOST_STALLED))
         earlier = [p.copy_us for p in entry.baseline.points if p.copy_us] if entry.baseline else []
         if earlier and not self._base:
-            attempt.machine = max(attempt.machine, math.log(copy_us / median(earlier)))
+            attempt.machine = max(
+                attempt.machine, math.copysign(1, estimate.change) * math.log(copy_us / median(earlier))
+            )
         attempt.finding = significance.judge(estimate, entry.case.threshold, self._cases, attempt.machine)
 
     def _estimate(self, entry: PlannedCase, rounds: list[Round]) -> Estimate | None:
@@ -167,30 +171,26 @@ class Measuring:
     def _conclude(self, first: _Attempt, rerun: _Attempt | None) -> None:
         entry, rounds = first.entry, first.rounds + (rerun.rounds if rerun else [])
         time_us = geometric_mean(one.times_us[0] for one in rounds)
-        entry.update(time_us=round(time_us, 3), rounds_us=tuple(round(one.times_us[0], 3) for one in rounds))
+        rounds_us = tuple(verdicts.rounded(one.times_us[0]) for one in rounds)
+        entry.update(time_us=verdicts.rounded(time_us), rounds_us=rounds_us)
         if (estimate := self._estimate(entry, rounds)) is None:
             return entry.settle(entry.case.verdict if self._base else "new", entry.case.reason)
-        change, low, high = (round(fraction, 5) for fraction in estimate.fractions())
-        baseline_us = round(time_us / math.exp(estimate.change), 3)
-        entry.update(baseline_us=baseline_us, change=change, change_low=low, change_high=high)
-        entry.settle(*_verdict(first, rerun, change, high - change))
+        entry.update(**verdicts.figures(time_us, estimate))
+        for note in verdicts.timer_notes(estimate, entry.case.threshold):
+            entry.note(note)
+        entry.settle(*_verdict(first, rerun, estimate))
 
 
-def _verdict(first: _Attempt, rerun: _Attempt | None, change: float, margin: float) -> tuple[Verdict, str]:
+def _verdict(first: _Attempt, rerun: _Attempt | None, estimate: Estimate) -> tuple[Verdict, str]:
     threshold = first.entry.case.threshold
-    limit = f"the threshold of {100 * threshold:g}%"
     if first.finding == "pass":
         return "pass", ""
     if rerun and rerun.finding == first.finding == "regression":
-        return "regression", f"{change:.1%} slower, past {limit}, and again in a rerun."
+        return "regression", f"{verdicts.slower(estimate, threshold)}, and again in a rerun."
     if rerun and rerun.finding == first.finding:
         return "faster", ""
     if rerun and first.finding == "faster" and rerun.finding == "pass":
         return "pass", ""
     if rerun:
         return "inconclusive", "A rerun did not confirm what the first timing showed."
-    if change > threshold and (machine := math.expm1(first.machine)) > threshold / 4:
-        return "inconclusive", f"The machine was busy or slower, enough to explain a change of {machine:.1%}."
-    if margin > threshold:
-        return "inconclusive", f"The noise, {margin:.1%} either way, is more than {limit}."
-    return "inconclusive", f"The noise, {margin:.1%} either way, hides which side of {limit} it is on."
+    return "inconclusive", verdicts.doubt(estimate, threshold, first.machine)

@@ -59,11 +59,18 @@ class Repository:
     def within(self, file: Path) -> Path:
         return (file.parent.resolve() / file.name).relative_to(self.root)
 
-    def differs(self, files: Sequence[Path]) -> bool:
-        """Whether a tracked file has uncommitted changes, or one of `files` is not tracked."""
-        ours = [str(self.within(file)) for file in files if file.parent.resolve().is_relative_to(self.root)]
-        changed = self._ask("status", "--porcelain", "--untracked-files=no")
-        return bool(changed or self._ask("--literal-pathspecs", "ls-files", "--others", "--", *ours))
+    def differs(self, files: Sequence[Path], but: Sequence[Path] = ()) -> bool:
+        """Whether a tracked file other than `but` has uncommitted changes, or one of `files` is not
+        tracked."""
+        ours, others = (
+            [str(self.within(file)) for file in some if file.parent.resolve().is_relative_to(self.root)]
+            for some in (files, but)
+        )
+        left_out = [f":(exclude,literal){name}" for name in others]
+        changed = self._ask("status", "--porcelain", "--untracked-files=no", "--", ".", *left_out)
+        return bool(
+            changed or (ours and self._ask("--literal-pathspecs", "ls-files", "--others", "--", *ours))
+        )
 
     def lacks(self, commit: str) -> bool:
         """True only where this clone has the commit, and shares other history with it."""

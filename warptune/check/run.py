@@ -2,10 +2,9 @@
 
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from uuid import uuid4
 
@@ -14,27 +13,16 @@ import torch
 from warptune.check import circumstances, planning, retuning
 from warptune.check.entries import PlannedCase, same, subject_of
 from warptune.check.measuring import Measuring
+from warptune.check.options import Options, selected
 from warptune.check.records import SuiteRecords
 from warptune.check.start import Started
 from warptune.check.suite import MAX_NAME
 from warptune.kernels.core import registry
-from warptune.kernels.core.errors import InputError, NotFoundError, quoted
+from warptune.kernels.core.errors import NotFoundError
 from warptune.service.history.records import Case, Environment, Run, outcome_of, project_of
 from warptune.tuner.backends import devices
 from warptune.tuner.records import now
 from warptune.tuner.workers.session import exclusive, open_session
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    project: str | None
-    device: str | None
-    commit: str | None
-    branch: str | None
-    only: Sequence[str]
-    retune: bool
-    record: bool
-    timeout: float
 
 
 def judged(started: Started, options: Options, say: Callable[[str], None]) -> Run:
@@ -58,7 +46,10 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     base_branch = (file.suite.base_branch or repository.default_branch).removeprefix("origin/")
     on_base = run.branch == base_branch or not (run.branch or repository.exists)
     records = SuiteRecords(run.project, run.suite, local, on_base, optional=base is not None)
-    entries = _selected(planning.plan(file, base.cases if base else None, local, records), options.only)
+    entries = planning.plan(file, base.cases if base else None, local, records)
+    entries = [entries[at] for at in selected([entry.case.name for entry in entries], options.only)]
+    for entry in entries if options.threshold else ():
+        entry.update(threshold=options.threshold)
 
     copy_us = _measure(started, entries, local, say)
     if options.retune and any(entry.case.time_us for entry in entries):
@@ -101,7 +92,7 @@ def _blank(started: Started, options: Options) -> Run:
     return Run(
         id=uuid4().hex,
         project=options.project or file.suite.project or project_of(suite),
-        suite=suite,
+        suite=options.name or suite,
         device="",
         commit=repository.commit if options.commit is None else options.commit,
         branch=repository.branch if options.branch is None else options.branch,
@@ -114,16 +105,6 @@ def _blank(started: Started, options: Options) -> Run:
         outcome="empty",
         cases=[],
     )
-
-
-def _selected(entries: list[PlannedCase], patterns: Sequence[str]) -> list[PlannedCase]:
-    def matches(entry: PlannedCase, pattern: str) -> bool:
-        return entry.case.name == pattern or fnmatchcase(entry.case.name, pattern)
-
-    for pattern in patterns:
-        if not any(matches(entry, pattern) for entry in entries):
-            raise InputError(f"--only {quoted(pattern)} matches no case's whole name; * stands for any text.")
-    return [entry for entry in entries if not patterns or any(matches(entry, p) for p in patterns)]
 
 
 def _measure(

@@ -23,7 +23,7 @@ MAX_NAME = 200
 Keys = tuple[str | int, ...]
 
 
-def _fraction(value: Any) -> float:
+def fraction(value: Any) -> float:
     number = value
     if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", value, re.ASCII)):
         number = float(match[1]) / 100
@@ -59,7 +59,7 @@ def _knobs(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-Threshold = Annotated[float, BeforeValidator(_fraction)]
+Threshold = Annotated[float, BeforeValidator(fraction)]
 Line = Annotated[str, AfterValidator(_line)]
 
 

@@ -1,10 +1,14 @@
 """The rules of judgement, on simulated rounds."""
 
+import json
+import math
 from collections import Counter
 
 import numpy as np
 import pytest
 
+from tests.processes import ROOT
+from warptune.service.history import verdicts
 from warptune.tuner.measure import significance
 from warptune.tuner.measure.significance import LOOKS, Timed, judge
 
@@ -80,3 +84,38 @@ def test_the_interval_covers_the_true_change_nine_times_in_ten():
         return low < 0.1 < high
 
     assert 860 < findings(1000, covers)[True] < 940
+
+
+@pytest.mark.parametrize("gain", [0.13, 0.16])
+def test_a_gain_that_a_busy_machine_could_explain_is_inconclusive(gain):
+    for error in (0.015, 0.05):
+        estimate = significance.Estimate(math.log1p(-gain), error, 19)
+        assert judge(estimate, 0.05, 1, machine=0.2) == "inconclusive"
+    assert judge(significance.Estimate(math.log1p(-gain), 0.015, 19), 0.05, 1, machine=0.01) == "faster"
+
+
+def test_half_a_percent_past_a_threshold_of_one_is_caught_twice_through_rounds_that_scatter_by_as_much():
+    def twice(random, change):
+        def once():
+            ratios = (1 + change) * np.exp(random.normal(0, 0.001) + random.normal(0, 0.009, LOOKS[-1]))
+            return looks(lambda n: significance.paired(250 * ratios[:n], [250] * n, "cuda"), 0.01, 10)
+
+        return once() == once() == "regression"
+
+    assert findings(400, lambda random: twice(random, 0.015))[True] >= 380
+    assert findings(400, lambda random: twice(random, 0))[True] == 0
+
+
+def test_the_recorded_h100_history_passes_and_says_where_the_timer_is_too_coarse():
+    """Rounds were not recorded, so each run is given 1% of scatter, about the most that fits its verdicts."""
+    recorded = json.loads((ROOT / "benchmarks/results/check_trust.json").read_text())["unchanged_history"]
+    times, passed = np.array([run["times_us"] for run in recorded["runs"]]), 0
+    for at in range(1, len(times)):
+        spreads = np.log(times[:at]).std(axis=0, ddof=at > 1)
+        estimates = [
+            significance.against_history(Timed(time, 0.01, 20), history, spread, at - 1, "cuda")
+            for time, history, spread in zip(times[at], times[:at].T, spreads, strict=True)
+        ]
+        passed += all(judge(estimate, 0.02, len(estimates)) == "pass" for estimate in estimates)
+        assert [bool(verdicts.timer_notes(x, 0.02)) for x in estimates] == list(times[at] < 20)
+    assert passed >= len(times) - 2
