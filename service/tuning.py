@@ -179,7 +179,8 @@ def _holders(known: ProblemResults, stored: list[Result], space: Space) -> list[
 
 
 def _result(known: ProblemResults, session: Session, space: Space, trial: Trial) -> Result:
-    roof_us = space.kernel.bytes(space.problem) / (session.device.copy_gbps or math.inf) / 1e3
+    moved_bytes = space.kernel.bytes(space.problem)
+    roof_us = moved_bytes / (session.roof_gbps(moved_bytes) or math.inf) / 1e3
     return known.result(
         trial,
         share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,

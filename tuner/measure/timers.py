@@ -128,8 +128,11 @@ def copiers(moved_bytes: int, address: str) -> list[Callable[[], object]]:
     return [lambda: target.copy_(source), lambda: torch.mul(source, 1, out=target)]
 
 
-def copy_gbps(watch: Timer, address: str, memory_bytes: int) -> float:
-    """The roof: bytes read plus bytes written a second, in a copy far larger than the caches."""
-    moved = min(2**28 if address == "cpu" else 2**30, memory_bytes // 8)
+def copy_gbps(watch: Timer, address: str, memory_bytes: int, moved_bytes: int | None = None) -> float:
+    """The roof: bytes read plus bytes written a second, in a copy far larger than the caches.
+
+    A CPU is timed with warm caches, so there a problem's roof is a copy of its own `moved_bytes`.
+    """
+    moved = min(2**28 if address == "cpu" else 2**30, memory_bytes // 8, moved_bytes or memory_bytes)
     times = [median(timed() for _ in range(15)) for timed in map(watch.wrap, copiers(moved, address))]
     return round(moved / min(times) / 1e3, 1)

@@ -145,9 +145,9 @@ class WorkerRunner(Runner):
         self._slot.revive()
         self._attached = self._prepared = False
 
-    def copy_gbps(self) -> float:
+    def copy_gbps(self, moved_bytes: int | None = None) -> float:
         self._attach()
-        return float(self._slot.set_up(START_DEADLINE_S, "copy_gbps"))
+        return float(self._slot.set_up(START_DEADLINE_S, "copy_gbps", moved_bytes))
 
     def prepare(self, space: Space, seed: int) -> None:
         self._space, self._seed, self._prepared = space, seed, False

@@ -94,8 +94,9 @@ class Requests:
         self._runner = LocalRunner(address)
         self._idle: timers.Timed | None = None
 
-    def copy_gbps(self) -> float:
-        return timers.copy_gbps(self._runner.timer, self._local.address, self._local.device.memory_bytes or 0)
+    def copy_gbps(self, moved_bytes: int | None = None) -> float:
+        memory_bytes = self._local.device.memory_bytes or 0
+        return timers.copy_gbps(self._runner.timer, self._local.address, memory_bytes, moved_bytes)
 
     def prepare(self, values: Values, seed: int) -> None:
         try:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import triton
@@ -20,11 +20,20 @@ class Session:
     local: Attached
     compiler: CompilePool
     runner: WorkerRunner
+    _cached_gbps: dict[int, float] = field(default_factory=dict)
 
     @cached_property
     def device(self) -> Device:
         """The device with its copy bandwidth, measured now."""
         return replace(self.local.device, copy_gbps=self.runner.copy_gbps())
+
+    def roof_gbps(self, moved_bytes: int) -> float | None:
+        """A CPU is timed with warm caches, which a small copy is quicker from too."""
+        if self.local.device.backend != "cpu":
+            return self.device.copy_gbps
+        if moved_bytes not in self._cached_gbps:
+            self._cached_gbps[moved_bytes] = self.runner.copy_gbps(moved_bytes)
+        return max(self._cached_gbps[moved_bytes], self.device.copy_gbps or 0)
 
 
 @contextmanager
