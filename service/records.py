@@ -1,6 +1,6 @@
 """What the service answers with. These are the JSON shapes of the HTTP API and of `--json`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
@@ -120,7 +120,10 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Pin:
-    """A config that is served for one problem and device, whatever wins, until it is unpinned."""
+    """A config that is served for one problem and device, whatever wins, until it is unpinned.
+
+    While it holds, `latest_us` is its config's last time, and `winner_us` that of any other config that won.
+    """
 
     id: str
     result: Result
@@ -129,6 +132,25 @@ class Pin:
     pinned_at: datetime
     unpinned_by: str | None = None
     unpinned_at: datetime | None = None
+    latest_us: float | None = None
+    winner_us: float | None = None
+
+    @property
+    def as_measured(self) -> Result:
+        """Its trial, with its config's last time."""
+        old, latest_us = self.result, self.latest_us
+        if not (latest_us and old.time_us) or latest_us == old.time_us:
+            return old
+        return replace(
+            old,
+            time_us=latest_us,
+            share_of_roof=old.share_of_roof and old.share_of_roof * old.time_us / latest_us,
+        )
+
+    @property
+    def cost(self) -> float:
+        """How much slower than the winner it is, as a fraction."""
+        return max(self.latest_us / self.winner_us - 1, 0) if self.latest_us and self.winner_us else 0
 
 
 @dataclass(frozen=True)

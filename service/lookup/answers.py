@@ -94,6 +94,7 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
 
     built, ranked = choice = next(choices(ranking, space, build))
     exact = ranked.result if ranked and ranked.match == "exact" else None
+    exact = ranked.pin.as_measured if exact and ranked and ranked.pin else exact
     failed = {config_of(item) for item in ranking.tried if item.status != "ok"}
     fingerprint = ranking.fingerprints.get(built.config.variant)
     return Answer(

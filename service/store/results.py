@@ -303,7 +303,7 @@ class Store:
                 sa.insert(pins).values(**row, problem_id=problem_id, device=device, trial_id=result.id)
             )
             _touch(connection, [problem_id])
-        return pin
+            return replace(pin, **_times_of_pin(connection, result))
 
     def unpin(self, pin_id: str, by: str) -> Pin:
         with self.changing() as connection:
@@ -324,10 +324,11 @@ class Store:
             return [
                 Pin(
                     id=row["pin_id"],
-                    result=queries.to_result(row),
+                    result=(result := queries.to_result(row)),
                     **{name: row[name] for name in queries.PIN},
+                    **({} if row["unpinned_at"] else _times_of_pin(connection, result)),
                 )
-                for row in connection.execute(query).mappings()
+                for row in connection.execute(query).mappings().all()
             ]
 
     def _results(self, query: sa.Select[Any]) -> list[Result]:
@@ -366,6 +367,27 @@ def _same_variant(result: Result) -> list[sa.ColumnElement[bool]]:
     return queries.filtered(
         names | {"device": result.fingerprint.device, "source": result.fingerprint.source}
     )
+
+
+def _times_of_pin(connection: sa.Connection, pinned: Result) -> dict[str, Any]:
+    """Under its own toolchain. A later tune may have timed its config again, and found a better one."""
+    problem, config = queries.problem_id(pinned.kernel, pinned.problem), sa.cast(trials.c.config, sa.Text)
+    own = sa.select(config).where(trials.c.id == pinned.id).correlate(None).scalar_subquery()
+    alike = sa.and_(trials.c.fingerprint_id == queries.fingerprint_id(pinned), config == own)
+    timed = sa.select(trials.c.time_us).where(
+        trials.c.time_us.is_not(None), trials.c.verified == pinned.verified
+    )
+    timed = timed.order_by(trials.c.measured_at.desc()).limit(1)
+    toolchain = {name: value for name, value in asdict(pinned.fingerprint).items() if name != "source"}
+    won = timed.join(winners, winners.c.trial_id == trials.c.id).join(
+        fingerprints, fingerprints.c.id == winners.c.fingerprint_id
+    )
+    won = won.where(winners.c.problem_id == problem, winners.c.overall, *queries.filtered(toolchain))
+    winner = connection.execute(won.add_columns(alike)).first()
+    return {
+        "latest_us": connection.scalar(timed.where(trials.c.problem_id == problem, alike)),
+        "winner_us": winner[0] if winner and not winner[1] else None,
+    }
 
 
 def _end_pins(connection: sa.Connection, by: str, *which: sa.ColumnElement[bool]) -> None:

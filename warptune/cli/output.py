@@ -14,7 +14,7 @@ from warptune.kernels.core.errors import listing
 from warptune.kernels.core.fields import format_value, format_values
 
 if TYPE_CHECKING:
-    from warptune.service.records import Answer, KernelDescription, Result, Tuned
+    from warptune.service.records import Answer, KernelDescription, Pin, Result, Tuned
     from warptune.tuner.backends.occupancy import Occupancy
     from warptune.tuner.records import Device, Launch
     from warptune.tuner.search.replay import Replay
@@ -122,6 +122,7 @@ def answer(found: "Answer") -> None:
         print(f"from:    {format_values(source.problem)}, which took {took}")
     if found.pin is not None:
         print(f"pinned:  by {found.pin.pinned_by}" + (f": {found.pin.note}" if found.pin.note else ""))
+        pin_cost(found.pin)
     if found.measured is not None and not found.measured.verified:
         print("It is unverified: another program timed it, and warptune has not checked its output.")
     elif not found.verified:
@@ -134,6 +135,14 @@ def answer(found: "Answer") -> None:
             for x in found.launches
         ]
         table("launch|grid|threads|registers|shared bytes|occupancy", rows)
+
+
+def pin_cost(pin: "Pin") -> None:
+    if pin.winner_us:
+        print(
+            f"It last took {_time(pin.latest_us)} and the winner {_time(pin.winner_us)}, "
+            f"so the pin costs {pin.cost:.1%}."
+        )
 
 
 def tuned(result: "Tuned") -> None:

@@ -54,5 +54,6 @@ def _show(found: "Pin") -> None:
     print(f"config:   {result.variant} {format_values(result.config)}")
     note = f": {found.note}" if found.note else ""
     print(f"pinned:   by {found.pinned_by} at {found.pinned_at:%Y-%m-%d %H:%M} UTC{note}")
+    output.pin_cost(found)
     if found.unpinned_at:
         print(f"unpinned: by {found.unpinned_by} at {found.unpinned_at:%Y-%m-%d %H:%M} UTC")
