@@ -12,6 +12,7 @@ from warptune.kernels.core.fields import Values, format_value
 from warptune.service.dashboard import pages, wording
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.refusals import explained
+from warptune.service.jobs import advice
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.lookup.ranking import look_up
@@ -42,7 +43,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     typed = {k.removeprefix(PREFIX): v for k, v in request.query_params.items() if k.startswith(PREFIX)}
     backends, submitted = {variant.backend for variant in kernel.variants}, bool(typed)
     if example and not submitted:
-        values = _briefest(standings.problem_type, example.place.values)
+        values = briefest(standings.problem_type, example.place.values)
         typed = {name: format_value(value) for name, value in values.items()} | {"device": example.device}
     devices = sorted(device.id for device in catalog.devices() if device.backend in backends)
     asked = Asked(typed, devices)
@@ -59,7 +60,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
         if submitted:
             asked.status, asked.fault = explained(error)
         return asked
-    problem = _briefest(standings.problem_type, answer.problem)
+    problem = briefest(standings.problem_type, answer.problem)
     # An empty token would be refused where none is needed.
     guarded = bool(catalog.cache.tokens) and "caller" in request.scope
     question = Question(kernel.name, problem, answer.device, variant)
@@ -73,7 +74,7 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     return asked
 
 
-def _briefest(problem_type: ProblemType, values: Values) -> Values:
+def briefest(problem_type: ProblemType, values: Values) -> Values:
     """Also without what the kernel works out itself, which would not follow when another field is edited."""
     brief, place = wording.telling(values, problem_type.fields), problem_type.stored_place(values)
     for name in [item.name for item in reversed(problem_type.fields) if item.type != "dtype"]:
@@ -90,7 +91,8 @@ def tune_link(kernel: str, problem: Values, device: str) -> str:
 
 def command(verb: str, kernel: str, problem: Values, device: str | None, variant: str | None = None) -> str:
     options = [word for pair in (("--device", device), ("--variant", variant)) if pair[1] for word in pair]
-    return shlex.join(["warptune", verb, kernel, *wording.pairs(problem), *map(str, options)])
+    modules = advice.module_words(kernel) if verb == "tune" else []
+    return shlex.join(["warptune", verb, kernel, *wording.pairs(problem), *map(str, options), *modules])
 
 
 def snippets(base: str, question: Question, guarded: bool) -> dict[str, str]:

@@ -9,8 +9,10 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from warptune.kernels.core.errors import InputError, WarptuneError, quoted
-from warptune.service.dashboard import pages
+from warptune.kernels.core.fields import Values
+from warptune.service.dashboard import asking, pages
 from warptune.service.dashboard.parameters import ROWS, Current, Posted, one_of, validating
+from warptune.service.dashboard.standings import Standings
 from warptune.service.forms import JobForm
 from warptune.service.http.parameters import Caller, problem_words
 from warptune.service.http.refusals import explained
@@ -22,6 +24,7 @@ from warptune.service.tuning import DEFAULT_TRIALS
 
 # Sets the form's inputs apart from the list's filters.
 PREFIX = "new."
+FIELD = "of."
 STATES = typing.get_args(JobState)
 
 router = APIRouter()
@@ -49,7 +52,9 @@ def job_page(request: Request, catalog: Current, id: str = "") -> Response:
 
 
 @router.post("/job")
-def cancel(catalog: Current, caller: Caller, id: str = "") -> Response:
+def change(catalog: Current, caller: Caller, posted: Posted, id: str = "") -> Response:
+    if "again" in posted:
+        return pages.see(pages.link("job", id=submissions.again(catalog.writable, id, caller).id))
     submissions.cancel(catalog.writable, id, caller)
     return pages.see(pages.link("job", id=id))
 
@@ -64,6 +69,7 @@ def _page(
     )
     found = submissions.listed(store, wanted, after=paging.mark(query.get("cursor") or None), limit=ROWS + 1)
     typed, runnable = _typed(inputs), {kernel.name: kernel for kernel in kernels if not kernel.external}
+    chosen = runnable.get(typed.get("kernel", "")) or runnable["scan"]
     workers = leases.listed(store.database)
     staffed = {worker.device for worker in workers if worker.state != "lost"}
     return pages.render(
@@ -73,7 +79,8 @@ def _page(
         fault=fault,
         typed=typed,
         runnable=runnable,
-        chosen=runnable.get(typed.get("kernel", "")) or runnable["scan"],
+        chosen=chosen,
+        example=_example(Standings(catalog, chosen.name)),
         default_trials=DEFAULT_TRIALS,
         fields={kernel.name: kernel.fields for kernel in kernels},
         models={item.id: item.id + " (no worker)" * (item.id not in staffed) for item in catalog.devices()},
@@ -84,13 +91,24 @@ def _page(
     )
 
 
+def _example(standings: Standings) -> Values:
+    """The smallest problem that has a winner, since its fields are known to go together."""
+    smallest = min(standings.every(), key=lambda item: item.size, default=None)
+    return asking.briefest(standings.problem_type, smallest.place.values) if smallest else {}
+
+
 def _typed(inputs: Mapping[str, str]) -> dict[str, str]:
-    return {name.removeprefix(PREFIX): value for name, value in inputs.items() if name.startswith(PREFIX)}
+    """A link gives its problem in words, and the form has an input for each field."""
+    typed = {name.removeprefix(PREFIX): value for name, value in inputs.items() if name.startswith(PREFIX)}
+    return {FIELD + name: value for name, value in problem_words(typed.pop("problem", "")).items()} | typed
 
 
 def _form(typed: Mapping[str, str]) -> JobForm:
     body: dict[str, Any] = {name: typed[name] for name in ("kernel", "device", "kind") if typed.get(name)}
-    body |= {"problem": problem_words(typed.get("problem", "")), "sweep": _sweep(typed.get("sweep", ""))}
+    problem = {
+        name.removeprefix(FIELD): x for name, x in typed.items() if name.startswith(FIELD) and x.strip()
+    }
+    body |= {"problem": problem, "sweep": _sweep(typed.get("sweep", ""))}
     for name, kind, what in (("trials", int, "a whole number"), ("seconds", float, "a number")):
         if text := typed.get(name, "").strip():
             try:

@@ -76,6 +76,7 @@ def kernel_page(
         kernel=standings.description,
         has_code=standings.problem_type.code is not None,
         search_link=standings.search_link,
+        flops=standings.flops,
         devices=sorted({item.device for item in everything} | ({device} - {""})),
         device=device,
         fault=fault,

@@ -38,12 +38,12 @@ class Cell:
             self.best_us = row.time_us
 
 
-def progress(tried: Sequence[Row], colours: Mapping[str, int], winner: Row | None) -> Figure | None:
+def progress(tried: Sequence[Row], colours: Mapping[str, int], winner_key: object) -> Figure | None:
     """The table has each config that was the fastest so far."""
     passed = [(number, row) for number, row in enumerate(tried, 1) if row.status == "ok"]
     if not passed:
         return None
-    leaders = [passed[0]]
+    leaders, winner = [passed[0]], next((row for _, row in passed if row.key == winner_key), None)
     for number, row in passed:
         if row.time_us < leaders[-1][1].time_us:
             leaders.append((number, row))
@@ -128,6 +128,22 @@ class Knobs:
         self.varied = sorted(
             self.costs, key=lambda name: -max(time or 0 for time in self.costs[name].values())
         )
+
+    def effects(self) -> list[tuple[str, Knob | None, Knob | None, float | None]]:
+        """Each knob's best and worst value, and how much slower the worst is.
+
+        None if only its best passed.
+        """
+        found = []
+        for name in self.varied:
+            ranked = sorted(self.costs[name].items(), key=lambda pair: pair[1] or math.inf)
+            (best, best_us), (worst, worst_us) = (
+                ranked[0],
+                ranked[max(sum(bool(x) for _, x in ranked), 2) - 1],
+            )
+            if best_us:
+                found.append((name, best, worst, worst_us and worst_us / best_us - 1))
+        return found
 
     def heat_map(self, x: str, y: str) -> Figure | None:
         """Each cell is the fastest config over all the other knobs. With one knob it is a single row."""

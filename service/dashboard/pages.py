@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from warptune.service.dashboard import assets, resources, wording
 from warptune.service.http import browsers
+from warptune.service.jobs import advice
 from warptune.service.store.tables import storable
 
 _TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "The database is away"}
@@ -78,6 +79,6 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(link=link, asset=assets.address, vars=vars)
+_TEMPLATES.globals.update(link=link, asset=assets.address, vars=vars, advice=advice)
 _TEMPLATES.filters.update(wording.FILTERS, limits=resources.limits)
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -45,6 +45,7 @@ def search(
         "editions": {item.id: item.label for item in editions},
         "served": standings.served(place, device),
         "drop_in": standings.drop_in,
+        "flops": standings.flops(place),
         "command": asking.command("tune", kernel, told, device),
         "tune": asking.tune_link(kernel, told, device),
     }
@@ -58,8 +59,7 @@ def search(
         "problem": catalog.spellings(standings.problem_type, place.values),
         "device": device,
     }
-    # A shipped winner is among the stored trials once it has been pinned.
-    winners = [*store.results(where, winning=True, limit=limits.PAGE), *catalog.shipped(where)]
+    winners = store.results(where, winning=True, limit=limits.PAGE)
     ids = {row.id for row in rows}
     body = _explained(
         store, standings, rows, [item for item in winners if item.id in ids], request.query_params
@@ -76,6 +76,11 @@ def _explained(
 ) -> dict[str, Any]:
     # Each config in the place where it was first tried, with its latest trial.
     tried = list({row.key: row for row in rows}.values())
+    # As `tune` printed them, and so not with the times of its final race.
+    before_race = {row.key: row for row in rows if row.stage != "final"}
+    searched = [
+        before_race.get(row.key, row) if row.stage == "final" and row.time_us else row for row in tried
+    ]
     passed = sorted((row for row in tried if row.status == "ok"), key=lambda row: row.time_us)
     failed = [row for row in tried if row.status != "ok"]
     default = None if standings.drop_in else comparison.default_of(rows)
@@ -96,7 +101,7 @@ def _explained(
         "comparison": outcome,
         "default": default,
         "main_launch": lambda launches: trials.main_launch([vars(launch) for launch in launches]),
-        "progress": landscape.progress(tried, {name: at for at, name in enumerate(declared)}, winner),
+        "progress": landscape.progress(searched, {name: at for at, name in enumerate(declared)}, key),
         "occupancy": landscape.occupancy(passed, winner),
         "variants": variants,
         "variant": variant,

@@ -53,7 +53,5 @@ def _every(catalog: Catalog, kernel: str) -> list[ListedSearch]:
     ]
     for name, values, device, latest in trials.without_winner(catalog.writable, kernel):
         if (standings := by_name.get(name)) and (place := standings.problem_type.stored_place(values)):
-            served = standings.served(place, device)
-            if not (served and served.result.origin == "store"):  # as a pinned trial is, which is listed
-                found.append(ListedSearch(latest, standings, place, device, None))
+            found.append(ListedSearch(latest, standings, place, device, None))
     return found

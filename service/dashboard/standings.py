@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from warptune.kernels.core.declarations import call_declared
+from warptune.kernels.core.errors import WarptuneError
 from warptune.service.dashboard import pages, wording
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.criteria import Criteria
@@ -27,7 +30,10 @@ class Standing(NamedTuple):
 
 
 class _Order(NamedTuple):
-    """Of one problem. `stored` has each device's best that was searched here, even if a shipped one wins."""
+    """Of one problem.
+
+    `stored` has each device's best that was searched here, whatever is shipped or pinned.
+    """
 
     entries: list[IndexEntry]
     standings: list[Standing]
@@ -64,6 +70,13 @@ class Standings:
             )
         return self._criteria[device]
 
+    def flops(self, place: Place) -> int | None:
+        """Where the kernel's code is here, and counts them."""
+        if (code := self.problem_type.code) and code.flops:
+            with suppress(WarptuneError):
+                return call_declared(code.flops, code.problem(**place.values))
+        return None
+
     def problem_ids(self, place: Place) -> list[str]:
         """One for each form that the problem is stored in."""
         return [problem_id(self.problem_type.name, values) for values in self._index.spellings(place)]
@@ -86,7 +99,7 @@ class Standings:
     def _ranking(self, entries: list[IndexEntry]) -> _Order:
         standings, own = (
             list(self._ranked(entries)),
-            [entry for entry in entries if entry.result.origin == "store"],
+            [entry for entry in entries if entry.result.origin == "store" and not entry.pin],
         )
         stored = standings if len(own) == len(entries) else list(self._ranked(own))
         return _Order(entries, standings, list({item.device: item for item in reversed(stored)}.values()))
@@ -108,5 +121,11 @@ class Standings:
                     taken.add(device)
                 size = (math.prod(entry.place.sizes), *entry.place.sizes)
                 yield Standing(
-                    entry.result, entry.place, device, entry.pin, own.stale(entry.result), served, size
+                    entry.pin.as_measured if entry.pin else entry.result,
+                    entry.place,
+                    device,
+                    entry.pin,
+                    own.stale(entry.result),
+                    served,
+                    size,
                 )

@@ -8,8 +8,6 @@ from warptune.service.dashboard import pages, wording
 from warptune.service.history.records import FAILING, Case, Environment, History, Level, Point
 
 EVENTS = 30
-# With more marks than this, their names would overprint one another.
-NAMED_MARKS = 6
 
 
 class Difference(NamedTuple):
@@ -99,10 +97,7 @@ def chart(shown: Sequence[Step]) -> dict[str, Any]:
         ("text", "│", "change point"),
         ("doubt", "┆", "toolchain, config or code changed"),
     ):
-        alike = [mark for mark in marks if mark["tone"] == tone]
-        keys += [{"tone": tone, "glyph": glyph, "name": name}] * bool(alike)
-        for mark in alike if len(alike) > NAMED_MARKS else ():
-            mark["name"] = ""
+        keys += [{"tone": tone, "glyph": glyph, "name": name}] * any(mark["tone"] == tone for mark in marks)
     labels = [wording.commit(step.point.commit) for step in shown]
     return {
         "kind": "scatter",

@@ -1,5 +1,6 @@
 """Reads searches from the store, each query by an index, so that the count of all trials does not matter."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -15,12 +16,10 @@ from warptune.kernels.core.fields import Values, tupled
 from warptune.service.dashboard import resources, wording
 from warptune.service.dashboard.standings import Standings
 from warptune.service.lookup.distances import Place
+from warptune.service.shipped import shipments
 from warptune.service.store.results import Store
-from warptune.service.store.tables import fingerprints, problems, trials, winners
+from warptune.service.store.tables import devices, fingerprints, problems, trials, winners
 from warptune.tuner.records import Fingerprint
-
-# A bench job's timing and a call's check are no part of a search, unless they failed.
-_SEARCHED = sa.or_(trials.c.stage.not_in(["bench", "check"]), trials.c.status != "ok")
 
 
 class Row(NamedTuple):
@@ -72,7 +71,7 @@ def editions(store: Store, standings: Standings, place: Place) -> list[Edition]:
             sa.func.count().label("trials"),
             sa.func.max(trials.c.measured_at).label("latest"),
         )
-        .where(trials.c.problem_id.in_(standings.problem_ids(place)), _SEARCHED)
+        .where(trials.c.problem_id.in_(standings.problem_ids(place)), _searched())
         .group_by(trials.c.fingerprint_id)
         .subquery()
     )
@@ -115,7 +114,7 @@ def read(store: Store, problem_ids: Collection[str], edition: Edition, arch: str
     ).where(
         trials.c.problem_id.in_(problem_ids),
         trials.c.fingerprint_id.in_(edition.variants),
-        _SEARCHED,
+        _searched(),
     )
     with store.database.reading() as connection:
         found: Sequence[Any] = connection.execute(query.order_by(trials.c.measured_at)).all()
@@ -145,36 +144,50 @@ def main_launch(launches: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
 
 def without_winner(store: Store, kernel: str) -> Sequence[tuple[str, Values, str, datetime]]:
     """The kernel, problem, device and last trial of searches that are under way, or in which all failed."""
-    lonely = sa.select(problems.c.id).where(
-        ~sa.exists().where(winners.c.problem_id == problems.c.id),
-        sa.exists().where(trials.c.problem_id == problems.c.id, _SEARCHED),
+    of_device = sa.select(fingerprints.c.id).where(fingerprints.c.device == devices.c.id).correlate(devices)
+    lonely = (
+        sa.select(problems, devices.c.id.label("device"))
+        .join(devices, sa.true())
+        .where(
+            ~sa.exists().where(
+                winners.c.problem_id == problems.c.id, winners.c.fingerprint_id.in_(of_device)
+            ),
+            sa.exists().where(
+                trials.c.problem_id == problems.c.id, trials.c.fingerprint_id.in_(of_device), _searched()
+            ),
+        )
     )
     with store.database.reading() as connection:
         # Read first, or a planner may choose to walk every trial.
-        ids = connection.scalars(
+        rows = connection.execute(
             (lonely.where(problems.c.kernel == kernel) if kernel else lonely).limit(500)
         ).all()
-        query = (
-            sa.select(trials.c.problem_id, fingerprints.c.device, sa.func.max(trials.c.measured_at))
-            .join(fingerprints)
-            .where(trials.c.problem_id.in_(ids), _SEARCHED)
-            .group_by(trials.c.problem_id, fingerprints.c.device)
-        )
-        named = {row.id: row for row in connection.execute(sa.select(problems).where(problems.c.id.in_(ids)))}
-        return [
-            (named[key].kernel, tupled(named[key].fields), device, latest)
-            for key, device, latest in connection.execute(query)
-        ]
+        latest = _by_search(connection, {row.id for row in rows}, sa.func.max(trials.c.measured_at))
+    return [(row.kernel, tupled(row.fields), row.device, latest[row.id, row.device]) for row in rows]
 
 
 def counts(store: Store, searches: Sequence[tuple[Collection[str], str]]) -> list[int]:
-    """The trials of each, which is given by its problem's ids and its device."""
-    query = (
-        sa.select(trials.c.problem_id, fingerprints.c.device, sa.func.count())
-        .join(fingerprints)
-        .where(trials.c.problem_id.in_({key for ids, _ in searches for key in ids}), _SEARCHED)
-        .group_by(trials.c.problem_id, fingerprints.c.device)
-    )
+    """The configs tried in each, as `tune` counts them. It is given by its problem's ids and its device."""
+    configs = sa.func.count(sa.distinct(fingerprints.c.variant + sa.cast(trials.c.config, sa.Text)))
     with store.database.reading() as connection:
-        found = {(key, device): count for key, device, count in connection.execute(query)}
+        found = _by_search(connection, {key for ids, _ in searches for key in ids}, configs)
     return [sum(found.get((key, device), 0) for key in ids) for ids, device in searches]
+
+
+def _by_search(
+    connection: sa.Connection, problem_ids: Collection[str], total: Any
+) -> dict[tuple[str, str], Any]:
+    place = (trials.c.problem_id, fingerprints.c.device)
+    query = (
+        sa.select(*place, total).join(fingerprints).where(trials.c.problem_id.in_(problem_ids), _searched())
+    )
+    return {(key, device): value for key, device, value in connection.execute(query.group_by(*place))}
+
+
+@functools.cache
+def _searched() -> sa.ColumnElement[bool]:
+    """A bench job's timing and a call's check are no part of a search, unless they failed. Nor is a shipped
+    winner, which is stored when it is pinned."""
+    shipped = [winner.id for shipment in shipments() for winner in shipment.winners]
+    timed = sa.or_(trials.c.stage.not_in(["bench", "check"]), trials.c.status != "ok")
+    return sa.and_(timed, sa.or_(trials.c.stage != "final", trials.c.id.not_in(shipped)))

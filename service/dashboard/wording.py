@@ -49,6 +49,15 @@ def size(count: float | None) -> str:
     return f"{count / 1024**power:.4g}\N{NO-BREAK SPACE}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
+def rate(flops: int, time_us: float) -> str:
+    giga = flops / time_us / 1e3
+    return (
+        f"{giga / 1e3:,.1f}\N{NO-BREAK SPACE}TFLOP/s"
+        if giga >= 1e3
+        else f"{giga:.3g}\N{NO-BREAK SPACE}GFLOP/s"
+    )
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
@@ -111,6 +120,7 @@ FILTERS: dict[str, Callable[..., object]] = {
         change,
         times,
         size,
+        rate,
         counted,
         moment,
         toolchain,

@@ -9,6 +9,7 @@ import structlog
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
@@ -43,7 +44,8 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     registry.load_built_ins()
     for name in catalog.now().cache.kernels:
         catalog.cache.index(catalog.kernel(name)[1])
-    app = FastAPIOffline(title="warptune", version="1", redoc_url=None, lifespan=lifespan)
+    # Addresses are relative, so that a proxy may add a prefix.
+    app = FastAPIOffline(None, None, title="warptune", version="1", servers=[{"url": "."}], lifespan=lifespan)
     app.state.catalog, app.state.memory = catalog, Memory()
     metrics = Metrics(catalog.writable)
     # The guard checks tokens. HTTPBearer only gives /docs its Authorize button.
@@ -60,6 +62,16 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
         Guard, cache=catalog.cache, loopback=loopback, public_read=public_read, refuse_page=dashboard.refuse
     )
     app.add_middleware(Observing, metrics=metrics)
+
+    @app.get("/docs", include_in_schema=False)
+    def reference() -> Response:
+        return get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title="API reference · warptune",
+            swagger_js_url="static-offline-docs/swagger-ui-bundle.js",
+            swagger_css_url="static-offline-docs/swagger-ui.css",
+            swagger_favicon_url="static-offline-docs/favicon.png",
+        )
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", responses={503: {"model": Refusal}})

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Body, Query, Request
 
 from warptune.service import limits
 from warptune.service.forms import JobForm
@@ -11,11 +11,13 @@ from warptune.service.jobs import leases, submissions
 from warptune.service.records import Job, JobKind, JobState, Page, Worker
 from warptune.service.store import paging
 
+_EXAMPLE = {"kernel": "scan", "problem": {"shape": "4096x1000"}, "trials": 20}
+
 router = APIRouter()
 
 
 @router.post("/jobs", status_code=202)
-def submit_job(catalog: Known, caller: Caller, form: JobForm) -> Job:
+def submit_job(catalog: Known, caller: Caller, form: Annotated[JobForm, Body(examples=[_EXAMPLE])]) -> Job:
     """Queues a tuning or benchmark job. If an identical one is still waiting, that one is returned."""
     return submissions.submit(catalog, form, caller)
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Request, Response
+from fastapi import APIRouter, Body, Query, Request, Response
 from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
 
@@ -31,15 +31,24 @@ from warptune.service.store.tables import storable
 from warptune.tuner.records import Device, Status
 
 _ANSWER = TypeAdapter(Answer)
+_FIELDS = {
+    "name": "fields",
+    "in": "query",
+    "description": "The problem. Each field is sent as a parameter of its own.",
+    "style": "form",
+    "explode": True,
+    "schema": {"type": "object", "additionalProperties": {"type": "string"}},
+    "example": {"shape": "4096x1000"},
+}
 
 router = APIRouter()
 
 
-@router.get("/best", response_model=Answer)
+@router.get("/best", response_model=Answer, openapi_extra={"parameters": [_FIELDS]})
 async def get_best(
     request: Request,
-    kernel: str,
-    device: str | None = None,
+    kernel: Annotated[str, Query(openapi_examples={"scan": {"value": "scan"}})],
+    device: Annotated[str | None, Query(openapi_examples={"H100": {"value": "H100"}})] = None,
     variant: str | None = None,
     driver: str | None = None,
     compiler: str | None = None,

@@ -1,9 +1,12 @@
 """The process that does one task. Its worker can kill it at any time, and it dies with its worker."""
 
 import json
+import math
 import os
 import signal
 import sys
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -50,9 +53,7 @@ def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None
             if work.kind == "bench":
                 result = tuning.time_served(source, session, order.space, attempt.task)
             else:
-                tuned = tuning.tune(
-                    source, session, order, lambda _, done, planned: note(done=done, planned=planned)
-                )
+                tuned = tuning.tune(source, session, order, _progress(note, seconds))
                 result = next(item for item in tuned.variants if item.winner == "overall")
     except (StoreError, tasks.SupersededError):
         raise
@@ -63,6 +64,19 @@ def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None
         tasks.fail(database, attempt, explain(error))
     else:
         tasks.finish(database, attempt, result.id)
+
+
+def _progress(note: Callable[..., None], seconds: float) -> tuning.Progress:
+    """Where the seconds will end a search first, it plans for as many configs as fit at the pace so far."""
+    began, resumed = time.monotonic(), math.inf
+
+    def advance(_: object, done: int, planned: int) -> None:
+        nonlocal resumed
+        resumed = min(resumed, done - 1)
+        fitting = resumed + (done - resumed) * seconds / (time.monotonic() - began)
+        note(done=done, planned=min(planned, max(done, math.ceil(fitting))))
+
+    return advance
 
 
 def _stop_after(seconds: int) -> None:

@@ -9,20 +9,20 @@ from uuid import uuid4
 
 import sqlalchemy as sa
 
-from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, quoted
+from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, listing, quoted
 from warptune.kernels.core.fields import Values, format_values, tupled
 from warptune.kernels.core.hashing import digest
 from warptune.service import limits
 from warptune.service.forms import JobForm
-from warptune.service.jobs import leases
-from warptune.service.jobs.tasks import OPEN
+from warptune.service.jobs import advice, leases
+from warptune.service.jobs.tasks import LOST, OPEN
 from warptune.service.lookup.answers import check_fits
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import Job, Task, Worker
 from warptune.service.store.database import JOBS_LOCK
 from warptune.service.store.paging import Mark, newest_first
 from warptune.service.store.results import Store
-from warptune.service.store.tables import jobs, tasks
+from warptune.service.store.tables import jobs, tasks, workers
 from warptune.tuner.records import Device, now
 
 
@@ -32,13 +32,20 @@ class QueueFullError(WarptuneError):
 
 def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
     """Queues a job, or returns the identical one that is still waiting."""
-    store, (description, _) = catalog.writable, catalog.kernel(form.kernel)
+    try:
+        store, (description, _) = catalog.writable, catalog.kernel(form.kernel)
+    except NotFoundError as error:
+        raise NotFoundError(
+            f"{error} For one of your own, first {advice.start_worker(form.kernel)}"
+        ) from None
     if description.external:
         raise InputError(f"{form.kernel} is registered without code, so no worker can run it.")
     if form.kind == "bench" and (form.trials or form.seconds or form.fresh):
         raise InputError("A bench job times one config, so it takes no trials, seconds or fresh.")
     backends = {variant.backend for variant in description.variants}
-    device = _default_device(catalog, backends) if form.device is None else catalog.model(form.device)
+    device = (
+        _default_device(catalog, form.kernel, backends) if form.device is None else catalog.model(form.device)
+    )
     if device.backend not in backends:
         raise InputError(f"{form.kernel} has no variant for {device.id}.")
     problems = _problems(catalog, form, device)
@@ -48,15 +55,27 @@ def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
         "device": device.id,
         "budget": {"trials": form.trials, "seconds": form.seconds, "fresh": form.fresh},
     }
+    return _queue(store, asked, problems, by)
+
+
+def again(store: Store, job_id: str, by: str) -> Job:
+    """Queues what an earlier job asked for."""
+    old = job(store, job_id)
+    budget = {"trials": old.trials, "seconds": old.seconds, "fresh": old.fresh}
+    asked = {"kind": old.kind, "kernel": old.kernel, "device": old.device, "budget": budget}
+    return _queue(store, asked, [task.problem for task in old.tasks], by)
+
+
+def _queue(store: Store, asked: dict[str, Any], problems: list[Values], by: str) -> Job:
     key = digest([asked, sorted(map(digest, problems))])
     with store.database.writing(JOBS_LOCK) as connection:
         job_id = connection.scalar(sa.select(jobs.c.id).where(jobs.c.state == "waiting", jobs.c.key == key))
         if job_id is None:
             count = sa.select(sa.func.count()).select_from(tasks.join(jobs))
-            queued = connection.execute(count.where(OPEN, jobs.c.device == device.id)).scalar_one()
+            queued = connection.execute(count.where(OPEN, jobs.c.device == asked["device"])).scalar_one()
             if queued + len(problems) > limits.QUEUE:
                 raise QueueFullError(
-                    f"The queue of {device.id} holds {queued:,} problems and takes {limits.QUEUE:,}, "
+                    f"The queue of {asked['device']} holds {queued:,} problems and takes {limits.QUEUE:,}, "
                     f"so there is no room for {len(problems)} more; wait, or cancel a job."
                 )
             job_id = uuid4().hex
@@ -88,20 +107,30 @@ def job(store: Store, job_id: str) -> Job:
 
 def listed(store: Store, filters: Mapping[str, str], *, limit: int, after: Mark | None = None) -> list[Job]:
     """Newest first."""
-    query = newest_first(sa.select(jobs).filter_by(**filters), jobs.c.submitted_at, jobs.c.id, after)
+    lost = sa.exists().where(workers.c.id == tasks.c.worker, workers.c.expires_at < store.database.clock)
+    # A lost worker's task is put back only by another worker, and there may be none.
+    orphaned = sa.and_(tasks.c.state == "running", lost)
+    begun = sa.exists().where(tasks.c.job_id == jobs.c.id, tasks.c.state != "waiting", ~orphaned)
+    state = sa.case((sa.and_(jobs.c.state == "running", ~begun), "waiting"), else_=jobs.c.state)
+    query = sa.select(*[column for column in jobs.c if column is not jobs.c.state], state.label("state"))
+    query = query.where(*[query.selected_columns[name] == value for name, value in filters.items()])
+    query = newest_first(query, jobs.c.submitted_at, jobs.c.id, after)
     with store.database.snapshot() as connection:
         rows = connection.execute(query.limit(limit)).all()
-        parts = sa.select(tasks).where(tasks.c.job_id.in_([row.id for row in rows]))
+        parts = sa.select(tasks, orphaned.label("orphaned")).where(
+            tasks.c.job_id.in_([row.id for row in rows])
+        )
         task_rows = connection.execute(parts.order_by(tasks.c.position)).all()
     results = store.by_id([row.trial_id for row in task_rows if row.trial_id])
     by_job = defaultdict(list)
     for row in task_rows:
         plain = {n: getattr(row, n) for n in ("state", "reason", "warning", "worker", "attempts", "done")}
+        plain |= {"state": "waiting", "reason": LOST} if row.orphaned else {}
         by_job[row.job_id].append(
             Task(problem=tupled(row.problem), planned=row.planned, result=results.get(row.trial_id), **plain)
         )
-    workers = leases.listed(store.database)
-    return [_job(row, by_job[row.id], workers) for row in rows]
+    staff = leases.listed(store.database)
+    return [_job(row, by_job[row.id], staff) for row in rows]
 
 
 def counts(store: Store) -> dict[str, int]:
@@ -111,11 +140,20 @@ def counts(store: Store) -> dict[str, int]:
         return {row[0]: row[1] for row in rows}
 
 
-def _default_device(catalog: Catalog, backends: set[str]) -> Device:
-    """The only suitable model that has a worker, or else the only one known."""
-    working = {worker.device for worker in leases.listed(catalog.writable.database) if worker.state != "lost"}
-    fitting = [item for item in catalog.devices() if item.id in working and item.backend in backends]
-    return fitting[0] if len(fitting) == 1 else catalog.only_device(backends)
+def _default_device(catalog: Catalog, kernel: str, backends: set[str]) -> Device:
+    """The only suitable model that has a worker, or that has one with the kernel's code."""
+    live = [worker for worker in leases.listed(catalog.writable.database) if worker.state != "lost"]
+    working = {worker.device for worker in [item for item in live if kernel in item.kernels] or live}
+    fitting = [item for item in catalog.now().devices() if item.id in working and item.backend in backends]
+    if len(fitting) > 1:
+        raise InputError(f"Name a device; those with workers are {listing(item.id for item in fitting)}.")
+    if not fitting:
+        raise InputError(
+            f"No worker is running on a {' or '.join(sorted(backends))} device, which {kernel} needs. "
+            "Name a device to wait for, submit again once a worker has started, "
+            f"or {advice.start_worker(kernel)}"
+        )
+    return fitting[0]
 
 
 def _problems(catalog: Catalog, form: JobForm, device: Device) -> list[Values]:
@@ -134,16 +172,17 @@ def _problems(catalog: Catalog, form: JobForm, device: Device) -> list[Values]:
     return problems
 
 
-def _job(row: Any, parts: list[Task], workers: Sequence[Worker]) -> Job:
+def _job(row: Any, parts: list[Task], staff: Sequence[Worker]) -> Job:
     # The final race follows the last config, so a search is never quite done until it says so.
     shares = [1 if t.state in ("done", "failed") else t.done / ((t.planned or 0) + 1) for t in parts]
+    never_ran = row.finished_at and not any(task.done or task.state == "done" for task in parts)
     plain = ("id", "kind", "kernel", "device", "state", "submitted_by", "submitted_at", "finished_at")
     return Job(
         **{name: getattr(row, name) for name in plain},
         **row.budget,
         cancelled_by=row.cancelled_by,
-        reason=_failure(parts) if row.state == "failed" else "" if row.finished_at else _delay(row, workers),
-        progress=round(sum(shares) / len(shares), 3),
+        reason=_failure(parts) if row.state == "failed" else "" if row.finished_at else _delay(row, staff),
+        progress=0 if never_ran else round(sum(shares) / len(shares), 3),
         tasks=parts,
     )
 
@@ -157,11 +196,11 @@ def _failure(parts: list[Task]) -> str:
     return f"{len(others) + 1} of {len(parts)} problems failed; {reason}"
 
 
-def _delay(row: Any, workers: Sequence[Worker]) -> str:
-    live = [worker for worker in workers if worker.device == row.device and worker.state != "lost"]
+def _delay(row: Any, staff: Sequence[Worker]) -> str:
+    live = [worker for worker in staff if worker.device == row.device and worker.state != "lost"]
     taking = [worker for worker in live if worker.state != "draining" or worker.job == row.id]
     if not taking:
-        return f"No worker for {row.device} is running; start `warptune worker` on a host that has one."
+        return f"No worker for {row.device} is running; {advice.start_worker(row.kernel)}"
     if not any(row.kernel in worker.kernels for worker in taking):
-        return f"No worker for {row.device} has the code of {row.kernel}; start one with --module."
+        return f"No worker for {row.device} has the code of {row.kernel}; {advice.start_worker(row.kernel)}"
     return ""

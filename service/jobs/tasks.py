@@ -14,6 +14,7 @@ from warptune.service.store.tables import Time, jobs, storable, tasks
 from warptune.tuner.records import now
 
 OPEN = tasks.c.state.in_(("waiting", "running"))
+LOST = "Its worker stopped answering."
 
 
 class SupersededError(Exception):
@@ -74,7 +75,7 @@ def put_back(database: Database, attempt: Attempt) -> None:
 def release(database: Database, workers: Collection[str]) -> None:
     """Ends the attempts of workers that have stopped answering."""
     held = sa.and_(tasks.c.state == "running", tasks.c.worker.in_(workers))
-    _update(database, held, state="waiting", reason="Its worker stopped answering.")
+    _update(database, held, state="waiting", reason=LOST)
 
 
 def finish(database: Database, attempt: Attempt, trial_id: str) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -34,6 +34,7 @@ from warptune.tuner.workers.locks import host_lock
 WORKFLOW_VERSION = "2"
 RECOVERIES = 3
 POLL_S = 0.5
+BEAT_S = 2.0
 # A task's process is started again, a second later, if it dies or loses the database.
 RETRIED = StepOptions(name="attempt", retries_allowed=True, max_attempts=10, backoff_rate=1)
 STOP_TIMEOUT_S = 10
@@ -45,6 +46,10 @@ GIVEN_UP = {
 
 Value = TypeVar("Value")
 log = structlog.get_logger()
+
+
+class _LacksKernelsError(Exception):
+    """The device's worker runs on, and cannot do all that this one can."""
 
 
 class QueueWorker:
@@ -62,22 +67,26 @@ class QueueWorker:
         # Plain flags, since a signal handler may not take the lock inside an Event.
         self._draining = self._stopping = self._stopped = False
 
-    def run(self) -> None:
-        """Until SIGTERM, which lets the task in hand finish. SIGINT or a second signal puts it back."""
+    def run(self, standby: bool = False) -> None:
+        """Until SIGTERM, which lets the task in hand finish. SIGINT or a second signal puts it back.
 
-        def refuse() -> None:
-            raise InputError(
-                f"Another worker on this host already runs {self._local.address} for this database."
-            )
-
+        One on `standby` waits for the end of any worker that does its work, and others only for one that
+        drains.
+        """
         if self._database.dialect == "sqlite" and sqlite3.sqlite_version_info < (3, 35):
             raise InputError(
                 f"A worker needs SQLite 3.35 or later and this Python has {sqlite3.sqlite_version}, "
                 "so to run jobs set WARPTUNE_DB to a Postgres database or use a Python with a newer SQLite."
             )
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._on_signal)
-        with host_lock(f"worker-{digest([self.name, str(self._database.url)])}", refuse):
+        self._leave_out_external()
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self._turn(standby))
+            except _LacksKernelsError:  # the two take turns on the device
+                self.name += f"+{digest(self._kernels)[:6]}"
+                stack.enter_context(self._turn(standby))
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, self._on_signal)
             self._publish()
             self._launch()
             log.info("worker started", worker=self.name, device=self._queue, kernels=self._kernels)
@@ -90,23 +99,42 @@ class QueueWorker:
                 leases.leave(self._database, self.name)
         log.info("worker stopped", worker=self.name)
 
+    def _turn(self, standby: bool) -> AbstractContextManager[None]:
+        """One process at a time has a worker's name."""
+
+        def when_held() -> None:
+            time.sleep(BEAT_S)  # until the holder has said whether it drains
+            live = (item for item in leases.listed(self._database) if item.state in ("idle", "busy"))
+            holder = next((item for item in live if item.id == self.name), None)
+            if holder and not set(self._kernels) <= set(holder.kernels):
+                raise _LacksKernelsError
+            if holder and not standby:
+                raise InputError(
+                    f"Another worker on this host already runs {self._local.address} for this database."
+                )
+            log.info("worker waits for the one before it", worker=self.name)
+
+        return host_lock(f"worker-{digest([self.name, str(self._database.url)])}", when_held)
+
     def _on_signal(self, number: int, _: Any) -> None:
         if self._draining or number == signal.SIGINT:
             self._stopping = True
             signal.alarm(STOP_TIMEOUT_S)  # ends the process if the database does not answer
         self._draining = True
 
-    def _publish(self) -> None:
+    def _leave_out_external(self) -> None:
         taken = {name for name, known in self._store.descriptions().items() if known[0].description.external}
         for name in taken.intersection(self._kernels):
             log.warning("kernel left out, since its name is registered without code", kernel=name)
             self._kernels.remove(name)
+
+    def _publish(self) -> None:
         for name in self._kernels:
             self._store.save_kernel(describe(registry.get(name)))
         self._store.save_device(self._local.device, self._local.driver, self._local.compiler)
         tasks.release(self._database, [self.name])
         self._beat()
-        self._repeat(self._beat, min(self._lease_s / 5, 2))
+        self._repeat(self._beat, min(self._lease_s / 5, BEAT_S))
 
     def _launch(self) -> None:
         DBOS(

@@ -97,7 +97,7 @@ def worker(
     if others:
         commands = [[*_worker_words(module), "--device", item.uuid] for item in (first, *others)]
         raise typer.Exit(Supervisor(commands).wait())
-    QueueWorker(chosen.db, first, module or (), chosen.lease).run()
+    QueueWorker(chosen.db, first, module or (), chosen.lease).run(standby=supervised)
 
 
 def _has_worker() -> bool:

@@ -13,7 +13,6 @@ import torch
 from warptune.comparing.checking import Arguments, check
 from warptune.comparing.table import Row, Table
 from warptune.kernels.core.errors import InputError, quoted
-from warptune.kernels.core.errors import WarptuneError as WarptuneError
 from warptune.tuner.backends import devices
 from warptune.tuner.measure import significance, timers
 from warptune.tuner.measure.engine import race

@@ -110,7 +110,7 @@
       range = { type: "value", min: 0, max: most * 1.02, minInterval: 1 };
     } else if (scale === "labels") {
       const stride = Math.ceil(labels.length / 12);
-      format = (value) => short(labels[value] ?? "", 10);
+      format = (value) => abridged(labels[value] ?? "", 16);
       range = { type: "value", min: -0.5, max: labels.length - 0.5 };
       ticks = labels.map((_, at) => at).filter((at) => (labels.length - 1 - at) % stride === 0);
     }
@@ -135,7 +135,20 @@
 
   const GRID = { left: 4, right: 14, top: 18, bottom: 4, outerBoundsMode: "same", outerBoundsContain: "all" };
 
-  function scatter(chart, ink) {
+  // A mark keeps its name only where there is room, the latest first. The table below names them all.
+  function legible(chart, box) {
+    const pixels = (box.clientWidth - 70) / (chart.x.labels?.length ?? 1);
+    const edges = new Map();
+    return (chart.marks ?? []).toReversed().map((mark) => {
+      // The names inside the chart are upright, and so only a line wide.
+      const half = mark.inside ? LETTER : (mark.name.length * LETTER) / 2 + 2;
+      if (mark.x * pixels + half > (edges.get(mark.inside) ?? Infinity)) return { ...mark, name: "" };
+      edges.set(mark.inside, mark.x * pixels - half);
+      return mark;
+    });
+  }
+
+  function scatter(chart, ink, box) {
     const points = chart.series.flatMap((series) => series.points);
     const size = points.length > 400 ? 5 : 8;
     const legend = [];
@@ -193,7 +206,7 @@
       lineStyle: { color: ink[tone], type: dashed ? "dashed" : "solid", width: 1 },
       label: { show: Boolean(name), position, color: ink[tone], formatter: () => name },
     });
-    const rules = (chart.marks ?? []).map((mark) =>
+    const rules = legible(chart, box).map((mark) =>
       rule({ xAxis: mark.x }, { ...mark, position: mark.inside ? "insideEndBottom" : "end" }),
     );
     if (chart.rule) rules.push(rule({ yAxis: chart.rule.y }, chart.rule));

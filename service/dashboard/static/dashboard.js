@@ -122,12 +122,21 @@
     place = {
       id: target.id,
       focused: target.contains(document.activeElement),
+      anchor: [document.activeElement.id, document.activeElement.getBoundingClientRect().top],
+      scrollY,
       refuge: document.activeElement.closest("[tabindex='-1']")?.id,
       opened: [...target.querySelectorAll("details[open]")].map((details) => details.id),
       scrolled: [...target.querySelectorAll(".scroll")].map((box) => [box.id, box.scrollLeft]),
       said: (target.querySelector("[data-say]") ?? target).dataset.say,
     };
   });
+
+  // A control stays where it was on the screen, though what is above it may have changed its height.
+  function scrollBack({ anchor: [id, top], focused, scrollY: before }) {
+    const seen = focused && top >= 0 && top < innerHeight && byId(id);
+    const shift = seen ? seen.getBoundingClientRect().top - top : before - scrollY;
+    if (Math.abs(shift) >= 1) scrollBy(0, shift);
+  }
 
   on("htmx:afterSwap", () => {
     const part = place && byId(place.id);
@@ -138,6 +147,7 @@
     if (place.focused && !part.contains(document.activeElement)) {
       (byId(place.refuge) ?? part).focus({ preventScroll: true });
     }
+    queueMicrotask(scrollBack.bind(null, place)); // once the charts have their legends
     const news = (part.querySelector("[data-say]") ?? part).dataset.say;
     if (news && news !== place.said) say(news);
     place = null;

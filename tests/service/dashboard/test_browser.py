@@ -1,18 +1,22 @@
 import threading
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.processes import wait_for
+from tests.processes import ROOT, wait_for
 from tests.service import histories
 from tests.service.dashboard import browsing, world
 from tests.service.dashboard.world import HOSTILE
+from tests.service.jobs.test_jobs import hire
+from tests.service.seeding import H100
 from tests.service.team import GATED
 from warptune.service.dashboard import landscape
 from warptune.service.exchange import uploads
+from warptune.service.exchange.importing import Choice, import_file
 from warptune.service.forms import KernelForm, UploadForm
 from warptune.service.jobs import leases
 from warptune.service.lookup.catalog import Catalog
@@ -184,12 +188,13 @@ def test_back_and_paging_keep_a_readers_place(url, visit):
 
     page.goto(f"{url}/jobs")
     page.locator("#submit").get_by_label("Kernel").select_option("stencil")
-    page.get_by_label("Problem").fill("shape=8x8")
+    expect(page.get_by_label("footprint")).to_be_visible()
+    page.get_by_role("textbox", name="shape").fill("8x8")
     with page.expect_navigation():
         page.locator(".brand").click()
     page.go_back()
-    expect(page.get_by_label("Problem")).to_have_value("shape=8x8")
-    expect(page.locator("#takes")).to_contain_text("stencil takes")
+    expect(page.get_by_label("footprint")).to_be_visible()
+    expect(page.get_by_role("textbox", name="shape")).to_have_value("8x8")
 
 
 def test_a_refused_form_has_the_focus_and_back_returns_to_it(url, browser):
@@ -197,11 +202,11 @@ def test_a_refused_form_has_the_focus_and_back_returns_to_it(url, browser):
     with browser.new_page() as page:
         page.goto(f"{url}/jobs")
         page.locator("#submit").get_by_label("Device").select_option("h100-80gb-hbm3")
-        for problem in ("shape", "shape=64"):
-            page.get_by_label("Problem").fill(problem)
+        for shape in ("wide", "64"):
+            page.get_by_role("textbox", name="shape").fill(shape)
             with page.expect_navigation():
                 page.keyboard.press("Enter")
-            if problem == "shape":
+            if shape == "wide":
                 expect(page.locator("#submit [role=alert]")).to_be_focused()
         expect(page.locator("#state")).to_have_text("waiting")
         assert page.go_back().request.method == "GET"
@@ -283,8 +288,7 @@ def test_real_jobs_are_submitted_watched_and_cancelled(team, store, visit):
     def submit():
         page.goto(f"{team.url}/jobs")
         page.locator("#submit").get_by_label("Kernel").select_option("gated")
-        expect(page.locator("#takes")).to_contain_text("n (required)")
-        page.get_by_label("Problem").fill("n=64")
+        page.get_by_label("n", exact=True).fill("64")
         page.get_by_role("button", name="Submit").click()
         page.locator("#cancel").focus()
 
@@ -294,10 +298,113 @@ def test_real_jobs_are_submitted_watched_and_cancelled(team, store, visit):
     page.keyboard.press("Enter")
     expect(page.locator("#state")).to_have_text("cancelled")
 
-    submit()
+    page.get_by_role("button", name="Submit again").click()
+    page.locator("#cancel").focus()
     team.gate.unlink()
     expect(page.get_by_role("status")).to_have_text("The job is done")
     expect(page.locator("#live")).to_be_focused()
     page.locator("#tasks a").click()
     expect(page.locator("#comparison")).to_contain_text("Both times are from the final race")
     assert page.locator("#passed tbody tr").count() == 8
+
+
+def test_a_sweep_outlasts_a_server_that_is_killed_and_started_at_once(team, browser):
+    """Not through `visit`, since Chromium logs each request that finds no server."""
+    team.gate.touch()
+    team.serve(f"--module={GATED}")
+    wait_for(team.client.workers, team.log.read_text)
+    with browser.new_page() as page:
+        page.goto(f"{team.url}/jobs?new.kernel=gated")
+        page.get_by_label("Sweep").fill("n=64 128")
+        page.get_by_label("Trials").fill("4")
+        page.get_by_role("button", name="Submit").click()
+        expect(page.locator("#tasks")).to_contain_text("3 of 4")
+        old = team.server
+        old.terminate()
+        expect(page.locator("#offline")).to_be_visible()
+        team.serve(f"--module={GATED}")
+        wait_for(lambda: "waits for the one before it" in team.log.read_text(), team.log.read_text)
+        team.gate.unlink()
+        expect(page.locator("#state")).to_have_text("done", timeout=120_000)
+        expect(page.locator("#offline")).to_be_hidden()
+        assert old.wait(60) is not None
+
+
+@pytest.fixture
+def recorded(catalog, url):
+    """The page of a search on a real H100."""
+    import_file(catalog, ROOT / "tests/data/spaces/scan-rows_h100.json.gz", Choice())
+    return f"{url}/search?kernel=scan&problem=shape%3D2048x8192"
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_focused_control_of_a_scrolled_page_stays_where_it_is(recorded, url, visit, width):
+    page, kernel = visit(url, viewport={"width": width, "height": 500}), f"{url}/kernel?kernel=scan"
+    for address, name, key in [
+        (kernel, "look-up", "Enter"),
+        (kernel, "variant", "ArrowDown"),
+        (recorded, "x", "ArrowDown"),
+        (recorded, "page-on", "Enter"),
+    ]:
+        page.goto(address)
+        drawn(page)
+        control = page.locator(f"#{name}")
+        control.focus()
+        control.evaluate("x => scrollBy(0, x.getBoundingClientRect().top - 150)")
+        before = control.bounding_box()["y"]
+        assert page.evaluate("scrollY") > 0
+        page.locator("main").evaluate("x => x.dataset.old = ''")
+        page.keyboard.press(key)
+        expect(page.locator("main[data-old]")).to_have_count(0)
+        drawn(page)
+        page.wait_for_timeout(200)
+        expect(control).to_be_focused()
+        assert control.bounding_box()["y"] == pytest.approx(before, abs=2), name
+
+
+def test_a_finger_scrolls_past_every_chart(recorded, visit):
+    page = visit(recorded, viewport={"width": 360, "height": 700}, has_touch=True, is_mobile=True)
+    screen = page.context.new_cdp_session(page)
+    for chart in drawn(page):
+        chart.evaluate("x => x.scrollIntoView({block: 'center'})")
+        before = page.evaluate("scrollY")
+        for kind, y in [
+            ("touchStart", 400),
+            *(("touchMove", y) for y in range(390, 280, -10)),
+            ("touchEnd", 0),
+        ]:
+            screen.send(
+                "Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": 200, "y": y}] * (y > 0)}
+            )
+        page.wait_for_timeout(300)
+        assert page.evaluate("scrollY") > before + 50, chart.get_attribute("id")
+
+
+def test_the_names_of_change_points_never_overprint(store, url, visit):
+    histories.Branch(store).check(*[100] * 25, 150, 150, 104, 104, 80, 80)
+    page = visit(f"{url}/history", viewport={"width": 360, "height": 700})
+    page.locator("#cases a").click()
+    page.wait_for_url("**/case?*")
+    spans = drawn(page)[0].evaluate("""box => echarts.getInstanceByDom(box)
+      .getZr().storage.getDisplayList(true).filter(item => item.style.text?.endsWith("%"))
+      .map(item => [item.transform[4], item.getBoundingRect().width])""")
+    assert len(spans) >= 1
+    assert all(b - a >= (wide + wider) / 2 for (a, wide), (b, wider) in pairwise(sorted(spans)))
+    assert page.locator("#events tbody tr").count() == 3
+
+
+def test_the_api_reference_can_be_tried_out_under_a_prefix(store, serve, visit):
+    hire(store, H100, ["scan"])
+    secret = tokens.create(store, "ann", "write")
+    with proxy(serve(loopback=False), "/tools/tune") as port:
+        page = visit(
+            f"http://127.0.0.1:{port}/tools/tune/docs",
+            extra_http_headers={"Authorization": f"Bearer {secret}"},
+        )
+        for operation, status in (("get_best_api_v1_best_get", 200), ("submit_job_api_v1_jobs_post", 202)):
+            block = page.locator(f"#operations-default-{operation}")
+            block.locator(".opblock-summary-control").click()
+            block.get_by_role("button", name="Try it out").click()
+            with page.expect_response("**/tools/tune/api/v1/**") as reply:
+                block.get_by_role("button", name="Execute").click()
+            assert (reply.value.status, reply.value.json()["kernel"]) == (status, "scan")

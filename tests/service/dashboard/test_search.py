@@ -1,18 +1,20 @@
+import gzip
+import json
 from dataclasses import replace
 
 import pytest
 
-from tests import fake_cards
+from tests import fake_cards, planted
 from tests.conftest import both_databases
 from tests.dropin import subjects
 from tests.processes import ROOT
 from tests.service.dashboard import world
 from tests.service.dashboard.reading import Page
 from tests.service.seeding import H100, H200, result, serial, set_winners, store_winner
+from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
 from warptune.service.dashboard import landscape, resources
 from warptune.service.exchange.importing import Choice, import_file
-from warptune.service.forms import PinForm
-from warptune.service.lookup import pinning
 from warptune.tuner.records import Launch, now
 
 SEARCH = {"kernel": "scan", "problem": "shape=4000x1000 dim=1"}
@@ -32,8 +34,12 @@ def test_a_search_is_explained(store, site):
     page = Page(site.get("/search", params=SEARCH))
     assert page.text("#comparison h2") == "The winner is 2.50\N{MULTIPLICATION SIGN} as fast as the default"
     assert f"tile={default.config['tile']} 30.00 µs" in page.rows("race")[1]
+    tried = [x for x in store.results({}, winning=False, limit=99) if x.stage == "search"]
+    searched = [x.time_us for x in tried if x.time_us]
+    assert Page(site.get("/searches")).text("#searches [data-unit]") == str(len(tried))
+    assert f"{len(tried)} configs tried" in page.text()
     steps = [time for _, time in page.chart("progress")["steps"]["points"]]
-    assert (steps[0], steps[-1], steps) == (30, 12, sorted(steps, reverse=True))
+    assert (steps[0], steps[-1], steps) == (29, min(searched), sorted(steps, reverse=True))
     limits = {series["name"] for series in page.chart("occupancy")["series"]}
     assert {"limited by warps", "limited by registers"} <= limits
     assert [row.split(" serial")[0] for row in page.rows("failed")[:2]] == ["out of resources", "wrong"]
@@ -69,14 +75,73 @@ def test_the_default_is_from_the_winners_own_race(store, site, default_us, verdi
     assert verdict in Page(site.get("/search", params=SEARCH)).text("#comparison h2")
 
 
-def test_a_pinned_shipped_winner_is_listed_once(catalog, site):
-    pinning.pin(
-        catalog, PinForm(kernel="dot", problem={"shape": "2^27"}, device="H100", note="as it is"), "ann"
-    )
+def test_a_shipped_winner_that_is_or_was_pinned_is_no_search(client, site):
+    pin = client.pin("dot", {"shape": "2^27"}, device="H100", note="as it is")
+    for tags in ("pinned", ""):
+        assert Page(site.get("/searches")).rows("searches") == []
+        page = Page(site.get("/search", params={"kernel": "dot", "problem": "shape=2^27", "device": "H100"}))
+        assert (page.text("h2"), page.text("main .tag")) == ("No search is stored for this problem", tags)
+        client.unpin(pin.id)
+
+
+@both_databases
+def test_a_pin_has_its_last_time_and_its_cost_and_is_not_the_winner(store, client, site):
+    store_winner(store, world.SEARCHED, serial(256), time_us=106.0)
+    store.add(result(world.SEARCHED, serial(256), time_us=914.0))
+    store_winner(store, world.SEARCHED, serial(512), time_us=457.0)
+    pin = client.pin("scan", world.SEARCHED, device="H100", previous=True)
+    assert (pin.result.time_us, pin.latest_us, pin.winner_us, pin.cost) == (106, 914, 457, 1)
+    answer = client.best("scan", world.SEARCHED, device="H100")
+    assert (answer.match, answer.time_us, answer.pin.cost) == ("exact", 914, 1)
+    assert answer.share_of_roof == pytest.approx(0.9 * 106 / 914)
+    cost = "It last took 914.0 µs and the winner 457.0 µs, so the pin costs +100.0%."
+    (listed,) = Page(site.get("/searches")).rows("searches")
+    assert (cost in listed, "tile=512 457.0 µs" in listed) == (True, True)
+    assert cost in Page(site.get("/search", params=SEARCH)).text(".notice")
+    kernel = Page(site.get("/kernel", params={"kernel": "scan", "where": "shape=4000x1000"}))
+    assert (cost in kernel.text("#answer"), "106" in kernel.text("#answer, #winners")) == (True, False)
+    assert "pinned costs +100.0% h100-80gb-hbm3 914.0 µs" in kernel.rows("winners")[0]
+    assert client.pin("scan", world.SEARCHED, device="H100", config=serial(512)).winner_us is None
+
+
+@both_databases
+def test_a_search_without_a_winner_is_listed_though_another_device_has_one(store, site):
+    store_winner(store, {"shape": 64}, serial(256), device=H200)
+    store.save_device(H100, "", "")
+    store.add(result({"shape": 64}, serial(512), stage="search"))
+    rows = Page(site.get("/searches")).rows("searches")
+    assert [(H100.id in row, "none so far" in row) for row in rows] == [(True, True), (False, False)]
+
+
+def test_the_knobs_of_a_search_on_a_real_gpu_are_ranked_by_what_they_cost(catalog, site):
+    file = ROOT / "tests/data/spaces/scan-rows_h100.json.gz"
+    import_file(catalog, file, Choice())
+    recorded = json.loads(gzip.decompress(file.read_bytes()))["cache"].values()
+    passed = [x for x in recorded if x["variant"] == "lookback" and isinstance(x["time"], float)]
+    expected = []
+    for knob in ("tile", "num_warps", "radix", "registers"):
+        times = {x[knob]: x["time"] for x in sorted(passed, key=lambda x: -x["time"])}
+        best, *_, worst = sorted(sorted(times), key=times.get)
+        expected.append((times[worst], f"{knob} {best} {worst} {times[worst] / times[best] - 1:+,.1%}"))
     listed = Page(site.get("/searches"))
-    assert ["pinned" in row for row in listed.rows("searches")] == [True]
-    page = Page(site.get(listed.link("dot")))
-    assert (page.text("q"), page.text("#comparison h2")) == ("as it is", "The winner")
+    assert listed.text("#searches [data-unit]") == str(len(recorded))
+    page = Page(site.get(listed.link("scan").copy_add_param("variant", "lookback")))
+    assert page.rows("matters") == [row for _, row in sorted(expected, reverse=True)]
+
+
+def test_a_kernel_that_counts_its_flops_shows_their_rate(store, site):
+    code, problem = registry.get("stencil"), {"shape": "64x64", "footprint": "3x3"}
+    config = next(Space(code, code.parse(problem), "cuda").ranked("march")).knobs
+    winner = store_winner(store, problem, config, kernel="stencil", variant="march")
+    rate = f"{code.flops(code.problem(**winner.problem)) / 10e-6 / 1e9:.3g} GFLOP/s"
+    page = Page(site.get("/kernel", params={"kernel": "stencil", "where": "shape=64x64"}))
+    assert rate in page.rows("winners")[0]
+    assert rate in Page(site.get(page.link("shape=64x64"))).rows("race")[0]
+
+
+def test_the_command_for_a_users_kernel_loads_its_file(site):
+    page = Page(site.get("/search", params={"kernel": "double", "problem": "n=64", "device": H100.id}))
+    assert page.text("#command").endswith(f" --module {planted.__file__}")
 
 
 def test_a_drop_in_kernel_is_drawn_by_its_time_and_is_not_stale(site, monkeypatch):

@@ -1,17 +1,19 @@
 """The queue, with this process playing the workers."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import warptune
-from tests import planted  # noqa: F401 (registers double)
+from tests import planted
 from tests.conftest import both_databases
 from tests.postgres import free_port
 from tests.service.seeding import H100, H200, SAXPY, result, serial, store_winner
 from warptune import source
 from warptune.kernels.core.fields import format_values
 from warptune.service import limits
-from warptune.service.jobs import leases, submissions, tasks
+from warptune.service.jobs import attempt, leases, submissions, tasks
 from warptune.service.jobs.worker import QueueWorker
 from warptune.tuner.backends import devices
 
@@ -57,8 +59,8 @@ def test_a_superseded_or_cancelled_attempt_cannot_write(client, store):
     store.database.before_write = second.check
     store.add(result({"shape": 64}, serial(512)))
     assert client.cancel(job.id).state == client.cancel(job.id).tasks[0].state == "cancelled"
-    for attempt in (first, second):
-        store.database.before_write = attempt.check
+    for late in (first, second):
+        store.database.before_write = late.check
         with pytest.raises(tasks.SupersededError):
             store.add(result({"shape": 64}, serial(256)))
     assert len(list(client.results("scan"))) == 2
@@ -163,3 +165,50 @@ def test_a_clients_error_has_the_status_of_its_reply(client, monkeypatch):
         with pytest.raises(warptune.WarptuneError, match=message) as caught:
             call()
         assert caught.value.status == status
+
+
+def hire(store, device, kernels, lease_s=60):
+    store.save_device(device, "", "")
+    about = {"host": "h", "address": "cpu", "device": device.id, "driver": "", "compiler": ""}
+    leases.beat(store.database, device.id, about | {"kernels": kernels}, lease_s, draining=False, warning="")
+
+
+def test_without_a_device_a_job_goes_only_where_a_worker_is(client, store):
+    with pytest.raises(
+        ValueError, match=r"No worker is running on a cpu or cuda device.* run `warptune worker` on"
+    ):
+        client.submit("scan", {"shape": 8})
+    hire(store, H200, ["scan"])
+    with pytest.raises(ValueError, match=f"on a cpu device.* `warptune worker --module {planted.__file__}`"):
+        client.submit("double", {"n": 8})
+    hire(store, devices.cpu().device, ["reduce", "double"])
+    assert client.submit("scan", {"shape": 8}).device == H200.id
+    with pytest.raises(ValueError, match="Name a device; those with workers are"):
+        client.submit("dot", {"shape": 8})
+    with pytest.raises(LookupError, match=r"`warptune worker --module FILE`.* file that registers mine"):
+        client.submit("mine", {"n": 8})
+
+
+@both_databases
+def test_a_dead_workers_task_waits_and_a_job_that_never_ran_has_made_no_progress(client, store):
+    job = submit(client)
+    hire(store, H100, ["scan"])
+    held = take(store, H100.id)
+    assert client.job(job.id).state == "running"
+    hire(store, H100, ["scan"], lease_s=-1)
+    (found,) = client.jobs(state="waiting")
+    assert (found.tasks[0].state, found.tasks[0].reason) == ("waiting", "Its worker stopped answering.")
+    assert list(client.jobs(state="running")) == []
+    tasks.fail(store.database, held, "Its module is gone.")
+    assert (client.job(job.id).state, client.job(job.id).progress) == ("failed", 0)
+
+
+def test_progress_follows_whichever_budget_will_end_first(monkeypatch):
+    noted = []
+    with monkeypatch.context() as patch:
+        patch.setattr(attempt, "time", SimpleNamespace(monotonic=iter([0, 1, 5, 12, 0, 1]).__next__))
+        advance = attempt._progress(lambda done, planned: noted.append((done, planned)), 10)
+        for done in (21, 30, 40):  # twenty were stored before
+            advance(None, done, 2000)
+        attempt._progress(lambda done, planned: noted.append((done, planned)), 10)(None, 1, 4)
+    assert noted == [(21, 30), (30, 40), (40, 40), (1, 4)]

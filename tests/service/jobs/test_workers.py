@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 
 import pytest
@@ -83,6 +84,17 @@ def test_one_machine_needs_only_serve(team, cold, monkeypatch):
     assert list(client.results("spinning")) == []
     team.server.kill()
     wait_for(lambda: not alive(worker))
+
+
+def test_the_printed_advice_starts_a_worker_beside_one_that_lacks_the_kernel(team):
+    team.serve("--no-worker", "--module", GATED)
+    team.start("worker", "--device", "cpu")
+    wait_for(team.client.workers, team.log.read_text)
+    job = team.client.submit("gated", {"n": 7}, trials=2)
+    program, *words = shlex.split(job.reason.split("`")[1])
+    team.start(*words, "--device", "cpu")
+    assert (program, team.until(job, lambda job: job.finished_at).state) == ("warptune", "done")
+    assert len(team.client.workers()) == 2
 
 
 def test_a_task_goes_only_to_a_worker_with_its_code_and_is_put_back_on_ctrl_c(team):
