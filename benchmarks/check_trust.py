@@ -1,9 +1,11 @@
-"""How often `warptune check` passes unchanged code, and catches a planted slowdown of 3 to 4%.
+"""How often `warptune check` passes unchanged code, and catches a planted slowdown.
 
-Usage: python -m benchmarks.check_trust [--history] [--runs 20] [--part unchanged|planted]... [--output FILE]
+Usage: python -m benchmarks.check_trust [--history] [--fine] [--runs 20] [--part unchanged|planted]...
 
-It makes a repository with a suite of ten cases and a threshold of 2%, and runs the real command in clones of
-it. Each planted run slows one of three kernels, in turn. How much work that takes is found beforehand, and
+The threshold is 2% and the slowdown 3 to 4%, or with `--fine` 1% and 1.35 to 1.65%.
+
+It makes a repository with a suite of ten cases, and runs the real command in clones of it.
+Each planted run slows one of three kernels, in turn. How much work that takes is found beforehand, and
 its effect is measured apart from `check`: in one process, on the same memory, over 300 interleaved pairs.
 Four commands are started at a time. They wait for the device, so only their imports overlap.
 
@@ -24,7 +26,7 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -47,11 +49,22 @@ CASES = [
     ("window_sum", "shape=2^26 radius=16"),
     ("stencil", "shape=301x301x301 footprint=3x3x3"),
 ]
-LOW, AIM, HIGH = 0.03, 0.035, 0.04
 PAIRS, AT_ONCE = 300, 4
 
 
-def calibrate(name: str) -> dict[str, Any]:
+class Aim(NamedTuple):
+    """A plant counts if its slowdown is within `within` of `slowdown`. `wastes` are those to try."""
+
+    threshold: str
+    slowdown: float
+    within: float
+    wastes: range
+
+
+USUAL, FINE = Aim("2%", 0.035, 0.005, range(20, 100, 2)), Aim("1%", 0.015, 0.0015, range(6, 46))
+
+
+def calibrate(name: str, aim: Aim) -> dict[str, Any]:
     """The waste whose slowdown is nearest the aim, with that slowdown measured once more."""
     kernel, watch = registry.get(name), CudaTimer("cuda:0")
     (variant,) = registry.variants(kernel).values()
@@ -67,7 +80,7 @@ def calibrate(name: str) -> dict[str, Any]:
         clean, slow = timer(0), timer(waste)
         return median((slow() / clean() * (1 / clean() * slow())) ** 0.5 for _ in range(pairs // 2)) - 1
 
-    waste = min(range(20, 100, 2), key=lambda waste: abs(slowdown(waste, 40) - AIM))
+    waste = min(aim.wastes, key=lambda waste: abs(slowdown(waste, 40) - aim.slowdown))
     return {"waste": waste, "slowdown": round(slowdown(waste, PAIRS), 4)}
 
 
@@ -76,13 +89,15 @@ def git(folder: Path, *words: str) -> None:
     subprocess.run(["git", "-C", folder, *identity, *words], check=True, capture_output=True)
 
 
-def make_clones(folder: Path, plants: dict[str, dict[str, Any]]) -> None:
+def make_clones(folder: Path, plants: dict[str, dict[str, Any]], threshold: str) -> None:
     """`unchanged`, and one for each plant. Each is a commit ahead of origin/main."""
     (origin := folder / "origin").mkdir()
     source = Path(checked_kernels.__file__).read_text()
     (origin / "own.py").write_text(source)
     cases = "".join(f'\n[[case]]\nkernel = "{kernel}"\nproblem = "{problem}"\n' for kernel, problem in CASES)
-    (origin / "warptune.toml").write_text(f'version = 1\nthreshold = "2%"\nmodules = ["own.py"]\n{cases}')
+    (origin / "warptune.toml").write_text(
+        f'version = 1\nthreshold = "{threshold}"\nmodules = ["own.py"]\n{cases}'
+    )
     git(origin, "init", "--initial-branch=main")
     git(origin, "add", ".")
     git(origin, "commit", "--message=Start")
@@ -109,6 +124,7 @@ def check(words: list[str], clone: Path) -> dict[str, Any]:
         "not_passed": {case["name"]: case["verdict"] for case in cases if case["verdict"] != "pass"},
         "changes": [case["change"] for case in cases],
         "rounds": [len(case["rounds_us"]) for case in cases],
+        "margins": [case["change_high"] and round(case["change_high"] - case["change"], 5) for case in cases],
         "times_us": [case["time_us"] for case in cases],
     }
 
@@ -131,23 +147,26 @@ def summary(part: str, runs: list[dict[str, Any]]) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--history", action="store_true")
+    parser.add_argument("--fine", action="store_true")
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--part", action="append", choices=["unchanged", "planted"])
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/check_trust.json"))
     options = parser.parse_args()
     if not torch.cuda.is_available() or triton.knobs.runtime.interpret:
         sys.exit("This benchmark needs a GPU, and TRITON_INTERPRET unset.")
-    parts = options.part or ["unchanged", "planted"]
+    parts, aim = options.part or ["unchanged", "planted"], FINE if options.fine else USUAL
     report = json.loads(options.output.read_text()) if options.output.exists() else {}
     report["cases"] = [" ".join(case) for case in CASES]
     with exclusive(devices.find_attached("cuda:0")):
-        plants = {name: calibrate(name) for name in PLANTED if "planted" in parts}
+        plants = {name: calibrate(name, aim) for name in PLANTED if "planted" in parts}
     print(plants, flush=True)
-    plants = {name: plant for name, plant in plants.items() if LOW <= plant["slowdown"] <= HIGH}
+    plants = {
+        name: plant for name, plant in plants.items() if abs(plant["slowdown"] - aim.slowdown) <= aim.within
+    }
     if "planted" in parts and not plants:
-        sys.exit("No plant slows its kernel by 3 to 4% on this GPU.")
+        sys.exit(f"No plant slows its kernel by about {aim.slowdown:.1%} on this GPU.")
     with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(AT_ONCE) as threads:
-        make_clones(folder := Path(temporary), plants)
+        make_clones(folder := Path(temporary), plants, aim.threshold)
         judge = partial(check, [] if options.history else ["--base", "origin/main"])
         if options.history:
             git(folder / "unchanged", "switch", "main")
@@ -156,7 +175,7 @@ def main() -> None:
         done = threads.map(judge, [folder / name for names in turns for name in islice(names, options.runs)])
         for part in parts:
             runs, began = [], time.monotonic()
-            key = f"{part}_history" if options.history else part
+            key = part + "_history" * options.history + "_fine" * options.fine
             for run in islice(done, options.runs):
                 runs.append(run)
                 print(run["clone"], run["exit"], run["not_passed"], flush=True)

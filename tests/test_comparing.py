@@ -117,6 +117,14 @@ def test_a_mistake_is_named(changed, message):
         compare(**{"candidates": {"a": abs}, "inputs": ones, "sizes": [4]} | changed)
 
 
+@pytest.mark.slow
+def test_jax_is_timed_until_its_result_is_there():
+    jnp = pytest.importorskip("jax.numpy")
+    candidates = {"waiting": lambda x: (x @ x).block_until_ready(), "returning": lambda x: x @ x}
+    table = compare(candidates, inputs=lambda n: jnp.ones((n, n)), sizes=[1024], seconds=0.3)
+    assert table.rows[1].speedup < 4
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_the_device_s_time_counts():
     candidates = {"once": lambda x: x + 2, "twice": lambda x: x + 1 + 1}

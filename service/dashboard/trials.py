@@ -2,12 +2,14 @@
 
 import functools
 import math
+import threading
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import cachetools
 import sqlalchemy as sa
 from pydantic_core import from_json
 
@@ -20,6 +22,8 @@ from warptune.service.shipped import shipments
 from warptune.service.store.results import Store
 from warptune.service.store.tables import devices, fingerprints, problems, trials, winners
 from warptune.tuner.records import Fingerprint
+
+REMEMBERED_TRIALS = 50_000
 
 
 class Row(NamedTuple):
@@ -101,7 +105,14 @@ def editions(store: Store, standings: Standings, place: Place) -> list[Edition]:
     return sorted(found, key=lambda edition: bool(edition.stale))
 
 
-def read(store: Store, problem_ids: Collection[str], edition: Edition, arch: str | None) -> list[Row]:
+def _unchanged(store: Store, problem_ids: Collection[str], edition: Edition, arch: str | None) -> Hashable:
+    """Trials are only ever added."""
+    return store, *problem_ids, *edition.variants, edition.count, edition.latest, arch
+
+
+# Each filter and page of a search asks for it again, and reading 18,000 trials takes a fifth of a second.
+@cachetools.cached(cachetools.LRUCache(REMEMBERED_TRIALS, len), _unchanged, threading.Lock())
+def read(store: Store, problem_ids: Collection[str], edition: Edition, arch: str | None) -> Sequence[Row]:
     """Oldest first."""
     query = sa.select(
         *(
@@ -118,12 +129,15 @@ def read(store: Store, problem_ids: Collection[str], edition: Edition, arch: str
     )
     with store.database.reading() as connection:
         found: Sequence[Any] = connection.execute(query.order_by(trials.c.measured_at)).all()
+
+    @functools.cache
+    def fit_of(launches: str) -> tuple[float, str] | None:
+        launch = launches != "[]" and main_launch(from_json(launches))
+        return (launch["occupancy"], resources.limits(launch, arch)) if launch else None
+
     rows = []
     for id, fingerprint, stage, status, reason, time_us, verified, knobs, launches in found:
-        variant, config, fit = edition.variants[fingerprint], from_json(knobs), None
-        if launches != "[]":
-            launch = main_launch(from_json(launches))
-            fit = launch["occupancy"], resources.limits(launch, arch)
+        variant, config, fit = edition.variants[fingerprint], from_json(knobs), fit_of(launches)
         key = key_of(variant, config)
         rows.append(Row(id, variant, config, key, stage, status, reason, time_us or 0.0, fit, verified))
     return rows

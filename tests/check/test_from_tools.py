@@ -11,6 +11,7 @@ from io import StringIO
 import pytest
 
 import warptune
+from tests.check.project import Project
 from tests.processes import ROOT
 from tests.service.conftest import serve, store, url  # noqa: F401
 from warptune.check import tools
@@ -137,6 +138,17 @@ def test_only_the_base_branch_moves_the_baseline_and_a_benchmark_leaves_by_retir
     assert list(check(google(c=5), "--name", "another program", code=0)[1]) == ["c"]
     assert list(check(google(a=100), "--retire", "b", code=0)[1]) == ["a"]
     assert "100 ns" in command("check", "--from", "results.json")[1]
+
+
+def test_another_repository_under_the_same_name_is_pointed_out(project, tmp_path, monkeypatch):
+    check(google(a=100), code=0)
+    assert check(google(a=200), "--no-record", code=1)[1]["a"]["notes"] == []
+    (other := Project(tmp_path / "elsewhere" / project.folder.name)).code(milliseconds={1: 1})
+    other.commit()
+    monkeypatch.chdir(other.folder)
+    assert "set `project`" in check(google(a=200), "--no-record", code=1)[1]["a"]["notes"][0]
+    other.suite(top='project = "mine"')
+    assert check(google(a=200), code=0)[0]["project"] == "mine"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

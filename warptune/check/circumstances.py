@@ -28,6 +28,16 @@ def name_changes(entry: PlannedCase, now: Environment) -> None:
         )
 
 
+def doubt_the_project(entry: PlannedCase, repository: Repository) -> None:
+    """Two repositories whose suites have one name, and no `project`, are taken for one project."""
+    if entry.baseline is None or entry.case.verdict not in ("regression", "faster", "vanished"):
+        return
+    if repository.is_stranger_to([x.commit for x in entry.baseline.points]):
+        entry.note(
+            "No commit of its baseline is in this clone. If they are another repository's, set `project`."
+        )
+
+
 def excuse_if_behind(entry: PlannedCase, repository: Repository) -> None:
     """A branch is not to blame for lacking a speed-up or a case that the base branch gained later."""
     if entry.baseline is None or entry.case.verdict not in ("regression", "vanished"):

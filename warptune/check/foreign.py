@@ -40,6 +40,7 @@ def judged(files: Sequence[Path], suite: Path, retire: Sequence[str], options: O
     ]
     for entry in entries:
         circumstances.name_changes(entry, run.environment)
+        circumstances.doubt_the_project(entry, repository)
         if not question.on_base_branch:
             circumstances.excuse_if_behind(entry, repository)
     cases = [entry.case for entry in entries]

@@ -79,6 +79,12 @@ class Repository:
         shared = self._ask("merge-base", "HEAD", commit)
         return bool(shared) and not shared.startswith(commit)
 
+    def is_stranger_to(self, commits: Sequence[str]) -> bool:
+        """True only where these are hashes, and this clone has its whole history and none of them."""
+        hashes = [commit for commit in commits if re.fullmatch("[0-9a-f]{40,64}", commit)]
+        whole = self._ask("rev-parse", "--is-shallow-repository") == "false"
+        return whole and bool(hashes) and not self._ask("rev-list", "--no-walk", "--ignore-missing", *hashes)
+
     def fork_point(self, revision: str) -> str:
         """Where HEAD left the revision, whose later gains are no losses of ours."""
         if not self.exists:

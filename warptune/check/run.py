@@ -59,6 +59,7 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     environment = _environment(local)
     for entry in entries if base is None else ():
         circumstances.name_changes(entry, environment)
+        circumstances.doubt_the_project(entry, repository)
         if not on_base:
             circumstances.excuse_if_behind(entry, repository)
             if entry.case.verdict == "new":

@@ -1,6 +1,7 @@
 """`warptune.compare`: checks callables against the first, and times them in turns at each size."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -68,9 +69,7 @@ def _rounds(
         yield
         arguments.restore()
 
-    timed = {
-        name: watch.wrap(partial(call, *arguments.values), restoring) for name, call in candidates.items()
-    }
+    timed = {name: watch.wrap(_bound(call, arguments), restoring) for name, call in candidates.items()}
     counts = {
         name: min(int(TURN_US / max(once(), 1e-3)) + 1, MAX_TURN_SAMPLES) for name, once in timed.items()
     }
@@ -79,6 +78,14 @@ def _rounds(
         return median(timed[name]() for _ in range(counts[name]))
 
     return race(turn, list(timed), MIN_ROUNDS, most=MAX_ROUNDS, seconds=seconds, seed=0)
+
+
+def _bound(call: Callable[..., Any], arguments: Arguments) -> Callable[[], object]:
+    """JAX returns before its work is done."""
+    run = partial(call, *arguments.values)
+    if any(hasattr(result, "block_until_ready") for result in arguments.outcome(call)[0]):
+        return lambda: sys.modules["jax"].block_until_ready(run())
+    return run
 
 
 def _ranked(size: Any, rounds: Mapping[str, Sequence[float]], backend: str) -> dict[str, Row]:

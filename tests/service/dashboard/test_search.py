@@ -98,7 +98,17 @@ def test_a_pin_has_its_last_time_and_its_cost_and_is_not_the_winner(store, clien
     (listed,) = Page(site.get("/searches")).rows("searches")
     assert (cost in listed, "tile=512 457.0 µs" in listed) == (True, True)
     assert cost in Page(site.get("/search", params=SEARCH)).text(".notice")
-    kernel = Page(site.get("/kernel", params={"kernel": "scan", "where": "shape=4000x1000"}))
+    kernel = Page(
+        site.get(
+            "/kernel",
+            params={
+                "kernel": "scan",
+                "where": "shape=4000x1000",
+                "for.shape": "4000x1000",
+                "for.device": "H100",
+            },
+        )
+    )
     assert (cost in kernel.text("#answer"), "106" in kernel.text("#answer, #winners")) == (True, False)
     assert "pinned costs +100.0% h100-80gb-hbm3 914.0 µs" in kernel.rows("winners")[0]
     assert client.pin("scan", world.SEARCHED, device="H100", config=serial(512)).winner_us is None
@@ -166,6 +176,13 @@ def test_times_under_different_fingerprints_are_never_mixed(store, site):
     stale = [Page(site.get("/search", params=SEARCH | {"device": "H100", "under": key})) for key in others]
     assert [(len(page.rows("passed")), page.text(".notice .tag")) for page in stale] == [(1, "stale")] * 2
     assert f"{older.time_us:.2f} µs" in stale[1].rows("race")[0]
+
+
+def test_a_search_under_way_shows_each_new_trial(store, site):
+    store_winner(store, {"shape": 64}, serial(256))
+    for count, tile in enumerate((256, 512), 1):
+        store.add(result(world.SEARCHED, serial(tile), stage="search"))
+        assert len(Page(site.get("/search", params=SEARCH)).rows("passed")) == count
 
 
 def test_a_problem_that_was_only_benched_has_no_search(store, site):
