@@ -10,6 +10,7 @@ from warptune.kernels.core.errors import InputError, NotFoundError, quoted
 from warptune.kernels.core.fields import tupled
 from warptune.service import limits
 from warptune.service.history import checks, filters, points, regressions, tracking
+from warptune.service.history.levels import RECENT
 from warptune.service.history.records import (
     BaselineQuestion,
     Case,
@@ -126,11 +127,11 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
 
 
 def _retire(connection: sa.Connection, key: str, run: Run) -> None:
-    """Not if the case has been timed since, nor by a rerun of a commit at which it was retired for a
-    while."""
-    last = connection.scalar(points.newest(key, [cases.c.started_at]).limit(1))
+    """Not while another suite times the case too, nor in a rerun of a commit from before its return."""
+    recent = connection.execute(points.newest(key, [runs.c.suite, cases.c.started_at]).limit(RECENT)).all()
     first = sa.select(sa.func.min(runs.c.started_at)).filter_by(project=run.project, commit=run.commit)
-    if last and last < (connection.scalar(first) if run.commit else run.started_at):
+    retired_at = connection.scalar(first) if run.commit else run.started_at
+    if all(point.suite == run.suite and point.started_at < retired_at for point in recent):
         regressions.retire(connection, key, run)
 
 

@@ -51,8 +51,13 @@ def judge_timings(catalog: Known, caller: Caller, form: timings.TimingsForm) -> 
     store = catalog.writable
     run = timings.judged(form, partial(baselines.baselines, store))
     with suppress(NotFoundError):
-        run = replace(run, started_at=runs.get(store, run.id).started_at)
+        if _measured(known := runs.get(store, run.id)) == _measured(run):
+            run = replace(run, started_at=known.started_at)
     return runs.record(store, run, caller)
+
+
+def _measured(run: Run) -> object:
+    return run.commit, {case.name: case.time_us for case in run.cases if case.time_us}
 
 
 @router.get("/runs")

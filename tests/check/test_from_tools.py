@@ -117,6 +117,9 @@ def test_nvbench_is_judged_by_its_gpu_time_on_the_card_that_it_names(project):
     assert cases["copy T=F64 Elements=2^20"]["reason"] == "No doubles."
     with pytest.raises(ValueError, match="h100-80gb-hbm3, l4; choose one with --device"):
         check(nvbench(2e-4, cards), code=2)
+    with pytest.raises(LookupError, match="no device 'L4'"):
+        check(nvbench(2e-4), "--device", "L4", code=2)
+    assert check(google(a=1), "--device", "H100", code=0)[0]["device"] == run["device"]
     assert check(nvbench(9e-4, cards), "--device", "L4", code=0)[1][name]["verdict"] == "new"
     assert check(nvbench(2.07e-4), "--no-record", code=0)[1][name]["verdict"] == "pass"
     project.commit()
@@ -198,6 +201,8 @@ def test_the_server_judges_raw_timings(url, store):  # noqa: F811
     assert list(client.regressions()) == []
     slow = judge(120, 121, commit="v3", id="once")
     assert judge(120, 121, commit="v3", id="once") == slow
+    with pytest.raises(ValueError, match="Another run has the id"):
+        judge(130, commit="v4", id="once")
     (found,) = client.regressions(project="solver")
     assert (found.device, found.good_commit, found.bad_commit, found.run) == (
         "h100-80gb-hbm3",

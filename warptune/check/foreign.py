@@ -15,7 +15,7 @@ from warptune.check.suite import VERSION, Suite, SuiteFile
 from warptune.kernels.core.errors import InputError, listing
 from warptune.service import limits
 from warptune.service.history import timings
-from warptune.service.history.records import Run, outcome_of, project_of
+from warptune.service.history.records import Run, backend_of, outcome_of, project_of
 from warptune.service.history.timings import Timing, TimingsForm
 from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
@@ -87,18 +87,19 @@ def _form(files: Sequence[Path], settings: Suite, repository: Repository, option
 
 
 def _of_one_device(results: Sequence[tools.Results], asked: str | None) -> tuple[str, list[Timing]]:
-    """`asked` picks one of the files' devices. Where they have only one, it may give that another name."""
+    """`asked` picks one of the files' devices. Of a CPU tool's, it may name what was really timed."""
     by_device: dict[str, list[Timing]] = {}
     for device, own in (pair for item in results for pair in item.timings.items()):
         by_device.setdefault(device or devices.cpu().device.id, []).extend(own)
     if not by_device:
         raise InputError("The results hold no benchmark.")
-    if len(by_device) > 1:
-        if asked is None:
-            raise InputError(f"The results are of {listing(by_device)}; choose one with --device.")
-        chosen = devices.find(asked, [Device(model, model, "cuda", 32, 1) for model in by_device]).id
-        return chosen, by_device.get(chosen, [])
-    ((device, cases),) = by_device.items()
-    if asked is None or f"-{asked.lower()}-" in f"-{device}-":
+    if asked is None and len(by_device) > 1:
+        raise InputError(f"The results are of {listing(by_device)}; choose one with --device.")
+    (device, cases), *others = by_device.items()
+    if asked is None or (asked == "cpu" and backend_of(device) == "cpu" and not others):
         return device, cases
-    return devices.find_attached(asked).device.id if devices.is_address(asked) else asked, cases
+    asked = devices.find_attached(asked).device.id if devices.is_address(asked) else asked
+    if backend_of(device) == "cpu" and not others:
+        return asked, cases
+    device = devices.find(asked, [Device(model, model, "cuda", 32, 1) for model in by_device]).id
+    return device, by_device[device]

@@ -129,7 +129,7 @@ def _of_repetitions(rows: list[dict[str, Any]]) -> dict[str, Any]:
         ("skipped", "skipped", "skip_message"),
     ):
         for row in (row for row in rows if row.get(flag)):
-            return {outcome: row.get(message, "")}
+            return {outcome: row.get(message) or ""}
     if samples := [time_us(row) for row in rows if row.get("run_type") != "aggregate"]:
         return {"samples_us": samples}
     named = {row["aggregate_name"]: row for row in rows}
@@ -158,7 +158,7 @@ def _nvbench(document: dict[str, Any]) -> Iterator[Entry]:
 def _of_state(state: dict[str, Any]) -> dict[str, Any]:
     """Cold times where there are any. Numbers are written as text, and an exception as a skip."""
     if state.get("is_skipped"):
-        reason = state.get("skip_reason", "")
+        reason = state.get("skip_reason") or ""
         return {"failed" if reason.startswith("Unexpected error") else "skipped": reason}
     values = {
         summary["tag"]: item["value"]

@@ -128,6 +128,7 @@ def test_a_retired_case_closes_its_regression_unless_an_old_commit_retires_it(ma
     main.check(100, 110)
     main.record(other, retired=[SUBJECT], commit="c0")
     main.record(other, retired=[SUBJECT], moves_baseline=False)
+    main.record(other, retired=[SUBJECT], suite="another")
     assert main.states() == ["open"]
     main.record(other, retired=[SUBJECT])
     assert [(x.state, x.trail[0].note) for x in main.regressions()] == [("closed", "Its case was retired.")]

@@ -44,7 +44,7 @@ def test_every_route_needs_a_token_of_its_scope_once_one_exists(url, http, store
         ]
         asking = path.removeprefix("/api/v1/") in ("best", "baselines", "answers", "rankings", "trials")
         reader = None if method == "get" or asking else 403
-        builder = None if path == "/api/v1/runs" else reader
+        builder = None if path in ("/api/v1/runs", "/api/v1/timings") else reader
         assert refusals == [401, 401, reader, builder, None], (method, path)
     assert (http.get(BEST).status_code, http.get(f"{url}/healthz").status_code) == (401, 200)
     assert http.get(f"{url}/static-offline-docs/swagger-ui.css").status_code == 200
