@@ -180,7 +180,7 @@ def _holders(known: ProblemResults, stored: list[Result], space: Space) -> list[
 
 def _result(known: ProblemResults, session: Session, space: Space, trial: Trial) -> Result:
     moved_bytes = space.kernel.bytes(space.problem)
-    roof_us = moved_bytes / (session.roof_gbps(moved_bytes) or math.inf) / 1e3
+    roof_us = moved_bytes / session.roof_gbps(moved_bytes) / 1e3 if session.device.copy_gbps else 0.0
     return known.result(
         trial,
         share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,

@@ -27,13 +27,11 @@ class Session:
         """The device with its copy bandwidth, measured now."""
         return replace(self.local.device, copy_gbps=self.runner.copy_gbps())
 
-    def roof_gbps(self, moved_bytes: int) -> float | None:
+    def roof_gbps(self, moved_bytes: int) -> float:
         """A CPU is timed with warm caches, which a small copy is quicker from too."""
-        if self.local.device.backend != "cpu":
-            return self.device.copy_gbps
-        if moved_bytes not in self._cached_gbps:
+        if self.local.device.backend == "cpu" and moved_bytes not in self._cached_gbps:
             self._cached_gbps[moved_bytes] = self.runner.copy_gbps(moved_bytes)
-        return max(self._cached_gbps[moved_bytes], self.device.copy_gbps or 0)
+        return max(self._cached_gbps.get(moved_bytes, 0), self.device.copy_gbps or 0)
 
 
 @contextmanager
