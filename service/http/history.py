@@ -1,15 +1,17 @@
 """Routes for runs, baselines and regressions."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict
 
-from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.errors import InputError, NotFoundError
 from warptune.service import limits
 from warptune.service.forms import RegressionForm
-from warptune.service.history import baselines, regressions, runs
+from warptune.service.history import baselines, regressions, runs, timings
 from warptune.service.history.records import (
     BaselineQuestion,
     Baselines,
@@ -40,10 +42,29 @@ def record_run(catalog: Known, caller: Caller, run: RunForm) -> Run:
     return runs.record(catalog.writable, run, caller)
 
 
+@router.post("/timings")
+def judge_timings(catalog: Known, caller: Caller, form: timings.TimingsForm) -> Run:
+    """Judges your own times against their histories, and records the run. Its `outcome` is the answer.
+
+    With an `id` it can be repeated. It needs only the scope `ci`.
+    """
+    store = catalog.writable
+    run = timings.judged(form, partial(baselines.baselines, store))
+    with suppress(NotFoundError):
+        if _measured(known := runs.get(store, run.id)) == _measured(run):
+            run = replace(run, started_at=known.started_at)
+    return runs.record(store, run, caller)
+
+
+def _measured(run: Run) -> object:
+    return run.commit, {case.name: case.time_us for case in run.cases if case.time_us}
+
+
 @router.get("/runs")
 def list_runs(
     request: Request,
     catalog: Known,
+    project: str | None = None,
     suite: str | None = None,
     device: str | None = None,
     branch: str | None = None,
@@ -55,7 +76,14 @@ def list_runs(
 ) -> Page[Run]:
     """Newest first. `commit` may be the beginning of one."""
     given = filters(
-        request, suite=suite, device=device, branch=branch, commit=commit, outcome=outcome, kernel=kernel
+        request,
+        project=project,
+        suite=suite,
+        device=device,
+        branch=branch,
+        commit=commit,
+        outcome=outcome,
+        kernel=kernel,
     )
     return runs.listed(catalog.writable, cursor=cursor, limit=limit, **given)
 
@@ -76,13 +104,14 @@ def list_regressions(
     request: Request,
     catalog: Known,
     state: RegressionState | None = None,
+    project: str | None = None,
     kernel: str | None = None,
     device: str | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Regression]:
     """The most recently opened first."""
-    given = filters(request, state=state, kernel=kernel, device=device)
+    given = filters(request, state=state, project=project, kernel=kernel, device=device)
     return regressions.listed(catalog.writable, cursor=cursor, limit=limit, **given)
 
 
@@ -92,5 +121,5 @@ def change_regression(catalog: Known, caller: Caller, id: Id, form: RegressionFo
     if form.state == "closed":
         raise InputError("A regression closes only when its time recovers; acknowledge it instead.")
     if form.state == "open":
-        return regressions.reopen(catalog.writable, id)
+        return regressions.reopen(catalog.writable, id, caller, form.note)
     return regressions.acknowledge(catalog.writable, id, form.note, caller)

@@ -59,11 +59,18 @@ class Repository:
     def within(self, file: Path) -> Path:
         return (file.parent.resolve() / file.name).relative_to(self.root)
 
-    def differs(self, files: Sequence[Path]) -> bool:
-        """Whether a tracked file has uncommitted changes, or one of `files` is not tracked."""
-        ours = [str(self.within(file)) for file in files if file.parent.resolve().is_relative_to(self.root)]
-        changed = self._ask("status", "--porcelain", "--untracked-files=no")
-        return bool(changed or self._ask("--literal-pathspecs", "ls-files", "--others", "--", *ours))
+    def differs(self, files: Sequence[Path], but: Sequence[Path] = ()) -> bool:
+        """Whether a tracked file other than `but` has uncommitted changes, or one of `files` is not
+        tracked."""
+        ours, others = (
+            [str(self.within(file)) for file in some if file.parent.resolve().is_relative_to(self.root)]
+            for some in (files, but)
+        )
+        left_out = [f":(exclude,literal){name}" for name in others]
+        changed = self._ask("status", "--porcelain", "--untracked-files=no", "--", ".", *left_out)
+        return bool(
+            changed or (ours and self._ask("--literal-pathspecs", "ls-files", "--others", "--", *ours))
+        )
 
     def lacks(self, commit: str) -> bool:
         """True only where this clone has the commit, and shares other history with it."""
@@ -71,6 +78,12 @@ class Repository:
             return False
         shared = self._ask("merge-base", "HEAD", commit)
         return bool(shared) and not shared.startswith(commit)
+
+    def is_stranger_to(self, commits: Sequence[str]) -> bool:
+        """True only where these are hashes, and this clone has its whole history and none of them."""
+        hashes = [commit for commit in commits if re.fullmatch("[0-9a-f]{40,64}", commit)]
+        whole = self._ask("rev-parse", "--is-shallow-repository") == "false"
+        return whole and bool(hashes) and not self._ask("rev-list", "--no-walk", "--ignore-missing", *hashes)
 
     def fork_point(self, revision: str) -> str:
         """Where HEAD left the revision, whose later gains are no losses of ours."""

@@ -2,38 +2,27 @@
 
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from uuid import uuid4
 
 import torch
 
 from warptune.check import circumstances, planning, retuning
-from warptune.check.entries import PlannedCase, subject_of
+from warptune.check.entries import PlannedCase, same, subject_of
 from warptune.check.measuring import Measuring
+from warptune.check.options import Options, selected
 from warptune.check.records import SuiteRecords
 from warptune.check.start import Started
 from warptune.check.suite import MAX_NAME
 from warptune.kernels.core import registry
-from warptune.kernels.core.errors import InputError, NotFoundError, quoted
-from warptune.service.history.records import Case, Environment, Run, outcome_of
+from warptune.kernels.core.errors import NotFoundError
+from warptune.service.history.records import Case, Environment, Run, outcome_of, project_of
 from warptune.tuner.backends import devices
 from warptune.tuner.records import now
 from warptune.tuner.workers.session import exclusive, open_session
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    device: str | None
-    commit: str | None
-    branch: str | None
-    only: Sequence[str]
-    retune: bool
-    record: bool
-    timeout: float
 
 
 def judged(started: Started, options: Options, say: Callable[[str], None]) -> Run:
@@ -56,8 +45,11 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
             registry.load_file(module)
     base_branch = (file.suite.base_branch or repository.default_branch).removeprefix("origin/")
     on_base = run.branch == base_branch or not (run.branch or repository.exists)
-    records = SuiteRecords(run.suite, local, on_base, optional=base is not None)
-    entries = _selected(planning.plan(file, base.cases if base else None, local, records), options.only)
+    records = SuiteRecords(run.project, run.suite, local, on_base, optional=base is not None)
+    entries = planning.plan(file, base.cases if base else None, local, records)
+    entries = [entries[at] for at in selected([entry.case.name for entry in entries], options.only)]
+    for entry in entries if options.threshold else ():
+        entry.update(threshold=options.threshold)
 
     copy_us = _measure(started, entries, local, say)
     if options.retune and any(entry.case.time_us for entry in entries):
@@ -67,6 +59,7 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     environment = _environment(local)
     for entry in entries if base is None else ():
         circumstances.name_changes(entry, environment)
+        circumstances.doubt_the_project(entry, repository)
         if not on_base:
             circumstances.excuse_if_behind(entry, repository)
             if entry.case.verdict == "new":
@@ -74,10 +67,17 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     cases = [entry.case for entry in entries]
     # Uncommitted code may start a history, since the suite itself is often new, but not continue one.
     unfit = options.only or (run.dirty and options.commit is None and any(e.baseline for e in entries))
+    retired = [subject_of(listed) for listed in file.suite.case if listed.retired]
+    retired = [subject for subject in retired if not any(same(subject, case) for case in cases)]
     return replace(
         run,
         device=local.device.id,
-        moves_baseline=on_base and options.record and not unfit and outcome_of(cases) != "empty",
+        moves_baseline=on_base
+        and options.record
+        and not unfit
+        and (outcome_of(cases) != "empty" or bool(retired)),
+        partial=bool(options.only),
+        retired=retired,
         environment=environment,
         copy_us=copy_us,
         seconds=round(time.monotonic() - began, 1),
@@ -89,9 +89,11 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
 def _blank(started: Started, options: Options) -> Run:
     file, repository = started.file, started.repository
     name = f"{repository.name}/{repository.within(file.path)}".removesuffix("/warptune.toml")
+    suite = file.suite.name or name[-MAX_NAME:]
     return Run(
         id=uuid4().hex,
-        suite=file.suite.name or name[-MAX_NAME:],
+        project=options.project or file.suite.project or project_of(suite),
+        suite=options.name or suite,
         device="",
         commit=repository.commit if options.commit is None else options.commit,
         branch=repository.branch if options.branch is None else options.branch,
@@ -104,16 +106,6 @@ def _blank(started: Started, options: Options) -> Run:
         outcome="empty",
         cases=[],
     )
-
-
-def _selected(entries: list[PlannedCase], patterns: Sequence[str]) -> list[PlannedCase]:
-    def matches(entry: PlannedCase, pattern: str) -> bool:
-        return entry.case.name == pattern or fnmatchcase(entry.case.name, pattern)
-
-    for pattern in patterns:
-        if not any(matches(entry, pattern) for entry in entries):
-            raise InputError(f"--only {quoted(pattern)} matches no case's whole name; * stands for any text.")
-    return [entry for entry in entries if not patterns or any(matches(entry, p) for p in patterns)]
 
 
 def _measure(
