@@ -1,4 +1,4 @@
-"""Rewrites the tables and plots of docs/benchmarks.md from h100.json and cpu.json in benchmarks/results.
+"""Rewrites the tables and plots of docs/benchmarks.md from the files in benchmarks/results.
 
 Usage: python -m benchmarks.report
 """
@@ -86,6 +86,14 @@ def galerkin_table(cases: Cases) -> str:
     return f"{markdown(header, rows)}\n\n{summary}"
 
 
+def host_table(report: dict[str, Any]) -> str:
+    rows = [
+        [str(row[key]) for key in ("id", "public_us", "bare_us", "new_length_us")] for row in report["host"]
+    ]
+    text = markdown(["Call", "Warm (us)", "Bare (us)", "New length (us)"], rows)
+    return f"{text}\n\nOn that host, torch's own sum took {report['torch_sum_us']} us."
+
+
 def plot_sizes(report: dict[str, Any], file: Path) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), ("scan", "sum"), strict=True):
@@ -126,12 +134,15 @@ def plot_radii(report: dict[str, Any], file: Path) -> None:
 
 
 def main() -> None:
-    h100, cpu = (
-        json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes()) for name in ("h100", "cpu")
+    h100, cpu, overhead = (
+        json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes())
+        for name in ("h100", "cpu", "overhead")
     )
     sections = {
         "h100": machine(h100),
-        "scans": table(matching(h100, r"(?!window|stencil|galerkin|.*-size-).*")),
+        "scans": table(matching(h100, r"(?!window|stencil|galerkin|training|.*-size-).*")),
+        "training": table(matching(h100, "training.*")),
+        "host": host_table(overhead),
         "stencils": table(matching(h100, "(window|stencil)-.*")),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
         "cpu": f"{machine(cpu)}\n\n{table(cpu['cases'])}",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from warptune.api import best, tune
     from warptune.client import Client
+    from warptune.comparing import compare
     from warptune.dropin.decorator import autotune
     from warptune.dropin.patching import patch
     from warptune.functions import (
@@ -42,6 +43,7 @@ __all__ = [
     "WarptuneError",
     "autotune",
     "best",
+    "compare",
     "dot",
     "dots",
     "galerkin_matvec",
@@ -68,6 +70,7 @@ _HOMES = {
     "WarptuneError": "kernels.core.errors",
     "autotune": "dropin.decorator",
     "best": "api",
+    "compare": "comparing",
     "launch": "runtime.ops",
     "patch": "dropin.patching",
     "register": "kernels.core.registry",
