@@ -107,3 +107,10 @@ def test_the_first_rollback_goes_to_the_shipped_winner(client, store, previous):
     wait_for(lambda: served(client, shipped.problem).config == shipped.config)
     with pytest.raises(LookupError, match="no other winner before"):
         client.pin("scan", shipped.problem, device="H100", previous=True)
+
+
+def test_a_shipped_winner_can_be_pinned_whatever_fields_its_problem_has_gained(client):
+    winners = [w for w in shipments()[0].winners if (w.kernel, w.winner) == ("scan", "overall")]
+    shipped = min(winners, key=lambda winner: len(winner.problem))
+    choice = {"variant": shipped.variant, "config": shipped.config}
+    assert client.pin("scan", shipped.problem, device="H100", **choice).result.id == shipped.id
