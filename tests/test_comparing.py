@@ -1,4 +1,5 @@
 import time
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -99,6 +100,35 @@ def test_results_of_any_kind_are_compared_by_the_narrower_dtype():
     assert [name for name, fault in found.items() if fault] == ["rounded", "label", "short", "shape"]
     near = {"a": lambda x: 1.0, "b": lambda x: 1.01}
     assert (bool(faults(near)["b"]), faults(near, tolerance=(0.02, 0))["b"]) == (True, "")
+
+
+def test_dicts_and_dataclasses_are_compared_by_name():
+    pair = make_dataclass("Pair", ["p", "q"])
+    candidates = {
+        "first": lambda x: {"p": x, "q": 2 * x},
+        "reordered": lambda x: {"q": 2 * x, "p": x},
+        "class": lambda x: pair(x, 2 * x),
+        "swapped": lambda x: {"q": x, "p": 2 * x},
+        "renamed": lambda x: {"p": x, "r": 2 * x},
+    }
+    assert [name for name, fault in faults(candidates).items() if fault] == ["swapped", "renamed"]
+
+
+def test_gradients_and_lists_are_checked_and_restored():
+    def backward(factor):
+        return lambda x: (factor * x).sum().backward()
+
+    steps = {"a": backward(2), "b": backward(2), "wrong": backward(3)}
+    found = faults(steps, lambda n: torch.ones(n, requires_grad=True))
+    assert (found["b"], bool(found["wrong"])) == ("", True)
+    assert faults({"sort": list.sort, "idle": lambda x: None}, lambda n: [3, 1, 2])["idle"]
+    assert faults({"a": list.pop, "b": list.pop}, lambda n: [3, 1, 2])["b"] == ""
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint32])
+def test_dtypes_that_torch_does_not_mix_are_compared(dtype):
+    found = faults({"a": torch.Tensor.long, "b": lambda x: x.to(dtype), "c": lambda x: (2 * x).to(dtype)})
+    assert (found["b"], bool(found["c"])) == ("", True)
 
 
 @pytest.mark.parametrize(
