@@ -132,6 +132,17 @@ def test_nvbench_is_judged_by_its_gpu_time_on_the_card_that_it_names(project):
     )
 
 
+def test_nvbench_loses_no_state_and_puts_those_without_a_gpu_on_the_cpu():
+    document = nvbench(2e-4)
+    with pytest.raises(ValueError, match="two cases are named 'copy T=F32"):
+        check(document | {"benchmarks": document["benchmarks"] + nvbench(9e-4)["benchmarks"]}, code=2)
+    mean = {"tag": "nv/cpu_only/time/cpu/mean", "data": [{"name": "value", "value": "0.001"}]}
+    states = [{"name": f"N={card}", "device": card, "summaries": [mean]} for card in (0, -1)]
+    document["benchmarks"].append({"name": "host", "states": states})
+    run, cases = check(document, "--device", "cpu", code=0)
+    assert (run["device"][:4], list(cases)) == ("cpu-", ["host N=0", "host N=-1"])
+
+
 def test_only_the_base_branch_moves_the_baseline_and_a_benchmark_leaves_by_retiring(project):
     check(google(a=100, b=100), code=0)
     project.git("switch", "--create", "topic")

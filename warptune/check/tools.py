@@ -143,16 +143,18 @@ def _nvbench(document: dict[str, Any]) -> Iterator[Entry]:
     if document.get("meta", {}).get("version", {}).get("json", {}).get("major", 1) != 1:
         raise ValueError("only version 1 of its JSON is read")
     models = {card["id"]: device_id(card["name"]) for card in document["devices"] or ()}
-    seen = set()
     for benchmark in document["benchmarks"] or ():
         if isinstance(states := benchmark["states"] or [], dict):
             raise ValueError("it is from before version 1 of its JSON, so update nvbench")
+        seen = set()
         for state in states:
-            device = None if state.get("device") is None else models[state["device"]]
-            axes = [word for word in state["name"].split() if not word.startswith("Device=")]
-            if (key := (device, name := " ".join([benchmark["name"], *axes]))) not in seen:
-                seen.add(key)
-                yield device, {"name": name, **_of_state(state)}
+            # A state that ran on no GPU has a `device` too, which means nothing. Its name tells.
+            card, _, axes = state["name"].partition(" ")
+            on_gpu = card == f"Device={state.get('device')}"
+            device, axes = (models[state["device"]], axes) if on_gpu else (None, state["name"])
+            if (device, axes) not in seen:
+                seen.add((device, axes))
+                yield device, {"name": f"{benchmark['name']} {axes}".strip(), **_of_state(state)}
 
 
 def _of_state(state: dict[str, Any]) -> dict[str, Any]:
