@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from statistics import median
 from typing import Any
 
 import sqlalchemy as sa
@@ -52,10 +55,10 @@ def _part(connection: sa.Connection, schema: sa.MetaData, olds: list[Any]) -> No
     connection.execute(cases.update().where(cases.c.series_id.in_(ids)).values(series_id=None, number=None))
     problem = {name: value for name, value in old.problem.items() if value is not None}
     slowdowns = connection.execute(sa.select(regressions).where(regressions.c.series.in_(ids))).all()
-    for project in {point.project for point in points.values()}:
+    for project in (projects := {point.project for point in points.values()}):
         own = [point for point in points.values() if point.project == project]
         subject = [project, old.kernel, problem, old.listed_variant, old.device]
-        key = hashlib.sha256(_text(subject).encode()).hexdigest()[:20]
+        key = _digest(subject)
         changed = {"id": key, "project": project, "problem": problem, "count": len(own)}
         changed |= {"name": own[-1].detail["name"], "latest_run": own[-1].run_id}
         connection.execute(series.insert().values({**old._mapping, **changed}))
@@ -70,6 +73,11 @@ def _part(connection: sa.Connection, schema: sa.MetaData, olds: list[Any]) -> No
         for row in (row for row in slowdowns if points[row.run].project == project):
             change = regressions.update().where(regressions.c.id == row.id)
             connection.execute(change.values(series=key, **_placed(row, points, counted)))
+        if len(projects) > 1:
+            placed = connection.execute(sa.select(regressions).filter_by(series=key)).all()
+            if step := _hidden(counted, placed):
+                row_id = _digest([key, step["run"]])
+                connection.execute(regressions.insert().values(id=row_id, series=key, **step))
     connection.execute(series.delete().where(series.c.id.in_(ids)))
 
 
@@ -86,14 +94,17 @@ def _placed(row: Any, points: dict[str, Any], own: list[Any]) -> dict[str, Any]:
     last = next((point for point in reversed(own) if point.verdict != "inconclusive"), opener)
     moved = row.state != "closed" and not last.base_commit and order[last.run_id] > order[row.run]
     change: dict[str, Any] = {"now_us": last.time_us if moved else row.after_us, "trail": []}
-    if row.acknowledged_at:
-        change["trail"].append(
-            _entry("acknowledged", row.acknowledged_by, row.acknowledged_at, row.note, row.after_us)
-        )
     if is_foreign(row.bad_run):
         change |= {"bad_run": opener.run_id, "bad_commit": opener.commit}
     if is_foreign(row.accepted_run):
         change["accepted_run"] = [opener, *until(row.accepted_run)][-1].run_id
+    if row.acknowledged_at:
+        # It accepted the level of that day, which can be past the regression's own.
+        then = points.get(change.get("accepted_run", row.accepted_run))
+        accepted_us = then.time_us if then and not then.base_commit else row.after_us
+        change["trail"].append(
+            _entry("acknowledged", row.acknowledged_by, row.acknowledged_at, row.note, accepted_us)
+        )
     if is_foreign(row.recovered_run):
         change |= {"recovered_run": None, "closed_commit": None}
     good = next(reversed(until(row.good_run)), None) if row.good_run else None
@@ -111,9 +122,36 @@ def _placed(row: Any, points: dict[str, Any], own: list[Any]) -> dict[str, Any]:
     return change
 
 
+def _hidden(own: list[Any], placed: Sequence[Any]) -> dict[str, Any] | None:
+    """A slowdown that still fails, whose regression another project's times closed or stood in the way of.
+
+    Without one, its time would be the baseline.
+    """
+    if any(row.state == "open" for row in placed):
+        return None
+    accepted = {row.accepted_run for row in placed}
+    own = [point for point in own if point.verdict != "inconclusive" or point.run_id in accepted]
+    step, least_us = None, math.inf
+    for at in reversed(range(1, len(own))):
+        good, bad = own[at - 1], own[at]
+        if bad.verdict != "regression" or bad.base_commit or bad.run_id in accepted:
+            break
+        before_us = max(good.time_us, median(point.time_us for point in own[max(at - 5, 0) : at]))
+        if (least_us := min(least_us, bad.time_us)) > before_us * (1 + bad.threshold):
+            step = {"kind": "step", "state": "open", "note": "", "opened_at": datetime.now(UTC)}
+            step |= {"good_run": good.run_id, "good_commit": good.commit, "before_us": before_us}
+            step |= {"bad_run": bad.run_id, "bad_commit": bad.commit, "after_us": bad.time_us}
+            step |= {"run": bad.run_id, "now_us": own[-1].time_us}
+    return step
+
+
 def _entry(action: str, by: str, at: datetime, note: str, time_us: float | None) -> dict[str, Any]:
     at = at if at.tzinfo else at.replace(tzinfo=UTC)
     return {"action": action, "by": by, "at": at.isoformat(), "note": note, "time_us": time_us}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(_text(value).encode()).hexdigest()[:20]
 
 
 def _text(value: object) -> str:

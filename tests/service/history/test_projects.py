@@ -1,5 +1,7 @@
 """Projects that share a server and a kernel's name, today and in a database of the last release."""
 
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import httpx
@@ -78,4 +80,33 @@ def test_a_shared_history_is_parted_and_loses_no_run_or_note(database, tmp_path)
     speech.hour = 9000
     speech.check(260)
     assert speech.states() == ["closed", "closed"]
+    store.database.close()
+
+
+@both_databases
+@pytest.mark.parametrize("accepted", [False, True])
+def test_a_slowdown_that_another_project_closed_still_fails_unless_it_was_accepted(
+    database, tmp_path, accepted
+):
+    released = restored(SHARED, tmp_path)
+    run_of = "(SELECT run_id FROM cases WHERE time_us = {})".format
+    changes = f"state = 'closed', recovered_run = {run_of(200.5)}"
+    changes += (
+        f", acknowledged_at = opened_at, acknowledged_by = 'bo', accepted_run = {run_of(330)}" * accepted
+    )
+    with closing(sqlite3.connect(tmp_path / "released.db")) as connection, connection:
+        connection.execute(f"UPDATE regressions SET {changes} WHERE state = 'open'")
+    command(f"copy {database}", released)
+    store = Store(database)
+    newest = regressions.listed(store).items[0]
+    if accepted:
+        assert (newest.state, newest.trail[0].time_us) == ("closed", 330)
+    else:
+        assert (newest.state, newest.good_commit, newest.bad_commit, newest.now_us) == (
+            "open",
+            "s0",
+            "s1",
+            330,
+        )
+        assert times(store, suite="speech/gpu.toml") == [260, 260]
     store.database.close()
