@@ -83,7 +83,9 @@ def _further_step(
         slower = significance.judge(estimate, point.threshold, 1) == "regression"
     if not slower:
         return None
-    good = levels.readings[settled(levels.readings[:-1]) - 1]
+    # Runs that were as slow, but opened nothing, are within the range to blame.
+    earlier, middle_us = levels.readings[: settled(levels.readings[:-1])], math.sqrt(before_us * after_us)
+    good = next((x for x in reversed(earlier) if point.base_commit or x.time_us < middle_us), earlier[-1])
     return _between("step", good, point, before_us, after_us)
 
 

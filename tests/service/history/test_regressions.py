@@ -86,6 +86,13 @@ def test_a_further_slowdown_shows_in_todays_size_and_needs_its_own_acknowledgeme
     assert (main.check(110).outcome, main.states()) == ("pass", ["acknowledged", "closed"])
 
 
+def test_a_further_slowdown_does_not_call_a_slow_commit_good(main):
+    main.check(100, 110)
+    main.passes(200)  # as in the last release, where it opened nothing
+    main.record(case(200, "regression", baseline_us=100))
+    assert [(x.good_commit, x.bad_commit) for x in main.regressions()] == [("c0", "c1"), ("c1", "c3")]
+
+
 def test_a_further_slowdown_against_a_base_is_added_to_the_first(main):
     main.paired(100, 100)
     main.paired(100, 110, "regression")
