@@ -1,6 +1,7 @@
 """Histories: the list of cases and regressions, one case over commits, and acknowledging."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
@@ -79,7 +80,7 @@ def acknowledge(request: Request, catalog: Current, caller: Caller, posted: Post
         if "reopen" in posted:
             changed = regressions.reopen(catalog.writable, which, caller, note)
         else:
-            changed = regressions.acknowledge(catalog.writable, which, note, caller)
+            changed = regressions.acknowledge(catalog.writable, which, note, caller, _shown_us(posted))
     except InputError as error:
         return _case(request, catalog, id, str(error), {which: note})
     return pages.see(pages.link("case", id=changed.series))
@@ -89,6 +90,13 @@ def acknowledge(request: Request, catalog: Current, caller: Caller, posted: Post
 def dismiss(catalog: Current, caller: Caller, posted: Posted) -> Response:
     broken.dismiss(catalog.writable, posted.get("run", ""), caller)
     return pages.see(pages.link("history"))
+
+
+def _shown_us(posted: Mapping[str, str]) -> float:
+    try:
+        return float(posted.get("shown_us", math.inf))
+    except ValueError:
+        raise InputError("shown_us must be a number.") from None
 
 
 def _case(

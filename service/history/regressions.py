@@ -1,5 +1,6 @@
 """Regressions as people see them: list, acknowledge, take back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -51,15 +52,17 @@ def get(store: Store, id: str) -> Regression:
         return _named(connection, id)
 
 
-def acknowledge(store: Store, id: str, note: str, caller: str) -> Regression:
+def acknowledge(store: Store, id: str, note: str, caller: str, shown_us: float = math.inf) -> Regression:
     """Accepts its slower level, and no further slowdown, which is a regression of its own.
 
-    Repeating it adds a note, and a closed one stays closed.
+    It is refused if that level is past `shown_us`. Repeating it adds a note, and a closed one stays closed.
     """
     checks.check_note(note, needed=True)
     with store.database.writing(HISTORY_LOCK) as connection:
         found = _named(connection, id)
         accepted_us = accepted_time(found, matching(connection, series=found.series))
+        if (accepted_us or 0) > shown_us:
+            raise InputError("A later run was slower than the time that you saw; look at it again.")
         decision = Decision(
             action="acknowledged", by=storable(caller), at=now(), note=note.strip(), time_us=accepted_us
         )

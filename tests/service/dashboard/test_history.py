@@ -39,6 +39,19 @@ def test_a_regression_is_acknowledged_with_a_note_and_can_be_reopened(store, sit
     assert branch.states() == ["open"]
 
 
+def test_a_page_left_open_does_not_accept_what_came_later(store, site):
+    branch = histories.Branch(store)
+    branch.check(100, 100, 110)
+    (found,) = branch.regressions()
+    address, form = f"/case?id={found.series}", {"regression": found.id, "note": "fine"}
+    stale = Page(site.get(address)).value("shown_us")
+    branch.check(112)
+    again = Page(site.post(address, data=form | {"shown_us": stale}), 422)
+    assert ("look at it again" in again.text("[role=alert]"), branch.states()) == (True, ["open"])
+    Page(site.post(address, data=form | {"shown_us": again.value("shown_us")}))
+    assert branch.regressions()[0].trail[0].time_us == 112
+
+
 @both_databases
 def test_a_case_that_is_wrong_on_the_base_branch_is_shown_until_it_is_timed_again(store, site):
     branch = histories.Branch(store)
