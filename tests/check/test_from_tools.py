@@ -160,7 +160,8 @@ def test_another_repository_under_the_same_name_is_pointed_out(project, tmp_path
     (other := Project(tmp_path / "elsewhere" / project.folder.name)).code(milliseconds={1: 1})
     other.commit()
     monkeypatch.chdir(other.folder)
-    assert "set `project`" in check(google(a=200), "--no-record", code=1)[1]["a"]["notes"][0]
+    for time_ns, code in ((200, 1), (100, 0)):
+        assert "set `project`" in check(google(a=time_ns), "--no-record", code=code)[1]["a"]["notes"][0]
     other.suite(top='project = "mine"')
     assert check(google(a=200), code=0)[0]["project"] == "mine"
 

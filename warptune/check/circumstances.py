@@ -1,5 +1,8 @@
 """What, other than its own code, sets a case apart from the history that it was judged against."""
 
+from collections.abc import Sequence
+from functools import cache
+
 from warptune.check.entries import PlannedCase
 from warptune.check.repository import Repository
 from warptune.kernels.core.errors import listing
@@ -7,9 +10,23 @@ from warptune.kernels.core.space import Config
 from warptune.service.history.records import Environment, short_commit
 
 _ENVIRONMENT = ("driver", "compiler", "timing", "torch")
+_STRANGER = "No commit of its baseline is in this clone. If they are another repository's, set `project`."
 
 
-def name_changes(entry: PlannedCase, now: Environment) -> None:
+def weigh(
+    entries: Sequence[PlannedCase], now: Environment, repository: Repository, on_base_branch: bool
+) -> None:
+    is_stranger_to = cache(repository.is_stranger_to)
+    for entry in entries:
+        _name_changes(entry, now)
+        # Also of a pass, since this run's own commit will hide from later ones that two repositories met.
+        if entry.baseline and is_stranger_to(tuple(point.commit for point in entry.baseline.points)):
+            entry.note(_STRANGER)
+        if not on_base_branch:
+            _excuse_if_behind(entry, repository)
+
+
+def _name_changes(entry: PlannedCase, now: Environment) -> None:
     if entry.baseline is None or entry.case.time_us is None:
         return
     for name in _ENVIRONMENT:
@@ -28,17 +45,7 @@ def name_changes(entry: PlannedCase, now: Environment) -> None:
         )
 
 
-def doubt_the_project(entry: PlannedCase, repository: Repository) -> None:
-    """Two repositories whose suites have one name, and no `project`, are taken for one project."""
-    if entry.baseline is None or entry.case.verdict not in ("regression", "faster", "vanished"):
-        return
-    if repository.is_stranger_to([x.commit for x in entry.baseline.points]):
-        entry.note(
-            "No commit of its baseline is in this clone. If they are another repository's, set `project`."
-        )
-
-
-def excuse_if_behind(entry: PlannedCase, repository: Repository) -> None:
+def _excuse_if_behind(entry: PlannedCase, repository: Repository) -> None:
     """A branch is not to blame for lacking a speed-up or a case that the base branch gained later."""
     if entry.baseline is None or entry.case.verdict not in ("regression", "vanished"):
         return

@@ -38,11 +38,7 @@ def judged(files: Sequence[Path], suite: Path, retire: Sequence[str], options: O
     entries = [
         PlannedCase(case, baseline=x) for case, x in zip(run.cases, recall(question).baselines, strict=True)
     ]
-    for entry in entries:
-        circumstances.name_changes(entry, run.environment)
-        circumstances.doubt_the_project(entry, repository)
-        if not question.on_base_branch:
-            circumstances.excuse_if_behind(entry, repository)
+    circumstances.weigh(entries, run.environment, repository, question.on_base_branch)
     cases = [entry.case for entry in entries]
     return replace(
         run, cases=cases, outcome=outcome_of(cases), moves_baseline=run.moves_baseline and options.record

@@ -57,13 +57,10 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
             retuning.advise(entries, session, say)
 
     environment = _environment(local)
-    for entry in entries if base is None else ():
-        circumstances.name_changes(entry, environment)
-        circumstances.doubt_the_project(entry, repository)
-        if not on_base:
-            circumstances.excuse_if_behind(entry, repository)
-            if entry.case.verdict == "new":
-                entry.note(f"The base branch is {base_branch}; `base_branch` in the suite can name another.")
+    if base is None:
+        circumstances.weigh(entries, environment, repository, on_base)
+        for entry in (entry for entry in entries if not on_base and entry.case.verdict == "new"):
+            entry.note(f"The base branch is {base_branch}; `base_branch` in the suite can name another.")
     cases = [entry.case for entry in entries]
     # Uncommitted code may start a history, since the suite itself is often new, but not continue one.
     unfit = options.only or (run.dirty and options.commit is None and any(e.baseline for e in entries))
