@@ -333,3 +333,47 @@ def test_namesakes_in_two_modules_keep_their_own_winners(card, tmp_path, monkeyp
     monkeypatch.setenv("WARPTUNE_DB", f"sqlite:///{tmp_path / 'other.db'}")
     monkeypatch.setenv("WARPTUNE_CONFIGS", str(file))
     assert outcomes() == [(32, "stored"), (64, "stored")]
+
+
+@pytest.mark.parametrize(("fault", "length"), [(3, 200), (2, 1)], ids=["past its end", "only a pointer"])
+def test_what_is_written_beyond_a_view_is_compared(fault, length):
+    kernel, x = tuned(blocks(32, 64) + blocks(128, FAULT=fault)), torch.rand(200, device=DEVICE)
+    whole = torch.ones(400, device=DEVICE)
+    with pytest.warns(RuntimeWarning, match="cannot win.* the storage around out_ptr"):
+        kernel[grid](x, whole[:length], 200)
+    assert torch.equal(whole, torch.cat([2 * x, torch.ones_like(x)]))
+
+
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf])
+def test_a_first_call_that_has_overflowed_lets_no_wrong_config_win(value):
+    kernel, x = tuned(blocks(32, 64) + blocks(128, FAULT=1)), torch.full((200,), value, device=DEVICE)
+    with pytest.warns(RuntimeWarning, match="cannot win"):
+        kernel[grid](x, x.clone(), 200)
+    assert run(kernel) == 64
+
+
+@triton.jit
+def _scaled(x_ptr, out_ptr, n, factor, parts_ptr, BLOCK: tl.constexpr, FAULT: tl.constexpr = 0):
+    offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + offs, offs < n, 0)
+    if parts_ptr is None:
+        x *= factor
+    else:
+        tl.store(parts_ptr + tl.program_id(0), factor * tl.sum(x))
+    tl.store(out_ptr + offs, x, offs < n - FAULT)
+
+
+def test_a_call_that_changes_no_zero_is_no_check():
+    kernel, x = tuned(blocks(32, 64) + blocks(128, FAULT=1), _scaled), torch.rand(200, device=DEVICE)
+    kernel[grid](x, torch.zeros_like(x), 200, 0.0, None)
+    with pytest.warns(RuntimeWarning, match="cannot win"):
+        kernel[grid](x, out := torch.zeros_like(x), 200, 2.0, None)
+    assert torch.equal(out, 2 * x)
+
+
+@quiet
+def test_partial_results_that_are_all_zero_refute_nothing():
+    kernel, x = tuned(blocks(16, 64, 128), _scaled), torch.rand(64, device=DEVICE)
+    for factor, origin in [(0.0, "first"), (1.0, "tuned")]:
+        kernel[grid](x, torch.zeros_like(x), 64, factor, torch.rand(4, device=DEVICE))
+        assert kernel.origin == origin

@@ -95,6 +95,10 @@ def span_of(x: torch.Tensor) -> range:
     return range(start, start + count * x.itemsize * bool(x.numel()))
 
 
+def typed(raw: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
+
+
 class Copies:
     """A call on private storage, between guard zones. Strides, offsets, alignment and aliasing are kept.
 
@@ -128,6 +132,11 @@ class Copies:
             if thoroughly:
                 loan.scan()
             loan.restore()
+
+    def whole(self, label: str) -> torch.Tensor:
+        """The bytes of a private copy, without its guard zones."""
+        source, raw, start = self._storages[storage_of(self.originals[label])]
+        return raw[start : start + len(source)]
 
     def loan(self, label: str) -> lending.Loan | None:
         return self._loans.get(storage_of(self.originals[label]))

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import torch
 
 from warptune.dropin.access import Access
-from warptune.dropin.arguments import Copies, parameter_of, span_of, storage_of
+from warptune.dropin.arguments import Copies, parameter_of, span_of, storage_of, typed
 from warptune.tuner.measure.tolerances import BITS
+from warptune.tuner.measure.verification import bytes_of
 
 Outputs = dict[str, torch.Tensor]
 
@@ -18,7 +19,8 @@ class Start:
     elements. So float outputs are scaled, and others that are only written are inverted. Zeros stay, for
     kernels that add to an output or leave part of it alone.
 
-    A float input of nothing but zeros gets random values. Integers may be indices or locks, and stay.
+    A float input of nothing but zeros, infinities and NaNs gets random values. Integers may be indices or
+    locks, and stay.
     """
 
     def __init__(self, copies: Copies, access: Access, prepare: Callable[[], None]) -> None:
@@ -34,13 +36,13 @@ class Start:
 
         for label in self._private:
             x = copies.tensors[label]
-            is_float, is_zero = x.is_floating_point(), _is_zero(x)
+            is_float = x.is_floating_point()
             if label not in self.written:
-                if is_float and is_zero and not meets(label, self.written):
+                if is_float and not _is_telling(x).any() and not meets(label, self.written):
                     self._changes.append((_unbroadcast(x), _fill))
             elif is_float:
                 self._changes.append((_unbroadcast(x), _scale))
-            elif not (is_zero or meets(label, read)):
+            elif not (_is_zero(x) or meets(label, read)):
                 self._changes.append((_unbroadcast(x), _invert))
         self.reset()
         zeros = [label in self._private and _is_zero(copies.tensors[label]) for label in read]
@@ -49,6 +51,10 @@ class Start:
         prepare()
         self._before = {label: originals[label] for label in self._private}
         self._before |= {x: copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
+        views = {storage_of(originals[x]): x for x in self.written if x in self._private}
+        self._surrounded = {f"the storage around {x}": x for x in views.values() if _is_part(originals[x])}
+        for name, label in self._surrounded.items():
+            self._before[name] = typed(bytes_of(originals[label]), originals[label].dtype)
 
     def reset(self) -> None:
         self._copies.restore(thoroughly=True)
@@ -58,13 +64,17 @@ class Start:
 
     def before(self, label: str) -> torch.Tensor:
         """Of a storage on loan, the pages that have changed."""
-        if loan := self._copies.loan(label):
-            return loan.original().view(self._copies.originals[label].dtype)
-        return self._before.get(label, self._copies.originals[label])
+        if label in self._before:
+            return self._before[label]
+        original, loan = self._copies.originals[label], self._copies.loan(label)
+        return loan.original().view(original.dtype) if loan else original
 
     def outputs(self) -> Outputs:
         """What has changed since, in the shapes of `before`."""
         found = {x: self._copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
+        for name, label in self._surrounded.items():
+            if not same_bits(now := self._around(label), self._before[name]):
+                found[name] = now
         for label in self._copies.shared:
             if (loan := self._copies.loan(label)) and not torch.equal(now := loan.current(), loan.original()):
                 found[label] = now.view(self._copies.originals[label].dtype)
@@ -77,11 +87,22 @@ class Start:
         """
         if not self.written:
             return True
-        hidden = any(
-            label in self._copies.shared or not self._copies.originals[label].is_floating_point()
-            for label in self.written
-        )
-        return not self._reads_only_zeros and (changed or not (hidden or self._reads_zeros))
+        if changed or self._reads_only_zeros:
+            return not self._reads_only_zeros
+        return not self._reads_zeros and all(map(self._is_scaled_throughout, self.written))
+
+    def _is_scaled_throughout(self, label: str) -> bool:
+        x = self._copies.originals[label]
+        return label in self._private and x.is_floating_point() and bool(_is_telling(x).all())
+
+    def _around(self, label: str) -> torch.Tensor:
+        """Its whole storage, with the changes that no argument shows: a kernel may reach beyond a view."""
+        x, now = self._copies.originals[label], self._copies.whole(label).clone()
+        for view in map(_unbroadcast, self._copies.originals.values()):
+            if storage_of(view) == storage_of(x):
+                layout = view.shape, view.stride(), view.storage_offset()
+                _bits(typed(now, view.dtype).as_strided(*layout)).copy_(_bits(view))
+        return typed(now, x.dtype)
 
     def _has_changed(self, label: str) -> bool:
         return not same_bits(self._copies.tensors[label], self._before[label])
@@ -97,6 +118,16 @@ def _bits(x: torch.Tensor) -> torch.Tensor:
 
 def _is_zero(x: torch.Tensor) -> bool:
     return not (x if x.is_floating_point() and x.itemsize > 1 else _bits(x)).any()
+
+
+def _is_telling(x: torch.Tensor) -> torch.Tensor:
+    """Which floats change when they are scaled or added to."""
+    x = _unbroadcast(x)
+    return x.isfinite() & (x != 0) if x.itemsize > 1 else _bits(x) != 0
+
+
+def _is_part(x: torch.Tensor) -> bool:
+    return _unbroadcast(x).nbytes != x.untyped_storage().nbytes()
 
 
 def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -75,6 +75,9 @@ class Vote:
                 if (difference := self._difference(outputs, group.outputs)) is None:
                     group.members += [config, *alike]
                     return
+                is_side_result = difference.label in self._copies.tensors and len(outputs | group.outputs) > 1
+                if difference.blank and is_side_result:
+                    raise self._blind(f"for which it writes only zeros to {difference.label}")
                 reasons[group] = difference
         self._groups.append(_Group([config, *alike], outputs, reasons))
         holding = [group for group in self._groups if group.outputs is not None]
@@ -172,10 +175,11 @@ class Vote:
 
     def _require_sight(self, changed: bool) -> None:
         if not self._start.tells(changed):
-            raise BlindError(
-                f"The configs of {self._launcher.tuner.identity.name} cannot be checked on these arguments, "
-                "which are zeros or hold the answer already."
-            )
+            raise self._blind("which are zeros or hold the answer already")
+
+    def _blind(self, why: str) -> BlindError:
+        name = self._launcher.tuner.identity.name
+        return BlindError(f"The configs of {name} cannot be checked on these arguments, {why}.")
 
     def _run(self, config: Config) -> Outputs:
         self._start.reset()
@@ -191,12 +195,14 @@ class Vote:
         return {label: x for label, x in self._start.outputs().items() if named is None or label in named}
 
     def _difference(self, actual: Outputs, expected: Outputs) -> Difference | None:
+        blank = None
         for label in {**expected, **actual}:
             before = self._start.before(label)
             ours, theirs = (_extended(side.get(label, before), before) for side in (actual, expected))
-            if (found := self._comparer.difference(label, ours, theirs, before)) is not None:
+            if (found := self._comparer.difference(label, ours, theirs, before)) and not found.blank:
                 return found
-        return None
+            blank = blank or found
+        return blank
 
     def _leaders(self) -> list[_Group]:
         most = max((len(group.members) for group in self._groups), default=0)

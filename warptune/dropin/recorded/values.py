@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from warptune.dropin.arguments import span_of, storage_of
+from warptune.dropin.arguments import span_of, storage_of, typed
 from warptune.dropin.naming import plain
 from warptune.dropin.recorded import Piece
 from warptune.kernels.core.dtypes import dtype_name
@@ -103,10 +103,7 @@ class Decoder:
                     "strides": strides,
                 }
             }:
-                raw, dtype = self._storages[number], getattr(torch, name)
-                return (
-                    raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype).as_strided(shape, strides, offset)
-                )
+                return typed(self._storages[number], getattr(torch, name)).as_strided(shape, strides, offset)
             case {"constexpr": inner}:
                 return tl.constexpr(self.decode(inner))
             case {"dtype": name}:
