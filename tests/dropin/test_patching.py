@@ -5,6 +5,7 @@ import inspect
 import pytest
 import torch
 import triton
+from torch.utils._python_dispatch import TorchDispatchMode
 from triton import autotune as imported_before
 from triton.runtime.autotuner import Autotuner
 
@@ -145,3 +146,48 @@ def test_tritons_decorator_has_its_signature_still():
     with warptune.patch():
         assert triton.autotune is imported_before
         assert "cache_results" in inspect.signature(Autotuner.__init__).parameters
+
+
+def test_a_class_that_cannot_be_derived_from_is_left_to_triton():
+    class Family(Library):
+        def __init_subclass__(cls, *, kind): ...
+
+    class Member(Family, kind="one"): ...
+
+    with warptune.patch():
+        kernel = tuned(blocks(32, 64), autotune=lambda *args, **more: lambda fn: Member(fn, *args, **more))
+    assert (run(kernel), type(kernel)) == (64, Member)
+
+
+def test_pruning_may_give_an_iterator():
+    with warptune.patch():
+        assert run(theirs(prune_configs_by={"early_config_prune": lambda all, _, **__: iter(all)})) == 64
+
+
+@pytest.mark.parametrize("origin", ["tuned", "first"])
+def test_a_hook_that_knows_the_callers_tensors_still_works(origin):
+    x, out = torch.rand(2, 200, device=DEVICE)
+    out.scale, known = 2, {out.data_ptr(): 2}
+    hook = (lambda a: a["out_ptr"].scale) if origin == "tuned" else (lambda a: known[a["out_ptr"].data_ptr()])
+    with warptune.patch():
+        kernel = theirs([triton.Config({"BLOCK": size}, pre_hook=hook) for size in (32, 64)])
+    kernel[grid](x, out, 200)
+    assert (torch.equal(out, 2 * x), kernel.origin) == (True, origin)
+
+
+def test_a_dispatch_mode_sees_nothing_of_tuning():
+    """Selective checkpointing pairs the operations of two calls by their order."""
+
+    class Counting(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
+            self.count += 1
+            return function(*args, **kwargs or {})
+
+    with warptune.patch():
+        kernel, modes = theirs(), [Counting(), Counting()]
+    for mode in modes:
+        with mode:
+            run(kernel)
+    assert (kernel.origin, modes[0].count) == ("tuned", modes[1].count)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import venv
 
 import pytest
 import torch
@@ -169,3 +170,14 @@ def test_a_recording_is_tuned_checked_and_its_winners_serve_the_program(python, 
     assert checked.stdout, checked.stderr
     (case,) = json.loads(checked.stdout)["cases"]
     assert (checked.returncode, "elements differ" in case["reason"]) == (1, True), case
+
+
+def test_a_child_in_another_environment_is_left_alone(python, tmp_path):
+    venv.create(tmp_path / "bare")
+    (tmp_path / "parent.py").write_text(
+        "import subprocess, sys; subprocess.run(['bare/bin/python', '-c', 'import triton'], check=True)\n"
+        "sys.stdout.close()"
+    )
+    (next(tmp_path.glob("bare/lib/*/site-packages")) / "triton.py").touch()
+    done = python("warptune", "run", "parent.py")
+    assert (done.returncode, len(done.stderr.splitlines())) == (0, 1), done.stderr

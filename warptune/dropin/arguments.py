@@ -161,6 +161,7 @@ class Copies:
         _, raw, start = self._storages[key]
         offset = start // x.itemsize + int(x.storage_offset())
         empty = torch.empty(0, dtype=x.dtype, device=x.device)
+        vars(empty).update(vars(x))  # for hooks and heuristics
         return empty.set_(raw.untyped_storage(), offset, x.shape, x.stride())
 
 

@@ -9,11 +9,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 import triton
+from torch.utils._python_dispatch import _disable_current_modes
 from triton.runtime.autotuner import Autotuner as TritonAutotuner
 
 from warptune.dropin import journal
@@ -87,8 +89,9 @@ def autotune(
 def adopt(tuner: Any, given: Callable[[], Mapping[str, Any]]) -> None:
     """Makes one of Triton's autotuners ours, whatever its subclass. Its options are `given` at first use."""
     if not isinstance(tuner, Autotuner):
-        tuner.__class__ = _above(tuner.__class__)
-        tuner._take_over(given)
+        with suppress(TypeError):  # a class that we cannot derive from stays as it is
+            tuner.__class__ = _above(tuner.__class__)
+            tuner._take_over(given)
 
 
 @functools.cache
@@ -159,7 +162,8 @@ class Autotuner(TritonAutotuner):
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         for observe in journal.on_launch:
-            observe(self, Call(self.arg_names, args, kwargs))
+            with _disable_current_modes():
+                observe(self, Call(self.arg_names, args, kwargs))
         thread = self._this_thread
         thread.call = args, kwargs
         try:
@@ -172,7 +176,7 @@ class Autotuner(TritonAutotuner):
 
     def prune_configs(self, kwargs: dict[str, Any]) -> list[triton.Config]:
         """Within `run`, a lone config is listed twice: from 3.8 on, Triton would launch it without us."""
-        pruned = super().prune_configs(kwargs)
+        pruned = list(super().prune_configs(kwargs))
         if self._this_thread.call is None:
             return pruned
         self._this_thread.call = tuple((self.nargs or {}).values()), kwargs  # as a subclass has left them
@@ -198,7 +202,8 @@ class Autotuner(TritonAutotuner):
                 entry = journal.Entry("triton", time.monotonic() - began, False, note=selection)
                 journal.add(self.identity.name, (id(self), tuning_key), entry)
                 return found
-            choice = selection.choose()
+            with _disable_current_modes():  # selective checkpointing would replay our operations' results
+                choice = selection.choose()
             self.origin, self.checked_against = choice.origin, choice.checked_against
             seconds, checked = time.monotonic() - began, choice.checked_against is not None
             entry = journal.Entry(choice.origin, seconds, checked, choice.wrong, choice.note)

@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,9 +57,10 @@ def summary() -> str:
 
 def print_summary() -> None:
     """In one write, so that the tables of ranks do not mix."""
-    sys.stdout.flush()
-    sys.stderr.write(summary())
-    sys.stderr.flush()
+    for stream, text in [(sys.stdout, ""), (sys.stderr, summary())]:
+        with suppress(AttributeError, OSError, ValueError):  # the program may have closed it
+            stream.write(text)
+            stream.flush()
 
 
 def _row(name: str, own: list[Entry]) -> list[str]:

@@ -24,6 +24,10 @@ from warptune.tuner.records import Failure, Trial
 UNABLE = (torch.OutOfMemoryError, NotImplementedError)
 
 
+def is_device_error(error: Exception) -> bool:
+    return re.search(r"(CUDA error|\[CUDA\]):(?! out of memory)", str(error)) is not None
+
+
 class CallRunner(Runner):
     """It times with the author's `do_bench`, or else with the device's timer. The interpreter has none.
 
@@ -41,6 +45,10 @@ class CallRunner(Runner):
         self._examined: set[Config] = set()
         self._timed: dict[Config, timers.Timed] = {}
         self.crash: Trial | None = None
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self._examined)
 
     def check(self, built: Trial, *alike: Config) -> None:
         """Once for a config, since the caller's arguments are all the inputs there are."""
@@ -104,9 +112,7 @@ class CallRunner(Runner):
             raise self.launcher.blame(config, error) from error
         except RuntimeError as error:
             # Unless another config ran on these arguments, they are as likely to be at fault.
-            if self._examined - {config} and re.search(
-                r"(CUDA error|\[CUDA\]):(?! out of memory)", str(error)
-            ):
+            if self._examined - {config} and is_device_error(error):
                 self.crash = Trial(config, "crashed", explain(error))
             error.add_note(f"warptune was trying the config {self.launcher.configs[config]}")
             raise

@@ -22,13 +22,14 @@ def become_python(words: Sequence[str], options: Path | None, record: Path | Non
     path = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
     order = {"pid": os.getpid(), "record": record and str(record.resolve())}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), _VARIABLE: json.dumps(order)}
+    environment["WARPTUNE_RUN_PREFIX"] = os.path.realpath(sys.prefix)
     if options is not None:
         environment["WARPTUNE_PATCH"] = str(options.resolve())
     os.execve(sys.executable, [sys.executable, *words], environment)
 
 
 def begin() -> None:
-    """In the program and in every Python that it starts. Those say nothing unless they have met a kernel."""
+    """In the program and in the Pythons that it starts. Those say nothing unless they have met a kernel."""
     if _VARIABLE not in os.environ:
         return
     order = json.loads(os.environ[_VARIABLE])

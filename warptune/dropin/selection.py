@@ -15,16 +15,16 @@ from warptune.dropin.identity import Identity
 from warptune.dropin.launcher import Launcher, build
 from warptune.dropin.naming import Listing
 from warptune.dropin.records import KeyResults
-from warptune.dropin.runner import UNABLE, CallRunner
+from warptune.dropin.runner import UNABLE, CallRunner, is_device_error
 from warptune.dropin.vote import BlindError, DisagreementError
-from warptune.kernels.core.errors import NoConfigError, NotFoundError, warn
+from warptune.kernels.core.errors import NoConfigError, NotFoundError, WarptuneError, warn
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config
 from warptune.service.lookup import answers
 from warptune.service.records import Ranked, Ranking
 from warptune.tuner.backends import devices, triton_internals
 from warptune.tuner.backends.failures import explain
-from warptune.tuner.records import Trial
+from warptune.tuner.records import Failure, Trial
 from warptune.tuner.search.loop import none_passed
 
 
@@ -168,6 +168,15 @@ class Selection:
             runner = CallRunner(launcher, self._local, self._asked)
             try:
                 yield runner
+            except (WarptuneError, Failure, triton.TritonError, *UNABLE):
+                raise
+            except Exception as error:
+                if runner.has_run or is_device_error(error):
+                    raise
+                # If the copies are not the cause, the launch on the real arguments raises it again.
+                raise BlindError(
+                    f"{self._name} cannot be checked on copies of its arguments ({explain(error)})."
+                ) from error
             finally:
                 runner.release()
                 if runner.crash is not None:  # this process is lost, but the next can avoid it

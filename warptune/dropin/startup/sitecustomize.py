@@ -8,13 +8,15 @@ import sys
 def _start() -> None:
     folder = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != folder]
-    # The very warptune that was run, which may be on the path only as the working directory.
-    sys.path.insert(0, os.path.normpath(os.path.join(folder, "../../..")))
-    try:
-        running = importlib.import_module("warptune.dropin.running")
-    finally:
-        del sys.path[0]
-    running.begin()
+    # Another environment may lack what warptune needs.
+    if os.environ.get("WARPTUNE_RUN_PREFIX") == os.path.realpath(sys.prefix):
+        # The very warptune that was run, which may be on the path only as the working directory.
+        sys.path.insert(0, os.path.normpath(os.path.join(folder, "../../..")))
+        try:
+            running = importlib.import_module("warptune.dropin.running")
+        finally:
+            del sys.path[0]
+        running.begin()
     ours = sys.modules.pop(__name__)
     try:
         importlib.import_module(__name__)
