@@ -4,6 +4,8 @@ import json
 import runpy
 import sys
 import tomllib
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +16,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import warptune
 from tests.dropin.subjects import DEVICE, blocks, grid, run, tuned, twofold
 from warptune.dropin import journal, recorded
-from warptune.dropin.recorded import saving, values
+from warptune.dropin.recorded import loading, saving, values
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
 from warptune.tuner.measure.verification import Fixture
@@ -155,3 +157,19 @@ def test_what_cannot_be_recorded_is_said_and_fails_no_launch(folder, monkeypatch
     ]
     assert [cause in note for cause, note in zip(causes, journal.notes, strict=True)] == [True] * 4
     assert [launch.problem["n"] for launch in recorded.read(folder).values()] == [100]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"storages": [1, 1]},
+        {"storages": [-1]},
+        {"args": [{"dtype": "x"}]},
+        {"args": [{"function": "os:getcwd"}]},
+    ],
+)
+def test_a_damaged_launch_is_refused(folder, damage):
+    run(KERNEL, 100)
+    ((file, launch),) = recorded.read(folder).items()
+    with pytest.raises(warptune.WarptuneError, match="is damaged"):
+        loading._Replayed(KERNEL, {file: replace(launch, **damage)}).call(SimpleNamespace(), "cpu")

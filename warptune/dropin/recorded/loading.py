@@ -4,7 +4,6 @@ import ast
 import importlib
 import importlib.util
 import sys
-import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 from triton.runtime.autotuner import Autotuner
 
 from warptune.dropin import recorded
@@ -99,7 +99,9 @@ class _Replayed(Calls):
                 decoder.decode(launch.args),
                 {k: decoder.decode(x) for k, x in launch.kwargs.items()},
             )
-        except (OSError, EOFError, LookupError, AttributeError, ValueError, zipfile.BadZipFile) as error:
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # whichever part of numpy, torch or Triton refuses the values
             raise InputError(f"The launch {file} is damaged ({error}); record it again.") from None
         kwargs["grid"] = lambda meta: tuple(launch.grids[grid_key(launch.grid_knobs, meta)])
         return Call(self._tuner.arg_names, args, kwargs)

@@ -113,7 +113,9 @@ class Decoder:
             case {"reinterpreted": pair}:
                 return triton.reinterpret(*self.decode(pair))
             case {"function": name}:
-                return pkgutil.resolve_name(name)
+                if not inspect.isfunction(getattr(function := pkgutil.resolve_name(name), "fn", None)):
+                    raise ValueError(f"{name} is no jit function")
+                return function
             case dict():
                 raise ValueError(f"an argument has the unknown form {sorted(value)}")
         return value
