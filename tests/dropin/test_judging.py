@@ -344,6 +344,14 @@ def test_what_is_written_beyond_a_view_is_compared(fault, length):
     assert torch.equal(whole, torch.cat([2 * x, torch.ones_like(x)]))
 
 
+@pytest.mark.parametrize(("configs", "block"), [(blocks(32), 32), ([], 64)], ids=["some do", "all do"])
+def test_writing_past_a_view_that_a_reference_names(card, configs, block):
+    kernel = tuned(blocks(64, 128, FAULT=3) + configs, reference=doubled)
+    with warnings.catch_warnings(action="ignore"):
+        kernel[grid](torch.rand(200, device=DEVICE), torch.ones(400, device=DEVICE)[:200], 200)
+    assert (kernel.best_config.kwargs["BLOCK"], kernel.checked_against) == (block, "reference")
+
+
 @pytest.mark.parametrize("value", [torch.nan, -torch.inf])
 def test_a_first_call_that_has_overflowed_lets_no_wrong_config_win(value):
     kernel, x = tuned(blocks(32, 64) + blocks(128, FAULT=1)), torch.full((200,), value, device=DEVICE)

@@ -52,8 +52,8 @@ class Start:
         self._before = {label: originals[label] for label in self._private}
         self._before |= {x: copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
         views = {storage_of(originals[x]): x for x in self.written if x in self._private}
-        self._surrounded = {f"the storage around {x}": x for x in views.values() if _is_part(originals[x])}
-        for name, label in self._surrounded.items():
+        self.surrounded = {f"the storage around {x}": x for x in views.values() if _is_part(originals[x])}
+        for name, label in self.surrounded.items():
             self._before[name] = typed(bytes_of(originals[label]), originals[label].dtype)
 
     def reset(self) -> None:
@@ -72,7 +72,7 @@ class Start:
     def outputs(self) -> Outputs:
         """What has changed since, in the shapes of `before`."""
         found = {x: self._copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
-        for name, label in self._surrounded.items():
+        for name, label in self.surrounded.items():
             if not same_bits(now := self._around(label), self._before[name]):
                 found[name] = now
         for label in self._copies.shared:

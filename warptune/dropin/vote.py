@@ -50,6 +50,7 @@ class Vote:
         self._comparer = Comparer(options.tolerance, rounding, partials=self._reference is None)
         self._expected: Outputs | None = None
         self._groups: list[_Group] = []
+        self._spills: dict[Config, bool] = {}
 
     @property
     def against(self) -> Literal["reference", "configs"] | None:
@@ -66,6 +67,8 @@ class Vote:
         if self._expected is not None:
             if (difference := self._difference(outputs, self._expected)) is not None:
                 raise Failure("wrong", f"against the reference, {difference}")
+            around = [name for name, label in self._start.surrounded.items() if label in self._expected]
+            self._spills[config] = any(name in outputs for name in around)
             return
         if not self._groups:
             self._require_sight(bool(outputs))
@@ -86,7 +89,9 @@ class Vote:
 
     def trusts(self, config: Config) -> bool:
         """So far, of one that has passed `examine`."""
-        return self._reference is not None or any(config in group.members for group in self._leaders())
+        if self._reference is not None:
+            return config not in self._overruns()
+        return any(config in group.members for group in self._leaders())
 
     def outvoted(self) -> dict[Config, str]:
         """The configs outside the largest group, each with how it differs.
@@ -94,7 +99,7 @@ class Vote:
         Where the layout of an output follows the config, it takes more than half of them to say so.
         """
         if not (leaders := self._leaders()):
-            return {}
+            return self._overruns()
         first, voters = leaders[0], sum(len(group.members) for group in self._groups)
         differences = {
             group: group.reasons.get(first) or first.reasons.get(group)
@@ -126,7 +131,7 @@ class Vote:
         if self._copies.overrun():
             return OVERRUN
         agreed = self._expected if self._expected is not None else self._leaders()[0].outputs or {}
-        difference = self._difference(self._outputs(), agreed)
+        difference = self._difference(self._start.outputs(), agreed)
         return None if difference is None else f"{difference.text}, in {difference.label}"
 
     def consult(self) -> None:
@@ -185,18 +190,19 @@ class Vote:
         self._start.reset()
         with self._launcher.hooks(config):
             self._launcher.launch(config)
-            outputs = self._outputs()  # before a post_hook puts anything back
+            outputs = self._start.outputs()  # before a post_hook puts anything back
         if self._copies.overrun():
             raise Failure("wrong", OVERRUN)
         return outputs
 
-    def _outputs(self) -> Outputs:
-        named = self._expected
-        return {label: x for label, x in self._start.outputs().items() if named is None or label in named}
+    def _overruns(self) -> dict[Config, str]:
+        """Those that write around an output of the reference's, if another passes without doing so."""
+        spilling = {config: OVERRUN for config, spills in self._spills.items() if spills}
+        return spilling if len(spilling) < len(self._spills) else {}
 
     def _difference(self, actual: Outputs, expected: Outputs) -> Difference | None:
         blank = None
-        for label in {**expected, **actual}:
+        for label in expected if self._expected is not None else expected | actual:
             before = self._start.before(label)
             ours, theirs = (_extended(side.get(label, before), before) for side in (actual, expected))
             if (found := self._comparer.difference(label, ours, theirs, before)) and not found.blank:
