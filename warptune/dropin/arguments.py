@@ -95,6 +95,10 @@ def span_of(x: torch.Tensor) -> range:
     return range(start, start + count * x.itemsize * bool(x.numel()))
 
 
+def typed(raw: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
+
+
 class Copies:
     """A call on private storage, between guard zones. Strides, offsets, alignment and aliasing are kept.
 
@@ -129,6 +133,11 @@ class Copies:
                 loan.scan()
             loan.restore()
 
+    def whole(self, label: str) -> torch.Tensor:
+        """The bytes of a private copy, without its guard zones."""
+        source, raw, start = self._storages[storage_of(self.originals[label])]
+        return raw[start : start + len(source)]
+
     def loan(self, label: str) -> lending.Loan | None:
         return self._loans.get(storage_of(self.originals[label]))
 
@@ -152,6 +161,7 @@ class Copies:
         _, raw, start = self._storages[key]
         offset = start // x.itemsize + int(x.storage_offset())
         empty = torch.empty(0, dtype=x.dtype, device=x.device)
+        vars(empty).update(vars(x))  # for hooks and heuristics
         return empty.set_(raw.untyped_storage(), offset, x.shape, x.stride())
 
 

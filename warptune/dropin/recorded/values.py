@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from warptune.dropin.arguments import span_of, storage_of
+from warptune.dropin.arguments import span_of, storage_of, typed
 from warptune.dropin.naming import plain
 from warptune.dropin.recorded import Piece
 from warptune.kernels.core.dtypes import dtype_name
@@ -103,10 +103,7 @@ class Decoder:
                     "strides": strides,
                 }
             }:
-                raw, dtype = self._storages[number], getattr(torch, name)
-                return (
-                    raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype).as_strided(shape, strides, offset)
-                )
+                return typed(self._storages[number], getattr(torch, name)).as_strided(shape, strides, offset)
             case {"constexpr": inner}:
                 return tl.constexpr(self.decode(inner))
             case {"dtype": name}:
@@ -116,7 +113,9 @@ class Decoder:
             case {"reinterpreted": pair}:
                 return triton.reinterpret(*self.decode(pair))
             case {"function": name}:
-                return pkgutil.resolve_name(name)
+                if not inspect.isfunction(getattr(function := pkgutil.resolve_name(name), "fn", None)):
+                    raise ValueError(f"{name} is no jit function")
+                return function
             case dict():
                 raise ValueError(f"an argument has the unknown form {sorted(value)}")
         return value
