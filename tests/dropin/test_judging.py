@@ -385,3 +385,16 @@ def test_partial_results_that_are_all_zero_refute_nothing():
     for factor, origin in [(0.0, "first"), (1.0, "tuned")]:
         kernel[grid](x, torch.zeros_like(x), 64, factor, torch.rand(4, device=DEVICE))
         assert kernel.origin == origin
+
+
+def test_configs_are_checked_on_the_branch_that_a_gradient_chooses():
+    def fault(args):
+        return int(args["x_ptr"].requires_grad and args["BLOCK"] == 64)
+
+    kernel = tuned(
+        blocks(16, 32, 64), triton.heuristics({"FAULT": fault})(twofold), lambda config: 1 / config["BLOCK"]
+    )
+    x = (torch.rand(200, device=DEVICE) + 1).requires_grad_()
+    with pytest.warns(RuntimeWarning, match="cannot win"):
+        kernel[grid](x, out := torch.zeros_like(x), 200)
+    assert torch.equal(out, 2 * x)

@@ -113,7 +113,10 @@ class Copies:
         self.shared = {label for label, x in self.originals.items() if storage_of(x) in large}
         with torch.inference_mode(False):  # a reference runs outside it
             self.call = real.mapped(lambda label, x: x.data if label in self.shared else self._copy(x))
-        self.tensors: dict[str, torch.Tensor] = self.call.pointers
+            self.tensors = {label: x.detach() for label, x in self.call.pointers.items()}
+            given = real.pointers
+            for label, x in self.call.pointers.items():
+                x.requires_grad_(given[label].requires_grad)  # a heuristic may choose a branch by it
         lent = {
             storage_of(x): x for label in self.shared if may_write(label) for x in [self.originals[label]]
         }
