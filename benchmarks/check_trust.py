@@ -34,6 +34,7 @@ import triton
 from benchmarks import checked_kernels
 from warptune.kernels.core import registry
 from warptune.tuner.backends import devices
+from warptune.tuner.measure.significance import Timed
 from warptune.tuner.measure.timers import CudaTimer
 from warptune.tuner.measure.verification import Operands
 from warptune.tuner.workers.session import exclusive
@@ -124,6 +125,7 @@ def check(words: list[str], clone: Path) -> dict[str, Any]:
         "not_passed": {case["name"]: case["verdict"] for case in cases if case["verdict"] != "pass"},
         "changes": [case["change"] for case in cases],
         "rounds": [len(case["rounds_us"]) for case in cases],
+        "scatters": [round(Timed.of(case["rounds_us"] or [1]).scatter, 5) for case in cases],
         "margins": [case["change_high"] and round(case["change_high"] - case["change"], 5) for case in cases],
         "times_us": [case["time_us"] for case in cases],
     }

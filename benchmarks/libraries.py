@@ -1,27 +1,33 @@
 """Operations of fla-core and Liger, unedited, under Triton's autotuner and under `warptune.patch()`.
 
-Usage: python -m benchmarks.libraries [--operation NAME]... [--tuner NAME]... [--timeout S] [--output FILE]
+Usage: python -m benchmarks.libraries [--operation NAME]... [--tuner NAME]... [--together] [--output FILE]
 
 Each part is a forward and backward step in a new process, with empty caches and an empty database:
 
   triton    Triton's autotuner, on the whole lists
   one       the first config of each list, which is the least that any tuner could take
   warptune  warptune, on the whole lists
-  shipped   warptune with WARPTUNE_CONFIGS, from the last `warptune` part
+  shipped   warptune with WARPTUNE_CONFIGS, from the `warptune` part
 
-`import_s` is the import of the library and of warptune, and `first_s` the step after it. `error` is the
-largest relative distance of an output or gradient from Triton's, or else from `one`'s, estimated from random
-projections. Each part replaces its own entry in the file as it finishes.
+`import_s` is the import of the library and of warptune, and `first_s` the step after it. The processes then
+take turns at warm steps. `error` is the largest relative distance of an output or gradient from Triton's, or
+else from `one`'s, estimated from random projections.
+
+All parts but `warptune` use one core. With `--together` they run for all operations at once, and what Triton
+waits for the GPU is left out of its time.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -29,99 +35,56 @@ from typing import Any
 
 import torch
 import triton
-from triton.runtime.autotuner import Autotuner
 
-from benchmarks.library_operations import OPERATIONS, Sizes
+from benchmarks import library_steps
+from benchmarks.library_operations import OPERATIONS
 
-TUNERS = ("triton", "one", "warptune", "shipped")
-WINNERS = Path("build/libraries")
-STEPS, WARM_UP_S = 101, 0.5
-PROJECTIONS = 16
+TUNERS = ("warptune", "shipped", "one", "triton")
+ROUNDS = 12
 WITHIN, MAX_ERROR = 1.03, 0.02
 
 
-def keep_first_configs() -> None:
-    def prune(self: Any, kwargs: Any, real: Any = Autotuner.prune_configs) -> list[Any]:
-        return real(self, kwargs)[:1]
+class Part:
+    """Its process starts at once, and waits. `found` is its entry in the file."""
 
-    Autotuner.prune_configs, Autotuner._bench = prune, lambda *_, **__: [1.0] * 3
+    def __init__(self, operation: str, tuner: str, folder: Path) -> None:
+        self.operation, self.tuner, self._folder = operation, tuner, folder
+        self.found: dict[str, Any] = {}
+        own, self._winners = folder / f"{operation}-{tuner}", folder / f"{operation}.json"
+        own.mkdir()
+        self._environment = {name: x for name, x in os.environ.items() if not name.startswith("WARPTUNE_")}
+        for name in ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME"):
+            self._environment[name] = str(own / name)
+        self._environment["WARPTUNE_DB"] = f"sqlite:///{own}/empty.db"
+        if tuner == "shipped":
+            self._environment["WARPTUNE_CONFIGS"] = str(self._winners)
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.started = self._process.submit(library_steps.enter, self._environment)
 
+    def first(self, timeout_s: float) -> None:
+        step = self._process.submit(library_steps.first, self.operation, self.tuner, self._folder / "lock")
+        try:
+            self.found |= step.result(timeout_s)
+        except Exception as error:
+            self.found["failed"] = repr(error) if step.done() else f"not done after {timeout_s:g} s"
+            self.close()
 
-def projected(x: torch.Tensor) -> list[float]:
-    """Sums under random signs, which keep distances between tensors."""
-    generator, flat = torch.Generator(x.device).manual_seed(2), x.flatten().float()
-    signs = (torch.randn(flat.shape, generator=generator, device=x.device).sign() for _ in range(PROJECTIONS))
-    return [float(f"{(flat * sign).sum(dtype=torch.float64):.6g}") for sign in signs]
+    def export(self) -> None:
+        command = [sys.executable, "-m", "warptune", "export", str(self._winners), "--winners"]
+        subprocess.run(command, env=self._environment, check=False)
 
+    def turn(self) -> float:
+        return median(self._process.submit(library_steps.turn).result())
 
-def measure(operation: str, tuner: str) -> dict[str, Any]:
-    """Runs in the process that `cold` starts."""
-
-    def timed() -> tuple[float, list[torch.Tensor]]:
-        torch.cuda.synchronize()
-        began, results = time.perf_counter(), step()
-        torch.cuda.synchronize()
-        return time.perf_counter() - began, results
-
-    torch.zeros(1, device="cuda")
-    began = time.perf_counter()
-    if tuner == "one":
-        keep_first_configs()
-    elif tuner != "triton":
-        import warptune
-
-        warptune.patch()
-    step = OPERATIONS[operation].step(Sizes(), "cuda")
-    part: dict[str, Any] = {"import_s": round(time.perf_counter() - began, 2)}
-    first_s, first = timed()
-    began = time.perf_counter()
-    while time.perf_counter() - began < WARM_UP_S:
-        warm = timed()[1]
-    part |= {
-        "first_s": round(first_s, 2),
-        "warm_ms": round(1e3 * median(timed()[0] for _ in range(STEPS)), 4),
-    }
-    if tuner in ("warptune", "shipped"):
-        from warptune.dropin import journal
-
-        journal.print_summary()
-        entries = [entry for own in journal.entries.values() for entry in own.values()]
-        part |= {
-            "keys": len(entries),
-            "tuned": sum(entry.origin == "tuned" for entry in entries),
-            "unchecked": sum(not entry.checked for entry in entries),
-            "wrong_configs": sum(entry.wrong for entry in entries),
-        }
-    return part | {"projections": [projected(x) for x in (*first, *warm)]}
+    def close(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.started.result(), signal.SIGKILL)
 
 
-def cold(operation: str, tuner: str, timeout_s: float) -> dict[str, Any]:
-    winners = WINNERS / f"{operation}.json"
-    if tuner == "shipped" and not winners.exists():
-        return {"failed": "the warptune part has to run first"}
-    with tempfile.TemporaryDirectory() as folder:
-        environment = {name: x for name, x in os.environ.items() if not name.startswith("WARPTUNE_")}
-        environment |= {
-            name: f"{folder}/{name}" for name in ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
-        }
-        environment["WARPTUNE_DB"] = f"sqlite:///{folder}/empty.db"
-        environment |= {"WARPTUNE_CONFIGS": str(winners)} if tuner == "shipped" else {}
-        command = [sys.executable, "-m", "benchmarks.libraries", "--part", operation, tuner, f"{folder}/part"]
-        with subprocess.Popen(command, env=environment, start_new_session=True) as process:
-            try:
-                code = process.wait(timeout_s)
-            except subprocess.TimeoutExpired:
-                return {"failed": f"not done after {timeout_s:g} s"}
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)  # with its compilers
-        if code:
-            return {"failed": f"exit code {code}"}
-        if tuner == "warptune":
-            WINNERS.mkdir(parents=True, exist_ok=True)
-            export = [sys.executable, "-m", "warptune", "export", str(winners), "--winners", "--force"]
-            subprocess.run(export, env=environment, check=False)
-        return json.loads(Path(folder, "part").read_text())
+def time_warm(parts: list[Part]) -> None:
+    rounds = [{part: part.turn() for part in parts[:: (-1) ** number]} for number in range(ROUNDS)]
+    for part in parts:
+        part.found["warm_ms"] = round(1e3 * median(times[part] for times in rounds), 4)
 
 
 def compare(parts: dict[str, Any]) -> None:
@@ -141,38 +104,63 @@ def compare(parts: dict[str, Any]) -> None:
             ours["meets_target"] = ours["results_match"] and slower <= WITHIN
 
 
+def run_first(parts: list[Part], together: bool, timeout_s: float) -> None:
+    """The parts are one tuner's."""
+    tunes = parts[0].tuner == "warptune"
+    at_once = len(parts) if together and not tunes else 1
+
+    def first(part: Part) -> None:
+        part.found["at_once"] = at_once
+        part.first(timeout_s)
+        print(part.operation, part.tuner, part.found.get("first_s") or part.found["failed"], flush=True)
+
+    with ThreadPoolExecutor(at_once) as threads:
+        list(threads.map(first, parts))
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(Part.export, parts if tunes else []))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--operation", action="append", choices=OPERATIONS)
     parser.add_argument("--tuner", action="append", choices=TUNERS)
-    parser.add_argument("--timeout", type=float, default=600, help="seconds for each part")
+    parser.add_argument("--together", action="store_true")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for each first step")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/libraries.json"))
-    parser.add_argument("--part", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not torch.cuda.is_available() or triton.knobs.runtime.interpret:
         sys.exit("This benchmark needs a GPU, and TRITON_INTERPRET unset.")
-    if options.part:
-        Path(options.part[2]).write_text(json.dumps(measure(*options.part[:2])))
-        return
+    operations = options.operation or list(OPERATIONS)
+    tuners = [tuner for tuner in TUNERS if tuner in (options.tuner or TUNERS)]
+    if "shipped" in tuners and "warptune" not in tuners:
+        sys.exit("--tuner shipped needs --tuner warptune.")
     versions = {"torch": torch.__version__, "triton": triton.__version__}
     machine = {
         "device": torch.cuda.get_device_name(),
         "cores": len(os.sched_getaffinity(0)),
         "versions": versions | {name: version(name) for name in ("fla-core", "liger-kernel")},
-        "sizes": str(Sizes()),
     }
-    report = (
-        json.loads(options.output.read_text()) if options.output.exists() else machine | {"operations": {}}
-    )
-    if any(report[name] != value for name, value in machine.items()):
+    kept = json.loads(options.output.read_text()) if options.output.exists() else machine | {"operations": {}}
+    if any(kept[name] != value for name, value in machine.items()):
         sys.exit(f"{options.output} is from another machine or other versions; name another --output.")
-    for operation in options.operation or OPERATIONS:
-        parts = report["operations"].setdefault(operation, {})
-        for tuner in options.tuner or TUNERS:
-            parts[tuner] = cold(operation, tuner, options.timeout)
-            compare(parts)
-            options.output.write_text(json.dumps(report, separators=(",", ":")) + "\n")
-            print(operation, tuner, {k: x for k, x in parts[tuner].items() if k != "projections"}, flush=True)
+    with ExitStack() as stack:
+        start = partial(Part, folder=Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        parts = [start(operation, tuner) for operation in operations for tuner in tuners]
+        for part in parts:
+            stack.callback(part.close)
+            part.started.result()
+        for tuner in tuners:
+            run_first([part for part in parts if part.tuner == tuner], options.together, options.timeout)
+        for operation in operations:
+            own = [part for part in parts if part.operation == operation]
+            time_warm([part for part in own if "failed" not in part.found])
+            compare(found := {part.tuner: part.found for part in own})
+            for part in own:
+                part.close()
+                part.found.pop("projections", None)
+            kept["operations"][operation] = {"sizes": str(OPERATIONS[operation].sizes), **found}
+            options.output.write_text(json.dumps(kept, indent=1) + "\n")
+            print(operation, {tuner: x.get("warm_ms") for tuner, x in found.items()}, flush=True)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class Sizes:
 class Operation:
     function: str
     inputs: Callable[[Sizes], list[torch.Tensor]]
+    sizes: Sizes = Sizes()
 
     def step(self, sizes: Sizes, device: str) -> Callable[[], list[torch.Tensor]]:
         """A forward and a backward pass, which give the output and the gradients."""
@@ -78,7 +79,7 @@ def _experts(s: Sizes) -> list[torch.Tensor]:
 
 
 OPERATIONS = {
-    "chunk_gla": Operation("fla.ops.gla:chunk_gla", _attention("gates")),
+    "chunk_gla": Operation("fla.ops.gla:chunk_gla", _attention("gates"), Sizes(2, 512, 4, 64)),
     "chunk_gated_delta_rule": Operation(
         "fla.ops.gated_delta_rule:chunk_gated_delta_rule", _attention("gate", "beta")
     ),

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 import warptune
-from benchmarks import libraries
+from benchmarks import library_steps
 from benchmarks.library_operations import OPERATIONS, Sizes
 from tests.dropin.subjects import DEVICE
 from warptune.dropin import journal
@@ -40,18 +40,18 @@ def partial_sums():
     dyt._dyt_bwd_kernel[lambda meta: (4096 // meta["BLOCK_N"], 2)](
         dy, dx, parts, dg, None, x, alpha, gamma, False, 2, 4096
     )
-    return [libraries.projected(x) for x in (dx, dg, parts.sum(1))]
+    return [library_steps.projected(x) for x in (dx, dg, parts.sum(1))]
 
 
 tuner, *names = sys.argv[1:]
 warptune.patch(
     trials=4, kernels={"_dyt_*": {"trials": 18}}
-) if tuner == "warptune" else libraries.keep_first_configs()
+) if tuner == "warptune" else library_steps.keep_first_configs()
 found = {"dyt": partial_sums()}
 for name in names:
     step = OPERATIONS[name].step(Sizes(1, 64, 1, 32, torch.float16), DEVICE)
     for module in [x for key, x in sys.modules.items() if key.startswith("fla.ops.") and DEVICE == "cpu"]:
         module.range = counted
-    found[name] = [libraries.projected(x) for x in step()]
+    found[name] = [library_steps.projected(x) for x in step()]
 journal.print_summary()
 print(json.dumps(found))

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from benchmarks import libraries
+from benchmarks import libraries, library_steps
 from tests.processes import ROOT
 
 
@@ -36,7 +36,7 @@ def test_their_operations_are_tuned_checked_and_right():
 
 def test_the_benchmark_tells_wrong_results_and_slow_steps():
     def part(x, first_s, warm_ms):
-        return {"first_s": first_s, "warm_ms": warm_ms, "projections": [libraries.projected(x)]}
+        return {"first_s": first_s, "warm_ms": warm_ms, "projections": [library_steps.projected(x)]}
 
     x = torch.randn(1000)
     parts = {
