@@ -47,6 +47,14 @@ def run_all(jobs: Iterable[Callable[[], Value]], width: int | None = None) -> li
     return values
 
 
+def run_beside(job: Callable[[], None]) -> None:
+    """Returns at once, if a thread can start. Python waits for it before it exits."""
+    with suppress(RuntimeError):
+        if not sys.is_finalizing():
+            return threading.Thread(target=job, name="warptune", daemon=False).start()
+    job()
+
+
 def _offer(work: Callable[[], None], helpers: int) -> None:
     if sys.is_finalizing():  # `Thread.start` would wait for ever
         return

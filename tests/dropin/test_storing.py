@@ -20,7 +20,7 @@ from tests.dropin.subjects import DEVICE, Table, add_up, blocks, grid, near_64, 
 from tests.processes import ROOT
 from tests.service import exchanging
 from warptune import api, source
-from warptune.dropin import launcher, selection, turns
+from warptune.dropin import compiles, selection, turns
 from warptune.dropin.naming import code_of
 from warptune.kernels.core.hashing import source_hash
 from warptune.tuner.measure import timers
@@ -362,7 +362,7 @@ def test_the_device_is_held_for_launches_and_not_for_compilations(card):
     real, kernel.fn.run = kernel.fn.run, watched
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(locks, "PATIENCE_S", -1)
-        patch.setattr(launcher, "MAX_THREADS", 1)
+        patch.setattr(compiles, "MAX_THREADS", 1)
         run(kernel)
     assert set(seen[:-1]) == {(True, False), (False, True)}
     assert (True, False) in seen[seen.index((False, True)) :]

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
 from warptune.kernels.core.space import Config
@@ -25,6 +25,12 @@ class Compiler:
 
     def finish(self) -> None:
         """One that does not overlap builds all that was submitted, now."""
+
+    def next_built(self, pending: Sequence[Future[Trial]], settled: Mapping[Config, Trial]) -> Future[Trial]:
+        """One of them that is done. `settled` has the trials so far."""
+        self.finish()
+        wait(pending, return_when=FIRST_COMPLETED)
+        return next(future for future in pending if future.done())
 
 
 class Runner:

@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from statistics import median
@@ -173,10 +173,7 @@ class Search:
             ahead = min(most, self._planned - len(self._latest)) if overlaps or not pending else 0
             while len(pending) < ahead and (config := proposer.propose()) is not None:
                 pending.append(self._submit(config))
-            self.compiler.finish()
-            wait(pending, return_when=FIRST_COMPLETED)
-            ready = next(future for future in pending if future.done())
-            pending.remove(ready)
+            pending.remove(ready := self.compiler.next_built(pending, self._latest))
             trial = self._measure(ready.result())
             proposer.tell(trial.config, self._score(trial) if self._is_sound(trial) else None)
             self._keep(trial)

@@ -1,44 +1,31 @@
 """Compiles and launches one call's configs on private copies of its arguments, with Triton's hooks."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
 import triton
 
 from warptune.dropin.arguments import Call, Copies, parameter_of
+from warptune.dropin.compiles import Compiles
 from warptune.kernels.core.space import Config
 from warptune.kernels.core.threads import run_all
 from warptune.tuner.backends import compiling, triton_internals, triton_sharing
 from warptune.tuner.backends.failures import explain, failure_of, is_out_of_memory
-from warptune.tuner.measure.engine import Compiler
 from warptune.tuner.records import Device, Failure, Launch, Trial
 
-MAX_THREADS = 16
 
-
-class Launcher(Compiler):
-    """A search's compiler: in threads, as Triton's own asynchronous mode is, since its passes and ptxas run
-    without the GIL. Its front end does not, and would hold up the host while a config is timed."""
-
-    overlaps = False
-
+class Launcher(Compiles):
     def __init__(self, tuner: Any, real: Call, configs: Mapping[Config, triton.Config]) -> None:
+        super().__init__(tuner.fn, configs)
         self.tuner, self.configs, self.access = tuner, configs, tuner.identity.access
         self._has_own_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
         written = {*self.access.written, *tuner.reset_to_zero}
         has_code = self._has_own_hooks or tuner.tuning.reference or any(x.pre_hook for x in configs.values())
         self.copies = Copies(real, lambda label: bool(has_code) or parameter_of(label) in written)
-        self.before_compiling: Callable[[], None] = lambda: None
-        self.width = min(len(os.sched_getaffinity(0)), MAX_THREADS)
-        self._device_index = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-        self._waiting: list[Callable[[], None]] = []
-        self._submitted: dict[Config, Future[Trial]] = {}
         self._built: dict[Config, Any] = {}
         self._errors: dict[Config, Exception] = {}
         self._grids: dict[Config, tuple[int, ...]] = {}
@@ -57,24 +44,15 @@ class Launcher(Compiler):
             if chosen.pre_hook is not None and call.has_descriptor:
                 call = call.mapped(lambda _, x: x)
                 chosen.pre_hook(call.named | chosen.all_kwargs())
-            future = self._submitted[config] = Future()
-            self._waiting.append(lambda: future.set_result(self._build(call, config)))
+            self._submitted[config], self._waiting[config] = Future(), call
         return self._submitted[config]
-
-    def finish(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        if waiting:
-            self.before_compiling()
-            shares = len(waiting) > 1 and not triton.knobs.runtime.interpret
-            with triton_sharing.one_front_end(self.tuner.fn) if shares else nullcontext():
-                run_all(waiting, self.width)
 
     def require(self, config: Config) -> None:
         """Raises `Failure` for a config that does not compile, or does not fit the device."""
         built = self.submit(None, config)
         self.finish()
-        if built.result().status != "ok":
-            raise self.blame(config, self._errors[config])
+        if (trial := built.result()).status != "ok":
+            raise Failure(trial.status, trial.reason, trial.out_of_memory)
         try:
             triton_internals.load(self._built[config])
         except triton.OutOfResources as error:
@@ -135,7 +113,7 @@ class Launcher(Compiler):
                 return (compiling.describe(self._built[config], (), device),)
             return ()
 
-        new = [config for config in self._built if config not in self._described]
+        new = [config for config in self._grids if config in self._built and config not in self._described]
         self._described.update(
             zip(new, run_all([partial(describe, x) for x in new], self.width), strict=True)
         )
@@ -145,9 +123,8 @@ class Launcher(Compiler):
         }
 
     def _build(self, call: Call, config: Config) -> Trial:
-        if self._device_index is not None:
-            torch.cuda.set_device(self._device_index)  # a new thread starts on device 0
         try:
+            self._enter_device()
             self._built[config] = build(self.tuner, call, self.configs[config])
         except Exception as error:
             return self.blame(config, error).trial(config)

@@ -41,7 +41,7 @@ class CallRunner(Runner):
         launcher.before_compiling = self.release
         self._has_benchmark = triton_internals.own_benchmark(launcher.tuner) is not None
         self.has_timer = self._has_benchmark or local is not None
-        self.repeats = local is not None and not self._has_benchmark
+        self.repeats = launcher.times_early = local is not None and not self._has_benchmark
         self._examined: set[Config] = set()
         self._timed: dict[Config, timers.Timed] = {}
         self.crash: Trial | None = None
