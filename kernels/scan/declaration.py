@@ -14,6 +14,7 @@ from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
+from warptune.kernels.scan import columns
 from warptune.kernels.scan.cpu import scan_threaded
 from warptune.kernels.scan.cpu_recurrence import recurrence_threaded
 from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
@@ -117,6 +118,24 @@ def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
     )
 
 
+def _down_columns(name: str, summary: str, look_back: bool) -> Variant:
+    return Variant(
+        name=name,
+        summary=summary,
+        launch=partial(columns.columns, look_back),
+        replayable=True,
+        any_size=True,
+        knobs=columns.KNOBS,
+        constraints=(
+            columns.takes_problem,
+            columns.tile_suits_lines,
+            partial(columns.rows_fit_registers, look_back),
+            columns.status_is_small if look_back else columns.groups_are_many,
+        ),
+        start=partial(columns.start, look_back),
+    )
+
+
 def _describe_scan(x: torch.Tensor, *offsets: torch.Tensor, **options: Any) -> ScanProblem:
     problem = ScanProblem(**layout_of(x), **options)
     if len(offsets) != bool(problem.segmented):
@@ -126,7 +145,11 @@ def _describe_scan(x: torch.Tensor, *offsets: torch.Tensor, **options: Any) -> S
     return problem
 
 
-_VARIANTS = variants(operator_for)
+_VARIANTS = (
+    *variants(operator_for),
+    _down_columns("columns", "threads keep runs of rows in registers: for many columns", False),
+    _down_columns("columns_lookback", "the same, in tiles that share their totals: for few columns", True),
+)
 _COLUMNS = (64, 1024, 16384)
 register(
     kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, prefer),

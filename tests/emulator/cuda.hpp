@@ -84,6 +84,7 @@ template <class... A> int sizes(void (*)(A...), int* to) { return ((*to++ = size
 
 inline void __syncthreads() { emulated::wait(emulated::BLOCK); }
 inline void __syncwarp() { emulated::wait(emulated::WARP); }
+inline unsigned atomicAdd(unsigned* to, unsigned x) { return std::exchange(*to, *to + x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 template <class T> T __shfl_sync(unsigned, T x, int lane, int width = 32) {

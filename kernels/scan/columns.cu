@@ -1,0 +1,320 @@
+// Scans down a strided axis. A tile is DEPTH x LANES threads, each with RUN rows of VECTOR columns in its
+// registers. A thread totals its rows, one thread for each column scans those totals in shared memory, and
+// then each runs the serial loop over its rows from the value before them.
+//
+// Without LOOK_BACK a block walks down its columns, and loads a tile while it scans the one before. With it a
+// block takes one tile, by ticket. That starts from the value DEPTH tiles up and the totals in between, so
+// the order of operations does not depend on timing.
+
+constexpr int DEPTH = THREADS / LANES, WIDTH = LANES * VECTOR;
+enum { sum, prod, minimum, maximum, recurrence };
+constexpr bool GATED = OP == recurrence;
+
+__device__ __forceinline__ Real identity() {
+  const Real infinity = __uint_as_float(0x7f800000);
+  return OP == prod ? 1 : OP == minimum ? infinity : OP == maximum ? -infinity : 0;
+}
+
+// What some rows do to the value before them. One with a `head` holds the start of a segment.
+struct State {
+  Real value;
+#if GATES
+  Real gain = 1;
+#else
+  static constexpr Real gain = 1;
+#endif
+#if SEGMENTS
+  bool head = false;
+#else
+  static constexpr bool head = false;
+#endif
+
+  // As in the Triton variants, zero times anything but NaN is zero.
+  __device__ __forceinline__ Real after(Real before) const {
+    if (head) return value;
+    if (GATED) return before == 0 && gain == gain ? value : gain * before + value;
+    if (OP == minimum) return before != before || before < value ? before : value;
+    if (OP == maximum) return before != before || before > value ? before : value;
+    return OP == sum ? before + value : before * value;
+  }
+
+  __device__ __forceinline__ void extend(const State& later) {
+    value = later.after(value);
+#if GATES
+    const bool cancelled = (gain == 0 && later.gain == later.gain) || (later.gain == 0 && gain == gain);
+    gain = cancelled ? 0 : gain * later.gain;
+#endif
+#if SEGMENTS
+    head |= later.head;
+#endif
+  }
+};
+
+// N neighbouring columns, kept as they were loaded so that halves share a register.
+template <class T, int N> struct Row {
+  static constexpr int BYTES = N * sizeof(T);
+  Pack<unsigned, BYTES / 4> words;
+  __device__ __forceinline__ Real operator[](int column) const {
+    T x;
+    memcpy(&x, (const char*)&words + column % N * sizeof(T), sizeof(T));
+    return widen(x);
+  }
+};
+template <class T> struct Row<T, 1> {
+  T x;
+  __device__ __forceinline__ Real operator[](int) const { return widen(x); }
+};
+
+// A thread's columns of one tensor, in the order of the scan.
+template <class T, int N = VECTOR> struct Columns {
+  T* top;
+  Long step;
+
+  // Rows from `low` to `high` of the RUN at `first`, and zeros for the others.
+  __device__ __forceinline__ void load(Row<T, N> (&to)[RUN], Long first, int low, int high) const {
+    const T* from = top + first * step;
+#pragma unroll
+    for (int i = 0; i < RUN; ++i, from += step) to[i] = i >= low && i < high ? *(const Row<T, N>*)from : Row<T, N>{};
+  }
+
+  __device__ __forceinline__ void store(const Real (&values)[N], Long row) const {
+    Pack<T, N> packed;
+#pragma unroll
+    for (int j = 0; j < N; ++j) narrow(packed.at[j], values[j]);
+    Row<T, N> whole;
+    memcpy(&whole, &packed, sizeof whole);
+    *(Row<T, N>*)(top + row * step) = whole;
+  }
+};
+
+// What a thread holds of a tile. Bit i of `heads` and `tails` is for row i.
+struct Held {
+  Row<X, VECTOR> x[RUN];
+#if GATES
+  Row<Gate, GATE_VECTOR> gate[RUN];
+#endif
+#if STATES
+  Row<X, VECTOR> state[RUN];
+#endif
+  unsigned heads = 0, tails = 0;
+};
+
+// Each 32 bits of a number go in a word of their own, with a flag, so no word waits for another.
+typedef volatile unsigned long long Word;
+constexpr int WORDS = sizeof(Real) / 4, TICKET_WORDS = 16;
+enum { LAST, VALUE, GAIN };
+constexpr int SLOT = (GATED ? 3 : 2) * WORDS * WIDTH;
+
+__device__ __forceinline__ void publish(Word* slot, int part, Real x, bool head = false) {
+  unsigned bits[WORDS];
+  memcpy(bits, &x, sizeof x);
+#pragma unroll
+  for (int w = 0; w < WORDS; ++w) slot[(part * WORDS + w) * WIDTH] = (unsigned long long)bits[w] << 32 | head << 1 | 1;
+}
+
+// False if it is not there yet.
+__device__ __forceinline__ bool fetch(Word* slot, int part, Real& x, bool& head) {
+  unsigned bits[WORDS], flags = 3;
+#pragma unroll
+  for (int w = 0; w < WORDS; ++w) {
+    const unsigned long long word = slot[(part * WORDS + w) * WIDTH];
+    bits[w] = word >> 32, flags &= word;
+  }
+  memcpy(&x, bits, sizeof x);
+  head = flags & 2;
+  return flags & 1;
+}
+
+// OUTER(F, x) lists the axes that number the groups of columns, from the innermost.
+#define SIZE(_, i) , Long size##i
+#define STRIDE(x, i) , Long x##_##i
+#define VIEW(T, x) , T* __restrict__ x##_base, Long x##_step, Long x##_across OUTER(STRIDE, x)
+#define LOCATE(_, i) const Long at##i = rest % unsigned(size##i); rest /= unsigned(size##i);
+#define OFFSET(x, i) + at##i * x##_##i
+#define TOP(x) {(decltype(x.top))x##_base + column * x##_across OUTER(OFFSET, x) + (reverse ? (n - 1) * x##_step : 0), reverse ? -x##_step : x##_step}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
+#if STATES
+             VIEW(Gate, gate_out)
+#endif
+#if GATES
+             VIEW(const Gate, gate)
+#endif
+             VIEW(const X, x)
+#if STATES
+             VIEW(const X, state)
+#endif
+#if INITIAL
+             VIEW(const Initial, initial)
+#endif
+#if SEGMENTS
+             , const signed char* __restrict__ heads
+#if STATES
+             , const signed char* __restrict__ tails
+#endif
+#endif
+#if LOOK_BACK
+             , int groups, Long* status
+#endif
+) {
+  State (*const totals)[WIDTH] = (State(*)[WIDTH])dynamic_shared;
+  Real* const carries = (Real*)(totals + DEPTH * (1 + LOOK_BACK));
+  const int lane = threadIdx.x % LANES, depth = threadIdx.x / LANES;
+  unsigned rest = blockIdx.x;
+  Long first = depth * RUN;
+#if LOOK_BACK
+  // Groups take turns, so that with many of them the tiles above finished long ago.
+  unsigned* const shared_ticket = (unsigned*)(carries + WIDTH);
+  if (threadIdx.x == 0) *shared_ticket = atomicAdd((unsigned*)status, 1u);
+  __syncthreads();
+  const int ticket = *shared_ticket, tile = ticket / groups;
+  rest = ticket % groups, first += Long(tile) * DEPTH * RUN;
+#endif
+  const unsigned sets = (cols + WIDTH - 1) / WIDTH;
+  const Long column = Long(rest % sets) * WIDTH + lane * VECTOR, end = column < cols ? n : 0;
+  rest /= sets;
+  OUTER(LOCATE, _)
+  const Columns<Out> out = TOP(out);
+  const Columns<X> x = TOP(x);
+#if GATES
+  const Columns<Gate, GATE_VECTOR> gate = TOP(gate);
+#endif
+#if STATES
+  const Columns<Gate> gate_out = TOP(gate_out);
+  const Columns<X> state = TOP(state);
+#endif
+
+  // Thread j of a lane scans the totals of the lane's column j, which lie at [threadIdx.x].
+  const bool scans = depth < VECTOR;
+  Real starts[VECTOR], carry = identity();
+#pragma unroll
+  for (int j = 0; j < VECTOR; ++j) {
+    starts[j] = identity();
+#if INITIAL
+    if (end) starts[j] = widen(initial_base[(column + j) * initial_across OUTER(OFFSET, initial)]);
+    if (j == depth && !BACKWARD) carry = starts[j];
+#endif
+  }
+
+  const auto rows_from = [&](Long row) { return int(least(most(end - row, Long(-1)), Long(RUN + 1))); };
+  // The backward pass takes each gain from the row before, and each forward state from the row after.
+  const auto load = [&](Held& held, Long row) {
+    const int rows = rows_from(row);
+    x.load(held.x, row, 0, rows);
+#if GATES
+    gate.load(held.gate, row - BACKWARD, BACKWARD && row == 0, rows);
+#endif
+#if STATES
+    state.load(held.state, row + 1, 0, rows - 1);
+    held.tails = INITIAL && rows > 0 && rows <= RUN ? 1u << (rows - 1) : 0;
+#endif
+#if SEGMENTS
+    held.heads = 0;
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+      const Long at = reverse ? n - 1 - row - i : row + i;
+      if (row + i < n) held.heads |= unsigned(heads[at]) << i;
+#if STATES
+      if (row + i < n) held.tails |= unsigned(tails[at]) << i;
+#endif
+    }
+#endif
+  };
+  const auto element = [&](const Held& held, int i, int j) {
+    State own{held.x[i][j]};
+#if GATES
+    own.gain = held.gate[i][j];
+#endif
+#if SEGMENTS
+    if (held.heads >> i & 1) own.value = GATED && !BACKWARD ? own.after(starts[j]) : own.value, own.head = true;
+#endif
+    return own;
+  };
+
+  Held now;
+  load(now, first);
+  for (;; first += DEPTH * RUN) {
+    Held next;
+    if (!LOOK_BACK) load(next, first + DEPTH * RUN);
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j) {
+      State total = element(now, 0, j);
+#pragma unroll
+      for (int i = 1; i < RUN; ++i) total.extend(element(now, i, j));
+      totals[depth][j * LANES + lane] = total;
+    }
+    __syncthreads();
+    State whole{identity()};
+    if (scans) {
+#pragma unroll 8
+      for (int d = 0; d < DEPTH; ++d) {
+        const State own = totals[d][threadIdx.x];
+        totals[d][threadIdx.x] = whole;
+        whole.extend(own);
+      }
+    }
+#if LOOK_BACK
+    Word* const slot = (Word*)status + TICKET_WORDS + Long(ticket) * SLOT;
+    if (scans) {
+      publish(slot + threadIdx.x, VALUE, whole.value, whole.head);
+      if (GATED) publish(slot + threadIdx.x, GAIN, whole.gain);
+    }
+    State above[VECTOR];
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j) above[j] = {identity()};
+    for (bool found = tile + depth < DEPTH; !found;) {
+      found = true;
+#pragma unroll
+      for (int j = 0; j < VECTOR; ++j) {
+        Word* const theirs = slot - Long(DEPTH - depth) * groups * SLOT + j * LANES + lane;
+        bool head;
+#if GATES
+        if (depth) found &= fetch(theirs, GAIN, above[j].gain, head);
+#endif
+        found &= fetch(theirs, depth ? VALUE : LAST, above[j].value, head);
+#if SEGMENTS
+        above[j].head = head;
+#endif
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j) totals[DEPTH + depth][j * LANES + lane] = above[j];
+    __syncthreads();
+    if (scans) {
+      if (tile >= DEPTH) carry = totals[DEPTH][threadIdx.x].value;
+      State between{identity()};
+#pragma unroll 8
+      for (int d = 1; d < DEPTH; ++d) between.extend(totals[DEPTH + d][threadIdx.x]);
+      carry = between.after(carry);
+      publish(slot + threadIdx.x, LAST, whole.after(carry));
+    }
+#endif
+    if (scans) carries[threadIdx.x] = carry, carry = whole.after(carry);
+    __syncthreads();
+
+    Real values[VECTOR];
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j) values[j] = totals[depth][j * LANES + lane].after(carries[j * LANES + lane]);
+    const int rows = rows_from(first);
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+      Real results[VECTOR];
+#pragma unroll
+      for (int j = 0; j < VECTOR; ++j) {
+        const State own = element(now, i, j);
+        const Real before = own.head ? identity() : values[j];
+        values[j] = own.after(values[j]);
+        results[j] = EXCLUSIVE ? before : values[j];
+      }
+      if (i < rows) out.store(results, first + i);
+#if STATES
+#pragma unroll
+      for (int j = 0; j < VECTOR; ++j) results[j] *= now.tails >> i & 1 ? starts[j] : now.state[i][j];
+      if (i < rows) gate_out.store(results, first + i);
+#endif
+    }
+    if (LOOK_BACK || first + (DEPTH - depth) * RUN >= n) return;
+    now = next;
+  }
+}
