@@ -55,7 +55,7 @@ class Order:
         arrays: Mapping[str, Any] | None = None,
     ) -> "Order":
         kernel = registry.get(kernel).reading(arrays)
-        space = Space(kernel, kernel.parse(problem), local.device.backend)
+        space = Space(kernel, kernel.parse(problem), local.device.backend, arch=local.device.arch)
         check_fits(kernel, space.problem, local.device)
         space.order()
         if trials is not None and not (isinstance(trials, int) and trials >= 1):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from warptune.kernels.axis.lines import VECTOR_BYTES, alignment, tile_counts, tile_shape
+from warptune.kernels.core.architectures import asked_about
 from warptune.kernels.core.integers import next_power_of_2
 
 TILE_KNOBS = {
@@ -40,7 +41,7 @@ def stages_can_overlap(problem: Any, knobs: Any) -> bool:
         return True
     loops = problem.dim is None or counts(problem, knobs)[1] >= knobs["num_stages"]
     staged = (knobs["num_stages"] - 1) * knobs["tile"] * problem.itemsize * problem.operands
-    return is_aligned(problem) and loops and staged <= 2**17
+    return is_aligned(problem) and loops and staged <= min(2**17, asked_about.get().block_shared_bytes)
 
 
 def enough_lines(problem: Any, knobs: Any) -> bool:

@@ -2,12 +2,13 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 from warptune.kernels.core import registry
+from warptune.kernels.core.architectures import ARCHITECTURES, asked_about
 from warptune.kernels.core.declarations import Kernel, Knob, Knobs, Variant, call_declared, name_of
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import format_values
@@ -37,9 +38,12 @@ class Config:
 
 
 class Space:
-    """The configs of a problem on one backend, optionally of one variant alone."""
+    """The configs of a problem on one backend and `arch`, optionally of one variant alone."""
 
-    def __init__(self, kernel: Kernel, problem: Any, backend: str, only: str | None = None) -> None:
+    def __init__(
+        self, kernel: Kernel, problem: Any, backend: str, only: str | None = None, arch: str | None = None
+    ) -> None:
+        self._arch, self._architecture = arch, ARCHITECTURES.get(arch or "")
         self.kernel, self.problem, self._backend = kernel, problem, backend
         self.variants = registry.variants(kernel, backend)
         self._allowed: dict[Config, bool] = {}
@@ -95,16 +99,16 @@ class Space:
     def _pin(self) -> Config | None:
         if not (self.kernel.pinned and self.kernel.pinned(self.problem)):
             return None
-        everyone = Space(self.kernel, self.problem, self._backend)
+        everyone = Space(self.kernel, self.problem, self._backend, arch=self._arch)
         firsts = (next(self._ranked(everyone.variants[name]), None) for name in everyone._preference())
         return next(filter(None, firsts), None)
 
     def _preference(self) -> list[str]:
-        first = call_declared(self.kernel.prefer, self.problem) if self.kernel.prefer else None
+        first = self._ask(self.kernel.prefer) if self.kernel.prefer else None
         return sorted(self.variants, key=lambda name: name != first)
 
     def _ranked(self, variant: Variant) -> Iterator[Config]:
-        start = call_declared(variant.start, self.problem) if variant.start else {}
+        start = self._ask(variant.start) if variant.start else {}
         centres = tuple(
             values.index(start[name]) if start.get(name) in values else (len(values) - 1) // 2
             for name, values in variant.knobs.items()
@@ -115,8 +119,15 @@ class Space:
                 yield Config.of(variant.name, knobs)
 
     def _objection(self, variant: Variant, knobs: Knobs) -> str | None:
-        broken = (rule for rule in variant.constraints if not call_declared(rule, self.problem, knobs))
+        broken = (rule for rule in variant.constraints if not self._ask(rule, knobs))
         return next(map(name_of, broken), None)
+
+    def _ask(self, declared: Callable[..., Any], *knobs: Knobs) -> Any:
+        token = asked_about.set(self._architecture or asked_about.get())
+        try:
+            return call_declared(declared, self.problem, *knobs)
+        finally:
+            asked_about.reset(token)
 
     def _why_empty(self) -> str:
         problem = f"{self.kernel.name} {format_values(self.kernel.values(self.problem))}"

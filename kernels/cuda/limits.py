@@ -1,11 +1,16 @@
-"""What a constraint may assume of a GPU that it does not know."""
+"""What a constraint may assume of the GPU."""
 
 from typing import Any
 
-MOST_SHARED_BYTES = 227 * 1024
+from warptune.kernels.core.architectures import asked_about
+
 PORTABLE_SHARED_BYTES = 64 * 1024
 
 
+def most_shared_bytes() -> int:
+    return asked_about.get().block_shared_bytes
+
+
 def shared_limit(problem: Any) -> int:
-    """A deterministic problem has one config and nothing to fall back on, so that must fit any card."""
-    return PORTABLE_SHARED_BYTES if problem.deterministic else MOST_SHARED_BYTES
+    """A deterministic problem's one config is the same on every card that has the variant."""
+    return PORTABLE_SHARED_BYTES if problem.deterministic else most_shared_bytes()

@@ -25,7 +25,12 @@ register(
         replayable=True,
         any_size=True,
         knobs=rules.TILE_KNOBS,
-        constraints=(rules.tiles_fit_shared_memory, rules.warps_have_tiles, rules.entries_suit_rows),
+        constraints=(
+            rules.tensor_cores_suit,
+            rules.tiles_fit_shared_memory,
+            rules.warps_have_tiles,
+            rules.entries_suit_rows,
+        ),
         start=rules.start_tiles,
     ),
     Variant(

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from warptune.kernels.core.architectures import asked_about
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.integers import cdiv, next_power_of_2
-from warptune.kernels.cuda.limits import MOST_SHARED_BYTES, shared_limit
+from warptune.kernels.cuda.limits import most_shared_bytes, shared_limit
 from warptune.kernels.product_tensor.launches import stokhos_bytes, tiles_bytes
 from warptune.kernels.product_tensor.schedule import MAX_SIZE
 
@@ -57,7 +58,7 @@ def staged_entries_fit(problem: Any, knobs: Any) -> bool:
 
 def warps_fill_device(problem: Any, knobs: Any) -> bool:
     """Each has rows of the tensor, and the blocks that shared memory allows have 16 warps between them."""
-    blocks = MOST_SHARED_BYTES // stokhos_bytes(
+    blocks = most_shared_bytes() // stokhos_bytes(
         problem.size, ITEMSIZE[problem.dtype], knobs["block"], knobs["stage_a"]
     )
     return blocks * knobs["num_warps"] >= 16 and knobs["num_warps"] <= problem.size
@@ -71,6 +72,12 @@ def vectors_fit_registers(problem: Any, knobs: Any) -> bool:
 
 def lanes_have_entries(problem: Any, knobs: Any) -> bool:
     return knobs["lanes"] * knobs["batch"] <= next_power_of_2(_row_length(problem))
+
+
+def tensor_cores_suit(problem: Any, knobs: Any) -> bool:
+    """They work in float64, which cards before sm_80 lack, and which is slow on most of the later ones."""
+    speed = asked_about.get().float64_tiles
+    return speed == "fast" or (speed == "slow" and problem.dtype == "float64")
 
 
 def tiles_fit_shared_memory(problem: Any, knobs: Any) -> bool:
@@ -91,7 +98,13 @@ def entries_suit_rows(problem: Any, knobs: Any) -> bool:
 
 def prefer(problem: Any) -> str:
     small = vectors_fit_registers(problem, {"batch": 1})
-    return "unrolled" if small else "tiles" if problem.size <= MAX_SIZE else "stokhos"
+    return (
+        "unrolled"
+        if small
+        else "tiles"
+        if problem.size <= MAX_SIZE and tensor_cores_suit(problem, {})
+        else "stokhos"
+    )
 
 
 def start_direct(problem: Any) -> dict[str, int]:
@@ -110,7 +123,7 @@ def start_stokhos(problem: Any) -> dict[str, int]:
     """
     resident = {
         block: min(
-            (MOST_SHARED_BYTES + 1024)
+            (most_shared_bytes() + 1024)
             // (stokhos_bytes(problem.size, ITEMSIZE[problem.dtype], block, True) + 1024),
             32,
         )

@@ -125,7 +125,7 @@ def space_of(kernel: Kernel, values: Values, device: Device, variant: str | None
     problem = kernel.problem(**values)
     if kernel.bytes(problem) > (device.memory_bytes or 0):
         check_fits(kernel, problem, device)
-    return Space(kernel, problem, device.backend, variant)
+    return Space(kernel, problem, device.backend, variant, device.arch)
 
 
 def check_fits(kernel: Kernel, problem: Any, device: Device) -> None:

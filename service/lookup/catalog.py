@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from warptune.kernels.core import registry
+from warptune.kernels.core.architectures import ARCHITECTURES
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import Values
 from warptune.service.descriptions import check_variant, describe
@@ -18,7 +19,7 @@ from warptune.service.store import paging
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices, models
 from warptune.tuner.backends.devices import Attached
-from warptune.tuner.backends.occupancy import ARCHITECTURES, arch_name
+from warptune.tuner.backends.occupancy import arch_name
 from warptune.tuner.records import Device
 
 # For a GPU known only by its architecture, grids are sized for a large card.

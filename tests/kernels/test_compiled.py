@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 import torch
 
+import warptune
 from warptune.kernels.core import registry
 from warptune.kernels.core.fields import read_words
 from warptune.kernels.core.space import Space
@@ -47,14 +48,14 @@ LARGE = [
 ]
 
 
-def space_of(text):
+def space_of(text, arch):
     name, *words = text.split()
     kernel = registry.get(name)
-    return Space(kernel, kernel.parse(read_words(words)), "cuda")
+    return Space(kernel, kernel.parse(read_words(words)), "cuda", arch=arch)
 
 
 def build_picks(text, device):
-    space, state = space_of(text), torch.get_rng_state()
+    space, state = space_of(text, device.arch), torch.get_rng_state()
     builds = [
         defaults.pick(
             space, name, lambda config: compiling.build(space.kernel, space.problem, config, device)
@@ -71,12 +72,27 @@ def build_picks(text, device):
     return builds, "".join(texts)
 
 
+def untuned(text, model):
+    """The variant that a new install serves, and the status of all that it compiled to find that."""
+    name, *words = text.split()
+    builds, real = [], compiling.build
+    with patch.object(compiling, "build", lambda *given: builds.append(real(*given)) or builds[-1]):
+        answer = warptune.best(name, read_words(words), device=model)
+    assert all(launch.blocks_per_sm for launch in answer.launches)
+    return answer.variant, {built.status for built in builds}
+
+
 @pytest.fixture(scope="module")
-def compiler():
+def pool():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         with patch.dict("os.environ", TRITON_INTERPRET="0"):
             pool.submit(int).result()
-        yield lambda text, device=H100: pool.submit(build_picks, text, device).result()
+        yield pool
+
+
+@pytest.fixture
+def compiler(pool):
+    return lambda text, device=H100: pool.submit(build_picks, text, device).result()
 
 
 @pytest.mark.parametrize("text", LARGE)
@@ -103,3 +119,22 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
 def test_the_preferred_variant_fits_a_smaller_card_too(compiler, text):
     builds, _ = compiler(text, Device("a10", "A10", "cuda", 32, 72, "sm_86"))
     assert (builds[0].status, builds[0].reason) == ("ok", "")
+
+
+@pytest.mark.parametrize("model", ["T4", "A100", "RTX 3090", "B200", "RTX 5090"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "galerkin_matvec rows=20^3 variables=12 degree=3",
+        "galerkin_matvec rows=20^3 variables=6 degree=3 dtype=f32",
+        "window_sum shape=8192x8192 dim=0 radius=900",
+        "stencil shape=300x300x300 footprint=9x9x9",
+        "linear_recurrence shape=8x4096x1024 dim=1 dtype=bf16",
+        "reduce shape=4000x4000 dim=1",
+    ],
+)
+def test_another_cards_untuned_pick_is_the_first_that_it_compiles(pool, text, model):
+    variant, statuses = pool.submit(untuned, text, model).result()
+    assert statuses == {"ok"}
+    if model == "T4" or (model.startswith("RTX") and "f32" in text):
+        assert variant != "tiles"

@@ -12,6 +12,7 @@ import torch
 import triton
 
 from warptune.kernels.core import registry
+from warptune.kernels.core.architectures import ARCHITECTURES
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.space import Config
 from warptune.kernels.cuda import nvrtc
@@ -19,7 +20,7 @@ from warptune.kernels.cuda.kernel import Compiled, CudaKernel
 from warptune.kernels.target import traced_processors
 from warptune.tuner.backends.cuda import ensure_triton_cache
 from warptune.tuner.backends.failures import explain, is_out_of_memory
-from warptune.tuner.backends.occupancy import ARCHITECTURES, occupancy
+from warptune.tuner.backends.occupancy import occupancy
 from warptune.tuner.backends.triton_internals import compiling_for, replaced
 from warptune.tuner.records import Device, Launch, Trial
 

@@ -133,7 +133,9 @@ class Requests:
         contexts.switch(self._local.address)
 
     def _space(self, values: Values) -> Space:
-        return Space(self._kernel, self._kernel.parse(values), self._local.device.backend)
+        return Space(
+            self._kernel, self._kernel.parse(values), self._local.device.backend, arch=self._local.device.arch
+        )
 
 
 def _answer(request: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

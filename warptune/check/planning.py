@@ -93,5 +93,5 @@ def _space(kernel: Kernel, listed: Listed, local: Attached) -> Space | None:
     if not here or listed.variant not in (None, *here):
         return None
     check_fits(kernel, problem, local.device)
-    (space := Space(kernel, problem, local.device.backend, listed.variant)).order()
+    (space := Space(kernel, problem, local.device.backend, listed.variant, local.device.arch)).order()
     return space

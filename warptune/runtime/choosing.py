@@ -15,7 +15,7 @@ from warptune.kernels.core.space import Config, Space
 from warptune.runtime.buckets import Bucket
 from warptune.runtime.verifying import Verifier, set_aside
 from warptune.service.descriptions import describe
-from warptune.service.lookup.answers import choices
+from warptune.service.lookup.answers import choices, config_of
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import Ranked, Ranking
 from warptune.service.results import ProblemResults
@@ -49,7 +49,7 @@ class Choosing:
             # It cannot run one in CUDA C++, and then the device's own variants follow.
             space = Space(kernel, self._problem, "cuda")
             yield next(space.ranked(space.order()[0]))
-        space = Space(kernel, self._problem, local.device.backend)
+        space = Space(kernel, self._problem, local.device.backend, arch=local.device.arch)
         key = self._key()
         if (bucket := _buckets.get((key, self._settings.on_miss))) and bucket.serves(self._place):
             if config := bucket.known_choice(self._place, space):
@@ -63,13 +63,15 @@ class Choosing:
         # What a problem with results of its own launches says nothing of the others.
         outcomes = bucket.built if bucket and bucket.serves(self._place) else {}
         verifier = Verifier(known, space, ranking, may_run=not self._capturing)
-        borrowed = {Config.of(item.result.variant, item.result.config) for item in ranking.winners}
+        borrowed = {config_of(item.result) for item in ranking.winners}
+        won_here = {config_of(item.result) for item in ranking.winners if "device" not in item.differs}
 
         def build(config: Config) -> Trial:
             built = compiling.build(kernel, self._problem, config, local.device)
             if built.status != "ok" and config in borrowed:
                 outcomes[config] = False
-                set_aside(kernel, config, built.reason)
+                if built.status != "out_of_resources" or config in won_here:
+                    set_aside(kernel, config, built.reason)
             return built
 
         for choice in choices(ranking, space, lambda config: verifier.failed.get(config) or build(config)):

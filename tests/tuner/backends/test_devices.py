@@ -12,9 +12,9 @@ import triton
 from cuda.bindings import driver as cu
 
 from tests.processes import ROOT, environment
+from warptune.kernels.core.architectures import ARCHITECTURES
 from warptune.kernels.core.errors import NotFoundError
 from warptune.tuner.backends import cpu, cuda, devices, models
-from warptune.tuner.backends.occupancy import ARCHITECTURES
 from warptune.tuner.records import Device
 
 SHIPPED = json.loads((ROOT / "service/shipped/h100.json").read_text())

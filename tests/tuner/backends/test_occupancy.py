@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from warptune.tuner.backends.occupancy import ARCHITECTURES, arch_name, occupancy
+from warptune.kernels.core.architectures import ARCHITECTURES
+from warptune.tuner.backends.occupancy import arch_name, occupancy
 
 DATA = Path(__file__).parents[2] / "data"
 
