@@ -33,6 +33,8 @@ struct State {
   __device__ __forceinline__ Real after(Real before) const {
     if (head) return value;
     if (GATED) return before == 0 && gain == gain ? value : gain * before + value;
+    if (OP == minimum && before == 0 && value == 0) return -(-before - value);  // -0 is the less
+    if (OP == maximum && before == 0 && value == 0) return before + value;
     if (OP == minimum) return before != before || before < value ? before : value;
     if (OP == maximum) return before != before || before > value ? before : value;
     return OP == sum ? before + value : before * value;
