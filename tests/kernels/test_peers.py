@@ -16,6 +16,12 @@ from warptune.kernels.core.declarations import as_tuple
         ("window_sum", "shape=3000 radius=3", {"torch", "cumsum", "shared"}),
         ("window_sum", "shape=70x9 dim=0 radius=40", {"torch", "cumsum"}),
         ("window_sum", "shape=1500 radius=2^20", {"cumsum"}),
+        ("window_sum", "shape=2x9x4x3 dim=1 radius=2 strides=200x20x4x1", {"torch", "cumsum"}),
+        ("scan", "shape=3x40 dim=0 op=logsumexp dtype=f64", {"torch"}),
+        ("reduce", "shape=3x40 dim=0 op=or dtype=bool", {"torch"}),
+        ("dot", "shape=3x40 strides=50x1", {"torch"}),
+        ("stencil", "shape=9x8 footprint=5x3 boundary=periodic", {"torch"}),
+        ("stencil_dots", "shape=9x8 footprint=5x3 boundary=valid", {"torch"}),
         ("stencil", "shape=9x8x7 footprint=5x3x3", {"torch"}),
         ("stencil_dots", "shape=9x8 footprint=3x3", {"torch"}),
         ("galerkin_matvec", "rows=8 variables=2 degree=2", {"torch", "stokhos"}),
@@ -29,7 +35,7 @@ def test_peers_match_the_reference(gpu_device, monkeypatch, name, text, expected
     found = {peer: runs for peer, make in peers.PEERS.items() if (runs := make(name, space.problem, inputs))}
     assert found.keys() - {"inductor"} == expected_peers
     for run in [run for runs in found.values() for run in as_tuple(runs)]:
-        assert_close(run().double(), expected, rtol=1e-4, atol=1e-3)
+        assert_close(run().double().squeeze(), expected.double().squeeze(), rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.slow

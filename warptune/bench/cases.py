@@ -52,8 +52,15 @@ CASES = (
     BenchCase("scan-segments", "scan", "shape=2^27 segmented=true"),
     BenchCase("recurrence-segments", "linear_recurrence", "shape=32768x1536 dim=0 segmented=true"),
     BenchCase("recurrence-state", "linear_recurrence", "shape=8x1536x4096 gate_strides=0x1x0 initial=true"),
+    BenchCase("recurrence-tokens", "linear_recurrence", "shape=8x4096x1536 dim=1 dtype=bfloat16", 0.80),
+    BenchCase("recurrence-one-batch", "linear_recurrence", "shape=1x50000x1000 dim=1", 0.80),
+    BenchCase("scan-tokens", "scan", "shape=8x4096x2048 dim=1 dtype=bfloat16", 0.88),
+    BenchCase("scan-odd-columns", "scan", "shape=4001x8191 dim=0 dtype=float16", 0.80),
+    BenchCase("scan-short-columns", "scan", "shape=24x1500x1501 dim=0", 0.93),
+    BenchCase("scan-logsumexp", "scan", "shape=8192x4097 dim=1 op=logsumexp", 0.80),
     BenchCase("sum-flat", "reduce", "shape=2^27", 0.95),
     BenchCase("argmax-flat", "reduce", "shape=2^27 op=argmax", 0.95),
+    BenchCase("argmax-classes", "reduce", "shape=128x21x256x256 dim=1 op=argmax", 0.93),
     BenchCase("sum-odd", "reduce", "shape=100000007", 0.93),
     BenchCase("sum-padded", "reduce", _PADDED, 0.88),
     BenchCase("sum-rows", "reduce", "shape=8192x16384 dim=1", 0.90),
@@ -75,11 +82,14 @@ CASES = (
         BenchCase(f"window-columns-{radius}", "window_sum", f"shape=8192x16384 dim=0 radius={radius}")
         for radius in (1, 8, 64, 256, 1000, 4096)
     ],
+    BenchCase("window-short-rows", "window_sum", "shape=700000x100 dim=1 radius=10", 0.88),
     BenchCase("stencil-5", "stencil", "shape=11585x11585 footprint=3x3", 0.90),
     BenchCase("stencil-7", "stencil", "shape=512x512x512 footprint=3x3x3", 0.97),
     BenchCase("stencil-7-odd", "stencil", "shape=301x301x301 footprint=3x3x3 dtype=float64", 0.90),
     BenchCase("stencil-25", "stencil", "shape=400x400x400 footprint=9x9x9", 0.70),
     BenchCase("stencil-27", "stencil", "shape=512x512x512 footprint=3x3x3 taps=box", 0.75),
+    BenchCase("stencil-49", "stencil", "shape=401x401x401 footprint=17x17x17", 0.60),
+    BenchCase("stencil-fir", "stencil", "shape=60000000 footprint=63", 0.80),
     BenchCase("stencil-dots", "stencil_dots", "shape=512x512x512 footprint=3x3x3", 0.65),
     *[
         BenchCase(

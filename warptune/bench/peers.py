@@ -16,21 +16,31 @@ from warptune.bench import galerkin_peers, stencil_peers, training
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.integers import cdiv
+from warptune.kernels.reduction.problem import TORCH_OPS
 
 Run = Callable[[], torch.Tensor]
+
+_SCANS: dict[str, Callable[..., torch.Tensor]] = {
+    "sum": torch.cumsum,
+    "prod": torch.cumprod,
+    "min": lambda x, dim: torch.cummin(x, dim).values,
+    "max": lambda x, dim: torch.cummax(x, dim).values,
+    "logsumexp": torch.logcumsumexp,
+}
+# The last two are for bools.
+_REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = TORCH_OPS | {"or": torch.any, "and": torch.all}
 
 
 def torch_function(kernel: str, problem: Any) -> Callable[..., torch.Tensor]:
     if kernel == "scan":
-        if problem.op == "max":
-            return lambda x: torch.cummax(x, problem.dim).values
-        return lambda x: torch.cumsum(x, problem.dim)
+        return lambda x: _SCANS[problem.op](x, problem.dim)
     if kernel == "reduce":
-        return lambda x: getattr(torch, problem.op)(x, dim=problem.dim)
+        return lambda x: _REDUCTIONS[problem.op](x, dim=problem.dim)
     if kernel == "dot":
-        return lambda x, y: torch.dot(x, y)
+        return lambda x, y: torch.dot(x.flatten(), y.flatten())
     if kernel == "dots":
-        return lambda *xs: torch.stack([torch.dot(xs[i], xs[j]) for i, j in problem.index_pairs])
+        pairs = problem.index_pairs
+        return lambda *xs: torch.stack([torch.dot(xs[i].flatten(), xs[j].flatten()) for i, j in pairs])
     return lambda a, b: _associative_recurrence(a, b, problem.dim, "generic")
 
 

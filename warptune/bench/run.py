@@ -6,7 +6,7 @@ import re
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +20,7 @@ import triton
 from warptune import api, functions
 from warptune.bench import cpu_peers, peers, training
 from warptune.bench.cases import CASES, CPU_CASES, BenchCase, select
+from warptune.bench.generated import generate
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.errors import InputError, WarptuneError
@@ -60,20 +61,30 @@ def run(
     file: Path | None,
     commit: str | None,
     on_case: Callable[[Any], None],
+    *,
+    seed: int | None = None,
+    tune: bool = False,
 ) -> dict[str, Any]:
-    """Replaces the chosen cases in `file` as each finishes, and returns just those."""
+    """Replaces the chosen cases in `file` as each finishes, and returns just those.
+
+    With a `seed` they are generated ones. With `tune`, each is tuned first.
+    """
     local = devices.find_attached(device)
     if local.device.backend not in SUITES:
         raise InputError(f"The benchmark needs an NVIDIA GPU or the CPU, and {local.device.id} is neither.")
-    suite = SUITES[local.device.backend]
+    suite, name = SUITES[local.device.backend], model_name(local.device)
+    if seed is not None:
+        suite, name = replace(suite, cases=generate(seed, local.device.backend)), f"{name}-seed-{seed}"
     cases = select(patterns, suite.cases)
-    file = file or Path("benchmarks/results") / f"{model_name(local.device)}.json"
+    file = file or Path("benchmarks/results") / f"{name}.json"
     known, commit = _read(file, local), commit or current_commit()
     header = {
         "device": local.device.name,
         "versions": versions(local),
         "timing": local.fingerprint("").timing,
     }
+    for case in cases if tune else ():
+        api.tune(case.kernel, case.fields, device=local.address)
     with exclusive(local), nullcontext() if local.address == "cpu" else torch.cuda.device(local.address):
         watch = timers.timer(local.address)
         for case in cases:
@@ -163,7 +174,7 @@ def _each_variant(
     kernel: Kernel, problem: Any, inputs: tuple[Any, ...], expected: torch.Tensor, local: devices.Attached
 ) -> dict[str, Callable[[], object]]:
     """The served config of every variant that can take the problem. A dot keeps the names from peers'."""
-    space, runs = Space(kernel, problem, local.device.backend), {}
+    space, runs = Space(kernel, problem, local.device.backend, arch=local.device.arch), {}
     (out,) = kernel.outputs(problem, local.address)
     for name in space.order():
         knobs = api.best(kernel, problem, device=local.address, variant=name).config

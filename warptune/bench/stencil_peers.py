@@ -1,6 +1,7 @@
-"""What a user would write for window sums and stencils with zeros outside: plain torch, or classic CUDA."""
+"""What a user would write for window sums and stencils: plain torch, or classic CUDA."""
 
 import functools
+import math
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
@@ -23,14 +24,13 @@ def window(problem: Any, fusable: bool) -> Function | None:
     if radius > MOST_RADIUS:
         return None
     if not fusable:
-        size, edge = (
-            ((1, problem.width), (0, radius))
-            if problem.lines.cols == 1
-            else ((problem.width, 1), (radius, 0))
+        inner = math.prod(problem.shape[dim + 1 :])
+        planes, size, edge = (
+            ((1, -1, n), (1, problem.width), (0, radius))
+            if inner == 1
+            else ((-1, n, inner), (problem.width, 1), (radius, 0))
         )
-        return lambda x: avg_pool2d(x.view(1, -1, x.shape[-1]), size, 1, edge, divisor_override=1).view(
-            x.shape
-        )
+        return lambda x: avg_pool2d(x.reshape(planes), size, 1, edge, divisor_override=1).view(x.shape)
     if radius <= 16:
         return lambda x: functools.reduce(
             torch.add, [_padded(x, dim, radius, radius).narrow(dim, at, n) for at in range(problem.width)]
@@ -43,12 +43,16 @@ def _padded(x: torch.Tensor, dim: int, before: int, after: int) -> torch.Tensor:
 
 
 def stencil(problem: Any, weights: list[float], fusable: bool) -> Function:
-    radii = [n // 2 for n in problem.footprint]
+    radii, boundary = [n // 2 for n in problem.footprint], problem.boundary
 
     def apply(x: torch.Tensor) -> torch.Tensor:
-        wide = pad(x, [radius for radius in reversed(radii) for _ in range(2)])
+        edges = [radius for radius in reversed(radii) for _ in range(2)]
+        if boundary == "periodic":
+            wide = pad(x[None], edges, "circular")[0]
+        else:
+            wide = pad(x, edges) if boundary == "zero" else x
         first, *others = [
-            wide[tuple([slice(r + d, r + d + n) for r, d, n in zip(radii, offset, x.shape)])]  # noqa: B905
+            wide[tuple([slice(r + d, n - r + d) for r, d, n in zip(radii, offset, wide.shape)])]  # noqa: B905
             for offset in problem.offsets
         ]
         total = weights[0] * first
@@ -57,7 +61,8 @@ def stencil(problem: Any, weights: list[float], fusable: bool) -> Function:
         return total
 
     def products(x: torch.Tensor) -> torch.Tensor:
-        r, s = x.flatten(), apply(x).flatten()
+        inside = x[tuple([slice(r, -r or None) for r in radii])] if boundary == "valid" else x
+        r, s = inside.flatten(), apply(x).flatten()
         return torch.stack([(a * b).sum() if fusable else a.dot(b) for a, b in ((r, r), (r, s), (s, s))])
 
     return products if problem.fused else apply
@@ -79,6 +84,8 @@ def differences(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Callable[
 
 def shared_memory(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Callable[[], torch.Tensor] | None:
     if kernel != "window_sum" or len(problem.shape) > 1 or problem.radius > MOST_RADIUS:
+        return None
+    if problem.dtype != "float32" or problem.strides is not None:
         return None
     out = torch.empty_like(inputs[0])
 

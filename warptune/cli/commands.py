@@ -184,9 +184,14 @@ def bench(
         typer.Option("--output", help="By default benchmarks/results/MODEL.json, such as h100.json."),
     ] = None,
     commit: Annotated[str | None, typer.Option(help="The commit to record, where git cannot tell.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Time problems generated from this, in place of the fixed ones.")
+    ] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Tune each problem first.")] = False,
     json: Json = False,
 ) -> None:
     """Time the built-in kernels beside a copy and their peers: torch, torch.compile, CUB, NumPy."""
     from warptune.bench.run import run
 
-    output.show(run(only or ["*"], device, file, commit, output.bench_progress), json, output.bench)
+    report = run(only or ["*"], device, file, commit, output.bench_progress, seed=seed, tune=tune)
+    output.show(report, json, output.bench)

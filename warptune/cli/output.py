@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from warptune.tuner.search.replay import Replay
 
 SHOWN_FAILURES = 8
+WORST = 3
 
 
 def show(value: Any, as_json: bool, render: Callable[[Any], None]) -> None:
@@ -252,3 +254,10 @@ def bench(report: dict[str, Any]) -> None:
     ]
     print(report["device"])
     table("case|time|of roof|peers' share of roof|peers not run", rows)
+    shares = {case["id"]: case["roof_us"] / case["ours_us"] for case in report["cases"]}
+    if len(shares) > WORST:
+        worst = listing(
+            f"{name} {_share(shares[name])}" for name in sorted(shares, key=shares.__getitem__)[:WORST]
+        )
+        mean = _share(geometric_mean(shares.values()))
+        print(f"The geometric mean is {mean} of the roof. The worst: {worst}.")
