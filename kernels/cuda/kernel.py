@@ -2,162 +2,172 @@
 
 import ctypes
 import functools
-import itertools
-import re
-import struct
-from collections.abc import Callable, Mapping, Sequence
+import math
+import operator
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from cuda.bindings import driver
 
-from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.core.hashing import Text
 from warptune.kernels.cuda import nvrtc
-
-_TOKENS = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|\w+|\S)', re.DOTALL)
-_CODES: dict[tuple[type | None, int], str] = {
-    (torch.Tensor, 8): "Q",
-    (int, 1): "b",
-    (int, 2): "h",
-    (int, 4): "i",
-    (int, 8): "q",
-    (float, 4): "f",
-    (float, 8): "d",
-}
-
-
-# How to pack, and the positions of the tensors and of the Floats.
-_Format = tuple[struct.Struct, list[int], list[int]]
-
-
-class Floats:
-    """Numbers passed by value, to a parameter that is a struct of as many floats or doubles."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self.values = values.astype(np.float64)
-        with np.errstate(over="ignore"):
-            filled = values if len(values) else np.zeros(1)  # C++ has no empty arrays
-            self.packed = {len(data): data for data in (filled.astype(t).tobytes() for t in ("f4", "f8"))}
+from warptune.kernels.cuda.packing import Floats as Floats
+from warptune.kernels.cuda.packing import Packer, tensors_in
+from warptune.kernels.cuda.sources import PathLike, read_source
 
 
 class CudaKernel(Text):
-    """The `extern "C" __global__` function `name` of `source`.
+    """The `__global__` function `name`, such as `blur<float, 3>`, of `source`, which is text or a file.
 
-    `kernel[grid](*arguments, num_warps=4, shared=0, **macros)` launches it on torch's current stream, in
-    one-dimensional blocks with `shared` bytes of dynamic shared memory. Each other keyword is defined as a
-    macro. Tensors are passed as pointers, and ints and floats in the size of their parameter.
+    `include` lists folders of headers, and `options` go to NVRTC. Files are read once, here.
+
+    `kernel[grid, block](*arguments, shared=0, constants={}, **macros)` launches it on torch's current stream,
+    with `shared` bytes of dynamic shared memory. `kernel[grid]` has one-dimensional blocks of `num_warps=4`.
+    `constants` maps `__constant__` variables to the tensors that are copied to them first. Each other keyword
+    is defined as a macro. Arguments are converted to the types of their parameters, or else refused.
     """
 
-    def __init__(self, name: str, source: str) -> None:
-        self.name, self.source = name, source
+    def __init__(
+        self, name: str, source: PathLike, *, include: Sequence[PathLike] = (), options: Sequence[str] = ()
+    ) -> None:
+        self.name, self._source = name, read_source(source, include, options)
+
+    @property
+    def source(self) -> str:
+        return self._source.text
 
     def hashed(self) -> list[str]:
-        """Its tokens, without comments."""
-        return [self.name, *filter(None, _TOKENS.findall(self.source))]
+        return [self.name, *self._source.hashed()]
 
-    def __getitem__(self, grid: Sequence[int]) -> Callable[..., object]:
-        return functools.partial(self.run, grid=tuple(grid))
+    def __getitem__(self, sizes: Any) -> Callable[..., object]:
+        if isinstance(sizes, tuple) and len(sizes) == 2 and any(isinstance(x, tuple | list) for x in sizes):
+            return functools.partial(self.run, grid=_sizes("grid", sizes[0], 0), blockDim=sizes[1])
+        return functools.partial(self.run, grid=_sizes("grid", sizes, 0))
 
-    def run(
-        self, *arguments: Any, grid: tuple[int, ...], num_warps: int = 4, shared: int = 0, **macros: Any
-    ) -> "Compiled":
-        if not all(x.is_cuda for x in arguments if isinstance(x, torch.Tensor)):
+    def run(self, *arguments: Any, grid: tuple[int, ...], **options: Any) -> "Compiled":
+        arguments = with_constants(arguments, options)
+        if not all(x.is_cuda for x in tensors_in(arguments)):
             raise TypeError(f"{self.name} is CUDA C++, so its tensors must be on a GPU")
         device = torch.cuda.current_device()
-        compiled = self.compile(architecture(device), num_warps=num_warps, shared=shared, **macros)
+        compiled = self.compile(architecture(device), **options)
         compiled[(*grid, 1, 1)[:3]](*arguments, stream=torch.cuda.current_stream(device).cuda_stream)
         return compiled
 
-    def compile(self, arch: str, *, num_warps: int = 4, shared: int = 0, **macros: Any) -> "Compiled":
-        return Compiled(nvrtc.binary(self.name, self.text(macros), arch), 32 * num_warps, shared)
+    def compile(
+        self,
+        arch: str,
+        /,
+        *,
+        num_warps: int | None = None,
+        blockDim: Any = None,  # named so that no macro can be
+        shared: int = 0,
+        constants: Mapping[str, torch.Tensor] | None = None,
+        **macros: Any,
+    ) -> "Compiled":
+        if blockDim is None:
+            blockDim = 32 * (4 if num_warps is None else num_warps)
+        elif num_warps is not None:
+            raise InputError(f"{self.name} is given both a block and num_warps; leave one out.")
+        block = (*_sizes("block", blockDim, 1), 1, 1)[:3]
+        binary = nvrtc.binary(self.name, self._source, _defined(macros), tuple(constants or ()), arch)
+        return Compiled(binary, block, shared)
 
     def text(self, macros: Mapping[str, Any]) -> str:
-        lines = [
-            f"#define {key} {int(v) if isinstance(v, bool) else v}\n" for key, v in sorted(macros.items())
-        ]
-        return "".join([*lines, "#line 1\n", self.source])
+        return f"{_defined(macros)}#line 1\n{self.source}"
+
+
+def with_constants(arguments: tuple[Any, ...], options: Mapping[str, Any]) -> tuple[Any, ...]:
+    """A launch's arguments as `Packer` takes them."""
+    constants = options.get("constants") or {}
+    if not isinstance(constants, Mapping):
+        raise InputError(f"constants maps __constant__ variables to tensors, unlike {quoted(constants)}.")
+    return (*arguments, *constants.values())
+
+
+def _defined(macros: Mapping[str, Any]) -> str:
+    return "".join(
+        [f"#define {key} {int(v) if isinstance(v, bool) else v}\n" for key, v in sorted(macros.items())]
+    )
+
+
+def _sizes(what: str, given: Any, least: int) -> tuple[int, ...]:
+    with suppress(TypeError):
+        sizes = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
+        if 1 <= len(sizes) <= 3 and min(sizes) >= least:
+            return sizes
+    raise InputError(f"A {what} is one to three integers of {least} or more, not {quoted(given)}.")
 
 
 @dataclass(frozen=True)
 class Compiled:
     binary: nvrtc.Binary
-    threads: int
+    block: tuple[int, ...]
     dynamic_bytes: int
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
 
     @property
     def shared_bytes(self) -> int:
         return self.binary.shared_bytes + self.dynamic_bytes
 
-    def loaded(self) -> tuple[int, "Packer"]:
+    def loaded(self) -> tuple[int, Packer]:
         """The function's handle on the current device."""
-        _, function, packer = _load(self.binary, torch.cuda.current_device())
-        return int(function), packer
+        module = _load(self.binary, torch.cuda.current_device())
+        return int(module.function), module.packer
 
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
         """A launcher for the current device."""
-        context, function, packer = _load(self.binary, torch.cuda.current_device())
-        shape = (*grid, self.threads, 1, 1, self.dynamic_bytes)
+        module = _load(self.binary, device := torch.cuda.current_device())
+        shape = (*grid, *self.block, self.dynamic_bytes)
 
         def launch(*arguments: Any, stream: int) -> None:
-            if all(grid):
-                table = packer(arguments)
-                driver.cuCtxSetCurrent(context)  # a new thread has none
-                check(driver.cuLaunchKernel(function, *shape, stream, ctypes.addressof(table), 0))
+            if not all(grid):
+                return
+            table = module.packer(arguments)
+            if self.binary.constants:
+                lengths = [x.nbytes for x in arguments[module.packer.count :]]
+                return launch_with_constants(self.binary, device, shape, lengths, table, stream)
+            driver.cuCtxSetCurrent(module.context)  # a new thread has none
+            check(driver.cuLaunchKernel(module.function, *shape, stream, ctypes.addressof(table), 0))
 
         return launch
 
 
-class Packer:
-    """Lays out arguments for parameters of the given sizes: a table of addresses, then the values."""
+class _Module(NamedTuple):
+    """`constants` has the addresses of the `__constant__` variables that launches fill."""
 
-    def __init__(self, name: str, sizes: Sequence[int]) -> None:
-        self._name, self.sizes = name, list(sizes)
-        *self._offsets, self._length = itertools.accumulate(
-            (-(-n // 8) * 8 for n in sizes), initial=8 * len(sizes)
-        )
-        self._formats: dict[tuple[type, ...], _Format] = {}
+    context: Any
+    function: Any
+    packer: Packer
+    constants: list[Any]
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
-        kinds = tuple(map(type, arguments))
-        layout, tensors, by_value = self._formats.get(kinds) or self._formats.setdefault(
-            kinds, self._format(kinds)
-        )
-        values = list(arguments)
-        for position in tensors:
-            values[position] = values[position].data_ptr()
-        for position in by_value:
-            values[position] = values[position].packed[self.sizes[position]]
-        table = ctypes.create_string_buffer(self._length)
-        base = ctypes.addressof(table)
-        layout.pack_into(table, 0, *[base + offset for offset in self._offsets], *values)
-        return table
 
-    def _format(self, kinds: tuple[type, ...]) -> _Format:
-        if len(kinds) != len(self.sizes):
-            raise InputError(f"{self._name} takes {len(self.sizes)} arguments, not {len(kinds)}.")
-        tensors, by_value = (
-            [position for position, kind in enumerate(kinds) if issubclass(kind, base)]
-            for base in (torch.Tensor, Floats)
-        )
-        codes = []
-        for position, (kind, size) in enumerate(zip(kinds, self.sizes, strict=True)):
-            plain = float if issubclass(kind, float) else int if issubclass(kind, Integral) else None
-            code = (
-                f"{size}s"
-                if position in by_value
-                else _CODES.get((torch.Tensor if position in tensors else plain, size))
-            )
-            if code is None:
-                raise InputError(
-                    f"Argument {position + 1} of {self._name} is a {kind.__name__}, which cannot fill its "
-                    f"parameter of {size} bytes; pass tensors, ints and floats."
-                )
-            codes.append(f"{code}{-size % 8}x")
-        return struct.Struct(f"={len(kinds)}Q{''.join(codes)}"), tensors, by_value
+_copying = threading.Lock()
+
+
+def launch_with_constants(
+    binary: nvrtc.Binary, device: int, shape: Sequence[int], lengths: Sequence[int], table: Any, stream: int
+) -> None:
+    """Copies them on the stream and then launches, so that a graph captures both.
+
+    Each stream has its own copy of the module, or one's constants would reach a kernel running on another.
+    """
+    with _copying:  # threads may share a stream
+        module = _load(binary, device, stream)
+        driver.cuCtxSetCurrent(module.context)
+        places = (ctypes.c_uint64 * len(module.packer.types)).from_buffer(table)[module.packer.count :]
+        for target, place, length in zip(module.constants, places, lengths, strict=True):
+            if length:
+                source = ctypes.c_uint64.from_address(place).value
+                check(driver.cuMemcpyDtoDAsync(target, source, length, stream))
+        check(driver.cuLaunchKernel(module.function, *shape, stream, ctypes.addressof(table), 0))
 
 
 @functools.cache
@@ -166,16 +176,17 @@ def architecture(device: int) -> str:
 
 
 @functools.cache
-def _load(binary: nvrtc.Binary, device: int) -> tuple[Any, Any, Packer]:
+def _load(binary: nvrtc.Binary, device: int, _stream: int | None = None) -> _Module:
     context = check(driver.cuDevicePrimaryCtxRetain(device))
     check(driver.cuCtxSetCurrent(context))
     module = check(driver.cuModuleLoadData(binary.cubin))
-    function = check(driver.cuModuleGetFunction(module, binary.name.encode()))
+    function = check(driver.cuModuleGetFunction(module, binary.symbols[0].encode()))
     per_block = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
     most = check(driver.cuDeviceGetAttribute(per_block, device)) - binary.shared_bytes
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     check(driver.cuFuncSetAttribute(function, limit, most))
-    return context, function, Packer(binary.name, binary.parameter_bytes)
+    constants = [int(check(driver.cuModuleGetGlobal(module, x.encode())[:2])) for x in binary.symbols[1:]]
+    return _Module(context, function, Packer(binary.name, binary.parameters, binary.constants), constants)
 
 
 def check(reply: tuple[Any, ...]) -> Any:

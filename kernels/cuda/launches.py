@@ -4,12 +4,15 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from cuda.bindings import driver
 
-from warptune.kernels.cuda.kernel import Floats, Packer, check
+from warptune.kernels.cuda.kernel import Compiled, check, launch_with_constants
+from warptune.kernels.cuda.packing import Floats, Packer, fields_of
+from warptune.kernels.cuda.types import ADDRESS, Kind, Type
 
 
 class Loaded(NamedTuple):
@@ -17,7 +20,7 @@ class Loaded(NamedTuple):
 
     function: int
     grid: tuple[int, ...]
-    threads: int
+    block: tuple[int, ...]
     shared_bytes: int
     packer: Packer
     arguments: Sequence[Any]
@@ -51,9 +54,10 @@ class PackedLaunches:
         self._slots = (ctypes.c_uint64 * count)()
         self._fill = functools.partial(struct.Struct(f"{count}Q").pack_into, self._slots, 0)
         self._context = check(driver.cuCtxGetCurrent())
-        self._launch, self._lock = _library().cuLaunchKernelEx, threading.Lock()
+        self._lock = threading.Lock()
         self._launches: list[tuple[Any, ...]] = []
         self._values: list[tuple[int, Any]] = []
+        self._fields: list[tuple[int, Any]] = []  # pointers within structs
         self._constants: list[Any] = [launch.owner for launch in launches]  # which must stay allocated
         for launch in launches:
             if not all(launch.grid):
@@ -66,11 +70,23 @@ class PackedLaunches:
                 elif id(x) in values:
                     place = (ctypes.c_char * launch.packer.sizes[at]).from_address(table[at])
                     self._values.append((values[id(x)], place))
+                elif isinstance(x, tuple | list):
+                    for offset, _, item in fields_of(launch.packer.types[at], x):
+                        if id(item) in addresses:
+                            field = ctypes.c_uint64.from_address(table[at] + offset)
+                            self._fields.append((addresses[id(item)], field))
+                        else:
+                            self._constants.append(item)
                 else:
                     self._constants.append(x)
-            config = _Config((*launch.grid, 1, 1)[:3] + (launch.threads, 1, 1, launch.shared_bytes))
+            config = _Config((*(*launch.grid, 1, 1)[:3], *launch.block, launch.shared_bytes))
+            start = (
+                _starter(launch)
+                if launch.packer.count < len(launch.arguments)
+                else _library().cuLaunchKernelEx
+            )
             self._launches.append(
-                (config, (ctypes.byref(config), ctypes.c_void_p(launch.function), table, None))
+                (config, start, (ctypes.byref(config), ctypes.c_void_p(launch.function), table, None))
             )
 
     def run(self, addresses: Sequence[int], values: Sequence[Floats], stream: int) -> None:
@@ -78,14 +94,37 @@ class PackedLaunches:
             self._fill(*addresses)
             for position, place in self._values:
                 place.raw = values[position].packed[len(place)]
-            for config, arguments in self._launches:
+            if self._fields:
+                for slot, field in self._fields:
+                    field.value = addresses[slot]
+            for config, start, arguments in self._launches:
                 config.stream = stream
-                if self._launch(*arguments):
+                if start(*arguments):
                     check(driver.cuCtxSetCurrent(self._context))  # a new thread has none
-                    check((driver.CUresult(self._launch(*arguments)),))
+                    check((driver.CUresult(start(*arguments)),))
 
 
-def packer_of(function: int, name: str) -> Packer | None:
+def _starter(launch: Loaded) -> Callable[..., None]:
+    """Takes the place of cuLaunchKernelEx for a launch that fills `__constant__` variables."""
+    assert isinstance(launch.owner, Compiled)
+    binary, device = launch.owner.binary, torch.cuda.current_device()
+    lengths = [x.nbytes for x in launch.arguments[launch.packer.count :]]
+
+    def start(reference: Any, _function: Any, table: Any, _extra: None) -> None:
+        config = reference._obj
+        launch_with_constants(binary, device, list(config.sizes), lengths, table, config.stream or 0)
+
+    return start
+
+
+def type_of(value: Any, size: int) -> Type:
+    """Of a parameter for which Triton has already converted the value."""
+    if isinstance(value, torch.Tensor):
+        return ADDRESS
+    return Type(Kind.FLOAT if isinstance(value, float) else Kind.SIGNED, size)
+
+
+def parameter_sizes(function: int) -> list[int] | None:
     """None before CUDA 12.4, whose drivers do not tell a function's parameters."""
     sizes: list[int] = []
     try:
@@ -93,4 +132,4 @@ def packer_of(function: int, name: str) -> Packer | None:
             sizes.append(reply[2])
     except RuntimeError:
         return None
-    return Packer(name, sizes)
+    return sizes

@@ -1,10 +1,11 @@
 """Turns CUDA C++ into a cubin, once for each source, architecture and compiler version."""
 
 import functools
+import json
 import re
 import tempfile
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from cuda.bindings import nvrtc
 
 from warptune.kernels.core import folders
 from warptune.kernels.core.hashing import digest
+from warptune.kernels.cuda import headers, types
+from warptune.kernels.cuda.sources import Source, line_marker
 
 
 class CompileError(RuntimeError):
@@ -20,12 +23,19 @@ class CompileError(RuntimeError):
 
 @dataclass(frozen=True)
 class Binary:
+    """`symbols` are the mangled names of the kernel and its `constants`.
+
+    `parameters` are the kernel's, and then pointers to those constants.
+    """
+
     name: str
+    constants: tuple[str, ...]
     cubin: bytes
     registers: int
     spill_bytes: int
     shared_bytes: int
-    parameter_bytes: tuple[int, ...]
+    symbols: tuple[str, ...]
+    parameters: tuple[types.Type, ...] = field(compare=False)
 
 
 @functools.cache
@@ -37,42 +47,96 @@ def version() -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=2048)
-def binary(name: str, source: str, arch: str) -> Binary:
-    """A file in the cache holds the compiler's report and the parameter lists, a zero byte, and the cubin."""
-    file = folders.cache() / "cubins" / digest([source, arch, version()])
+def binary(name: str, source: Source, macros: str, constants: tuple[str, ...], arch: str) -> Binary:
+    """A file in the cache holds the compiler's report and the mangled names, a zero byte, and the cubin."""
+    included = [headers.STANDARD, headers.nvidia_versions()] if source.includes else None
+    key = digest([name, source, macros, constants, arch, version(), types.probe(True), included])
+    file = folders.cache() / "cubins" / key
     try:
-        report, _, cubin = file.read_bytes().partition(b"\0")
+        facts, _, cubin = file.read_bytes().partition(b"\0")
     except OSError:
-        report, cubin = _compile(name, source, arch)
-        _keep(file, report + b"\0" + cubin)
+        facts, cubin = _compile(name, source, macros, constants, arch)
+        _keep(file, facts + b"\0" + cubin)
+    report, listed, *symbols = json.loads(facts)
     usage = re.search(
-        rf"properties for {name}\n.*?(\d+) bytes stack.*\n.*Used (\d+) registers(?:.* (\d+) bytes smem)?",
-        report.decode(),
+        rf"properties for {re.escape(symbols[0])}\n.*?(\d+) bytes stack.*\n"
+        r".*Used (\d+) registers(?:.* (\d+) bytes smem)?",
+        report,
     )
     if usage is None:
-        raise CompileError(f'The source has no `extern "C" __global__` function named {name}.')
-    declared = report.decode().partition(f".entry {name}(")[2].partition(")")[0]
-    parameters = re.findall(r"\.[bsuf](\d+) .*_param_\d+(?:\[(\d+)\])?", declared)
-    sizes = tuple(int(bits) // 8 * int(count or 1) for bits, count in parameters)
-    return Binary(name, cubin, int(usage[2]), int(usage[1]), int(usage[3] or 0), sizes)
+        raise CompileError(f"NVRTC made no code for {name}. Is it only declared, or does an option stop it?")
+    resources = int(usage[2]), int(usage[1]), int(usage[3] or 0)
+    parameters = types.read(map(int, re.findall(r"Lj(\d+)E", listed)))
+    return Binary(name, constants, cubin, *resources, tuple(symbols), parameters)
 
 
-def _compile(name: str, source: str, arch: str) -> tuple[bytes, bytes]:
-    options = [f"-arch={arch}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
+def _compile(
+    name: str, source: Source, macros: str, constants: tuple[str, ...], arch: str
+) -> tuple[bytes, bytes]:
+    file = source.file or re.sub(r"\W.*", "", name.partition("<")[0].rpartition("::")[2].strip()) + ".cu"
+    names = [f"warptune_::listed_<{types.list_of(name, constants)}>", *[f"&{x}" for x in (name, *constants)]]
+    text, options = source.defined + macros + line_marker(file) + source.text, _options(source.options, arch)
+    with ExitStack() as stack:
+        where = file
+        if source.includes:
+            root = stack.enter_context(tempfile.TemporaryDirectory())
+            where = f"{root}/{file.lstrip('/')}"
+            standard = Path(root, ".standard")
+            for header, content in headers.STANDARD.items():
+                (standard / header).parent.mkdir(parents=True, exist_ok=True)
+                (standard / header).write_text(content)
+            searched = (*source.copy_to(root), standard, *headers.nvidia_folders())
+            options += [f"-I{folder}" for folder in searched]
+        # Bit-fields, bases and unions stop a look into a struct. An unclosed brace shows only without the
+        # probe.
+        for probe, wanted in ((types.probe(True), names), (types.probe(False), names), ("", [])):
+            report, symbols, cubin = _run(text + probe, where, options, wanted)
+            causes = re.findall(r".*\b(?:error|fatal)\b *(?:#\S+)?:.*", report)
+            cause = causes[0] if causes else f"NVRTC could not compile {name}, or tell its parameters' types."
+            if symbols or not cause.startswith(types.FILE):
+                break
+    if not symbols:
+        raise CompileError(f"{_explain(cause, name, constants)}\n{report}")
+    return json.dumps([report, *symbols]).encode(), cubin
+
+
+def _options(given: tuple[str, ...], arch: str) -> list[str]:
+    """The types are read by C++17, so an older standard is raised to that."""
+    options = [item for item in given if not re.fullmatch(r"--?std[= ]c\+\+(03|11|14)", item)]
+    if not any(re.match("-arch|--gpu-architecture", item) for item in options):
+        options.append(f"-arch={arch}")
+    if not any(re.match("--?std", item) for item in options):
+        options.append("-std=c++17")
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's own cache comes without the report
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), f"{name}.cu".encode(), 0, [], [])
+    return [*options, "-default-device", "--ptxas-options=-v"]
+
+
+def _run(text: str, file: str, options: list[str], names: list[str]) -> tuple[str, list[str], bytes]:
+    """The report and, on success, the mangled names and the cubin."""
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), file.encode(), 0, [], [])
     try:
+        for name in names:
+            nvrtc.nvrtcAddNameExpression(program, name.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [item.encode() for item in options])
-        report = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0")
+        log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        report = log.rstrip(b"\0").decode(errors="replace")
         if status:
-            cause = re.search(".*(error|fatal).*", text := report.decode(errors="replace"))
-            raise CompileError(f"{cause[0] if cause else status.name}\n{text}")
-        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
-        report += b"\n".join(re.findall(rb"\.entry [^)]*\)", ptx))
-        return report, _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+            return report or status.name, [], b""
+        symbols = [nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names]
+        return report, symbols, _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _explain(cause: str, name: str, constants: tuple[str, ...]) -> str:
+    if cause.startswith("__nv_name_map"):
+        wanted = "".join(f", or no writable `__constant__` named {constant}" for constant in constants)
+        detail = cause.partition("error: ")[2]
+        return f"The source has no single `__global__` function named {name}{wanted}: {detail}"
+    if "open source file" in cause:
+        return f"{cause}. Give its folder in include=."
+    return cause
 
 
 def _fetch(program: Any, size: Any, read: Any) -> bytes:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from warptune.kernels.cuda.kernel import Packer
+from warptune.kernels.cuda import types
+from warptune.kernels.cuda.packing import Packer
 
 # A vector access that would fault on a GPU stops the test process here too.
 FLAGS = (
@@ -38,8 +39,9 @@ def _build(name, text):
     with tempfile.TemporaryDirectory() as folder:
         header, built = Path(__file__).with_name("cuda.hpp"), f"{folder}/{name}.so"
         command = ["g++", *FLAGS.split(), "-include", header, "-x", "c++", "-", "-o", built]
-        subprocess.run(command, input=f"{text}\nEXPORT({name})", text=True, check=True)
+        text += f"{types.probe(True)}\nEXPORT({name}, {types.list_of(name)})"
+        subprocess.run(command, input=text, text=True, check=True)
         library = ctypes.CDLL(built)
-    sizes = (ctypes.c_int * 256)()
-    count = library.sizes(sizes)
-    return library, Packer(name, sizes[:count])
+    numbers = (ctypes.c_int * 4096)()
+    count = library.types(numbers)
+    return library, Packer(name, types.read(numbers[:count]))

@@ -73,11 +73,19 @@ bool launch(void (*kernel)(A...), std::index_sequence<I...>, void** table, int b
 }
 
 template <class... A> auto positions(void (*)(A...)) { return std::index_sequence_for<A...>(); }
-template <class... A> int sizes(void (*)(A...), int* to) { return ((*to++ = sizeof(A)), ..., sizeof...(A)); }
+template <template <unsigned...> class List, unsigned... N> int numbers(List<N...>, int* to) {
+  return ((*to++ = N), ..., sizeof...(N));
+}
+constexpr unsigned distance(const char* bytes, const void* field) {
+  unsigned at = 0;
+  while (bytes + at != field) ++at;
+  return at;
+}
 }  // namespace emulated
 
-#define EXPORT(kernel)                                                                     \
-  extern "C" int sizes(int* to) { return emulated::sizes(kernel, to); }                    \
+#define WARPTUNE_OFFSET(field) emulated::distance(Static_<T_>::object_.bytes_, (const void*)&field)
+#define EXPORT(kernel, ...)                                                                \
+  extern "C" int types(int* to) { return emulated::numbers(__VA_ARGS__(), to); }           \
   extern "C" int launch(void** table, int blocks, int size, int shared) {                  \
     return emulated::launch(kernel, emulated::positions(kernel), table, blocks, size, shared); \
   }

@@ -15,7 +15,7 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.space import Config
 from warptune.kernels.cuda import nvrtc
-from warptune.kernels.cuda.kernel import Compiled, CudaKernel
+from warptune.kernels.cuda.kernel import Compiled, CudaKernel, with_constants
 from warptune.kernels.target import traced_processors
 from warptune.tuner.backends.cuda import ensure_triton_cache
 from warptune.tuner.backends.failures import explain, is_out_of_memory
@@ -24,6 +24,7 @@ from warptune.tuner.backends.triton_internals import compiling_for, replaced
 from warptune.tuner.records import Device, Launch, Trial
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_BLOCK_DEPTH = 64
 
 _lock = threading.RLock()
 _resources: dict[str, tuple[int, int]] = {}
@@ -58,7 +59,7 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
     except Exception:
         return Trial(config)
     launches = tuple(describe(compiled, grid, device) for compiled, grid, _ in traced)
-    for launch in launches:
+    for launch, (compiled, _, _) in zip(launches, traced, strict=True):
         if launch.blocks_per_sm == 0:
             reason = (
                 f"{launch.name} does not fit an SM, for lack of {launch.limited_by}: {launch.threads} "
@@ -66,6 +67,8 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
             )
         elif any(size > limit for size, limit in zip(launch.grid, MAX_GRID, strict=False)):
             reason = f"{launch.name} has the grid {launch.grid}, beyond {MAX_GRID}"
+        elif isinstance(compiled, Compiled) and compiled.block[2] > MAX_BLOCK_DEPTH:
+            reason = f"{launch.name} has the block {compiled.block}, deeper than {MAX_BLOCK_DEPTH}"
         else:
             continue
         return Trial(config, "out_of_resources", reason, launches=launches)
@@ -120,7 +123,7 @@ def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
             except nvrtc.CompileError as error:
                 raise _CompileError(explain(error)) from error
         if threading.get_ident() == thread:
-            traced.append(Traced(compiled, grid, args))
+            traced.append(Traced(compiled, grid, with_constants(args, options)))
         return compiled
 
     with _lock, ExitStack() as patches:

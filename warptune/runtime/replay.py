@@ -14,8 +14,9 @@ from torch.overrides import TorchFunctionMode
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda.kernel import Compiled, CudaKernel, Floats, architecture
-from warptune.kernels.cuda.launches import Loaded, PackedLaunches, packer_of
+from warptune.kernels.cuda.launches import Loaded, PackedLaunches, parameter_sizes, type_of
 from warptune.kernels.cuda.nvrtc import CompileError
+from warptune.kernels.cuda.packing import Packer, tensors_in
 from warptune.runtime import modes
 from warptune.runtime.signatures import parts_of
 from warptune.tuner.backends import triton_internals
@@ -56,9 +57,7 @@ def recorded(
             addresses[id(view)] = addresses[id(base)]
     launches = [launch for item in traced if (launch := _loaded(item))]
     storages = {x.untyped_storage().data_ptr() for x in tensors}
-    others = [
-        x for launch in launches for x in launch.arguments if isinstance(x, Tensor) and id(x) not in addresses
-    ]
+    others = [x for launch in launches for x in tensors_in(launch.arguments) if id(x) not in addresses]
     if len(launches) < len(traced) or any(
         x.numel() and x.untyped_storage().data_ptr() in storages for x in others
     ):
@@ -120,21 +119,20 @@ def _holds_tensor(x: Any) -> bool:
 def _clearing(first: Tensor, size: int, device_index: int) -> Loaded:
     compiled = _CLEAR.compile(architecture(device_index))
     function, packer = compiled.loaded()
-    return Loaded(function, (cdiv(size, 16 * 128),), 128, 0, packer, (first, size // 16), compiled)
+    return Loaded(function, (cdiv(size, 16 * 128),), compiled.block, 0, packer, (first, size // 16), compiled)
 
 
 def _loaded(traced: Traced) -> Loaded | None:
     compiled, grid, arguments = traced
     if isinstance(compiled, Compiled):
         function, packer = compiled.loaded()
-        return Loaded(function, grid, compiled.threads, compiled.dynamic_bytes, packer, arguments, compiled)
+        return Loaded(function, grid, compiled.block, compiled.dynamic_bytes, packer, arguments, compiled)
     parameters = triton_internals.parameters(compiled, arguments)
-    if parameters is None or (known := packer_of(compiled.function, compiled.name)) is None:
+    if parameters is None or parameter_sizes(compiled.function) != [size for _, size in parameters]:
         return None
-    if known.sizes != [size for _, size in parameters]:
-        return None
-    threads, values = 32 * compiled.metadata.num_warps, [value for value, _ in parameters]
-    return Loaded(compiled.function, grid, threads, compiled.metadata.shared, known, values, compiled)
+    packer = Packer(compiled.name, [type_of(*parameter) for parameter in parameters])
+    block, values = (32 * compiled.metadata.num_warps, 1, 1), [value for value, _ in parameters]
+    return Loaded(compiled.function, grid, block, compiled.metadata.shared, packer, values, compiled)
 
 
 class _Watch(TorchFunctionMode):
