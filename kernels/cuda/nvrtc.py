@@ -14,7 +14,9 @@ from cuda.bindings import nvrtc
 from warptune.kernels.core import folders
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.cuda import headers, types
-from warptune.kernels.cuda.sources import Source, line_marker
+from warptune.kernels.cuda.sources import Source, line_marker, rooted
+
+_AT_END = "At end of source"
 
 
 class CompileError(RuntimeError):
@@ -80,23 +82,22 @@ def _compile(
         where = file
         if source.includes:
             root = stack.enter_context(tempfile.TemporaryDirectory())
-            where = f"{root}/{file.lstrip('/')}"
+            where, text = f"{root}/{file.lstrip('/')}", rooted(text, root)
             standard = Path(root, ".standard")
             for header, content in headers.STANDARD.items():
                 (standard / header).parent.mkdir(parents=True, exist_ok=True)
                 (standard / header).write_text(content)
             searched = (*source.copy_to(root), standard, *headers.nvidia_folders())
             options += [f"-I{folder}" for folder in searched]
-        # Bit-fields, bases and unions stop a look into a struct. An unclosed brace shows only without the
-        # probe.
+        # Bit-fields, bases and unions stop a look into a struct. Only the bare source shows an open brace.
         for probe, wanted in ((types.probe(True), names), (types.probe(False), names), ("", [])):
             report, symbols, cubin = _run(text + probe, where, options, wanted)
             causes = re.findall(r".*\b(?:error|fatal)\b *(?:#\S+)?:.*", report)
             cause = causes[0] if causes else f"NVRTC could not compile {name}, or tell its parameters' types."
-            if symbols or not cause.startswith(types.FILE):
+            if symbols or not cause.startswith((types.FILE, _AT_END)):
                 break
     if not symbols:
-        raise CompileError(f"{_explain(cause, name, constants)}\n{report}")
+        raise CompileError(f"{_explain(cause, report, name, constants)}\n{report}")
     return json.dumps([report, *symbols]).encode(), cubin
 
 
@@ -129,7 +130,9 @@ def _run(text: str, file: str, options: list[str], names: list[str]) -> tuple[st
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _explain(cause: str, name: str, constants: tuple[str, ...]) -> str:
+def _explain(cause: str, report: str, name: str, constants: tuple[str, ...]) -> str:
+    if cause.startswith(_AT_END) and (opened := re.search(r"(.*\(\d+\)): note", report)):
+        return opened[1] + cause.removeprefix(_AT_END)
     if cause.startswith("__nv_name_map"):
         wanted = "".join(f", or no writable `__constant__` named {constant}" for constant in constants)
         detail = cause.partition("error: ")[2]

@@ -7,7 +7,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -174,7 +174,7 @@ def _group(to: Type, x: Any) -> bytes:
 
 
 def _opaque(to: Type, x: Any) -> bytes:
-    if isinstance(x, _RAW | np.void) and len(data := bytes(x)) == to.size:
+    if isinstance(x, (_RAW, np.void)) and len(data := bytes(cast(bytes, x))) == to.size:
         return data
     raise _MisfitError(to, x, f"{to.size} bytes, as bytes, a NumPy record or a ctypes structure")
 

@@ -52,8 +52,13 @@ class Source(NamedTuple):
         ):
             Path(root + folder).mkdir(parents=True, exist_ok=True)
         for path, text in self.headers:
-            Path(root + path).write_text(line_marker(path) + text, "utf-8")
+            Path(root + path).write_text(line_marker(path) + rooted(text, root), "utf-8")
         return [root + folder for folder in self.folders]
+
+
+def rooted(text: str, root: str) -> str:
+    """With each absolute #include turned to the copy under `root`."""
+    return re.sub(r'(#[ \t]*include[ \t]*["<])(?=/)', lambda found: found[1] + root, text)
 
 
 def line_marker(file: str) -> str:
