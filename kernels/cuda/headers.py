@@ -7,7 +7,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 
 # NVRTC declares printf, assert, size_t and the maths functions itself, and libcu++ has the rest.
 _BUILT_IN = ["assert", "stdio", "stdlib", "string"]
-_FROM_LIBCUXX = ["float", "limits", "stddef", "stdint"]
+_FROM_LIBCUXX = ["limits", "stddef", "stdint"]
 _STD = "namespace cuda { namespace std {} }\nnamespace std { using namespace ::cuda::std; }\n"
 # The real cub.cuh also has CUB's host functions, which NVRTC refuses.
 _CUB = {
@@ -16,6 +16,17 @@ _CUB = {
     "thread": "load operators reduce store",
     "warp": "exchange load merge_sort reduce scan store",
 }
+_FLOAT = """
+#include <cuda/std/cfloat>
+#ifndef FLT_MAX  // as in CUDA 12.8
+#define FLT_EPSILON 0x1p-23f
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define DBL_EPSILON 0x1p-52
+#define DBL_MIN 0x1p-1022
+#define DBL_MAX 0x1.fffffffffffffp1023
+#endif
+"""
 _MATH = """
 #ifndef INFINITY
 #define INFINITY __builtin_bit_cast(float, 0x7f800000)
@@ -43,6 +54,8 @@ STANDARD = {
     **{header: "" for name in _BUILT_IN for header in (f"{name}.h", f"c{name}")},
     **{header: _as_std(f"c{name}") for name in _FROM_LIBCUXX for header in (f"{name}.h", f"c{name}")},
     **{name: _as_std(name) for name in ("array", "limits", "type_traits", "utility")},
+    "float.h": _FLOAT,
+    "cfloat": _FLOAT,
     "math.h": _MATH,
     "cmath": _as_std("cmath") + _MATH,
     "cub/cub.cuh": "".join(

@@ -5,8 +5,7 @@ import functools
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -96,11 +95,13 @@ def _defined(macros: Mapping[str, Any]) -> str:
 
 
 def _sizes(what: str, given: Any, least: int) -> tuple[int, ...]:
-    with suppress(TypeError):
-        sizes = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
-        if 1 <= len(sizes) <= 3 and min(sizes) >= least:
-            return sizes
-    raise InputError(f"A {what} is one to three integers of {least} or more, not {quoted(given)}.")
+    try:
+        sizes = tuple(map(operator.index, given if hasattr(given, "__iter__") else [given]))
+    except TypeError:
+        sizes = ()
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least:
+        raise InputError(f"A {what} is one to three integers of {least} or more, not {quoted(given)}.")
+    return sizes
 
 
 @dataclass(frozen=True)

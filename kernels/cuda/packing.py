@@ -12,12 +12,23 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.kernels.cuda.types import Kind, Type, dtypes_for
 
 _GROUPS = (Kind.ARRAY, Kind.STRUCT, Kind.RAW)
 _REAL: Any = float | Real | np.bool_
 _RAW: Any = bytes | bytearray | ctypes.Structure | ctypes.Union
+_CODES: dict[tuple[type, str | None], str] = {
+    (int, "int32"): "i",
+    (int, "uint32"): "I",
+    (int, "int64"): "q",
+    (int, "uint64"): "Q",
+    (float, "float32"): "f",
+    (float, "float64"): "d",
+}
+# How to pack, and the positions of the arguments to convert first.
+_Layout = tuple[struct.Struct, list[int]]
 
 
 class Floats:
@@ -50,26 +61,42 @@ class Packer:
             (-(-n // 8) * 8 for n in self.sizes), initial=8 * len(types)
         )
         self._table = ctypes.c_char * length
-        self._layout = struct.Struct(f"={len(types)}Q" + "".join(f"{n}s{-n % 8}x" for n in self.sizes))
+        self._layouts: dict[tuple[type, ...], _Layout] = {}
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         if extra := len(arguments) - len(self.types):
             raise InputError(f"{self._name} takes {self.count} arguments, not {self.count + extra}.")
-        values: list[bytes] = []
-        try:
-            for convert, x in zip(self._converters, arguments, strict=True):
-                values.append(x.packed[self.sizes[len(values)]] if isinstance(x, Floats) else convert(x))
-        except _MisfitError as error:
-            raise InputError(self._explain(len(values), *error.args)) from None
-        except KeyError:
-            at = len(values)
-            raise InputError(
-                self._explain(at, self.types[at], x.values, "another count of numbers")
-            ) from None
+        kinds = tuple(map(type, arguments))
+        layout, converted = self._layouts.get(kinds) or self._layouts.setdefault(kinds, self._layout(kinds))
+        values = list(arguments)
+        for at in converted:
+            values[at] = self._convert(at, values[at])
         table = self._table()
         base = ctypes.addressof(table)
-        self._layout.pack_into(table, 0, *[base + offset for offset in self._offsets], *values)
+        try:
+            layout.pack_into(table, 0, *[base + offset for offset in self._offsets], *values)
+        except (struct.error, OverflowError):
+            for at, x in enumerate(arguments):
+                self._convert(at, x)  # which names the number that is out of range
+            raise
         return table
+
+    def _layout(self, kinds: tuple[type, ...]) -> _Layout:
+        """A number that already has its parameter's kind is left to `struct`, which is quicker."""
+        codes = [_CODES.get((kind, to.dtype)) for kind, to in zip(kinds, self.types, strict=True)]
+        padded = [f"{code or f'{size}s'}{-size % 8}x" for code, size in zip(codes, self.sizes, strict=True)]
+        converted = [at for at, code in enumerate(codes) if code is None]
+        return struct.Struct(f"<{len(kinds)}Q{''.join(padded)}"), converted
+
+    def _convert(self, at: int, x: Any) -> bytes:
+        try:
+            if not isinstance(x, Floats):
+                return self._converters[at](x)
+            if self.sizes[at] not in x.packed:
+                raise _MisfitError(self.types[at], x.values, "another count of numbers")
+            return x.packed[self.sizes[at]]
+        except _MisfitError as error:
+            raise InputError(self._explain(at, *error.args)) from None
 
     def _explain(self, at: int, part: Type, value: Any, wanted: str) -> str:
         whole = self.types[at]
@@ -79,7 +106,7 @@ class Packer:
             subject = f"{self._constants[at - self.count]} of {self._name} has the type {whole.parts[0]}"
         given = quoted(value)
         if isinstance(value, torch.Tensor):
-            given = f"a tensor of {_name(value.dtype)} and shape {tuple(value.shape)}"
+            given = f"a tensor of {dtype_name(value.dtype)} and shape {tuple(value.shape)}"
         return f"{subject}, {'which' if part == whole else f'whose {part}'} takes {wanted}, not {given}."
 
 
@@ -113,20 +140,22 @@ def fields_of(whole: Type, value: Any, offset: int = 0) -> Iterator[tuple[int, T
 @functools.cache
 def _converter(to: Type) -> Callable[[Any], bytes]:
     if to.kind == Kind.POINTER:
-        return functools.partial(_pointer, to, dtypes_for(to.parts[0]))
+        return functools.partial(
+            _pointer, to, tuple(getattr(torch, name) for name in dtypes_for(to.parts[0]))
+        )
     if to.kind in (Kind.BOOL, Kind.CHAR, Kind.SIGNED, Kind.UNSIGNED):
         count = 2 if to.kind == Kind.BOOL else 256**to.size
         low = -count // 2 if to.kind in (Kind.CHAR, Kind.SIGNED) else 0
         return functools.partial(_integer, to, low, low + count - 1)
     if to.dtype is not None:
-        return functools.partial(_float, to)
+        return functools.partial(_float, to, getattr(torch, to.dtype))
     return functools.partial(_group if to.kind in _GROUPS else _opaque, to)
 
 
 def _pointer(to: Type, dtypes: tuple[torch.dtype, ...], x: Any) -> bytes:
     if isinstance(x, torch.Tensor):
         if dtypes and x.dtype not in dtypes:
-            raise _MisfitError(to, x, f"a tensor of {' or '.join(map(_name, dtypes))}")
+            raise _MisfitError(to, x, f"a tensor of {' or '.join(map(dtype_name, dtypes))}")
         if x.is_conj() or x.is_neg():
             raise _MisfitError(to, x, "what resolve_conj() and resolve_neg() return")
         return x.data_ptr().to_bytes(8, "little")
@@ -149,20 +178,19 @@ def _integer(to: Type, low: int, high: int, x: Any) -> bytes:
     return whole.to_bytes(to.size, "little", signed=low < 0)
 
 
-def _float(to: Type, x: Any) -> bytes:
-    assert to.dtype is not None
+def _float(to: Type, dtype: torch.dtype, x: Any) -> bytes:
     if isinstance(x, _REAL):
         try:
             if to.kind == Kind.FLOAT:
                 return struct.pack({2: "<e", 4: "<f", 8: "<d"}[to.size], float(x))
-            rounded = torch.tensor([float(x)], dtype=torch.float64, device="cpu").to(to.dtype)
+            rounded = torch.tensor([float(x)], dtype=torch.float64, device="cpu").to(dtype)
             # Some 8-bit floats saturate, so the result would not show an overflow.
-            limits = torch.finfo(to.dtype)
+            limits = torch.finfo(dtype)
             if not limits.max * (1 + limits.eps / 4) < abs(float(x)) < math.inf:
                 return rounded.view(torch.uint8).numpy().tobytes()
         except OverflowError:
             pass
-    raise _MisfitError(to, x, f"a real number within ±{torch.finfo(to.dtype).max:.5g}")
+    raise _MisfitError(to, x, f"a real number within ±{torch.finfo(dtype).max:.5g}")
 
 
 def _group(to: Type, x: Any) -> bytes:
@@ -177,7 +205,3 @@ def _opaque(to: Type, x: Any) -> bytes:
     if isinstance(x, (_RAW, np.void)) and len(data := bytes(cast(bytes, x))) == to.size:
         return data
     raise _MisfitError(to, x, f"{to.size} bytes, as bytes, a NumPy record or a ctypes structure")
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

@@ -6,8 +6,6 @@ from enum import IntEnum
 from importlib.resources import files
 from typing import NamedTuple
 
-import torch
-
 FILE = "warptune_types.cuh"
 MOST_FIELDS = 32
 
@@ -36,11 +34,12 @@ class Type(NamedTuple):
         if self.kind == Kind.CHAR:
             return "char"
         if self.dtype is not None:
-            return str(self.dtype).removeprefix("torch.")
+            return self.dtype
         return f"type of {self.size} bytes" if self.size else "void"
 
     @property
-    def dtype(self) -> torch.dtype | None:
+    def dtype(self) -> str | None:
+        """torch's name for it."""
         return _DTYPES.get((self.kind, self.size))
 
     def members(self) -> list[tuple[int, "Type"]]:
@@ -51,38 +50,33 @@ class Type(NamedTuple):
 
 
 _DTYPES = {
-    (kind, dtype.itemsize): dtype
-    for kind, dtypes in {
-        Kind.BOOL: [torch.bool],
-        Kind.CHAR: [torch.int8],
-        Kind.SIGNED: [torch.int8, torch.int16, torch.int32, torch.int64],
-        Kind.UNSIGNED: [torch.uint8, torch.uint16, torch.uint32, torch.uint64],
-        Kind.FLOAT: [torch.float16, torch.float32, torch.float64],
-        Kind.BFLOAT: [torch.bfloat16],
-        Kind.E4M3: [torch.float8_e4m3fn],
-        Kind.E5M2: [torch.float8_e5m2],
-    }.items()
-    for dtype in dtypes
+    (Kind.BOOL, 1): "bool",
+    (Kind.CHAR, 1): "int8",
+    **{(Kind.SIGNED, size): f"int{8 * size}" for size in (1, 2, 4, 8)},
+    **{(Kind.UNSIGNED, size): f"uint{8 * size}" for size in (1, 2, 4, 8)},
+    **{(Kind.FLOAT, size): f"float{8 * size}" for size in (2, 4, 8)},
+    (Kind.BFLOAT, 2): "bfloat16",
+    (Kind.E4M3, 1): "float8_e4m3fn",
+    (Kind.E5M2, 1): "float8_e5m2",
 }
 # torch computes little on wide unsigned integers, and code without headers holds narrow floats as their bits.
 _STAND_INS = {
-    (Kind.CHAR, 1): [torch.uint8, torch.bool],
-    (Kind.UNSIGNED, 1): [torch.bool, torch.float8_e4m3fn, torch.float8_e5m2],
-    (Kind.UNSIGNED, 2): [torch.int16, torch.float16, torch.bfloat16],
-    (Kind.UNSIGNED, 4): [torch.int32],
-    (Kind.UNSIGNED, 8): [torch.int64],
+    (Kind.CHAR, 1): ["uint8", "bool"],
+    (Kind.UNSIGNED, 1): ["bool", "float8_e4m3fn", "float8_e5m2"],
+    (Kind.UNSIGNED, 2): ["int16", "float16", "bfloat16"],
+    (Kind.UNSIGNED, 4): ["int32"],
+    (Kind.UNSIGNED, 8): ["int64"],
 }
 ADDRESS = Type(Kind.POINTER, 8, (Type(Kind.OPAQUE, 0),))
 
 
-@functools.cache
-def dtypes_for(target: Type) -> tuple[torch.dtype, ...]:
+def dtypes_for(target: Type) -> tuple[str, ...]:
     """Those of the tensors that a pointer to `target` takes. None are listed if it takes any."""
     scalar, *others = set(_scalars(target))
     if others or scalar.dtype is None:
         return ()
     grouped = scalar.kind == Kind.FLOAT and target.size % (2 * scalar.size) == 0
-    pairs = [scalar.dtype.to_complex()] if grouped else []
+    pairs = [f"complex{16 * scalar.size}"] if grouped else []
     return (scalar.dtype, *_STAND_INS.get((scalar.kind, scalar.size), ()), *pairs)
 
 
