@@ -10,12 +10,14 @@ _BUILT_IN = ["assert", "stdio", "stdlib", "string"]
 _FROM_LIBCUXX = ["limits", "stddef", "stdint"]
 _STD = "namespace cuda { namespace std {} }\nnamespace std { using namespace ::cuda::std; }\n"
 # The real cub.cuh also has CUB's host functions, which NVRTC refuses.
-_CUB = {
-    "block": "adjacent_difference discontinuity exchange histogram load merge_sort radix_rank radix_sort "
-    "reduce scan shuffle store",
-    "thread": "load operators reduce store",
-    "warp": "exchange load merge_sort reduce scan store",
-}
+# In CUDA 12.8, the headers for loads bring in host code unless they come first.
+_CUB = """
+warp/warp_load block/block_load block/block_adjacent_difference block/block_discontinuity block/block_exchange
+block/block_histogram block/block_merge_sort block/block_radix_rank block/block_radix_sort block/block_reduce
+block/block_scan block/block_shuffle block/block_store thread/thread_load thread/thread_operators
+thread/thread_reduce thread/thread_store warp/warp_exchange warp/warp_merge_sort warp/warp_reduce
+warp/warp_scan warp/warp_store
+"""
 _FLOAT = """
 #include <cuda/std/cfloat>
 #ifndef FLT_MAX  // as in CUDA 12.8
@@ -58,11 +60,7 @@ STANDARD = {
     "cfloat": _FLOAT,
     "math.h": _MATH,
     "cmath": _as_std("cmath") + _MATH,
-    "cub/cub.cuh": "".join(
-        f"#include <cub/{level}/{level}_{name}.cuh>\n"
-        for level, names in _CUB.items()
-        for name in names.split()
-    ),
+    "cub/cub.cuh": "".join(f"#include <cub/{name}.cuh>\n" for name in _CUB.split()),
 }
 
 
