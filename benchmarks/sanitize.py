@@ -1,6 +1,6 @@
 """Runs every variant on the contract's awkward problems under compute-sanitizer.
 
-Usage: python -m benchmarks.sanitize [TOOL ...] [KERNEL ...]     (memcheck and racecheck, and all, by default)
+Usage: python -m benchmarks.sanitize [TOOL ...] [KERNEL or VARIANT ...]     (memcheck, racecheck and all by default)
 """
 
 import os
@@ -25,11 +25,14 @@ LONGER = {
 PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name in ON_GPU for text in table.get(name, ())]
 
 
+TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+
+
 def run_share(index: int, shares: int, names: list[str]) -> None:
-    for name, text in [item for item in PROBLEMS if item[0] in names][index::shares]:
+    for name, text in PROBLEMS[index::shares]:
         space = space_of(name, text)
-        inputs = space.kernel.inputs(space.problem, "cuda")
-        for variant in space.order():
+        for variant in [variant for variant in space.order() if name in names or variant in names]:
+            inputs = space.kernel.inputs(space.problem, "cuda")
             legal = list(space.ranked(variant))
             for config in {legal[0], min(legal, key=space.position)}:
                 outputs = space.kernel.outputs(space.problem, "cuda")
@@ -52,8 +55,8 @@ def sanitize(tool: str, index: int, shares: int, names: list[str]) -> subprocess
 
 
 def main(words: list[str]) -> int:
-    names = [word for word in words if word in ON_GPU] or ON_GPU
-    tools = [word for word in words if word not in ON_GPU] or ["memcheck", "racecheck"]
+    names = [word for word in words if word not in TOOLS] or ON_GPU
+    tools = [word for word in words if word in TOOLS] or TOOLS[:2]
     shares, failed = max(len(os.sched_getaffinity(0)) // len(tools), 1), False
     with ThreadPoolExecutor(shares * len(tools)) as pool:
         jobs = {
@@ -75,7 +78,7 @@ def main(words: list[str]) -> int:
                     run.stderr[-800:],
                     sep="\n",
                 )
-            failed |= bool(bad)
+            failed |= bool(bad) or not ran
     return int(failed)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from warptune.kernels.core import folders
+from warptune.kernels.core.errors import listing
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.cuda import headers, types
 from warptune.kernels.cuda.sources import Source, line_marker, rooted
@@ -75,6 +76,10 @@ def binary(name: str, source: Source, macros: str, constants: tuple[str, ...], a
 def _compile(
     name: str, source: Source, macros: str, constants: tuple[str, ...], arch: str
 ) -> tuple[bytes, bytes]:
+    release = ".".join(map(str, version()))
+    known = [f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1]]
+    if arch not in known:
+        raise CompileError(f"The architecture {arch} is not supported: NVRTC {release} has {listing(known)}")
     file = source.file or re.sub(r"\W.*", "", name.partition("<")[0].rpartition("::")[2].strip()) + ".cu"
     names = [f"warptune_::listed_<{types.list_of(name, constants)}>", *[f"&{x}" for x in (name, *constants)]]
     text, options = source.defined + macros + line_marker(file) + source.text, _options(source.options, arch)

@@ -156,3 +156,10 @@ def test_a_replay_copies_the_calls_constants_to_its_streams_own_module(library, 
             call.cuMemcpyDtoDAsync(10 + stream, fixed.data_ptr(), 4, stream),
             call.cuLaunchKernel(70 + stream, 3, 2, 1, 8, 4, 2, 16, stream, ANY, 0),
         ]
+
+
+def test_an_architecture_that_the_compiler_lacks_is_named():
+    with pytest.raises(
+        nvrtc.CompileError, match=r"architecture sm_35 is not supported: NVRTC .* has .*sm_90"
+    ):
+        CudaKernel("nothing", "__global__ void nothing() {}").compile("sm_35")
