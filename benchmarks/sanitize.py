@@ -1,6 +1,8 @@
 """Runs every variant on the contract's awkward problems under compute-sanitizer.
 
-Usage: python -m benchmarks.sanitize [TOOL ...] [KERNEL or VARIANT ...]     (memcheck, racecheck and all by default)
+Usage: python -m benchmarks.sanitize [TOOL ...] [KERNEL or VARIANT ...]
+
+By default, memcheck and racecheck run on all.
 """
 
 import os
