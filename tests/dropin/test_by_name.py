@@ -50,7 +50,7 @@ def test_a_mistake_is_named(attempt, complaint):
 
 
 def test_a_given_reference_judges_the_workers_configs(gpu_device):
-    kernel = registry.get(drop_in.softmax.identity.name)
+    kernel = registry.get(drop_in.softmax.warptune.identity.name)
     space = Space(kernel, kernel.parse({"rows": 3, "cols": 300}), "cuda")
     fixture, config = Fixture(kernel, space.problem, gpu_device, 0), next(space.ranked("triton"))
     assert fixture.fault(fixture.bind(space.variants["triton"].launch, config.knobs)) is None

@@ -11,7 +11,7 @@ import triton.language as tl
 import warptune
 from tests.dropin.subjects import DEVICE, blocks, grid, run, tuned, twofold
 from tests.service import exchanging
-from warptune.dropin import decorator
+from warptune.dropin import keeper
 from warptune.dropin.access import access_of
 from warptune.dropin.arguments import Call
 from warptune.dropin.comparing import rounding_of
@@ -235,7 +235,7 @@ def test_data_that_never_tells_is_looked_at_ever_less_often_and_reset_once():
     x, out = torch.zeros(2, 8, dtype=torch.int32, device=DEVICE)
     with pytest.warns(RuntimeWarning, match="cannot be checked on these arguments") as caught:
         [kernel[grid](x, out, 8) for _ in range(40)]
-    looks = decorator.EAGER_CALLS + 3
+    looks = keeper.EAGER_CALLS + 3
     warned = sum(warning.category is RuntimeWarning for warning in caught)
     assert (warned, sum(resets), len(kernel.fn.launched), kernel.cache) == (1, 1, 40 + looks, {})
 

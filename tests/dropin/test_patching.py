@@ -80,7 +80,9 @@ def test_patches_nest_and_leave_our_own_decorator_alone():
         outer = theirs()
         with warptune.patch(skip=True):
             skipped = theirs()
-    found = [(kernel.tuning.trials, kernel.tuning.on_miss) for kernel in (inner, outer, ours)]
+    found = [
+        (kernel.warptune.options.trials, kernel.warptune.options.on_miss) for kernel in (inner, outer, ours)
+    ]
     assert (found, type(skipped)) == ([(1, "nearest"), (2, "nearest"), (60, "tune")], Autotuner)
 
 
@@ -91,7 +93,11 @@ def test_a_file_overrides_the_program(tmp_path, monkeypatch):
     with warptune.patch(trials=1):
         kernel = theirs()
     run(kernel)
-    assert (len(kernel.fn.timed), kernel.checked_against, kernel.identity.name) == (2, "reference", "mine")
+    assert (len(kernel.fn.timed), kernel.checked_against, kernel.warptune.identity.name) == (
+        2,
+        "reference",
+        "mine",
+    )
 
 
 @pytest.mark.parametrize(
@@ -157,6 +163,7 @@ def test_a_class_that_cannot_be_derived_from_is_left_to_triton():
     with warptune.patch():
         kernel = tuned(blocks(32, 64), autotune=lambda *args, **more: lambda fn: Member(fn, *args, **more))
     assert (run(kernel), type(kernel)) == (64, Member)
+    assert "Triton tunes the kernels of Member" in journal.summary()
 
 
 def test_pruning_may_give_an_iterator():

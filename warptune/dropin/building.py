@@ -18,8 +18,12 @@ from warptune.tuner.backends import triton_internals
 
 class Built(Calls):
     def __init__(self, tuner: Any) -> None:
-        self._tuner, self._keys, self._name = tuner, tuner.identity.keys, tuner.identity.name
-        self._parameters = inspect.signature(tuner.tuning.inputs).parameters
+        self._tuner, self._keys, self._name = (
+            tuner,
+            tuner.warptune.identity.keys,
+            tuner.warptune.identity.name,
+        )
+        self._parameters = inspect.signature(tuner.warptune.options.inputs).parameters
         self._fields = {"dtype": "dtype"} | self._keys.fields
         offered = [*self._fields, "device"]
         strange = [n for n, p in self._parameters.items() if n not in offered and p.default is p.empty]
@@ -57,7 +61,7 @@ class Built(Calls):
                 given[name] = getattr(torch, value) if self._fields[name] == "dtype" else value
             elif name != "device" and parameter.default is parameter.empty:
                 raise InputError(f"{self._name} needs the parameter {self._fields[name]}.")
-        made = call_declared(functools.partial(self._tuner.tuning.inputs, **given))
+        made = call_declared(functools.partial(self._tuner.warptune.options.inputs, **given))
         if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[1], tuple | list | Mapping)):
             raise InputError(f"The inputs of {self._name} must return (grid, arguments), not {quoted(made)}.")
         grid, arguments = made

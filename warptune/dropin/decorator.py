@@ -2,34 +2,24 @@
 
 Triton's `run` still builds the key, prunes and launches. Ours takes over where it would look in its disk
 cache. The store, the search and the client are imported at the first new key, not with this module.
+All of our state is in one attribute, `warptune`, since every other name may be a subclass's.
 """
 
 import functools
 import sys
-import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-import torch
 import triton
 from torch.utils._python_dispatch import _disable_current_modes
 from triton.runtime.autotuner import Autotuner as TritonAutotuner
 
 from warptune.dropin import journal
 from warptune.dropin.arguments import Call
+from warptune.dropin.keeper import Keeper
 from warptune.dropin.options import Options, check_options
-from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted, warn
+from warptune.kernels.core.errors import InputError, quoted
 from warptune.service.tuning import DEFAULT_TRIALS
-
-if TYPE_CHECKING:
-    from warptune.dropin.identity import Identity
-    from warptune.dropin.selection import Selection
-
-# While a key's data cannot tell configs apart, so many calls in a row look again, and then ever fewer.
-EAGER_CALLS = 8
 
 
 def autotune(
@@ -75,7 +65,7 @@ def autotune(
             pre_hook=pre_hook, post_hook=post_hook, prune_configs_by=prune_configs_by, warmup=warmup, rep=rep,
             use_cuda_graph=use_cuda_graph, do_bench=do_bench, cache_results=cache_results,
         )  # fmt: skip
-        tuner.tuning = options
+        tuner.warptune.options = options
         if inputs is not None:
             from warptune.dropin.building import Built
             from warptune.dropin.registration import register
@@ -88,59 +78,38 @@ def autotune(
 
 def adopt(tuner: Any, given: Callable[[], Mapping[str, Any]]) -> None:
     """Makes one of Triton's autotuners ours, whatever its subclass. Its options are `given` at first use."""
-    if not isinstance(tuner, Autotuner):
-        with suppress(TypeError):  # a class that we cannot derive from stays as it is
-            tuner.__class__ = _above(tuner.__class__)
-            tuner._take_over(given)
+    if isinstance(tuner, _Overriding):
+        return
+    try:
+        tuner.__class__ = _above(tuner.__class__)
+    except TypeError as error:
+        note = f"Triton tunes the kernels of {type(tuner).__name__}, which cannot be derived from ({error})."
+        journal.notes[note] = None
+    else:
+        tuner.warptune = Keeper(tuner, given)
 
 
-@functools.cache
-def _above(subclass: Any) -> type:
-    if subclass is TritonAutotuner:
-        return Autotuner
-    return type(subclass.__name__, (Autotuner, subclass), {"__module__": subclass.__module__})
+class _Reported:
+    """A field of the last choice. Whatever a subclass keeps under the same name comes first."""
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tuner: Any, _owner: type) -> Any:
+        choice = getattr(getattr(tuner, "warptune", None), "choice", None)
+        if choice is None and type(tuner) is not Autotuner:
+            raise AttributeError(self._name)
+        return getattr(choice, self._name, None)
 
 
-class _ThisThread(threading.local):
-    nargs: dict[str, Any] | None = None
-    call: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+class _Reporting(TritonAutotuner):
+    origin, checked_against = _Reported(), _Reported()
 
 
-class _JustThisOnce(Exception):
-    """Leaves Triton's `run`, which launches only what is in its cache."""
+class _Overriding(TritonAutotuner):
+    """It may stand above another library's subclass, so it defines only names of Triton's."""
 
-
-class Autotuner(TritonAutotuner):
-    """`origin` and `checked_against` describe the choice at the last new key, as `configs_timings` does.
-
-    It may stand above another library's subclass, whose attributes its own names must not hide.
-    """
-
-    origin: str | None = None
-    checked_against: str | None = None
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._take_over(dict)
-
-    def _take_over(self, given: Callable[[], Mapping[str, Any]]) -> None:
-        self._given_options, self._this_thread, self._key_lock = given, _ThisThread(), threading.RLock()
-        self._blind_calls: dict[Any, tuple[int, triton.Config]] = {}
-        names = [*self.reset_to_zero, *self.restore_value]
-        if names and not self.user_defined_pre_hook:
-            self.pre_hook: Any = _passing_over_none(self.pre_hook, names)
-        if self.restore_value and not self.user_defined_post_hook:
-            self.post_hook: Any = _passing_over_none(self.post_hook, names)
-
-    @cached_property
-    def tuning(self) -> Options:
-        return Options(**{"trials": DEFAULT_TRIALS, **self._given_options()})
-
-    @cached_property
-    def identity(self) -> "Identity":
-        from warptune.dropin.identity import Identity
-
-        return Identity(self)
+    warptune: Keeper
 
     @property
     def cache_results(self) -> bool:
@@ -154,93 +123,49 @@ class Autotuner(TritonAutotuner):
     @property
     def nargs(self) -> dict[str, Any] | None:
         """Triton keeps a call's arguments here, where a second thread would replace them."""
-        return self._this_thread.nargs
+        return self.warptune.thread.nargs
 
     @nargs.setter
     def nargs(self, value: dict[str, Any] | None) -> None:
-        self._this_thread.nargs = value
+        self.warptune.thread.nargs = value
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         for observe in journal.on_launch:
             with _disable_current_modes():
                 observe(self, Call(self.arg_names, args, kwargs))
-        thread = self._this_thread
+        thread = self.warptune.thread
         thread.call = args, kwargs
         try:
             return super().run(*args, **kwargs)
-        except _JustThisOnce as once:
-            self.best_config, call = once.args
         finally:
-            thread.call = thread.nargs = None
-        return call.launch(self.fn, self.best_config)
+            thread.call = thread.nargs = thread.pruned = None
+            if thread.new_key is not None:
+                self.warptune.leave_key()
 
     def prune_configs(self, kwargs: dict[str, Any]) -> list[triton.Config]:
-        """Within `run`, a lone config is listed twice: from 3.8 on, Triton would launch it without us."""
-        pruned = list(super().prune_configs(kwargs))
-        if self._this_thread.call is None:
+        """For Triton's own `run`, a lone config is listed twice: from 3.8 on, it would skip us otherwise."""
+        pruned, thread = list(super().prune_configs(kwargs)), self.warptune.thread
+        if thread.call is None:
             return pruned
-        self._this_thread.call = tuple((self.nargs or {}).values()), kwargs  # as a subclass has left them
-        return [*pruned, *pruned] if len(pruned) == 1 else pruned
+        thread.call = tuple((self.nargs or {}).values()), kwargs  # as a subclass has left them
+        thread.pruned = pruned
+        caller = sys._getframe(1)
+        is_for_triton = (caller.f_globals.get("__name__"), caller.f_code.co_name) == (
+            TritonAutotuner.__module__,
+            "run",
+        )
+        return pruned * 2 if len(pruned) == 1 and is_for_triton else pruned
 
     def check_disk_cache(self, tuning_key: Any, configs: Sequence[triton.Config], bench_fn: Any) -> bool:
         """Puts the key's winner into `cache`, and says whether that took no timing."""
-        assert self._this_thread.call is not None, "only run calls this"
-        call, began = Call(self.arg_names, *self._this_thread.call), time.monotonic()
-        if conflicts := call.kwargs.keys() & {name for config in configs for name in config.kwargs}:
-            raise InputError(
-                f"Conflicting meta-parameters: {listing(conflicts)}; the configs set them already."
-            )
-        with self._key_lock:
-            if tuning_key in self.cache:  # another thread was first
-                return True
-            calls, config = self._blind_calls.get(tuning_key, (0, None))
-            if calls > EAGER_CALLS and calls & (calls - 1):
-                self._blind_calls[tuning_key] = calls + 1, config
-                raise _JustThisOnce(config, call)
-            if isinstance(selection := self._selection(call, configs), str):
-                found = self._leave_to_triton(tuning_key, configs, bench_fn)
-                entry = journal.Entry("triton", time.monotonic() - began, False, note=selection)
-                journal.add(self.identity.name, (id(self), tuning_key), entry)
-                return found
-            with _disable_current_modes():  # selective checkpointing would replay our operations' results
-                choice = selection.choose()
-            self.origin, self.checked_against = choice.origin, choice.checked_against
-            seconds, checked = time.monotonic() - began, choice.checked_against is not None
-            entry = journal.Entry(choice.origin, seconds, checked, choice.wrong, choice.note)
-            journal.add(self.identity.name, (id(self), tuning_key), entry)
-            if choice.blind:
-                self._blind_calls[tuning_key] = calls + 1, choice.config
-                if calls == EAGER_CALLS:
-                    warn(choice.note)
-            elif choice.lasting:
-                self.configs_timings, self.bench_time = choice.timings, seconds
-                self.cache[tuning_key] = choice.config
-        if (choice.lasting or choice.blind) and not (calls or call.kwargs.get("warmup")):
-            # Triton does this after it tunes. Here the first call is the same whatever was stored.
-            self.pre_hook(call.named | choice.config.all_kwargs(), reset_only=True)
-        if not choice.lasting:
-            raise _JustThisOnce(choice.config, call)
-        return choice.origin != "tuned"
-
-    def _selection(self, call: Call, configs: Sequence[triton.Config]) -> "Selection | str":
-        """Or else why the call is left to Triton."""
-        if not triton.knobs.runtime.interpret and (torch.version.hip or not torch.cuda.is_available()):
-            return "On this make of device, Triton tunes."
-        from warptune.dropin.selection import Selection
-
-        name, foreign = self.base_fn.__name__, call.foreign
-        try:
-            if not foreign or call.kwargs.get("warmup"):
-                return Selection(self, self.identity, call, configs)
-            cause = f"The argument {foreign[0]} of {name} is no torch tensor, or no plain one"
-        except WarptuneError:
-            raise
-        except Exception as error:
-            cause = f"warptune cannot describe {name} ({type(error).__name__}: {error})"
-        warn(reason := f"{cause}, so Triton tunes it, on the real arguments.")
-        return reason
-
-    def _leave_to_triton(self, tuning_key: Any, configs: Sequence[triton.Config], bench_fn: Any) -> bool:
+        keeper = self.warptune
+        assert keeper.thread.call is not None, "only run calls this"
+        keeper.enter_key()
+        if tuning_key in self.cache:  # another thread was first
+            return True
+        if choice := keeper.choose(tuning_key, Call(self.arg_names, *keeper.thread.call), configs):
+            self.cache[tuning_key] = choice.config
+            return choice.origin != "tuned"
         if all(config is configs[0] for config in configs):
             self.cache[tuning_key] = configs[0]
             return True
@@ -250,11 +175,31 @@ class Autotuner(TritonAutotuner):
         return False
 
 
-def _passing_over_none(hook: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
-    """Before 3.8, Triton's own hooks fail on an optional tensor that is None."""
+class Autotuner(_Overriding, _Reporting):
+    """`origin` and `checked_against` describe the choice at the last new key, as `configs_timings` does."""
 
-    @functools.wraps(hook)  # which also keeps its source hash
-    def safe(args: dict[str, Any], *more: Any, **keywords: Any) -> Any:
-        return hook(args | {x: torch.empty(0) for x in names if args.get(x) is None}, *more, **keywords)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.warptune = Keeper(self, dict)
 
-    return safe
+
+class _AboveOwnRun(_Overriding):
+    """A subclass's own `run` may time the configs itself, or take one from elsewhere."""
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = super().run(*args, **kwargs)
+        self.warptune.account_for(args, kwargs)
+        return result
+
+    def _bench(self, /, *args: Any, config: triton.Config, **meta: Any) -> Any:
+        """The times that make it take our choice."""
+        timing = self.warptune.timing_of(config, Call(self.arg_names, args, meta))
+        return timing or super()._bench(*args, config=config, **meta)
+
+
+@functools.cache
+def _above(subclass: Any) -> type:
+    if subclass is TritonAutotuner:
+        return Autotuner
+    ours = _Overriding if subclass.run is TritonAutotuner.run else _AboveOwnRun
+    return type(subclass.__name__, (ours, subclass, _Reporting), {"__module__": subclass.__module__})

@@ -25,14 +25,14 @@ class Identity:
 
     def __init__(self, tuner: Any) -> None:
         key = [name for name in tuner.keys if name in tuner.arg_names]  # older Tritons ignore the others
-        self._tuner, self.keys = tuner, Keys(key, _kinds(tuner.tuning.inputs))
+        self._tuner, self.keys = tuner, Keys(key, _kinds(tuner.warptune.options.inputs))
 
     @cached_property
     def name(self) -> str:
         """By default the function's, with `.autotune` after it where a declared kernel has that."""
-        given = self._tuner.tuning.name
+        given = self._tuner.warptune.options.name
         own = re.sub(r"^[^A-Za-z]+|[^\w]", "", self._tuner.base_fn.__name__, flags=re.ASCII)[:55]
-        name = given or self._tuner.tuning.default_name or own
+        name = given or self._tuner.warptune.options.default_name or own
         if name in registry.names() and not getattr(registry.loaded().get(name), "drop_in", False):
             if given:
                 raise InputError(f"A kernel named {name!r} is already registered; choose another name.")
@@ -44,7 +44,7 @@ class Identity:
         return Hashed(function, lambda: code_of(self._tuner.fn))
 
     def judges(self) -> tuple[Any, ...]:
-        tuner, given = self._tuner, self._tuner.tuning
+        tuner, given = self._tuner, self._tuner.warptune.options
         hooks = [tuner.pre_hook, tuner.post_hook]
         return given.reference, given.tolerance, tuner.reset_to_zero, tuner.restore_value, hooks, given.inputs
 

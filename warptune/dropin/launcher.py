@@ -29,10 +29,14 @@ class Launcher(Compiler):
     overlaps = False
 
     def __init__(self, tuner: Any, real: Call, configs: Mapping[Config, triton.Config]) -> None:
-        self.tuner, self.configs, self.access = tuner, configs, tuner.identity.access
+        self.tuner, self.configs, self.access = tuner, configs, tuner.warptune.identity.access
         self._has_own_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
         written = {*self.access.written, *tuner.reset_to_zero}
-        has_code = self._has_own_hooks or tuner.tuning.reference or any(x.pre_hook for x in configs.values())
+        has_code = (
+            self._has_own_hooks
+            or tuner.warptune.options.reference
+            or any(x.pre_hook for x in configs.values())
+        )
         self.copies = Copies(real, lambda label: bool(has_code) or parameter_of(label) in written)
         self.before_compiling: Callable[[], None] = lambda: None
         self.width = min(len(os.sched_getaffinity(0)), MAX_THREADS)

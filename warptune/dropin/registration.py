@@ -42,20 +42,20 @@ class Calls:
 
 
 def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:
-    declared, given = _Declared(tuner, calls), tuner.tuning
+    declared, given = _Declared(tuner, calls), tuner.warptune.options
 
     class DropInKernel(Kernel):
         """Its results and those of the function's own calls are judged alike, and serve each other."""
 
         drop_in = True
-        judges = property(lambda _: tuner.identity.judges())
-        timing = property(lambda _: tuner.identity.timing)
+        judges = property(lambda _: tuner.warptune.identity.judges())
+        timing = property(lambda _: tuner.warptune.identity.timing)
         checked_against = property(lambda _: "reference" if given.reference else "configs")
 
     kernel = DropInKernel(
-        name=tuner.identity.name,
+        name=tuner.warptune.identity.name,
         summary=SUMMARY,
-        problem=tuner.identity.keys.problem_type(lambda problem: declared.complete(problem)),
+        problem=tuner.warptune.identity.keys.problem_type(lambda problem: declared.complete(problem)),
         describe=declared.refuse,
         inputs=declared.inputs,
         updates=[0],
@@ -65,7 +65,7 @@ def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:
     kernel.problem.__module__ = caller["__name__"]
     variant = Variant(
         name=VARIANT,
-        launch=tuner.identity.launch(declared.launch),
+        launch=tuner.warptune.identity.launch(declared.launch),
         knobs=declared.listing.knobs,
         constraints=[declared.listed],
         start=lambda _: next(iter(declared.listing.configs)).knobs,
@@ -87,7 +87,7 @@ class _Prepared(Judge):
 
 class _Declared:
     def __init__(self, tuner: Any, calls: Calls) -> None:
-        self._tuner, self._calls, self._name = tuner, calls, tuner.identity.name
+        self._tuner, self._calls, self._name = tuner, calls, tuner.warptune.identity.name
         self.listing = Listing(tuner.configs)
         self._legal = functools.lru_cache(maxsize=64)(self._prune)
         self.bytes = functools.lru_cache(maxsize=4096)(self._bytes)
@@ -100,7 +100,7 @@ class _Declared:
 
     def inputs(self, problem: Any, device: Any) -> tuple[_Prepared]:
         call = self._calls.call(problem, device)
-        if (made := self._tuner.identity.keys.values(call)) != vars(problem):
+        if (made := self._tuner.warptune.identity.keys.values(call)) != vars(problem):
             raise InputError(
                 f"The inputs of {self._name} make {format_values(made)}, not {format_values(vars(problem))}."
             )
@@ -133,7 +133,7 @@ class _Declared:
 
     def _vote(self, launcher: Launcher) -> Vote:
         vote, configs = Vote(launcher), list(launcher.configs)
-        if self._tuner.tuning.reference is not None:
+        if self._tuner.warptune.options.reference is not None:
             vote.consult()
             return vote
         step, voted = max(len(configs) // VOTERS, 1), 0

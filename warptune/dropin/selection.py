@@ -50,7 +50,12 @@ def measuring_device() -> devices.Attached | None:
 
 class Selection:
     def __init__(self, tuner: Any, identity: Identity, call: Call, configs: Sequence[triton.Config]) -> None:
-        self._tuner, self._call, self._name, self._options = tuner, call, identity.name, tuner.tuning
+        self._tuner, self._call, self._name, self._options = (
+            tuner,
+            call,
+            identity.name,
+            tuner.warptune.options,
+        )
         listing, self._local = Listing(configs), measuring_device()
         self._configs, self._may_run = listing.configs, call.may_run
         self._asked = f"{identity.name} {format_values(identity.keys.values(call))}"

@@ -43,7 +43,7 @@ class Vote:
     """Every config runs once from the same state, and what it wrote is compared."""
 
     def __init__(self, launcher: Launcher) -> None:
-        self._launcher, self._copies, options = launcher, launcher.copies, launcher.tuner.tuning
+        self._launcher, self._copies, options = launcher, launcher.copies, launcher.tuner.warptune.options
         self._reference: Reference | None = options.reference
         knobs = [config.kwargs for config in launcher.configs.values()]
         rounding = rounding_of(launcher.access, self._copies.call, knobs)
@@ -114,7 +114,7 @@ class Vote:
         if rivals:
             one, other = (self._launcher.configs[group.members[0]] for group in (first, rivals[0]))
             raise DisagreementError(
-                f"The configs of {self._launcher.tuner.identity.name} disagree, and no answer has enough "
+                f"The configs of {self._launcher.tuner.warptune.identity.name} disagree, and no answer has enough "
                 f"votes; between ({one}) and ({other}), {differences[rivals[0]] or 'the outputs differ'}. "
                 "Give it a reference=, which names the outputs that count, or a wider tolerance=."
             )
@@ -183,7 +183,7 @@ class Vote:
             raise self._blind("which are zeros or hold the answer already")
 
     def _blind(self, why: str) -> BlindError:
-        name = self._launcher.tuner.identity.name
+        name = self._launcher.tuner.warptune.identity.name
         return BlindError(f"The configs of {name} cannot be checked on these arguments, {why}.")
 
     def _run(self, config: Config) -> Outputs:

@@ -44,7 +44,7 @@ def load(caller: Mapping[str, Any]) -> None:
             if tuner is None:
                 raise InputError(f"{home.module} has no autotuned kernel {home.attribute}.")
             adopt(tuner, dict)  # if it was imported before
-            tuner.tuning = replace(tuner.tuning, name=name)
+            tuner.warptune.options = replace(tuner.warptune.options, name=name)
             register(tuner, caller, _Replayed(tuner, by_kernel[name]))
         except (InputError, ModuleNotFoundError) as error:
             warn(f"The recorded kernel {name} is left out: {error}")
@@ -122,7 +122,7 @@ class _Replayed(Calls):
         if len(fitting) != 1:
             known = listing(f"({format_values(item.problem)})" for item in self._launches.values())
             raise InputError(
-                f"{len(fitting)} recorded launches of {self._tuner.identity.name} fit "
+                f"{len(fitting)} recorded launches of {self._tuner.warptune.identity.name} fit "
                 f"({format_values(given)}); they are {known}."
             )
         return fitting[0]

@@ -52,7 +52,7 @@ class Recorder:
     def observe(self, tuner: Any, call: Call) -> None:
         """It fails no launch. A kernel with `inputs=` can be tuned by name already."""
         try:
-            if call.may_run and tuner.tuning.inputs is None:
+            if call.may_run and tuner.warptune.options.inputs is None:
                 self._consider(tuner, call)
         except Exception as error:
             cause = error if isinstance(error, InputError) else explain(error)
@@ -61,7 +61,7 @@ class Recorder:
     def _consider(self, tuner: Any, call: Call) -> None:
         if call.foreign:
             raise InputError(f"{call.foreign[0]} is no plain tensor")
-        name, problem = tuner.identity.name, tuner.identity.keys.values(call)
+        name, problem = tuner.warptune.identity.name, tuner.warptune.identity.keys.values(call)
         if self._homes.get(name, [tuner])[0] is not tuner:
             raise InputError("another kernel has its name; give one a name=")
         stem, size = f"{name}-{digest(problem)[:8]}", sum(x.nbytes for x in call.pointers.values())
@@ -71,7 +71,7 @@ class Recorder:
         self._sizes[stem] = size
         if name not in self._homes:
             self._homes[name] = tuner, _home_of(tuner, self._folder)
-        encoder, read = Encoder(), tuner.identity.access.read
+        encoder, read = Encoder(), tuner.warptune.identity.access.read
         args = [encoder.encode(x, key in read) for key, x in zip(call.names, call.args, strict=False)]
         kwargs = {key: encoder.encode(x, key in read) for key, x in call.kwargs.items() if key != "grid"}
         kept = triton_internals.pruned(tuner, call.args, call.kwargs) if tuner.configs[1:] else tuner.configs
