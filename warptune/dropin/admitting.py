@@ -13,13 +13,13 @@ from warptune.tuner.records import Failure, Trial
 
 
 class CallGate(Gate):
-    """It checks against the reference or, given a `rival` for each config, against that."""
+    """It checks against the reference. Without one, or where that leaves doubt, a `rival` config runs too."""
 
     def __init__(
         self,
         results: KeyResults,
         runner: Callable[[], AbstractContextManager[CallRunner]],
-        rival: Callable[[Config], Config] | None,
+        rival: Callable[[Config], Config],
         *,
         may_run: bool,
     ) -> None:
@@ -35,16 +35,19 @@ class CallGate(Gate):
         return self._results.failures.get(config)
 
     def _check(self, built: Trial) -> Trial | None:
-        config, rival = built.config, self._rival and self._rival(built.config)
+        config = built.config
         with suppress(*UNABLE, Failure, DisagreementError), self._runner() as runner:
             trial = Trial(config, stage="check")
             try:
                 runner.check(built)
             except Failure as failure:
                 trial = failure.trial(config, stage="check")
-            if rival and trial.status == "ok":
-                runner.check(Trial(rival))
-                runner.outvoted()
+            if trial.status == "ok" and (
+                not runner.launcher.tuner.warptune.options.reference or runner.vote.doubts(config)
+            ):
+                runner.check(Trial(self._rival(config)))
+                if config in runner.outvoted():
+                    return None  # two are too few to store it as wrong
             self._results.keep([trial], runner.vote.against)
             return trial
         return None

@@ -25,13 +25,15 @@ _FLOATS = {tl.float32: torch.float32, tl.float16: torch.float16, tl.bfloat16: to
 class Difference:
     """It is `relaid` if one run filled far fewer elements, and those with other values.
 
-    It is `blank` if both wrote only zeros, which may be a layout as well as a fault.
+    It is `blank` if both wrote only zeros, which may be a layout as well as a fault. It is `excused` if the
+    two are partial results of one whole.
     """
 
     label: str
     text: str
     relaid: bool = False
     blank: bool = False
+    excused: bool = False
 
     def __str__(self) -> str:
         return f"in {self.label} {self.text}"
@@ -82,7 +84,7 @@ class Comparer:
         )
         relaid = 0 < fewer <= FEWER * more and moved
         if relaid and _combine_alike(runs, filled, before, rtol):
-            return None
+            return Difference(label, text, relaid, excused=True)
         return Difference(label, text, relaid, blank=not more)
 
     def _allowed(self, expected: torch.Tensor, before: torch.Tensor) -> tuple[float, float]:

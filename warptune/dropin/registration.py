@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from warptune.dropin.arguments import Call
@@ -21,6 +22,8 @@ from warptune.tuner.records import Failure
 
 # Without a reference, this many configs from across the list vote on the expected outputs.
 VOTERS = 5
+# With one, up to this many are tried for one that neither skips elements nor writes around a view.
+WITNESSES = 60
 
 
 class Calls:
@@ -49,6 +52,7 @@ def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:
 
         drop_in = True
         judges = property(lambda _: tuner.warptune.identity.judges())
+        checks = property(lambda _: tuner.warptune.identity.checks)
         timing = property(lambda _: tuner.warptune.identity.timing)
         checked_against = property(lambda _: "reference" if given.reference else "configs")
 
@@ -133,20 +137,27 @@ class _Declared:
 
     def _vote(self, launcher: Launcher) -> Vote:
         vote, configs = Vote(launcher), list(launcher.configs)
+        voters = list(dict.fromkeys([*configs[:: max(len(configs) // VOTERS, 1)], *configs]))
         if self._tuner.warptune.options.reference is not None:
             vote.consult()
+            for number, config in enumerate(voters[:WITNESSES]):
+                if not vote.needs_witness(VOTERS):
+                    break
+                for soon in voters[number : number + VOTERS] if number % VOTERS == 1 else ():
+                    launcher.submit(None, soon)
+                _examined(launcher, vote, config)
             return vote
-        step, voted = max(len(configs) // VOTERS, 1), 0
-        voters = list(dict.fromkeys([*configs[::step], *configs]))
         for config in voters[:VOTERS]:
             launcher.submit(None, config)
-        for config in voters:
-            with suppress(Failure):
-                launcher.require(config)
-                vote.examine(config)
-                if (voted := voted + 1) == VOTERS:
-                    break
-        if not voted:
+        if not list(islice((config for config in voters if _examined(launcher, vote, config)), VOTERS)):
             raise InputError(f"No config of {self._name} runs on its inputs: {launcher.first_error}")
         vote.outvoted()  # which raises if nothing is agreed
         return vote
+
+
+def _examined(launcher: Launcher, vote: Vote, config: Config) -> bool:
+    with suppress(Failure):
+        launcher.require(config)
+        vote.examine(config)
+        return True
+    return False

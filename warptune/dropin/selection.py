@@ -144,8 +144,7 @@ class Selection:
         return next((x for x in configs if x not in failed and self._build(x).status == "ok"), configs[0])
 
     def _admits(self, choice: answers.Pick) -> bool:
-        rival = None if self._options.reference else self._untuned
-        gate = CallGate(self._results, self._runner, rival, may_run=self._may_run)
+        gate = CallGate(self._results, self._runner, self._untuned, may_run=self._may_run)
         admitted = gate.admits(choice)
         self._put_off |= gate.put_off
         return admitted
