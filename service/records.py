@@ -19,6 +19,15 @@ JobState = Literal["waiting", "running", "done", "failed", "cancelled"]
 Item = TypeVar("Item")
 
 
+def module_mark(checks: str) -> str:
+    """What keeps drop-ins of one name in different modules apart. Older results have none."""
+    return checks.partition(".")[2]
+
+
+def share_module(checks: str, others: str) -> bool:
+    return len({module_mark(checks), module_mark(others)} - {""}) < 2
+
+
 @dataclass(frozen=True)
 class Page(Generic[Item]):
     """Send `next_cursor` as `cursor` for the next page. It is null on the last."""
@@ -46,7 +55,8 @@ class KernelDescription:
 
     An `external` one has no Python code, and a `drop_in` one is under `warptune.autotune`. `checks` is what
     its results carry: a hash of the inputs, reference and tolerance or, if external, a mark that keeps them
-    apart from a namesake's. `timing` is a method of its author's that counts beside the device's own.
+    apart from a namesake's. For a drop-in that is named by its function alone, a dot and a mark of its module
+    follow. `timing` is a method of its author's that counts beside the device's own.
     """
 
     name: str
@@ -70,9 +80,11 @@ class KernelDescription:
 
     def takes(self, result: "Result") -> bool:
         """Whether it is a result of this kernel, and not of a namesake or of a config that is gone."""
-        return (not self.external or result.checks == self.checks) and self.declares(
-            result.variant, result.config
-        )
+        if self.external and result.checks != self.checks:
+            return False
+        if self.drop_in and not share_module(self.checks, result.checks):
+            return False
+        return self.declares(result.variant, result.config)
 
     def declares(self, variant: str, config: dict[str, Knob]) -> bool:
         """A drop-in's list of configs may differ from call to call, so there the caller decides."""

@@ -14,7 +14,7 @@ from warptune.kernels.core.fields import format_values, tupled
 from warptune.service.descriptions import checked
 from warptune.service.exchange import uploads
 from warptune.service.exchange.files import validated
-from warptune.service.records import KernelDescription, Pin, Result
+from warptune.service.records import KernelDescription, Pin, Result, module_mark
 from warptune.service.shipped import Shipment
 from warptune.tuner.records import Device
 
@@ -39,10 +39,14 @@ class Archive:
 
     def winners(self) -> list[Result]:
         """Verified ones first and then the newest, with a pin in place of what it overrides."""
-        pinned = {subject_of(pin.result): pin.result for pin in self.pins if pin.unpinned_at is None}
+
+        def key(result: Result) -> tuple[str, ...]:
+            return *subject_of(result), module_mark(result.checks)
+
+        pinned = {key(pin.result): pin.result for pin in self.pins if pin.unpinned_at is None}
         found = [replace(result, winner="overall") for result in pinned.values()]
         for result in self.results:
-            pin = pinned.get(subject_of(result))
+            pin = pinned.get(key(result)) or pinned.get((*subject_of(result), ""))
             if result.winner and (pin is None or pin.variant != result.variant):
                 found.append(replace(result, winner="variant") if pin else result)
         return sorted(found, key=lambda result: (result.verified, result.measured_at), reverse=True)

@@ -9,7 +9,7 @@ from warptune.kernels.core.declarations import Knob, Knobs
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.fields import format_value, format_values
 from warptune.kernels.core.space import UNSET, Config
-from warptune.service.records import KernelDescription, Result
+from warptune.service.records import KernelDescription, Result, module_mark
 from warptune.tuner.records import Device
 
 # What triton.Config takes as keywords. Any other knob is an argument of the kernel.
@@ -48,7 +48,8 @@ def python_module(winners: Sequence[Result], devices: Sequence[Device]) -> str:
     table: dict[str, dict[str, dict[str, None]]] = {}
     for winner in winners:
         problem = {name: value for name, value in winner.problem.items() if value is not None}
-        rows = table.setdefault(winner.kernel, {}).setdefault(models[winner.fingerprint.device], {})
+        name = "@".join(filter(None, [winner.kernel, module_mark(winner.checks)]))
+        rows = table.setdefault(name, {}).setdefault(models[winner.fingerprint.device], {})
         rows[f"            {(problem, _settings(winner.config))!r},"] = None
     lines = []
     for kernel, by_model in sorted(table.items()):

@@ -9,7 +9,7 @@ from warptune.kernels.core.errors import InputError
 from warptune.service.descriptions import merged
 from warptune.service.exchange.archive import Archive, subject_of
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.records import KernelDescription, Pin, Result
+from warptune.service.records import KernelDescription, Pin, Result, share_module
 from warptune.service.store.results import IDS_AT_ONCE, Store
 from warptune.service.store.tables import pins, problems, revision, trials
 
@@ -123,8 +123,12 @@ def _merge_pin(store: Store, connection: sa.Connection, pin: Pin, theirs_active:
     if pin.unpinned_at is not None:
         ending = {"unpinned_by": pin.unpinned_by, "unpinned_at": pin.unpinned_at}
         connection.execute(sa.update(pins).where(pins.c.id == pin.id, active).values(ending))
-    elif set(connection.scalars(sa.select(pins.c.id).filter_by(**key).where(active))) - theirs_active:
-        return
+    else:
+        same = [pins.c[name] == value for name, value in key.items()]
+        query = sa.select(pins.c.id, trials.c.checks).where(*same, active, trials.c.id == pins.c.trial_id)
+        held = connection.execute(query)
+        if {pin_id for pin_id, checks in held if share_module(checks, pin.result.checks)} - theirs_active:
+            return
     row = (
         {name: value for name, value in vars(pin).items() if name in pins.c}
         | key

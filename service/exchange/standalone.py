@@ -9,12 +9,15 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import triton
 from triton.runtime.autotuner import Autotuner
 
-# By kernel, then by GPU model: each problem and its config, the newest first.
+# By kernel, then by GPU model: each problem and its config, the newest first. After an @ comes a hash of the
+# kernel's module, where its name lacks that.
 WINNERS: dict[str, dict[str, list[tuple[dict[str, Any], dict[str, Any]]]]] = {}
 
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -31,8 +34,14 @@ def lookup(kernel: str, gpu: str | None = None, /, **problem: Any) -> triton.Con
     """The winner of the problem, or else of the nearest in size that is otherwise the same, or else None.
 
     Fields that are left out match anything. A config was checked only on the problem that it won.
+    Where several modules have a kernel of the name, it is `module.name`.
     """
-    rows = WINNERS.get(kernel, {}).get(gpu or gpu_model(), [])
+    module, _, bare = kernel.rpartition(".")
+    marked = [name for name in WINNERS if name.startswith(f"{kernel}@")]
+    if len(marked) > 1:
+        raise ValueError(f"{len(marked)} modules have a kernel {kernel}; name it as module.{kernel}.")
+    names = [*marked, kernel, f"{bare}@{_hash(module)[:8]}"]
+    rows = [row for name in names for row in WINNERS.get(name, {}).get(gpu or gpu_model(), [])]
     distance, knobs = min(
         ((sum(_distance(x, won.get(name)) for name, x in problem.items()), knobs) for won, knobs in rows),
         key=lambda pair: pair[0],
@@ -57,8 +66,12 @@ def autotune(
         tuner = _Tuner(fn, fn.arg_names, **{"reset_to_zero": None, "restore_value": None, **given})
         own = tuner.base_fn
         tuner.cache_results = False  # Triton's own cache must not keep a shortlist's result
-        names = [name] if name else [_qualified(own), _bare(own), f"{_bare(own)}.autotune"]
-        tuner.winners = next((WINNERS[item] for item in names if item in WINNERS), {})
+        bare, marks = [_bare(own), f"{_bare(own)}.autotune"], [_hash(x)[:8] for x in modules_of(own)]
+        names = [name] if name else [_qualified(own), *(f"{x}@{mark}" for mark in marks for x in bare), *bare]
+        tuner.winners = {}
+        for item in dict.fromkeys(names):
+            for model, rows in WINNERS.get(item, {}).items():
+                tuner.winners.setdefault(model, []).extend(rows)
         return tuner
 
     return decorate
@@ -135,8 +148,29 @@ def _bare(function: Any) -> str:
     return re.sub(r"^[^A-Za-z]+|[^\w]", "", function.__name__, flags=re.ASCII)[:55]
 
 
+def modules_of(function: Any) -> tuple[str, str]:
+    """The name of its module by its file and packages, however that was loaded; and by how it was imported.
+
+    They differ in a namespace package.
+    """
+    scope = function.__globals__
+    imported = getattr(scope.get("__spec__"), "name", None) or function.__module__ or ""
+    if not scope.get("__file__"):
+        return imported, imported
+    file = Path(scope["__file__"]).absolute()
+    parts = [] if file.stem == "__init__" else [file.stem]
+    for folder in takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents):
+        parts.insert(0, folder.name)
+    by_file = ".".join(parts)
+    return by_file, imported if imported.endswith(f".{by_file}") else by_file
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(json.dumps(text).encode()).hexdigest()
+
+
 def _qualified(function: Any) -> str:
     """As `warptune.patch` names a kernel."""
     name = re.sub(r"^[^A-Za-z]+|[^\w.]", "", f"{function.__module__}.{function.__name__}", flags=re.ASCII)
-    head = f"{name.partition('.')[0][:12]}.{hashlib.sha256(json.dumps(name).encode()).hexdigest()[:6]}."
+    head = f"{name.partition('.')[0][:12]}.{_hash(name)[:6]}."
     return name if len(name) <= 64 else head + name.rpartition(".")[2][: 64 - len(head)]

@@ -37,7 +37,10 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
         return [*first, *(result for result in reversed(stored) if result.id not in adopted)]
 
     trials = list(filter(is_searched, history(where, shipped)))
-    if description.external:
+    if description.drop_in:  # of namesakes, the first that was tuned on this problem
+        known = catalog.descriptions(form.kernel, form.source, by) if not form.source else []
+        description = next((x for x in known if any(map(x.takes, trials))), description)
+    if description.external or description.drop_in:
         trials = list(filter(description.takes, trials))
     if form.config is not None:
         chosen = _named(trials, form.variant, form.config, asked)
@@ -50,6 +53,7 @@ def pin(catalog: Catalog, form: PinForm, by: str) -> Pin:
         chosen = served.measured
         if form.previous:
             past = history(where | {"has_won": True}, [r for r in shipped if r.winner == "overall"])
+            past = list(filter(description.takes, past)) if description.drop_in else past
             chosen = _previous(chosen, past, trials, asked)
     if chosen.origin == "shipped":
         catalog.adopt(device, description)

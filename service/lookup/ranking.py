@@ -22,6 +22,7 @@ from warptune.service.records import (
     Ranking,
     Result,
     Tried,
+    module_mark,
 )
 from warptune.service.store.database import StoreError
 
@@ -59,7 +60,8 @@ def _distinct(descriptions: list[KernelDescription]) -> Iterator[KernelDescripti
     edits: Counter[object] = Counter()
     for item in descriptions:
         shape = (item.checks,) if item.external else tuple((v.name, *v.knobs) for v in item.variants)
-        key = tuple(field.name for field in item.fields if field.required or not item.external), shape
+        fields = tuple(field.name for field in item.fields if field.required or not item.external)
+        key = fields, shape, module_mark(item.checks)
         edits[key] += 1
         if edits[key] <= (1 if item.external else MAX_EDITS) and len(edits) <= MAX_DESCRIPTIONS:
             yield item

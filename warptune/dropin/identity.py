@@ -11,7 +11,8 @@ from warptune.dropin.naming import VARIANT, Hashed, Keys, Listing, code_of, text
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import fields_of
-from warptune.kernels.core.hashing import source_hash
+from warptune.kernels.core.hashing import digest, source_hash
+from warptune.service.exchange.standalone import modules_of
 from warptune.service.records import KernelDescription, VariantDescription
 from warptune.service.results import ProblemResults, Results
 from warptune.tuner.backends import triton_internals
@@ -49,6 +50,16 @@ class Identity:
         return given.reference, given.tolerance, tuner.reset_to_zero, tuner.restore_value, hooks, given.inputs
 
     @cached_property
+    def checks(self) -> str:
+        """A hash of the judges. A name that is only the function's needs a mark of the module as well."""
+        given, judged = self._tuner.warptune.options, source_hash(self.judges())
+        if given.name or "." in self.name.removesuffix(".autotune"):
+            return judged
+        by_file, as_imported = modules_of(self._tuner.base_fn)
+        # With `inputs`, commands load it from its file.
+        return f"{judged}.{digest(by_file if given.inputs else as_imported)[:8]}"
+
+    @cached_property
     def access(self) -> Access:
         try:
             return access_of(self._tuner.base_fn)
@@ -61,7 +72,7 @@ class Identity:
         return f"do-bench-{source_hash(benchmark)[:12]}" if benchmark else ""
 
     def results(self, source: Results, call: Call, listing: Listing, local: Attached) -> ProblemResults:
-        code, checks = self._hashes
+        code, checks = self._code, self.checks
         knobs = Listing([*self._tuner.configs, *listing.configs.values()]).knobs
         variant = VariantDescription(VARIANT, local.device.backend, "", knobs, ["listed"], code)
         fields = fields_of(self.keys.problem_type())
@@ -73,8 +84,8 @@ class Identity:
         return ProblemResults(source, description, self.keys.values(call), local, grid, self.timing)
 
     @cached_property
-    def _hashes(self) -> tuple[str, str]:
-        return source_hash(self.launch()), source_hash(self.judges())
+    def _code(self) -> str:
+        return source_hash(self.launch())
 
 
 def _kinds(inputs: Any) -> dict[str, type]:

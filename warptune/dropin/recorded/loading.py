@@ -44,7 +44,8 @@ def load(caller: Mapping[str, Any]) -> None:
             if tuner is None:
                 raise InputError(f"{home.module} has no autotuned kernel {home.attribute}.")
             adopt(tuner, dict)  # if it was imported before
-            tuner.warptune.options = replace(tuner.warptune.options, name=name)
+            options = tuner.warptune.options
+            tuner.warptune.options = replace(options, name=options.name and name, default_name=name)
             register(tuner, caller, _Replayed(tuner, by_kernel[name]))
         except (InputError, ModuleNotFoundError) as error:
             warn(f"The recorded kernel {name} is left out: {error}")
