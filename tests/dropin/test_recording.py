@@ -15,7 +15,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import warptune
 from tests.dropin.subjects import DEVICE, blocks, grid, run, tuned, twofold
-from warptune.dropin import journal, recorded
+from warptune.dropin import journal, lending, recorded
 from warptune.dropin.recorded import loading, saving, values
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
@@ -41,7 +41,7 @@ def later(x):
     return 2 * x
 
 def go(device):
-    for rows in (20, 90, 30):
+    for rows in (20, 90, 30, 20):
         x = torch.rand(rows, device=device)
         scripted[lambda meta: (triton.cdiv(rows, meta["BLOCK"]),)](x, torch.empty_like(x), 7, rows)
 
@@ -84,8 +84,25 @@ def test_a_scripts_largest_launch_is_repeated_without_running_the_script(folder,
     ] * 2
     assert fixture.fault(lambda: None).startswith("90 of 90 elements differ")
     assert not hasattr(sys.modules["train"], "RAN")
-    with pytest.raises(ValueError, match=r"0 recorded launches of scripted fit \(n=8\); they are \(n=7 "):
+    with pytest.raises(ValueError, match=r"0 recorded keys of scripted fit \(n=8\); they are \(n=7 "):
         legal(folder, n=8)
+
+
+@pytest.mark.parametrize("free", [2**40, 0], ids=["kept", "made again"])
+def test_a_config_must_pass_on_every_launch_of_its_key(folder, script, monkeypatch, free):
+    assert sorted(launch.args[3] for launch in recorded.read(folder).values()) == [20, 30, 90]
+    monkeypatch.setattr(lending, "free_bytes", lambda device: free)
+    broken = "), offs < rows - (rows == 30) * (WRONG == 8))"
+    text = script.read_text().replace("), offs < rows)\n", broken + "\n").replace("(4,)", "(4, 8)")
+    text = text.replace("b}, w)", 'b, "WRONG": w * (b == 32)}, w)')
+    script.write_text(text.replace("BLOCK: tl.constexpr", "BLOCK: tl.constexpr, WRONG: tl.constexpr"))
+    fixture = Fixture((space := legal(folder)).kernel, space.problem, DEVICE, 0)
+    faults = {
+        config.knobs["WRONG"]: fixture.fault(fixture.bind(space.variants["triton"].launch, config.knobs))
+        for config in space.ranked("triton")
+    }
+    assert (faults[0], faults[4], faults[8].startswith("1 of 30 elements differ")) == (None, None, True)
+    assert fixture.fault(lambda: None).startswith("90 of 90")
 
 
 def test_an_added_config_is_legal_if_its_grid_is_known(folder, script):
@@ -142,6 +159,32 @@ def test_a_warm_up_on_zeros_is_replaced(folder):
     assert [len(launch.pieces) for launch in recorded.read(folder).values()] == [1]
 
 
+UNKEYED = tuned(blocks(32, 64), key=[], name="recorded_unkeyed")
+
+
+def test_launches_differ_by_layout_scalars_and_indices_but_not_by_floats(folder):
+    x, out = torch.rand(2, 64, device=DEVICE)
+    for data, n in [(x, 64), (x + 1, 64), (x + 2, 64), (x + 1, 60)]:
+        UNKEYED[grid](data, out, n)
+    for step in (1, 2, 1):
+        UNKEYED[grid](index := step * torch.arange(64, device=DEVICE), 0 * index, 64)
+    assert (
+        sorted(x.problem["dtype"] for x in recorded.read(folder).values()) == ["float32"] * 3 + ["int64"] * 2
+    )
+    assert len(tomllib.loads((folder / recorded.SUITE).read_text())["case"]) == 2
+
+
+@pytest.mark.parametrize(("limit", "kept"), [("MAX_LAUNCHES", [100]), ("MAX_OF_KEY", [40, 100])])
+def test_at_a_limit_each_key_keeps_its_largest_launches(folder, monkeypatch, limit, kept):
+    monkeypatch.setattr(saving, limit, 2)
+    for n in (20, 40, 10, 100):
+        run(UNKEYED, n)
+    run(KERNEL, 5)
+    assert sorted(launch.args[2] for launch in recorded.read(folder).values()) == [5, *kept]
+    assert len(list((folder / recorded.LAUNCHES).glob("*.npz"))) == 1 + len(kept)
+    assert any("limit of 2" in note for note in journal.notes)
+
+
 def test_what_cannot_be_recorded_is_said_and_fails_no_launch(folder, monkeypatch):
     run(tuned(blocks(32, 64)))
     run(KERNEL, 100)
@@ -172,4 +215,4 @@ def test_a_damaged_launch_is_refused(folder, damage):
     run(KERNEL, 100)
     ((file, launch),) = recorded.read(folder).items()
     with pytest.raises(warptune.WarptuneError, match="is damaged"):
-        loading._Replayed(KERNEL, {file: replace(launch, **damage)}).call(SimpleNamespace(), "cpu")
+        loading._Replayed(KERNEL, {file: replace(launch, **damage)}).makers(SimpleNamespace())[0]("cpu")

@@ -110,7 +110,7 @@ def _tune_recording(
     if problem:
         raise InputError(f"A recording has its own problems; for one, run tune KERNEL --module {folder}.")
     load([folder])
-    launches, done = recorded.read(folder).values(), []
+    launches, done = [next(iter(own.values())) for own in recorded.by_key(recorded.read(folder))], []
     for launch in launches:
         try:
             done.append(search(launch.kernel, {k: x for k, x in launch.problem.items() if x is not None}))

@@ -1,17 +1,21 @@
 """Registers an autotuned function whose calls can be made, so that workers can tune and check it by name."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import torch
+
+from warptune.dropin import lending
 from warptune.dropin.arguments import Call
 from warptune.dropin.identity import SUMMARY
 from warptune.dropin.launcher import Launcher
-from warptune.dropin.naming import VARIANT, Listing
-from warptune.dropin.vote import Vote
+from warptune.dropin.naming import VARIANT, Listing, plain
+from warptune.dropin.vote import BlindError, Vote
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, Knob, Knobs, Variant
 from warptune.kernels.core.errors import InputError
@@ -31,6 +35,10 @@ class Calls:
 
     def call(self, problem: Any, device: Any) -> Call:
         raise NotImplementedError
+
+    def makers(self, problem: Any) -> list[Callable[[Any], Call]]:
+        """Each makes, on a device, a call that a config has to pass. The first is the one to time."""
+        return [functools.partial(self.call, problem)]
 
     def sketch(self, problem: Any) -> Call:
         """Without its data, if possible."""
@@ -77,16 +85,24 @@ def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:
     registry.register_for(caller, kernel, variant, replacing=lambda old: old.drop_in)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Prepared(Judge):
-    """The kernel's one input. A call that is only to be compiled has no vote."""
+    """The kernel's one input. A launch makes its `calls`, which have no votes if they are only compiled."""
 
-    call: Call
-    vote: Vote | None = None
+    calls: list[Call]
+    votes: list[Callable[[], Vote]] = field(default_factory=list)
 
     def fault(self, run: Callable[[], object]) -> str | None:
-        assert self.vote is not None
-        return self.vote.fault(run)
+        assert self.votes
+        timed = self.calls
+        try:
+            for vote in (get() for get in self.votes):
+                self.calls = [vote.call]
+                if (fault := vote.fault(run)) is not None:
+                    return fault
+            return None
+        finally:
+            self.calls = timed
 
 
 class _Declared:
@@ -103,20 +119,36 @@ class _Declared:
                 object.__setattr__(problem, name, value)
 
     def inputs(self, problem: Any, device: Any) -> tuple[_Prepared]:
-        call = self._calls.call(problem, device)
-        if (made := self._tuner.warptune.identity.keys.values(call)) != vars(problem):
-            raise InputError(
-                f"The inputs of {self._name} make {format_values(made)}, not {format_values(vars(problem))}."
-            )
+        makers = [
+            functools.partial(self._made, problem, make, device) for make in self._calls.makers(problem)
+        ]
         if str(device) == "meta":
-            return (_Prepared(call),)
-        launcher = Launcher(self._tuner, call, self._legal(problem))
-        return (_Prepared(launcher.copies.call, self._vote(launcher)),)
+            unique: dict[str, Call] = {}
+            for call in (make() for make in makers):
+                unique.setdefault(_compiled_for(self._tuner, call), call)
+            return (_Prepared(list(unique.values())),)
+        prepared, blind = _Prepared([]), []
+        reserve = lending.free_bytes(torch.device(device)) // 2
+        for make in makers:
+            again = functools.partial(self._vote, problem, make)
+            try:
+                vote = again()
+            except BlindError as error:
+                blind.append(error)
+                continue
+            is_kept = not prepared.calls or lending.free_bytes(torch.device(device)) > reserve
+            prepared.votes.append(functools.partial(lambda kept: kept, vote) if is_kept else again)
+            prepared.calls = prepared.calls or [vote.call]
+            del vote
+        if not prepared.calls:
+            raise blind[0]
+        return (prepared,)
 
     def launch(self, _problem: Any, prepared: _Prepared, /, **knobs: Knob) -> None:
-        call, config = prepared.call, self.listing.configs[Config.of(VARIANT, knobs)]
-        self._tuner.pre_hook(call.named | config.all_kwargs(), reset_only=True)
-        call.launch(self._tuner.fn, config)
+        config = self.listing.configs[Config.of(VARIANT, knobs)]
+        for call in prepared.calls:
+            self._tuner.pre_hook(call.named | config.all_kwargs(), reset_only=True)
+            call.launch(self._tuner.fn, config)
 
     def listed(self, problem: Any, knobs: Knobs) -> bool:
         return Config.of(VARIANT, knobs) in self._legal(problem)
@@ -135,7 +167,15 @@ class _Declared:
             return self._calls.legal(problem, self.listing)
         return self.listing.configs
 
-    def _vote(self, launcher: Launcher) -> Vote:
+    def _made(self, problem: Any, make: Callable[[Any], Call], device: Any) -> Call:
+        if (made := self._tuner.warptune.identity.keys.values(call := make(device))) != vars(problem):
+            raise InputError(
+                f"The inputs of {self._name} make {format_values(made)}, not {format_values(vars(problem))}."
+            )
+        return call
+
+    def _vote(self, problem: Any, make: Callable[[], Call]) -> Vote:
+        launcher = Launcher(self._tuner, make(), self._legal(problem))
         vote, configs = Vote(launcher), list(launcher.configs)
         voters = list(dict.fromkeys([*configs[:: max(len(configs) // VOTERS, 1)], *configs]))
         if self._tuner.warptune.options.reference is not None:
@@ -161,3 +201,15 @@ def _examined(launcher: Launcher, vote: Vote, config: Config) -> bool:
         vote.examine(config)
         return True
     return False
+
+
+def _compiled_for(tuner: Any, call: Call) -> str:
+    """Roughly what Triton specialises on. A check's deadline is too short to compile each kind of call."""
+    parameters = inspect.signature(tuner.base_fn).parameters
+
+    def kind(name: str, value: Any) -> Any:
+        if "constexpr" in str(parameters[name].annotation):
+            return plain(value)
+        return (value == 1, value % 16 == 0) if type(value) is int else type(value)
+
+    return repr([kind(name, value) for name, value in call.named.items() if name in parameters])

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from warptune.dropin.arguments import Call
 from warptune.dropin.comparing import Comparer, Difference, rounding_of
 from warptune.dropin.launcher import Launcher
 from warptune.dropin.skipping import Skipped, Skips
@@ -65,6 +66,11 @@ class Vote:
         self._groups: list[_Group] = []
         self._traits: dict[Config, _Traits] = {}
         self._known_faults: dict[Config, str] | None = None
+
+    @property
+    def call(self) -> Call:
+        """On the copies."""
+        return self._copies.call
 
     @property
     def against(self) -> Literal["reference", "configs"] | None:

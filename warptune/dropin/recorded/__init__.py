@@ -1,5 +1,6 @@
 """A folder of recorded launches, which `tune` and `check` repeat. This loads neither torch nor Triton."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ class Piece:
 @dataclass(frozen=True)
 class Recorded:
     """One launch. `grids` has the grid for each combination of the knobs in `grid_knobs`, and `pruned` a mark
-    for each config that the author's pruning removed."""
+    for each config that the author's pruning removed. `size` is the bytes of its tensors."""
 
     version: int
     kernel: str
@@ -50,10 +51,19 @@ class Recorded:
     grid_knobs: list[str]
     grids: dict[str, list[int]]
     pruned: list[str]
+    size: int
 
 
 def is_recording(folder: Path) -> bool:
     return (folder / MODULE).is_file()
+
+
+def by_key(launches: Mapping[Path, Recorded]) -> list[dict[Path, Recorded]]:
+    """The launches of each kernel and problem, the largest first."""
+    groups: dict[str, list[tuple[Path, Recorded]]] = {}
+    for file, launch in launches.items():
+        groups.setdefault(repr([launch.kernel, sorted(launch.problem.items())]), []).append((file, launch))
+    return [dict(sorted(group, key=lambda item: -item[1].size)) for group in groups.values()]
 
 
 def read(folder: Path) -> dict[Path, Recorded]:

@@ -5,8 +5,9 @@ import importlib
 import importlib.util
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -84,13 +85,21 @@ def _only_defines(statement: ast.stmt) -> bool:
 
 class _Replayed(Calls):
     def __init__(self, tuner: Any, launches: dict[Path, Recorded]) -> None:
-        self._tuner, self._launches = tuner, launches
+        self._tuner, self._keys, self._listed = tuner, recorded.by_key(launches), Listing(tuner.configs)
 
     def complete(self, problem: Any) -> dict[str, Any]:
-        return dict(self._find(problem)[1].problem)
+        return dict(next(iter(self._find(problem).values())).problem)
 
     def call(self, problem: Any, device: Any) -> Call:
-        file, launch = self._find(problem)
+        return self._call(*next(iter(self._find(problem).items())), device)
+
+    def makers(self, problem: Any) -> list[Callable[[Any], Call]]:
+        return [partial(self._call, *item) for item in self._served(problem, self._listed)[0].items()]
+
+    def legal(self, problem: Any, listed: Listing) -> dict[Config, Any]:
+        return self._served(problem, listed)[1]
+
+    def _call(self, file: Path, launch: Recorded, device: Any) -> Call:
         try:
             decoder = Decoder(launch.storages, device)
             if str(device) != "meta":
@@ -107,23 +116,33 @@ class _Replayed(Calls):
         kwargs["grid"] = lambda meta: tuple(launch.grids[grid_key(launch.grid_knobs, meta)])
         return Call(self._tuner.arg_names, args, kwargs)
 
-    def legal(self, problem: Any, listed: Listing) -> dict[Config, Any]:
-        launch, defaults = self._find(problem)[1], defaults_of(self._tuner)
-        return {
-            config: item
-            for config, item in listed.configs.items()
-            if mark(config) not in launch.pruned
-            and grid_key(launch.grid_knobs, defaults | item.kwargs) in launch.grids
-        }
+    def _served(self, problem: Any, listed: Listing) -> tuple[dict[Path, Recorded], dict[Config, Any]]:
+        """One winner serves all of a key's launches, so a config has to be legal in each.
 
-    def _find(self, problem: Any) -> tuple[Path, Recorded]:
-        """A problem may be given in part, if only one launch fits."""
+        A launch that would leave none is passed over.
+        """
+        served, configs, defaults = dict[Path, Recorded](), listed.configs, defaults_of(self._tuner)
+        marks = {config: mark(config) for config in configs}
+        for file, launch in self._find(problem).items():
+            legal = {
+                config: item
+                for config, item in configs.items()
+                if marks[config] not in launch.pruned
+                and grid_key(launch.grid_knobs, defaults | item.kwargs) in launch.grids
+            }
+            if legal or not served:
+                served[file], configs = launch, legal
+        return served, configs
+
+    def _find(self, problem: Any) -> dict[Path, Recorded]:
+        """A problem may be given in part, if only one key fits."""
         given = {name: value for name, value in vars(problem).items() if value is not None}
-        fitting = [item for item in self._launches.items() if given.items() <= item[1].problem.items()]
+        keys = [(next(iter(own.values())).problem, own) for own in self._keys]
+        fitting = [own for values, own in keys if given.items() <= values.items()]
         if len(fitting) != 1:
-            known = listing(f"({format_values(item.problem)})" for item in self._launches.values())
+            known = listing(f"({format_values(values)})" for values, _ in keys)
             raise InputError(
-                f"{len(fitting)} recorded launches of {self._tuner.warptune.identity.name} fit "
+                f"{len(fitting)} recorded keys of {self._tuner.warptune.identity.name} fit "
                 f"({format_values(given)}); they are {known}."
             )
         return fitting[0]

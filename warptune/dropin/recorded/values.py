@@ -30,6 +30,10 @@ def defaults_of(tuner: Any) -> dict[str, Any]:
     return {name: item.default for name, item in parameters.items() if item.default is not item.empty}
 
 
+def may_steer(x: torch.Tensor) -> bool:
+    return x.itemsize > 1 and not (x.is_floating_point() or x.is_complex())
+
+
 class Encoder:
     """Integers of two bytes or more may steer a kernel, and are kept whole. Of others, a sample is kept."""
 
@@ -68,8 +72,7 @@ class Encoder:
         if (number := self._numbers.setdefault(storage_of(x), len(self.storages))) == len(self.storages):
             self.storages.append(len(raw))
         span = range(len(raw)) if len(raw) <= SAMPLE_BYTES else span_of(x)
-        steers = x.itemsize > 1 and not (x.is_floating_point() or x.is_complex())
-        kept = raw[span.start : span.stop][: None if steers else SAMPLE_BYTES]
+        kept = raw[span.start : span.stop][: None if may_steer(x) else SAMPLE_BYTES]
         if is_read and kept.any():
             self.contents[name := f"piece{len(self.pieces)}"] = kept
             self.pieces.append(Piece(number, span.start, span.stop, name))
