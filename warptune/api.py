@@ -10,9 +10,10 @@ from warptune.kernels.core.arrays_file import ArraysFile
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NotFoundError, quoted
 from warptune.kernels.core.fields import Values, format_values
+from warptune.kernels.core.hashing import digest
 from warptune.service.descriptions import describe
 from warptune.service.lookup import answers
-from warptune.service.records import Answer, ClientQuestion, Pin, Result, Tuned, Tuning
+from warptune.service.records import Answer, ClientQuestion, Pin, Result, Tuned, Tuning, module_mark
 from warptune.service.results import Results
 from warptune.tuner.backends import devices
 from warptune.tuner.records import DEADLINE_S
@@ -109,6 +110,9 @@ def unpin(kernel: str, problem: Values, device: str | None) -> Pin:
     subject = f"{kernel} {format_values(asked.problem)}".strip()
     if not found:
         raise NotFoundError(f"{subject} is not pinned on {asked.device or 'any device'}.")
+    places = {digest([item.result.problem, item.result.fingerprint.device]) for item in found}
+    if len(places) == 1 and all(module_mark(item.result.checks) for item in found):
+        found = [max(found, key=lambda item: item.pinned_at)]  # of drop-ins with one name
     if len(found) > 1:
         raise InputError(f"{len(found)} pins fit {subject}; name the whole problem and the device.")
     return results.unpin(found[0].id)

@@ -60,6 +60,16 @@ def test_each_has_its_own_pin(call, move, route):  # noqa: F811
     assert call("third") == (16, "tuned")
 
 
+def test_unpinning_ends_the_newest_pin_first(call):
+    for package in ("one", "other"):
+        call(package)
+        pin(128)
+    result = stored("kernel")[0]
+    for left in ([128, 64], [32, 64]):
+        api.unpin("kernel", result.problem, result.fingerprint.device)
+        assert [call(package)[0] for package in ("one", "other")] == left
+
+
 def test_each_has_its_own_rows_in_the_python_module(call, module):  # noqa: F811
     call("one")
     pin(128)
