@@ -86,7 +86,7 @@ def adopt(tuner: Any, given: Callable[[], Mapping[str, Any]]) -> None:
         note = f"Triton tunes the kernels of {type(tuner).__name__}, which cannot be derived from ({error})."
         journal.notes[note] = None
     else:
-        tuner.warptune = Keeper(tuner, given)
+        tuner.warptune = Keeper(tuner, given, has_own_run=isinstance(tuner, _AboveOwnRun))
 
 
 class _Reported:
@@ -133,14 +133,17 @@ class _Overriding(TritonAutotuner):
         for observe in journal.on_launch:
             with _disable_current_modes():
                 observe(self, Call(self.arg_names, args, kwargs))
-        thread = self.warptune.thread
+        thread = (keeper := self.warptune).thread
         thread.call = args, kwargs
         try:
-            return super().run(*args, **kwargs)
+            result = super().run(*args, **kwargs)
         finally:
             thread.call = thread.nargs = thread.pruned = None
             if thread.new_key is not None:
-                self.warptune.leave_key()
+                keeper.leave_key()
+        if keeper.has_own_run:
+            keeper.account_for(args, kwargs)
+        return result
 
     def prune_configs(self, kwargs: dict[str, Any]) -> list[triton.Config]:
         """For Triton's own `run`, a lone config is listed twice: from 3.8 on, it would skip us otherwise."""
@@ -180,16 +183,11 @@ class Autotuner(_Overriding, _Reporting):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.warptune = Keeper(self, dict)
+        self.warptune = Keeper(self, dict, has_own_run=False)
 
 
 class _AboveOwnRun(_Overriding):
-    """A subclass's own `run` may time the configs itself, or take one from elsewhere."""
-
-    def run(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = super().run(*args, **kwargs)
-        self.warptune.account_for(args, kwargs)
-        return result
+    """A subclass's own `run` may time the configs itself."""
 
     def _bench(self, /, *args: Any, config: triton.Config, **meta: Any) -> Any:
         """The times that make it take our choice."""

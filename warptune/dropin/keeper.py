@@ -50,9 +50,9 @@ class _ThisThread(threading.local):
 class Keeper:
     """`choice` is that at the last new key."""
 
-    def __init__(self, tuner: Any, given: Callable[[], Mapping[str, Any]]) -> None:
+    def __init__(self, tuner: Any, given: Callable[[], Mapping[str, Any]], *, has_own_run: bool) -> None:
         self._tuner, self._given, self._lock = tuner, given, threading.RLock()
-        self.thread = _ThisThread()
+        self.thread, self.has_own_run = _ThisThread(), has_own_run
         self.choice: Selected | None = None
         self._blind_calls: dict[Any, tuple[int, Selected | None]] = {}
         self._accounted = -1
