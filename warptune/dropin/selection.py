@@ -50,7 +50,12 @@ def measuring_device() -> devices.Attached | None:
 
 class Selection:
     def __init__(self, tuner: Any, identity: Identity, call: Call, configs: Sequence[triton.Config]) -> None:
-        self._tuner, self._call, self._name, self._options = tuner, call, identity.name, tuner.tuning
+        self._tuner, self._call, self._name, self._options = (
+            tuner,
+            call,
+            identity.name,
+            tuner.warptune.options,
+        )
         listing, self._local = Listing(configs), measuring_device()
         self._configs, self._may_run = listing.configs, call.may_run
         self._asked = f"{identity.name} {format_values(identity.keys.values(call))}"
@@ -139,8 +144,7 @@ class Selection:
         return next((x for x in configs if x not in failed and self._build(x).status == "ok"), configs[0])
 
     def _admits(self, choice: answers.Pick) -> bool:
-        rival = None if self._options.reference else self._untuned
-        gate = CallGate(self._results, self._runner, rival, may_run=self._may_run)
+        gate = CallGate(self._results, self._runner, self._untuned, may_run=self._may_run)
         admitted = gate.admits(choice)
         self._put_off |= gate.put_off
         return admitted
