@@ -71,9 +71,9 @@ def test_skipping_what_the_output_holds_is_stored_as_wrong(card, reference, fn, 
 
 @pytest.mark.parametrize("faulty", [1, 2])
 def test_it_takes_one_config_that_writes_everything_in_any_order(faulty):
-    for configs in itertools.permutations(blocks(32) + blocks(64, 128, FAULT=1)[:faulty]):
+    for at, configs in enumerate(itertools.permutations(blocks(32) + blocks(64, 128, FAULT=1)[:faulty])):
         with pytest.warns(RuntimeWarning, match=f"{faulty} of the configs"):
-            (kernel := tuned(list(configs), _clamp))[grid](signed(), 0 * signed(), 200, 0)
+            (kernel := tuned(list(configs), _clamp, name=f"order{at}"))[grid](signed(), 0 * signed(), 200, 0)
         assert kernel.best_config.kwargs == {"BLOCK": 32}
 
 

@@ -145,7 +145,9 @@ def describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:
         )
         threads, shared = compiled.threads, compiled.shared_bytes
     else:
-        if compiled.hash not in _resources:
+        if hasattr(compiled, "n_regs"):  # once it is loaded, the driver has told Triton
+            _resources[compiled.hash] = compiled.n_regs, 4 * compiled.n_spills
+        elif compiled.hash not in _resources:
             _resources[compiled.hash] = _registers_and_spills(compiled.kernel)
         name, (registers, spill_bytes) = compiled.name, _resources[compiled.hash]
         threads, shared = compiled.metadata.num_warps * device.warp_size, compiled.metadata.shared

@@ -1,5 +1,6 @@
 """What happens at a new key: a stored winner is taken, a near one is borrowed, or the configs are tuned."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,9 @@ from warptune.tuner.backends import devices, triton_internals
 from warptune.tuner.backends.failures import explain
 from warptune.tuner.records import Failure, Trial
 from warptune.tuner.search.loop import none_passed
+
+# Storing a trial takes about as long as the device's timer needs to measure one.
+KEEP_EVERY_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -210,6 +214,7 @@ class Selection:
     def _search(self, runner: CallRunner, new: dict[Config, Trial]) -> Selected:
         results, budget, launcher, vote = self._results, self._options.trials, runner.launcher, runner.vote
         kept: set[str] = set()
+        kept_at = time.monotonic()
 
         def keep(trials: list[Trial], winner: Trial | None = None) -> None:
             trials = [trial for trial in trials if trial.id not in kept or trial is winner]
@@ -219,6 +224,10 @@ class Selection:
 
         def keep_the_settled() -> None:
             """So that a tune which is interrupted can resume. Those of the final race are stored together."""
+            nonlocal kept_at
+            if runner.repeats and time.monotonic() < kept_at + KEEP_EVERY_S:
+                return
+            kept_at = time.monotonic()
             stored = [*results.known.passed, *(x for x in new.values() if x.id in kept and x.status == "ok")]
             if vote.against and all(vote.trusts(x.config) for x in stored):  # which all count as agreeing
                 searched = [trial for trial in new.values() if trial.stage == "search"]
