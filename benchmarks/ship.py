@@ -1,6 +1,6 @@
 """Tunes the problems whose winners ship with the package, and rewrites this device's shipped file.
 
-Usage: python -m benchmarks.ship [--stale] [--only KERNEL] [--commit HASH]
+Usage: python -m benchmarks.ship [--stale] [--only KERNEL or CASE] [--commit HASH]
 """
 
 import argparse
@@ -68,7 +68,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stale", action="store_true", help="keep the problems whose winners are current")
     parser.add_argument("--commit", default=current_commit(), help="to record, where git cannot tell")
-    parser.add_argument("--only", action="append", metavar="KERNEL", help="keep other kernels' winners")
+    parser.add_argument(
+        "--only", action="append", metavar="NAME", help="keep other kernels' and cases' winners"
+    )
     arguments = parser.parse_args()
     local = devices.find_attached("cuda:0")
     file = Path(shipped.__file__).with_name(f"{model_name(local.device)}.json")
@@ -83,7 +85,7 @@ def main() -> None:
         for case, trials in PROBLEMS:
             if arguments.stale and winners[case] and not shipped.stale(winners[case]):
                 continue
-            if arguments.only and case.kernel not in arguments.only:
+            if arguments.only and not {case.kernel, case.id} & set(arguments.only):
                 continue
             tuned = tuning.tune(results, session, tuning.Order.of(case.kernel, case.fields, local, trials))
             winners[case] = [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]

@@ -15,6 +15,19 @@ __device__ __forceinline__ Real identity() {
   return OP == prod ? 1 : OP == minimum ? infinity : OP == maximum ? -infinity : 0;
 }
 
+// NaN wins, and -0 is less than +0.
+template <class V> __device__ __forceinline__ V extreme(V a, V b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(V) == 4) {
+    if (OP == minimum) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    if (OP == maximum) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  if (a == 0 && b == 0) return OP == minimum ? -(-a - b) : a + b;
+  return a != a || (OP == minimum ? a < b : a > b) ? a : b;
+}
+
 // What some rows do to the value before them. One with a `head` holds the start of a segment.
 struct State {
   Real value;
@@ -29,22 +42,18 @@ struct State {
   static constexpr bool head = false;
 #endif
 
-  // As in the Triton variants, zero times anything but NaN is zero.
-  __device__ __forceinline__ Real after(Real before) const {
-    if (head) return value;
-    if (GATED) return before == 0 && gain == gain ? value : gain * before + value;
-    if (OP == minimum && before == 0 && value == 0) return -(-before - value);  // -0 is the less
-    if (OP == maximum && before == 0 && value == 0) return before + value;
-    if (OP == minimum) return before != before || before < value ? before : value;
-    if (OP == maximum) return before != before || before > value ? before : value;
-    return OP == sum ? before + value : before * value;
+  // As in the Triton variants, zero times anything but NaN is zero. Finite gains need no CARE for that.
+  template <bool CARE = true> __device__ __forceinline__ Real after(Real before) const {
+    Real joined = OP == prod ? before * value : OP == sum ? before + value : gain * before + value;
+    if (OP == minimum || OP == maximum) joined = extreme(before, value);
+    return head | (GATED & CARE & (before == 0) & (gain == gain)) ? value : joined;
   }
 
-  __device__ __forceinline__ void extend(const State& later) {
-    value = later.after(value);
+  template <bool CARE = true> __device__ __forceinline__ void extend(const State& later) {
+    value = later.after<CARE>(value);
 #if GATES
-    const bool cancelled = (gain == 0 && later.gain == later.gain) || (later.gain == 0 && gain == gain);
-    gain = cancelled ? 0 : gain * later.gain;
+    const bool cancelled = ((gain == 0) & (later.gain == later.gain)) | ((later.gain == 0) & (gain == gain));
+    gain = CARE & cancelled ? 0 : gain * later.gain;
 #endif
 #if SEGMENTS
     head |= later.head;
@@ -67,25 +76,30 @@ template <class T> struct Row<T, 1> {
   __device__ __forceinline__ Real operator[](int) const { return widen(x); }
 };
 
-// A thread's columns of one tensor, in the order of the scan.
+// A thread's columns of one tensor, in the order of the scan, from its first row in the present tile.
 template <class T, int N = VECTOR> struct Columns {
-  T* top;
-  Long step;
+  char* top;
+  Step step;  // in bytes
 
-  // Rows from `low` to `high` of the RUN at `first`, and zeros for the others.
-  __device__ __forceinline__ void load(Row<T, N> (&to)[RUN], Long first, int low, int high) const {
-    const T* from = top + first * step;
+  __device__ __forceinline__ Columns(const T* start, Long stride, Long first, Long n, bool reverse)
+      : top((char*)(start + (reverse ? n - 1 - first : first) * stride)), step((reverse ? -stride : stride) * Long(sizeof(T))) {}
+
+  __device__ __forceinline__ Row<T, N>& operator[](int row) const { return *(Row<T, N>*)(top + Long(row) * step); }
+  __device__ __forceinline__ void descend() { top += Long(DEPTH * RUN) * step; }
+
+  // Of the RUN rows that start `ahead`, those from `low` to `high`, and zeros for the others.
+  __device__ __forceinline__ void load(Row<T, N> (&to)[RUN], int ahead, int low, int high) const {
 #pragma unroll
-    for (int i = 0; i < RUN; ++i, from += step) to[i] = i >= low && i < high ? *(const Row<T, N>*)from : Row<T, N>{};
+    for (int i = 0; i < RUN; ++i) to[i] = i >= low && i < high ? (*this)[ahead + i] : Row<T, N>{};
   }
 
-  __device__ __forceinline__ void store(const Real (&values)[N], Long row) const {
+  __device__ __forceinline__ void store(const Real (&values)[N], int row) const {
     Pack<T, N> packed;
 #pragma unroll
     for (int j = 0; j < N; ++j) narrow(packed.at[j], values[j]);
     Row<T, N> whole;
     memcpy(&whole, &packed, sizeof whole);
-    *(Row<T, N>*)(top + row * step) = whole;
+    (*this)[row] = whole;
   }
 };
 
@@ -133,7 +147,7 @@ __device__ __forceinline__ bool fetch(Word* slot, int part, Real& x, bool& head)
 #define VIEW(T, x) , T* __restrict__ x##_base, Long x##_step, Long x##_across OUTER(STRIDE, x)
 #define LOCATE(_, i) const Long at##i = rest % unsigned(size##i); rest /= unsigned(size##i);
 #define OFFSET(x, i) + at##i * x##_##i
-#define TOP(x) {(decltype(x.top))x##_base + column * x##_across OUTER(OFFSET, x) + (reverse ? (n - 1) * x##_step : 0), reverse ? -x##_step : x##_step}
+#define TOP(x) {x##_base + column * x##_across OUTER(OFFSET, x), x##_step, first, n, bool(reverse)}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
@@ -177,14 +191,14 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
   const Long column = Long(rest % sets) * WIDTH + lane * VECTOR, end = column < cols ? n : 0;
   rest /= sets;
   OUTER(LOCATE, _)
-  const Columns<Out> out = TOP(out);
-  const Columns<X> x = TOP(x);
+  Columns<Out> out = TOP(out);
+  Columns<X> x = TOP(x);
 #if GATES
-  const Columns<Gate, GATE_VECTOR> gate = TOP(gate);
+  Columns<Gate, GATE_VECTOR> gate = TOP(gate);
 #endif
 #if STATES
-  const Columns<Gate> gate_out = TOP(gate_out);
-  const Columns<X> state = TOP(state);
+  Columns<Gate> gate_out = TOP(gate_out);
+  Columns<X> state = TOP(state);
 #endif
 
   // Thread j of a lane scans the totals of the lane's column j, which lie at [threadIdx.x].
@@ -201,14 +215,15 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
 
   const auto rows_from = [&](Long row) { return int(least(most(end - row, Long(-1)), Long(RUN + 1))); };
   // The backward pass takes each gain from the row before, and each forward state from the row after.
-  const auto load = [&](Held& held, Long row) {
+  const auto load = [&](Held& held, int ahead) {
+    const Long row = first + ahead;
     const int rows = rows_from(row);
-    x.load(held.x, row, 0, rows);
+    x.load(held.x, ahead, 0, rows);
 #if GATES
-    gate.load(held.gate, row - BACKWARD, BACKWARD && row == 0, rows);
+    gate.load(held.gate, ahead - BACKWARD, BACKWARD && row == 0, rows);
 #endif
 #if STATES
-    state.load(held.state, row + 1, 0, rows - 1);
+    state.load(held.state, ahead + 1, 0, rows - 1);
     held.tails = INITIAL && rows > 0 && rows <= RUN ? 1u << (rows - 1) : 0;
 #endif
 #if SEGMENTS
@@ -235,17 +250,24 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
   };
 
   Held now;
-  load(now, first);
+  load(now, 0);
   for (;; first += DEPTH * RUN) {
     Held next;
-    if (!LOOK_BACK) load(next, first + DEPTH * RUN);
+    if (!LOOK_BACK) load(next, DEPTH * RUN);
+    const auto add_up = [&](auto care) {
+      bool finite = true;
 #pragma unroll
-    for (int j = 0; j < VECTOR; ++j) {
-      State total = element(now, 0, j);
+      for (int j = 0; j < VECTOR; ++j) {
+        State total = element(now, 0, j);
 #pragma unroll
-      for (int i = 1; i < RUN; ++i) total.extend(element(now, i, j));
-      totals[depth][j * LANES + lane] = total;
-    }
+        for (int i = 1; i < RUN; ++i) total.template extend<decltype(care)() != 0>(element(now, i, j));
+        totals[depth][j * LANES + lane] = total;
+        finite &= total.gain - total.gain == 0;
+      }
+      return finite;
+    };
+    const bool finite = add_up(Constant<0>());
+    if (!finite) add_up(Constant<1>());
     __syncthreads();
     State whole{identity()};
     if (scans) {
@@ -299,24 +321,35 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
 #pragma unroll
     for (int j = 0; j < VECTOR; ++j) values[j] = totals[depth][j * LANES + lane].after(carries[j * LANES + lane]);
     const int rows = rows_from(first);
+    const auto write = [&](auto care) {
 #pragma unroll
-    for (int i = 0; i < RUN; ++i) {
-      Real results[VECTOR];
+      for (int i = 0; i < RUN; ++i) {
+        if (care && i >= rows) return;
+        Real results[VECTOR];
 #pragma unroll
-      for (int j = 0; j < VECTOR; ++j) {
-        const State own = element(now, i, j);
-        const Real before = own.head ? identity() : values[j];
-        values[j] = own.after(values[j]);
-        results[j] = EXCLUSIVE ? before : values[j];
-      }
-      if (i < rows) out.store(results, first + i);
+        for (int j = 0; j < VECTOR; ++j) {
+          const State own = element(now, i, j);
+          const Real before = own.head ? identity() : values[j];
+          values[j] = own.template after<decltype(care)() != 0>(values[j]);
+          results[j] = EXCLUSIVE ? before : values[j];
+        }
+        out.store(results, i);
 #if STATES
 #pragma unroll
-      for (int j = 0; j < VECTOR; ++j) results[j] *= now.tails >> i & 1 ? starts[j] : now.state[i][j];
-      if (i < rows) gate_out.store(results, first + i);
+        for (int j = 0; j < VECTOR; ++j) results[j] *= now.tails >> i & 1 ? starts[j] : now.state[i][j];
+        gate_out.store(results, i);
 #endif
-    }
+      }
+    };
+    finite && rows >= RUN ? write(Constant<0>()) : write(Constant<1>());
     if (LOOK_BACK || first + (DEPTH - depth) * RUN >= n) return;
     now = next;
+    out.descend(), x.descend();
+#if GATES
+    gate.descend();
+#endif
+#if STATES
+    gate_out.descend(), state.descend();
+#endif
   }
 }

@@ -49,6 +49,7 @@ def columns(
         THREADS=32 * num_warps, LANES=lanes, VECTOR=vector, GATE_VECTOR=1 if one_gate else vector, RUN=run,
         LOOK_BACK=look_back, OP=_OPS[problem.op], EXCLUSIVE=problem.exclusive, BACKWARD=problem.backward,
         GATES=gated, STATES=states, INITIAL=bool(io.initial), SEGMENTS=bool(io.heads),
+        Step="int" if max(view[1] for view in (*io.outs, *io.ins)) < 2**27 else "Long",
         Real=problem.work_dtype, **{name: dtype_name(view[0].dtype) for name, view in types.items()},
         **{"OUTER(F, x)": " ".join(f"F(x, {axis})" for axis in range(len(outer)))},
     )  # fmt: skip
@@ -126,6 +127,28 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
     return tiles > 1 and (problem.numel < 2**24 or status <= 0.019 * problem.numel * sum(_itemsizes(problem)))
 
 
+def prefer(problem: Any) -> str | None:
+    """Neither, where a row of columns is under two sectors."""
+    lines = problem.lines
+    if not takes_problem(problem, {}) or lines.cols * problem.itemsize < 64:
+        return None
+    return "columns" if lines.count * problem.itemsize >= 100 * 128 or lines.n <= 512 else "columns_lookback"
+
+
 def start(look_back: bool, problem: Any) -> dict[str, int]:
-    vector = max(4 // problem.itemsize, 1)
-    return {"lanes": 32, "vector": vector, "run": 16, "num_warps": 16 if look_back else 8}
+    """Eight bytes a load. Blocks that walk have rows of one or two cache lines, and 4 MB in flight in all."""
+    lines, size = problem.lines, problem.itemsize
+    vector = min(max(8 // size, 1), alignment(lines, size, 2) if problem.offset == 0 else 1)
+    widest = max(next_power_of_2(lines.cols) // vector, 8)
+    if look_back:
+        lanes = min(32 if vector == 1 else 64 // (vector * size), widest)
+        return {"lanes": lanes, "vector": vector, "run": 16, "num_warps": 16 if vector == 1 else 8}
+    lanes = min((256 if lines.count * size >= 2**15 else 128) // (vector * size), widest, 64)
+    run = 4 if lines.n <= 64 else 16 if problem.operands == 1 else 8
+    threads = 2**22 * lanes // (lines.count * run * size * problem.operands)
+    return {
+        "lanes": lanes,
+        "vector": vector,
+        "run": run,
+        "num_warps": min(max(next_power_of_2(threads // 32), 4), 16),
+    }

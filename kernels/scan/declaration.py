@@ -136,6 +136,10 @@ def _down_columns(name: str, summary: str, look_back: bool) -> Variant:
     )
 
 
+def _prefer_built_in(problem: Any) -> str:
+    return columns.prefer(problem) or prefer(problem)
+
+
 def _describe_scan(x: torch.Tensor, *offsets: torch.Tensor, **options: Any) -> ScanProblem:
     problem = ScanProblem(**layout_of(x), **options)
     if len(offsets) != bool(problem.segmented):
@@ -152,7 +156,7 @@ _VARIANTS = (
 )
 _COLUMNS = (64, 1024, 16384)
 register(
-    kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, prefer),
+    kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer_built_in),
     *_VARIANTS,
     threaded(
         scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(16, 32, 64), tile=_COLUMNS
@@ -163,7 +167,7 @@ for name, summary, kind in (
     ("linear_recurrence_backward", "the gradients of b and a, in one pass", BackwardProblem),
 ):
     register(
-        kernel_of(name, summary, kind, kind.describe, prefer),
+        kernel_of(name, summary, kind, kind.describe, _prefer_built_in),
         *_VARIANTS,
         threaded(recurrence_threaded, "the serial loop, with columns in lanes", tile=_COLUMNS),
     )
