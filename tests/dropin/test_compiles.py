@@ -1,12 +1,14 @@
 """Timing that starts while configs still compile, on a timer whose times come from a table."""
 
+import gc
 import threading
 
 import pytest
+import torch
 import triton
 
 import warptune
-from tests.dropin.subjects import Table, run, twofold
+from tests.dropin.subjects import Table, blocks, run, tuned, twofold
 from warptune.dropin import compiles, runner
 
 
@@ -54,3 +56,19 @@ def test_an_error_beside_the_compiler_reaches_the_caller(tune, monkeypatch):
     monkeypatch.setattr(compiles, "run_all", fail)
     with pytest.raises(SystemExit, match="from a thread"):
         tune({2: 1, 4: 2}, slow_s=0)
+
+
+def test_a_tune_frees_its_copies_without_a_collection(card):
+    def tensors():
+        return sum(type(x) is torch.Tensor and x.numel() >= 1001 for x in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = tensors()
+        with pytest.warns(RuntimeWarning, match="cannot win"):
+            run(kernel := tuned(blocks(512, 1024) + blocks(256, FAULT=1)), 1001)
+        kernel.fn.launched.clear()
+        assert tensors() == before
+    finally:
+        gc.enable()

@@ -62,6 +62,14 @@ class Launcher(Compiles):
         except triton.OutOfResources as error:
             raise self.blame(config, error) from error
 
+    def close(self) -> None:
+        try:
+            self.copies.close()
+        finally:
+            vars(self.copies).clear()
+            self._errors.clear()
+            self._waiting.clear()
+
     def blame(self, config: Config, error: Exception) -> Failure:
         self._errors[config] = error
         if is_out_of_memory(error):

@@ -71,6 +71,15 @@ class CallRunner(Runner):
         if turn is not None:
             turn.close()
 
+    def close(self) -> None:
+        """Frees the copies and outputs now. Cycles and tracebacks would keep them until a collection."""
+        try:
+            self.launcher.close()
+        finally:
+            vars(self.vote).clear()
+            vars(self).pop("_timer", None)
+            self._timed.clear()
+
     def clocks_mhz(self) -> dict[str, int]:
         return devices.clocks_mhz(self._local) if self._local else {}
 

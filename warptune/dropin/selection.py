@@ -190,7 +190,7 @@ class Selection:
                 if runner.crash is not None:  # this process is lost, but the next can avoid it
                     self._results.keep([runner.crash], None)
                 try:
-                    launcher.copies.close()
+                    runner.close()
                 finally:
                     self._results.send()
 
