@@ -9,9 +9,9 @@ Each part is a forward and backward step in a new process, with empty caches and
   warptune  warptune, on the whole lists
   shipped   warptune with WARPTUNE_CONFIGS, from the `warptune` part
 
-`import_s` is the import of the library and of warptune, and `first_s` the step after it. The processes then
-take turns at warm steps. `error` is the largest relative distance of an output or gradient from Triton's, or
-else from `one`'s, estimated from random projections.
+`first_s` is the first step, after the library's import. The processes then take turns at warm steps. `error`
+is the largest relative distance of an output or gradient from Triton's, or else from `one`'s, estimated from
+random projections.
 
 All parts but `warptune` use one core. With `--together` they run for all operations at once, and what Triton
 waits for the GPU is left out of its time.
@@ -48,7 +48,7 @@ class Part:
     """Its process starts at once, and waits. `found` is its entry in the file."""
 
     def __init__(self, operation: str, tuner: str, folder: Path) -> None:
-        self.operation, self.tuner, self._folder = operation, tuner, folder
+        self.operation, self.tuner = operation, tuner
         self.found: dict[str, Any] = {}
         own, self._winners = folder / f"{operation}-{tuner}", folder / f"{operation}.json"
         own.mkdir()
@@ -59,10 +59,11 @@ class Part:
         if tuner == "shipped":
             self._environment["WARPTUNE_CONFIGS"] = str(self._winners)
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.started = self._process.submit(library_steps.enter, self._environment)
+        self._pid = self._process.submit(library_steps.enter, self._environment)
+        self.prepared = self._process.submit(library_steps.prepare, operation, tuner, folder / "lock")
 
     def first(self, timeout_s: float) -> None:
-        step = self._process.submit(library_steps.first, self.operation, self.tuner, self._folder / "lock")
+        step = self._process.submit(library_steps.first, self.tuner)
         try:
             self.found |= step.result(timeout_s)
         except Exception as error:
@@ -78,7 +79,7 @@ class Part:
 
     def close(self) -> None:
         with suppress(ProcessLookupError):
-            os.killpg(self.started.result(), signal.SIGKILL)
+            os.killpg(self._pid.result(), signal.SIGKILL)
 
 
 def time_warm(parts: list[Part]) -> None:
@@ -112,7 +113,7 @@ def run_first(parts: list[Part], together: bool, timeout_s: float) -> None:
     def first(part: Part) -> None:
         part.found["at_once"] = at_once
         part.first(timeout_s)
-        print(part.operation, part.tuner, part.found.get("first_s") or part.found["failed"], flush=True)
+        print(part.operation, part.tuner, part.found.get("failed") or part.found["first_s"], flush=True)
 
     with ThreadPoolExecutor(at_once) as threads:
         list(threads.map(first, parts))
@@ -148,7 +149,8 @@ def main() -> None:
         parts = [start(operation, tuner) for operation in operations for tuner in tuners]
         for part in parts:
             stack.callback(part.close)
-            part.started.result()
+        for part in parts:
+            part.prepared.result()
         for tuner in tuners:
             run_first([part for part in parts if part.tuner == tuner], options.together, options.timeout)
         for operation in operations:

@@ -26,13 +26,12 @@ def enter(environment: dict[str, str]) -> int:
     os.setsid()
     os.environ.clear()
     os.environ.update(environment)
-    torch.zeros(1, device="cuda")
     return os.getpid()
 
 
-def first(operation: str, tuner: str, lock: Path) -> dict[str, Any]:
+def prepare(operation: str, tuner: str, lock: Path) -> None:
+    """Imports the library, and makes the inputs."""
     global _step
-    began = time.perf_counter()
     if tuner == "one":
         keep_first_configs()
     elif tuner == "triton":
@@ -42,9 +41,13 @@ def first(operation: str, tuner: str, lock: Path) -> dict[str, Any]:
 
         warptune.patch()
     _step = OPERATIONS[operation].step(OPERATIONS[operation].sizes, "cuda")
-    part: dict[str, Any] = {"import_s": round(time.perf_counter() - began, 2)}
+    torch.cuda.empty_cache()
+
+
+def first(tuner: str) -> dict[str, Any]:
+    """`kept_mib` is the device memory that is still allocated afterwards, the inputs' included."""
     seconds, results = _timed()
-    part["first_s"] = round(seconds - sum(_waits_s), 2)
+    part: dict[str, Any] = {"first_s": round(seconds - sum(_waits_s), 2)}
     if tuner == "triton":
         part |= {"configs": len(_waits_s), "waited_s": round(sum(_waits_s), 2)}
     elif tuner != "one":
@@ -62,6 +65,8 @@ def first(operation: str, tuner: str, lock: Path) -> dict[str, Any]:
         part["winners"] = _winners()
     part["projections"] = [projected(x) for x in (*results, *_timed()[1])]
     del results
+    part["kept_mib"] = torch.cuda.memory_allocated() >> 20
+    gc.collect()
     torch.cuda.empty_cache()
     return part
 
