@@ -1,5 +1,6 @@
 import time
 from dataclasses import make_dataclass
+from itertools import count
 
 import numpy as np
 import pytest
@@ -52,6 +53,43 @@ def test_the_right_are_ranked_and_a_wrong_or_failing_one_is_marked(tmp_path):
     figure = table.plot(tmp_path / "f.png")
     assert (tmp_path / "f.png").read_bytes()[:4] == figure._repr_png_()[:4] == b"\x89PNG"
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[8, slow.time_us], [64, table.rows[4].time_us]]
+
+
+def failing(at):
+    """At size 8, its call number `at` spoils its argument and raises."""
+    calls = count(1)
+
+    def call(x):
+        if len(x) == 8 and next(calls) == at:
+            x.zero_()
+            raise MemoryError("no room")
+        return 2 * x
+
+    return call
+
+
+@pytest.mark.parametrize("at", [2, 3, 4, 9])
+def test_one_that_raises_while_it_is_timed_fails_at_that_size_alone(at):
+    seen = set()
+
+    def right(x):
+        seen.add(x[0].item())
+        return 2 * x
+
+    table = compare({"a": right, "b": failing(at), "c": right}, inputs=ones, sizes=[8, 4], seconds=0.01)
+    assert [row.fault for row in table.rows] == ["", "raised MemoryError: no room", *[""] * 4]
+    assert [bool(row.rank and row.time_us) for row in table.rows] == [True, False, *[True] * 4]
+    assert seen == {1}
+
+
+def test_a_reference_that_raises_costs_only_its_size(tmp_path):
+    table = compare({"a": failing(4), "b": taking(0)}, inputs=ones, sizes=[8, 4], seconds=0.01)
+    assert [(row.rank, row.speedup) for row in table.rows[:2]] == [(None, None), (1, None)]
+    assert "reference" not in str(table).splitlines()[3]
+    table = compare({"a": failing(1), "b": taking(0)}, inputs=ones, sizes=[8, 4], seconds=0.01)
+    assert [row.fault[:13] for row in table.rows] == ["raised Memory", "not checked, ", "", ""]
+    compare({"a": failing(1)}, inputs=ones, sizes=[8]).plot(tmp_path / "f.png")
+    assert (tmp_path / "f.png").stat().st_size
 
 
 def test_candidates_take_turns_so_that_a_slowing_machine_favours_none(monkeypatch):

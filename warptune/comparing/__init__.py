@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from warptune.comparing.checking import Arguments, check
+from warptune.comparing.checking import Arguments, check, raised
 from warptune.comparing.table import Row, Table
 from warptune.kernels.core.errors import InputError, quoted
 from warptune.tuner.backends import devices
@@ -55,29 +55,46 @@ def compare(
         models.add(local.device.id)
         sound = {name: call for name, call in named.items() if name not in faults}
         with exclusive(local), nullcontext() if local.address == "cpu" else torch.cuda.device(local.address):
-            rounds = _rounds(sound, arguments, timers.timer(local.address, shared=True), seconds)
-        timed = _ranked(size, rounds, local.device.backend)
-        rows += [timed.get(name) or Row(size, name, faults[name]) for name in named]
+            rounds, late = _rounds(sound, arguments, timers.timer(local.address, shared=True), seconds)
+        timed = _ranked(size, rounds, next(iter(named)), local.device.backend)
+        rows += [timed.get(name) or Row(size, name, (faults | late)[name]) for name in named]
     return Table(", ".join(sorted(models)), rows)
 
 
 def _rounds(
     candidates: Mapping[str, Callable[..., Any]], arguments: Arguments, watch: timers.Timer, seconds: float
-) -> dict[str, list[float]]:
+) -> tuple[dict[str, list[float]], dict[str, str]]:
+    """The times of those that never raised, and the faults of the others."""
+    faults: dict[str, str] = {}
+    timed, counts = {}, {}
+
     @contextmanager
     def restoring() -> Iterator[None]:
         yield
         arguments.restore()
 
-    timed = {name: watch.wrap(_bound(call, arguments), restoring) for name, call in candidates.items()}
-    counts = {
-        name: min(int(TURN_US / max(once(), 1e-3)) + 1, MAX_TURN_SAMPLES) for name, once in timed.items()
-    }
+    @contextmanager
+    def blaming(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            faults[name] = raised(error)
+            arguments.inspect()
+            arguments.restore()
+
+    for name, call in candidates.items():
+        with blaming(name):
+            timed[name] = watch.wrap(_bound(call, arguments), restoring)
+            counts[name] = min(int(TURN_US / max(timed[name](), 1e-3)) + 1, MAX_TURN_SAMPLES)
 
     def turn(name: str) -> float:
-        return median(timed[name]() for _ in range(counts[name]))
+        if name not in faults:
+            with blaming(name):
+                return median(timed[name]() for _ in range(counts[name]))
+        return math.nan
 
-    return race(turn, list(timed), MIN_ROUNDS, most=MAX_ROUNDS, seconds=seconds, seed=0)
+    rounds = race(turn, list(counts), MIN_ROUNDS, most=MAX_ROUNDS, seconds=seconds, seed=0)
+    return {name: own for name, own in rounds.items() if name not in faults}, faults
 
 
 def _bound(call: Callable[..., Any], arguments: Arguments) -> Callable[[], object]:
@@ -88,17 +105,17 @@ def _bound(call: Callable[..., Any], arguments: Arguments) -> Callable[[], objec
     return run
 
 
-def _ranked(size: Any, rounds: Mapping[str, Sequence[float]], backend: str) -> dict[str, Row]:
+def _ranked(size: Any, rounds: Mapping[str, Sequence[float]], first: str, backend: str) -> dict[str, Row]:
     def bounds(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float, float]:
         ratio, low, high = (1 + x for x in significance.paired(ours, theirs, backend).fractions())
         return ratio, low, high
 
-    rows, (first, *_) = {}, rounds
+    rows = {}
     for name, own in rounds.items():
         time_us, low_us, high_us = bounds(own, [1.0] * len(own))
         rank = 1 + sum(bounds(other, own)[2] < 1 for other in rounds.values())
-        rows[name] = Row(size, name, "", rank, time_us, (low_us, high_us), speedup=1.0)
-        if name != first:
+        rows[name] = Row(size, name, "", rank, time_us, (low_us, high_us), speedup=1.0 if name == first else None)
+        if name != first and first in rounds:
             speedup, low, high = bounds(rounds[first], own)
             rows[name] = replace(rows[name], speedup=speedup, speedup_interval=(low, high))
     return rows

@@ -1,6 +1,6 @@
 """Checks what callables return, and what they leave of their arguments, against the first one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -31,8 +31,12 @@ class Arguments:
                 [self.values, [x.grad for x, _ in self._gradients]]
             )
         finally:
-            self._changed |= {at for at, pair in enumerate(self._arrays) if _difference(*pair, (0, 0))}
+            self.inspect()
             self.restore()
+
+    def inspect(self) -> None:
+        """Finds the arrays that calls change. Only those are restored, which is quicker."""
+        self._changed |= {at for at, pair in enumerate(self._arrays) if _difference(*pair, (0, 0))}
 
     def restore(self) -> None:
         with torch.no_grad():
@@ -49,21 +53,33 @@ def check(
     candidates: Mapping[str, Callable[..., Any]], arguments: Arguments, tolerance: tuple[float, float] | None
 ) -> tuple[dict[str, str], str]:
     """The faults by candidate, and the device that the reference works on."""
-    (_, reference), *others = candidates.items()
-    results, left = arguments.outcome(reference)
-    tensors = [x for x in (*left, *results) if isinstance(x, torch.Tensor)]
+    (first, reference), *others = candidates.items()
+    try:
+        results, left = arguments.outcome(reference)
+    except Exception as error:
+        unchecked = dict.fromkeys(candidates, "not checked, since the reference raised")
+        return unchecked | {first: raised(error)}, _address(_parts(arguments.values))
     faults = {}
     for name, call in others:
         try:
             own, own_left = arguments.outcome(call)
         except Exception as error:
-            faults[name] = f"raised {explain(error)}"
+            faults[name] = raised(error)
             continue
         if found := _first_difference(own, results, tolerance):
             faults[name] = f"differs: {found}"
         elif found := _first_difference(own_left, left, tolerance):
             faults[name] = f"leaves an argument different: {found}"
-    return faults, next((str(x.device) for x in tensors if x.device.type != "cpu"), "cpu")
+    return faults, _address([*left, *results])
+
+
+def raised(error: Exception) -> str:
+    return f"raised {explain(error)}"
+
+
+def _address(values: Iterable[Any]) -> str:
+    tensors = (x for x in values if isinstance(x, torch.Tensor))
+    return next((str(x.device) for x in tensors if x.device.type != "cpu"), "cpu")
 
 
 def _parts(value: Any) -> Iterator[Any]:

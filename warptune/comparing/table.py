@@ -17,10 +17,10 @@ _HEADINGS = ("size", "candidate", "rank", "time", "90% interval", "speed-up", "9
 
 @dataclass(frozen=True)
 class Row:
-    """One candidate at one size. `speedup` is over the reference, and each interval holds nine times in ten.
+    """One candidate at one size. Each interval holds nine times in ten.
 
     One with a `fault` differs from the reference or raised, and has no time. Those that the rounds cannot
-    tell apart share a `rank`.
+    tell apart share a `rank`. `speedup` is over the reference, if that was timed.
     """
 
     size: Any
@@ -78,9 +78,11 @@ class Table:
             (line,) = axes.plot(sizes, [row.time_us or math.nan for row in own], marker="o")
             bounds = np.array([row.interval_us or (math.nan, math.nan) for row in own]).T
             axes.vlines(sizes, *bounds, color=line.get_color())
-            drawn[line] = _literal(name) + " (not drawn where it is wrong)" * any(row.fault for row in own)
-        axes.set(xlabel="size", ylabel="time (us)", yscale="log", title=self.device)
-        if scaled:
+            drawn[line] = _literal(name) + " (not drawn where it failed)" * any(row.fault for row in own)
+        axes.set(xlabel="size", ylabel="time (us)", title=self.device)
+        if any(row.time_us for row in self.rows):
+            axes.set_yscale("log")
+        if scaled and any(row.time_us for row in self.rows):
             axes.set_xscale("log", base=2)
         axes.legend(list(drawn), list(drawn.values()))
         if path is not None:
@@ -98,7 +100,7 @@ def _cells(row: Row) -> tuple[str, ...]:
         str(row.rank),
         f"{row.time_us:,.{digits}f} us",
         " to ".join(f"{time_us:,.{digits}f}" for time_us in row.interval_us),
-        f"{row.speedup:.2f}x" if row.speedup_interval else "reference",
+        f"{row.speedup:.2f}x" if row.speedup_interval else "reference" if row.speedup else "",
         " to ".join(f"{ratio:.2f}" for ratio in row.speedup_interval or ()),
         "",
     )
