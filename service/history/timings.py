@@ -10,6 +10,7 @@ from uuid import uuid4
 import numpy as np
 from pydantic import Field, model_validator
 
+from warptune.kernels.core.fields import Values
 from warptune.service import limits
 from warptune.service.exchange.uploads import is_model
 from warptune.service.forms import MAX_US, Body, Form, Line, Microseconds, Name
@@ -102,12 +103,14 @@ class TimingsForm(Body):
         seen = set()
         for case in self.cases:
             if case.name in seen:
-                raise ValueError(f"two cases are named {case.name!r}")
+                raise ValueError(f"two cases are named {case.name!r}; check them as two suites (--name)")
             seen.add(case.name)
         return self
 
     def subject(self, name: str) -> Subject:
-        return Subject(name=name, kernel=self.tool, problem={"benchmark": name})
+        """Two programs may have the same names for their benchmarks."""
+        problem: Values = {"benchmark": name} | ({"suite": self.suite} if self.suite else {})
+        return Subject(name=name, kernel=self.tool, problem=problem)
 
     def question(self, names: list[str]) -> BaselineQuestion:
         usual = ("", "main", "master") if self.base_branch is None else (self.base_branch,)

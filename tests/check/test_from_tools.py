@@ -1,6 +1,7 @@
 """`check --from`, `POST /timings` and `init`.
 
-Google Benchmark 1.7.1 and pytest-benchmark 5.3.1 wrote the files. nvbench needs a GPU, so its are made here.
+Google Benchmark 1.7.1 and pytest-benchmark 5.3.1 wrote their files. nvbench needs a GPU, so its have made-up
+times, laid out as its json_printer.cu writes them: before its JSON had a version, and in 1.0 and 1.1.
 """
 
 import json
@@ -132,15 +133,35 @@ def test_nvbench_is_judged_by_its_gpu_time_on_the_card_that_it_names(project):
     )
 
 
+@pytest.mark.parametrize("name", ["nvbench-unversioned", "nvbench-1"])
+def test_each_format_of_nvbench_gives_the_same_cases(name):
+    cases = tools.read(FOLDER / f"{name}.json").timings["a10g"][:5]
+    assert [(x.name, x.time_us, x.stddev_us, x.count, x.skipped, x.failed) for x in cases] == [
+        ("fill", 200, pytest.approx(0.8), 900, None, None),
+        ("sort rows T=F32 Row Length=2^20", 1.5e6, 0, 3, None, None),
+        ("sort rows T=F64 Row Length=2^20", None, 0, 1, "No doubles.", None),
+        ("sort rows T=I8 Row Length=2^20", None, 0, 1, None, "Unexpected error: out of memory"),
+        ("spin", 190, 0, 2600, None, None),
+    ]
+
+
 def test_nvbench_loses_no_state_and_puts_those_without_a_gpu_on_the_cpu():
-    document = nvbench(2e-4)
-    with pytest.raises(ValueError, match="two cases are named 'copy T=F32"):
-        check(document | {"benchmarks": document["benchmarks"] + nvbench(9e-4)["benchmarks"]}, code=2)
-    mean = {"tag": "nv/cpu_only/time/cpu/mean", "data": [{"name": "value", "value": "0.001"}]}
-    states = [{"name": f"N={card}", "device": card, "summaries": [mean]} for card in (0, -1)]
-    document["benchmarks"].append({"name": "host", "states": states})
-    run, cases = check(document, "--device", "cpu", code=0)
-    assert (run["device"][:4], list(cases)) == ("cpu-", ["host N=0", "host N=-1"])
+    document = sample("nvbench-1")
+    cases = check(document, "--device", "A10G", code=1)[1]
+    assert (cases["hot"]["verdict"], cases["hot"]["reason"]) == ("skipped", "nvbench gave it no time.")
+    assert [cases[f"decay Rate=0.33333{end}"]["time_us"] for end in ("", " #2")] == [100, 300]
+    for nonsense in (0, -1207959552):
+        document["benchmarks"][-1]["states"][0]["device"] = nonsense
+        run, cases = check(document, "--device", "cpu", code=0)
+        assert (run["device"][:4], list(cases), cases["parse"]["time_us"]) == ("cpu-", ["parse"], 1000)
+
+
+def test_programs_whose_benchmarks_have_one_name_are_kept_apart_by_name():
+    check(nvbench(2e-4), "--name", "reduce", code=0)
+    assert check(nvbench(9e-4), "--name", "sort", code=0)[0]["cases"][0]["verdict"] == "new"
+    check(nvbench(9e-4), "--name", "reduce", code=1)
+    with pytest.raises(ValueError, match="two cases are named 'copy T=F32.*--name"):
+        check(nvbench(2e-4), "--from", "results.json", code=2)
 
 
 def test_only_the_base_branch_moves_the_baseline_and_a_benchmark_leaves_by_retiring(project):
@@ -184,7 +205,7 @@ def test_results_that_a_windows_shell_saved_read_the_same(tmp_path, encoding):
         (json.dumps(google(a=float("nan"))), "'a': Input should be a finite number"),
         (json.dumps(google(a=1)).replace('"ns"', '"min"'), "time_unit 'min' is none of"),
         (json.dumps(google(**{f"b{n}": 1 for n in range(1001)})), "a run takes 1,000"),
-        ('{"devices": [], "benchmarks": [{"states": {"Device=0": {}}}]}', "update nvbench"),
+        ('{"meta": {"version": {"json": {"major": 2}}}, "devices": null}', "version 2 is newer"),
     ],
     ids=range(10),
 )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,14 @@ IQR_TO_SIGMA = 1 / 1.349
 # A hundredth of a nanosecond. Less is a loop that the compiler removed, and its time is noise.
 LEAST_US = 1e-5
 _UNITS_US = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
+# Before its JSON had a version, nvbench kept states and summaries in objects, by their titles.
+_TAGS_OF_TITLES = {
+    "Average GPU Time (Cold)": "nv/cold/time/gpu/mean",
+    "GPU Relative Standard Deviation (Cold)": "nv/cold/time/gpu/stdev/relative",
+    "Number of Samples (Cold)": "nv/cold/sample_size",
+    "Average GPU Time (Batch)": "nv/batch/time/gpu/mean",
+    "Number of Samples (Batch)": "nv/batch/sample_size",
+}
 
 # A case's device, if the file names it, and the fields of its `Timing`.
 Entry = tuple[str | None, dict[str, Any]]
@@ -139,43 +147,51 @@ def _of_repetitions(rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _nvbench(document: dict[str, Any]) -> Iterator[Entry]:
-    """Of several cards of one model, the first counts."""
-    if document.get("meta", {}).get("version", {}).get("json", {}).get("major", 1) != 1:
-        raise ValueError("only version 1 of its JSON is read")
+    """Of several cards of one model, the first that ran a state counts."""
+    if (major := document.get("meta", {}).get("version", {}).get("json", {}).get("major", 1)) > 1:
+        raise ValueError(f"its version {major} is newer than this warptune reads")
     models = {card["id"]: device_id(card["name"]) for card in document["devices"] or ()}
+    first_card: dict[tuple[str | None, str], str] = {}
+    seen = Counter[tuple[str | None, str]]()
     for benchmark in document["benchmarks"] or ():
-        if isinstance(states := benchmark["states"] or [], dict):
-            raise ValueError("it is from before version 1 of its JSON, so update nvbench")
-        seen = set()
-        for state in states:
+        states = benchmark["states"] or []
+        for title, state in states.items() if isinstance(states, dict) else ((x["name"], x) for x in states):
             # A state that ran on no GPU has a `device` too, which means nothing. Its name tells.
-            card, _, axes = state["name"].partition(" ")
+            card, _, axes = title.partition(" ")
             on_gpu = card == f"Device={state.get('device')}"
-            device, axes = (models[state["device"]], axes) if on_gpu else (None, state["name"])
-            if (device, axes) not in seen:
-                seen.add((device, axes))
-                yield device, {"name": f"{benchmark['name']} {axes}".strip(), **_of_state(state)}
+            device, card, axes = (models[state["device"]], card, axes) if on_gpu else (None, "", title)
+            key = device, (name := f"{benchmark['name']} {axes}".strip())
+            if first_card.setdefault(key, card) == card:
+                seen[key] += 1  # names can repeat, since they have only five digits of a float
+                yield device, {"name": name + f" #{seen[key]}" * (seen[key] > 1), **_of_state(state)}
 
 
 def _of_state(state: dict[str, Any]) -> dict[str, Any]:
-    """Cold times where there are any. Numbers are written as text, and an exception as a skip."""
+    """Cold times where there are any. Numbers may be text, and an exception is written as a skip.
+
+    The noise of a few samples is infinite or null, and the mean of none is NaN.
+    """
     if state.get("is_skipped"):
         reason = state.get("skip_reason") or ""
         return {"failed" if reason.startswith("Unexpected error") else "skipped": reason}
-    values = {
-        summary["tag"]: item["value"]
-        for summary in state["summaries"] or ()
-        for item in summary.get("data") or ()
-        if item["name"] == "value"
-    }
+    if isinstance(summaries := state["summaries"] or [], dict):
+        values = {tag: summaries[x]["value"]["value"] for x, tag in _TAGS_OF_TITLES.items() if x in summaries}
+    else:
+        values = {
+            summary["tag"]: item["value"]
+            for summary in summaries
+            for item in summary.get("data") or ()
+            if item["name"] == "value"
+        }
     for kind, clock in (("cold", "gpu"), ("batch", "gpu"), ("cpu_only", "cpu")):
         if (mean := values.get(f"nv/{kind}/time/{clock}/mean")) is not None:
+            if math.isnan(time_us := 1e6 * float(mean)):
+                break  # a batch's time, with its warm caches, would pass for a gain
             noise = float(values.get(f"nv/{kind}/time/{clock}/stdev/relative") or 0)
-            time_us, count = 1e6 * float(mean), int(values.get(f"nv/{kind}/sample_size") or 1)
             return {
                 "time_us": time_us,
                 "stddev_us": noise * time_us if math.isfinite(noise) else 0,
-                "count": count,
+                "count": int(values.get(f"nv/{kind}/sample_size") or 1),
             }
     return {"skipped": "nvbench gave it no time."}
 

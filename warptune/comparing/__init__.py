@@ -114,7 +114,9 @@ def _ranked(size: Any, rounds: Mapping[str, Sequence[float]], first: str, backen
     for name, own in rounds.items():
         time_us, low_us, high_us = bounds(own, [1.0] * len(own))
         rank = 1 + sum(bounds(other, own)[2] < 1 for other in rounds.values())
-        rows[name] = Row(size, name, "", rank, time_us, (low_us, high_us), speedup=1.0 if name == first else None)
+        rows[name] = Row(
+            size, name, "", rank, time_us, (low_us, high_us), speedup=1.0 if name == first else None
+        )
         if name != first and first in rounds:
             speedup, low, high = bounds(rounds[first], own)
             rows[name] = replace(rows[name], speedup=speedup, speedup_interval=(low, high))
