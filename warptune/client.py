@@ -243,7 +243,7 @@ class Client:
         )
 
     def acknowledge(self, id: str, note: str) -> Regression:
-        """Accepts a regression's slower level as the baseline."""
+        """Accepts a regression's `after_us` as the baseline, or less after a partial fix, and no more."""
         return self._change_regression(id, {"note": note})
 
     def _change_regression(self, id: str, body: Mapping[str, str]) -> Regression:

@@ -26,6 +26,8 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("retired", sa.JSON, nullable=False, server_default="[]"))
     op.add_column("runs", sa.Column("dismissed_by", sa.Text))
     op.add_column("regressions", sa.Column("now_us", sa.Float, nullable=False, server_default="0"))
+    op.add_column("regressions", sa.Column("accepted_us", sa.Float))
+    op.add_column("regressions", sa.Column("retired_run", sa.String(64)))
     op.add_column("regressions", sa.Column("trail", sa.JSON, nullable=False, server_default="[]"))
     connection, schema = op.get_bind(), sa.MetaData()
     schema.reflect(connection, only=TABLES)
@@ -102,6 +104,7 @@ def _placed(row: Any, points: dict[str, Any], own: list[Any]) -> dict[str, Any]:
         # It accepted the level of that day, which can be past the regression's own.
         then = points.get(change.get("accepted_run", row.accepted_run))
         accepted_us = then.time_us if then and not then.base_commit else row.after_us
+        change["accepted_us"] = accepted_us
         change["trail"].append(
             _entry("acknowledged", row.acknowledged_by, row.acknowledged_at, row.note, accepted_us)
         )

@@ -1,6 +1,5 @@
 """Histories: the list of cases and regressions, one case over commits, and acknowledging."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from fastapi import APIRouter, Request
@@ -92,9 +91,9 @@ def dismiss(catalog: Current, caller: Caller, posted: Posted) -> Response:
     return pages.see(pages.link("history"))
 
 
-def _shown_us(posted: Mapping[str, str]) -> float:
+def _shown_us(posted: Mapping[str, str]) -> float | None:
     try:
-        return float(posted.get("shown_us", math.inf))
+        return float(posted["shown_us"]) if "shown_us" in posted else None
     except ValueError:
         raise InputError("shown_us must be a number.") from None
 
@@ -117,7 +116,7 @@ def _case(
         broken=broken.by_series(catalog.writable).get(found.series.id),
         fields=next((item.fields for item in catalog.kernels() if item.name == found.series.kernel), None),
         regressions=found.regressions,
-        accepted_time=regressions.accepted_time,
+        time_today=regressions.time_today,
         spans=SPANS,
         span=span,
         chart=timeline.chart(steps),

@@ -24,7 +24,8 @@ def _baseline(connection: sa.Connection, key: str, on_base_branch: bool) -> Base
         return None
     past = points.episodes(connection, key)
     levels = today = points.levels_of(readings[: settled(readings)], past)
-    held = next((row for row in past if row.state == "open"), None)
+    # One that retiring closed is open again with this run.
+    held = next((x for x in past if x.state == "open" or (x.retired_run and not x.accepted_us)), None)
     if on_base_branch and held and held.good_run:
         levels = points.levels_of(points.readings(connection, key, until=held.good_run), past)
     level = [levels.readings[index].run for index in levels.members[-1][-RECENT:]]

@@ -1,6 +1,5 @@
 """Regressions as people see them: list, acknowledge, take back."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -10,13 +9,13 @@ from pydantic import TypeAdapter
 
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import tupled
-from warptune.service.history import checks, filters, points
+from warptune.service.history import checks, filters, tracking
 from warptune.service.history.records import Decision, Regression, RegressionState, Run
 from warptune.service.records import Page
 from warptune.service.store import paging
 from warptune.service.store.database import HISTORY_LOCK
 from warptune.service.store.results import Store
-from warptune.service.store.tables import cases, regressions, series, storable
+from warptune.service.store.tables import regressions, series, storable
 from warptune.tuner.records import now
 
 _EVERY = sa.select(
@@ -52,37 +51,31 @@ def get(store: Store, id: str) -> Regression:
         return _named(connection, id)
 
 
-def acknowledge(store: Store, id: str, note: str, caller: str, shown_us: float = math.inf) -> Regression:
+def acknowledge(store: Store, id: str, note: str, caller: str, shown_us: float | None = None) -> Regression:
     """Accepts its slower level, and no further slowdown, which is a regression of its own.
 
-    It is refused if that level is past `shown_us`. Repeating it adds a note, and a closed one stays closed.
+    Repeating it only adds a note, and a closed one stays closed.
     """
     checks.check_note(note, needed=True)
     with store.database.writing(HISTORY_LOCK) as connection:
         found = _named(connection, id)
-        accepted_us = accepted_time(found, matching(connection, series=found.series))
-        if (accepted_us or 0) > shown_us:
-            raise InputError("A later run was slower than the time that you saw; look at it again.")
-        decision = Decision(
-            action="acknowledged", by=storable(caller), at=now(), note=note.strip(), time_us=accepted_us
-        )
-        change: dict[str, Any] = {
-            "note": decision.note,
-            "acknowledged_by": decision.by,
-            "acknowledged_at": decision.at,
-        }
         if found.state == "open":
-            newest = connection.scalar(
-                points.newest(found.series, [cases.c.run_id]).where(~cases.c.rerun).limit(1)
-            )
-            change |= {"state": "acknowledged", "accepted_run": newest}
+            most_us = time_today(found, matching(connection, series=found.series))
+            tracking.accept(connection, found, most_us, shown_us)
+        accepted = sa.select(regressions.c.accepted_us).filter_by(id=found.id, state="acknowledged")
+        decision = Decision(
+            action="acknowledged",
+            by=storable(caller),
+            at=now(),
+            note=note.strip(),
+            time_us=connection.scalar(accepted),
+        )
+        change = {"note": decision.note, "acknowledged_by": decision.by, "acknowledged_at": decision.at}
         return _decided(connection, found, decision, change)
 
 
-def accepted_time(found: Regression, of_its_case: Sequence[Regression]) -> float | None:
-    """What acknowledging it accepts: today's time, less what a later regression answers for."""
-    if found.state == "closed":
-        return None
+def time_today(found: Regression, of_its_case: Sequence[Regression]) -> float:
+    """Less what a later regression answers for."""
     later = [x.before_us for x in of_its_case if x.state != "closed" and x.opened_at > found.opened_at]
     return min([found.now_us, *later])
 
@@ -97,7 +90,7 @@ def reopen(store: Store, id: str, caller: str, note: str = "") -> Regression:
         if found.state == "open":
             return found
         decision = Decision(action="reopened", by=storable(caller), at=now(), note=note.strip())
-        cleared = dict.fromkeys(("acknowledged_by", "acknowledged_at", "accepted_run"))
+        cleared = dict.fromkeys(("acknowledged_by", "acknowledged_at", "accepted_run", "accepted_us"))
         return _decided(connection, found, decision, cleared | {"state": "open", "note": ""})
 
 
@@ -106,7 +99,20 @@ def retire(connection: sa.Connection, key: str, run: Run) -> None:
     decision = Decision(action="closed", by=run.recorded_by, at=now(), note="Its case was retired.")
     for found in matching(connection, series=key):
         if found.state != "closed":
-            _decided(connection, found, decision, {"state": "closed", "closed_at": decision.at})
+            change = {"state": "closed", "closed_at": decision.at, "retired_run": run.id}
+            _decided(connection, found, decision, change)
+
+
+def restore(connection: sa.Connection, row: Any, run: Run) -> None:
+    """Puts one that retiring closed back as it was, or retiring would be a way to accept a slowdown."""
+    decision = Decision(action="reopened", by=run.recorded_by, at=now(), note="Its case is timed again.")
+    change = {"state": "acknowledged" if row.accepted_us else "open", "closed_at": None, "retired_run": None}
+    _decided(connection, matching(connection, id=row.id)[0], decision, change)
+
+
+def retired_series(connection: sa.Connection) -> set[str]:
+    """The histories that have one that retiring closed."""
+    return set(connection.scalars(sa.select(regressions.c.series).where(regressions.c.retired_run != "")))
 
 
 def open_counts(store: Store) -> dict[tuple[str, str], int]:

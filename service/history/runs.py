@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import asdict, replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -106,6 +107,7 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
     row = asdict(replace(run, cases=[]))
     connection.execute(sa.insert(runs).values({name: row[name] for name in _OF_RUN}))
     judged, repeated = list(run.cases), _measured_before(connection, run)
+    retired = regressions.retired_series(connection)
     for position, case in enumerate(run.cases):
         place = {"run_id": run.id, "position": position}
         row = _of_case(case) | place | {"started_at": run.started_at, "rerun": False}
@@ -117,6 +119,8 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
         rerun = key in repeated and _commit_before(connection, key, run) != run.commit
         number = _count_in(database, connection, key, run, case)
         connection.execute(sa.insert(cases), row | {"series_id": key, "number": number, "rerun": rerun})
+        if key in retired and not rerun:
+            _restore(connection, key, run)
         if reason := tracking.follow(connection, key, run):
             judged[position] = replace(case, verdict="regression", reason=reason)
             connection.execute(sa.update(cases).filter_by(**place).values(_of_case(judged[position])))
@@ -128,11 +132,29 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
 
 def _retire(connection: sa.Connection, key: str, run: Run) -> None:
     """Not while another suite times the case too, nor in a rerun of a commit from before its return."""
-    recent = connection.execute(points.newest(key, [runs.c.suite, cases.c.started_at]).limit(RECENT)).all()
-    first = sa.select(sa.func.min(runs.c.started_at)).filter_by(project=run.project, commit=run.commit)
-    retired_at = connection.scalar(first) if run.commit else run.started_at
-    if all(point.suite == run.suite and point.started_at < retired_at for point in recent):
+    query = points.newest(key, [*runs.c["suite", "commit"], cases.c.started_at])
+    retired_at = _first_seen(connection, run)
+    if all(
+        point.suite == run.suite and (point.started_at < retired_at or point.commit == run.commit != "")
+        for point in connection.execute(query.limit(RECENT)).all()
+    ):
         regressions.retire(connection, key, run)
+
+
+def _restore(connection: sa.Connection, key: str, run: Run) -> None:
+    """Not in a late upload, nor for a commit from before the case was retired."""
+    for row in (row for row in points.episodes(connection, key) if row.retired_run):
+        retiring = connection.execute(sa.select(runs).filter_by(id=row.retired_run)).one()
+        since = run.started_at if run.commit == retiring.commit else _first_seen(connection, run)
+        if since > retiring.started_at:
+            regressions.restore(connection, row, run)
+
+
+def _first_seen(connection: sa.Connection, run: Run) -> datetime:
+    """When its commit first ran on the base branch."""
+    first = sa.select(sa.func.min(runs.c.started_at)).where(runs.c.moves_baseline)
+    first = first.filter_by(project=run.project, commit=run.commit)
+    return connection.execute(first).scalar_one() if run.commit else run.started_at
 
 
 def _measured_before(connection: sa.Connection, run: Run) -> set[str]:

@@ -1,15 +1,17 @@
-"""Opens and closes a history's regressions when it gains a point."""
+"""Opens and closes a history's regressions when it gains a point, or when a time is accepted."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from itertools import takewhile
 from typing import Any
+from uuid import uuid4
 
 import sqlalchemy as sa
 
-from warptune.kernels.core.hashing import digest
 from warptune.service.history import drift, points, recovery
 from warptune.service.history.levels import Levels, Reading, settled
-from warptune.service.history.records import Run, backend_of, short_commit
+from warptune.service.history.records import Regression, Run, backend_of, short_commit
 from warptune.service.store.tables import regressions
 from warptune.tuner.measure import significance
 from warptune.tuner.records import now
@@ -22,6 +24,8 @@ def follow(connection: sa.Connection, series: str, run: Run) -> str | None:
     if run.id not in places:  # a rerun, or later than any baseline looks
         return None
     at, past = places[run.id], points.episodes(connection, series)
+    if any(row.retired_run for row in past):  # of code from before the case was retired
+        return None
     levels, newest = points.levels_of(found, past), at == len(found) - 1
     if newest and _close_recovered(connection, levels, places, past):
         past = points.episodes(connection, series)
@@ -39,6 +43,45 @@ def follow(connection: sa.Connection, series: str, run: Run) -> str | None:
         _open(connection, series, run.id, slide)
         return _reason(slide)
     return None
+
+
+def accept(connection: sa.Connection, found: Regression, most_us: float, shown_us: float | None) -> float:
+    """Accepts the time that was shown, up to `most_us`, and returns it. The rest becomes a regression.
+
+    Without `shown_us` it is one that no listing was below: its first, or that of a partial fix.
+    """
+    readings, past = points.readings(connection, found.series), points.episodes(connection, found.series)
+    row, threshold = next(row for row in past if row.id == found.id), readings[-1].threshold
+    later = [x for x in past if x.state != "closed" and x.opened_at > row.opened_at]
+    listed = _times_listed(row, readings, {x.bad_run for x in later})
+    least_us = min(time_us for _, time_us in listed)
+    if shown_us is None:
+        shown_us = row.after_us if row.after_us <= least_us * (1 + threshold) else least_us
+    accepted_us = min(most_us, max(least_us, shown_us))
+    level = [at for at, (_, time_us) in enumerate(listed) if time_us <= accepted_us * (1 + threshold / 2)]
+    good, *slower = (reading for reading, _ in listed[max(level, default=-1) :])
+    accepting = sa.update(regressions).filter_by(id=row.id)
+    connection.execute(accepting.values(state="acknowledged", accepted_run=good.run, accepted_us=accepted_us))
+    if slower and most_us > accepted_us * (1 + threshold):
+        # The oldest open one holds the baseline, so this goes before those that came on top of it.
+        opened_at = min([now(), *(x.opened_at - timedelta(microseconds=1) for x in later)])
+        rest = _between("step", good, slower[0], accepted_us, most_us)
+        _open(connection, found.series, slower[-1].run, rest | {"opened_at": opened_at, "now_us": row.now_us})
+    return accepted_us
+
+
+def _times_listed(
+    row: Any, readings: Sequence[Reading], ends: Collection[str]
+) -> list[tuple[Reading, float]]:
+    """Each run that moved a regression's `now_us`, with that, until one of the runs `ends`."""
+    places = {reading.run: index for index, reading in enumerate(readings)}
+    start, bad = places.get(row.run, 0), places.get(row.bad_run, -1)
+    listed = [(readings[start], row.after_us)]
+    for at in takewhile(lambda at: readings[at].run not in ends, range(start + 1, len(readings))):
+        if readings[at].verdict != "inconclusive":
+            time_us = recovery.time_now(readings[: at + 1], bad, row.good_commit, row.before_us, row.after_us)
+            listed.append((readings[at], time_us))
+    return listed
 
 
 def _close_recovered(
@@ -116,15 +159,16 @@ def _is_known(row: Any, levels: Levels, at: int, places: dict[str | None, int]) 
     if point.base_commit:
         earlier = {reading.commit for reading in levels.readings[: max(places.get(row.bad_run, 0), 0)]}
         same_start = point.base_commit in {row.good_commit, *earlier} or point.commit == row.bad_commit
-        return same_start and point.time_us / baseline_us <= margin * row.after_us / row.before_us
-    accepted_us = max(row.after_us, levels.readings[max(at - 1, 0)].time_us)
-    return baseline_us < row.before_us * (1 + point.threshold / 2) and point.time_us <= margin * accepted_us
+        return same_start and point.time_us / baseline_us <= margin * row.accepted_us / row.before_us
+    return (
+        baseline_us < row.before_us * (1 + point.threshold / 2) and point.time_us <= margin * row.accepted_us
+    )
 
 
 def _drift(levels: Levels, places: dict[str | None, int], past: Sequence[Any]) -> dict[str, Any] | None:
     """Whatever came before the last recovery or acknowledgement is settled."""
     ends = [
-        (places[run], min(row.after_us, row.now_us) if row.state == "acknowledged" else 0)
+        (places[run], min(row.accepted_us, row.now_us) if row.state == "acknowledged" else 0)
         for row in past
         if (run := row.recovered_run or row.accepted_run) in places
     ]
@@ -150,8 +194,8 @@ def _between(
 
 
 def _open(connection: sa.Connection, series: str, run_id: str, slowdown: dict[str, Any]) -> None:
-    row = {"id": digest([series, run_id]), "series": series, "run": run_id, "opened_at": now()}
-    connection.execute(sa.insert(regressions).values(**row, **slowdown, state="open", note=""))
+    row = {"id": uuid4().hex[:20], "series": series, "run": run_id, "opened_at": now()} | slowdown
+    connection.execute(sa.insert(regressions).values(**row, state="open", note=""))
 
 
 def _reason(slide: dict[str, Any]) -> str:

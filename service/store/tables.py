@@ -278,8 +278,9 @@ cases = Table(
     Index("ix_cases_kernel", "kernel", "run_id"),
 )
 
-# `run` opened it. The other runs place it in its history: the last good point, the first bad one, the newest
-# when it was acknowledged, and the first that had recovered.
+# `run` opened it. The other runs place it in its history: the last good point, the first bad one, the last
+# at the time that was accepted, the first that had recovered, and the one that closed it by retiring its
+# case.
 regressions = Table(
     "regressions",
     metadata,
@@ -303,6 +304,8 @@ regressions = Table(
     Column("accepted_run", String(64)),
     Column("recovered_run", String(64)),
     Column("now_us", Float, nullable=False, server_default="0"),
+    Column("accepted_us", Float),
+    Column("retired_run", String(64)),
     Column("trail", JSON, nullable=False, server_default="[]"),
     Index("ix_regressions_series", "series"),
     Index("ix_regressions_state", "state", "opened_at"),

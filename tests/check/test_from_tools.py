@@ -160,7 +160,7 @@ def test_programs_whose_benchmarks_have_one_name_are_kept_apart_by_name():
     check(nvbench(2e-4), "--name", "reduce", code=0)
     assert check(nvbench(9e-4), "--name", "sort", code=0)[0]["cases"][0]["verdict"] == "new"
     check(nvbench(9e-4), "--name", "reduce", code=1)
-    with pytest.raises(ValueError, match="two cases are named 'copy T=F32.*--name"):
+    with pytest.raises(ValueError, match=r"two cases are named .copy T=F32.*--name"):
         check(nvbench(2e-4), "--from", "results.json", code=2)
 
 

@@ -9,7 +9,7 @@ from warptune.cli.options import Device, Json
 from warptune.kernels.core.errors import InputError
 
 if TYPE_CHECKING:
-    from warptune.service.history.records import Regression
+    from warptune.service.history.records import Decision, Regression
 
 app = typer.Typer()
 
@@ -42,7 +42,9 @@ def regressions(
     if device is not None and is_address(device) and device.strip().lower() != "cpu":
         device = find_attached(device).device.id
     if acknowledge is not None:
-        output.show(results.acknowledge(acknowledge, note or ""), json, lambda found: _show([found]))
+        done = results.acknowledge(acknowledge, note or "")
+        of_project = results.regressions(None, project=done.project, device=done.device, state="open")
+        output.show(done, json, lambda _: _show([done, *(x for x in of_project if x.series == done.series)]))
     elif reopen is not None:
         output.show(results.reopen(reopen), json, lambda found: _show([found]))
     elif (found := list(results.regressions(kernel, project=project, device=device, state=state))) or json:
@@ -67,8 +69,15 @@ def _show(found: "list[Regression]") -> None:
             f"{duration(item.before_us)} to {duration(item.after_us)}",
             f"{short_commit(item.good_commit)}..{short_commit(item.bad_commit)}" if item.bad_commit else None,
             f"{item.opened_at:%Y-%m-%d}",
-            "\n".join(f"{x.by} {x.action}{f': {x.note}' if x.note else ''}" for x in item.trail),
+            "\n".join(map(_words, item.trail)),
         )
         for item in found
     ]
     output.table("id|state|project|case|device|today|change|time|commits|opened|trail", rows)
+
+
+def _words(decision: "Decision") -> str:
+    from warptune.check.reports import duration
+
+    accepted = f" {duration(decision.time_us)}" if decision.time_us else ""
+    return f"{decision.by} {decision.action}{accepted}" + f": {decision.note}" * bool(decision.note)

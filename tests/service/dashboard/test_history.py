@@ -45,11 +45,13 @@ def test_a_page_left_open_does_not_accept_what_came_later(store, site):
     (found,) = branch.regressions()
     address, form = f"/case?id={found.series}", {"regression": found.id, "note": "fine"}
     stale = Page(site.get(address)).value("shown_us")
-    branch.check(112)
-    again = Page(site.post(address, data=form | {"shown_us": stale}), 422)
-    assert ("look at it again" in again.text("[role=alert]"), branch.states()) == (True, ["open"])
-    Page(site.post(address, data=form | {"shown_us": again.value("shown_us")}))
-    assert branch.regressions()[0].trail[0].time_us == 112
+    branch.record(histories.case(125, "regression", baseline_us=100, rounds_us=(100, 125, 156)))
+    Page(site.post(address, data=form | {"shown_us": stale}))
+    assert (branch.regressions()[0].trail[0].time_us, branch.states()) == (110, ["acknowledged", "open"])
+    branch.check(126)
+    form |= {"regression": branch.regressions()[1].id, "shown_us": Page(site.get(address)).value("shown_us")}
+    Page(site.post(address, data=form))
+    assert (branch.regressions()[1].trail[0].time_us, branch.states()) == (126, ["acknowledged"] * 2)
 
 
 @both_databases

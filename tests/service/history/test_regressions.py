@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import pytest
+from typer.testing import CliRunner
 
 import warptune
 from tests.conftest import both_databases
 from tests.service.histories import SUBJECT, Branch, case, question, run
+from warptune.cli import app
 from warptune.service.history import baselines, regressions, runs, series
 
 
@@ -86,6 +88,46 @@ def test_a_further_slowdown_shows_in_todays_size_and_needs_its_own_acknowledgeme
     assert (main.check(110).outcome, main.states()) == ("pass", ["acknowledged", "closed"])
 
 
+@both_databases
+@pytest.mark.parametrize("route", ["client", "command"])
+def test_an_acknowledgement_leaves_open_what_came_after_the_listing(main, client, url, monkeypatch, route):
+    main.check(100, 110)
+    (shown,) = client.regressions()
+    main.record(case(125, "regression", baseline_us=100, rounds_us=(100, 125, 156)))  # too noisy to open one
+    assert main.states() == ["open"]
+    if route == "client":
+        client.acknowledge(shown.id, "a tenth is fine")
+    else:
+        monkeypatch.setenv("WARPTUNE_URL", url)
+        done = CliRunner().invoke(app, ["regressions", "--acknowledge", shown.id, "--note", "fine"])
+        assert ("acknowledged 110.0 us" in done.stdout, "110.0 us to 125.0 us" in done.stdout) == (True, True)
+    first, rest = main.regressions()
+    assert (first.state, first.trail[0].time_us, rest.state) == ("acknowledged", 110, "open")
+    assert (rest.good_commit, rest.bad_commit, rest.before_us, rest.after_us) == ("c1", "c2", 110, 125)
+    assert (main.level(), main.check(125).outcome) == (110, "fail")
+    assert client.acknowledge(shown.id, "a second note").trail[1].time_us == 110
+    assert client.acknowledge(rest.id, "and that too").trail[0].time_us == 125
+    assert (main.check(125).outcome, main.states()) == ("pass", ["acknowledged"] * 2)
+
+
+@pytest.mark.parametrize("further", [[], [200]])
+def test_a_time_that_crept_back_after_a_partial_fix_is_not_accepted(main, store, further):
+    main.check(100, 150, 104)
+    (shown,) = main.regressions()
+    main.check(105, 106, 107, 108, 109, 110, *further)
+    assert regressions.acknowledge(store, shown.id, "4% is fine", "ann").trail[0].time_us == 104
+    assert [(x.state, x.before_us, x.after_us) for x in main.regressions()[1:2]] == [("open", 104, 110)]
+    assert main.level() < 105
+
+
+def test_a_run_that_began_before_an_acknowledgement_is_not_covered_by_it(main):
+    main.check(100, 110)
+    main.record(case(200, "inconclusive", baseline_us=100))
+    main.acknowledge()
+    main.record(case(200, "regression", baseline_us=100))
+    assert (main.states(), main.check(200).outcome) == (["acknowledged", "open"], "fail")
+
+
 def test_a_further_slowdown_does_not_call_a_slow_commit_good(main):
     main.check(100, 110)
     main.passes(200)  # as in the last release, where it opened nothing
@@ -139,6 +181,28 @@ def test_a_retired_case_closes_its_regression_unless_an_old_commit_retires_it(ma
     assert main.states() == ["open"]
     main.record(other, retired=[SUBJECT])
     assert [(x.state, x.trail[0].note) for x in main.regressions()] == [("closed", "Its case was retired.")]
+
+
+@both_databases
+@pytest.mark.parametrize("back_us", [110, 100])
+def test_a_restored_case_has_its_regression_back(main, store, back_us):
+    main.check(100, 110, 110)
+    main.record(case(5, problem={}), retired=[SUBJECT])
+    runs.record(store, run(2.5, case(110, "regression", baseline_us=100)), "builder")  # a late upload
+    main.check(110, commit="c2.5")
+    assert (main.states(), main.level()) == (["closed"], 100)
+    assert main.check(back_us).outcome == ("fail" if back_us > 100 else "pass")
+    (found,) = main.regressions()
+    assert [x.action for x in found.trail] == ["closed", "reopened"]
+    assert (found.state, found.bad_commit, main.level()) == ("open" if back_us > 100 else "closed", "c1", 100)
+
+
+def test_a_restored_case_keeps_its_acknowledgement_also_within_one_commit(main):
+    main.check(100, 110)
+    main.acknowledge()
+    main.record(case(5, problem={}), retired=[SUBJECT], commit="c1")
+    assert (main.states(), main.level()) == (["closed"], 110)
+    assert (main.check(110, commit="c1").outcome, main.states()) == ("pass", ["acknowledged"])
 
 
 def test_a_slowdown_that_lands_on_a_busy_day_does_not_become_the_baseline(main):

@@ -183,7 +183,7 @@ def test_the_command_lists_acknowledges_and_reopens(store, serve, remote):
     command("--acknowledge", found["id"][:8], "--note", "[/] wanted")
     assert (command(), "[/] wanted" in command("--all")) == ("No open regressions.\n", True)
     assert json.loads(command("--reopen", found["id"], "--json")) | {"trail": []} == found
-    assert "acknowledged: [/] wanted" in command()
+    assert "acknowledged 110.0 us: [/] wanted" in command()
     for words, message in [
         (["--acknowledge", found["id"]], "go together"),
         (["--acknowledge", "zz", "--note", "why"], "no regression 'zz'"),
