@@ -1,4 +1,4 @@
-"""What a run, and a question about baselines, must satisfy. Whatever passes fits either database."""
+"""What runs and the questions of a check must satisfy. Whatever passes fits either database."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from warptune.service import limits
 from warptune.service.exchange.uploads import CLOCK_SKEW, is_model
 from warptune.service.forms import MAX_US, MIN_US, is_prose
 from warptune.service.history.points import series_id
-from warptune.service.history.records import BaselineQuestion, Case, Run, Subject, Verdict, outcome_of
+from warptune.service.history.records import BaselineQuestion, Case, Origin, Run, Subject, Verdict, outcome_of
 from warptune.tuner.records import now
 
 LINE = 200
@@ -51,6 +51,14 @@ def check_run(run: Run) -> None:
 
 def check_question(question: BaselineQuestion) -> None:
     _check_place(question, "subjects", question.subjects)
+
+
+def check_origin(origin: Origin) -> None:
+    _check_text("name", origin.name, LINE)
+    _check_count("roots", origin.roots, limits.ROOTS)
+    _check_count("commits", origin.commits, limits.COMMITS)
+    for text in (origin.address, *origin.roots, *origin.commits):
+        _check_text("a hash", text, 64)
 
 
 def check_note(note: str, *, needed: bool) -> None:

@@ -186,6 +186,30 @@ class Baseline:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a clone can show of its repository, and the `name` that it would give its project.
+
+    `address` is a hash of where it was cloned from. `roots` are its first commits, which a shallow clone
+    lacks, and `commits` its latest. With `claim` the project is to be known by these from now on.
+    """
+
+    name: str
+    named_by: Literal["project", "suite", "repository"]
+    address: str = ""
+    roots: list[str] = field(default_factory=list)
+    commits: list[str] = field(default_factory=list)
+    claim: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """An origin's project, and the `name` that the project's first clone asked for."""
+
+    project: str
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class BaselineQuestion:
     """On the base branch an open regression keeps the level from before it. Others meet today's level."""
 

@@ -19,7 +19,10 @@ from warptune.service.store.database import StoreError
 # A GET needs `read` and anything else `write`, but for these.
 LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {
     ("POST", BEST): "read",
-    **{("POST", f"/api/v1/{route}"): "read" for route in ("answers", "rankings", "trials", "baselines")},
+    **{
+        ("POST", f"/api/v1/{route}"): "read"
+        for route in ("answers", "rankings", "trials", "baselines", "projects")
+    },
     **{("POST", f"/api/v1/{route}"): "ci" for route in ("runs", "timings")},
 }
 # They hold nothing of a team's, and a probe or a browser has no token to send.

@@ -11,11 +11,13 @@ from pydantic import ConfigDict
 from warptune.kernels.core.errors import InputError, NotFoundError
 from warptune.service import limits
 from warptune.service.forms import RegressionForm
-from warptune.service.history import baselines, regressions, runs, timings
+from warptune.service.history import baselines, projects, regressions, runs, timings
 from warptune.service.history.records import (
     BaselineQuestion,
     Baselines,
+    Origin,
     Outcome,
+    Placement,
     Regression,
     RegressionState,
     Run,
@@ -97,6 +99,13 @@ def get_run(catalog: Known, id: Id) -> Run:
 def get_baselines(catalog: Known, question: BaselineQuestion) -> Baselines:
     """Internal to `warptune check`, and may change in any release. Nothing is changed."""
     return baselines.baselines(catalog.writable, question)
+
+
+@router.post("/projects", summary="Find Project (internal)")
+def find_project(request: Request, catalog: Known, origin: Origin) -> Placement:
+    """Internal to `warptune check`, and may change in any release. A `claim` counts from the scope `ci`."""
+    may_claim = request.scope.get("may") in ("ci", "write")
+    return projects.place(catalog.writable, replace(origin, claim=origin.claim and may_claim))
 
 
 @router.get("/regressions")

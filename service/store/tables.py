@@ -241,6 +241,19 @@ runs = Table(
     Index("ix_runs_commit", "commit"),
 )
 
+# The clones that a project is known by, with the fields of their `Origin`.
+repositories = Table(
+    "repositories",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("project", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("named_by", String(16), nullable=False),
+    Column("address", String(64), nullable=False),
+    Column("roots", JSON, nullable=False),
+    Column("seen_at", Time, nullable=False),
+)
+
 # One history. `name` is that of its newest case, which is in `latest_run`.
 series = Table(
     "series",

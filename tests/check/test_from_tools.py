@@ -12,7 +12,6 @@ from io import StringIO
 import pytest
 
 import warptune
-from tests.check.project import Project
 from tests.processes import ROOT
 from tests.service.conftest import serve, store, url  # noqa: F401
 from warptune.check import tools
@@ -175,18 +174,6 @@ def test_only_the_base_branch_moves_the_baseline_and_a_benchmark_leaves_by_retir
     assert "100 ns" in command("check", "--from", "results.json")[1]
 
 
-def test_another_repository_under_the_same_name_is_pointed_out(project, tmp_path, monkeypatch):
-    check(google(a=100), code=0)
-    assert check(google(a=200), "--no-record", code=1)[1]["a"]["notes"] == []
-    (other := Project(tmp_path / "elsewhere" / project.folder.name)).code(milliseconds={1: 1})
-    other.commit()
-    monkeypatch.chdir(other.folder)
-    for time_ns, code in ((200, 1), (100, 0)):
-        assert "set `project`" in check(google(a=time_ns), "--no-record", code=code)[1]["a"]["notes"][0]
-    other.suite(top='project = "mine"')
-    assert check(google(a=200), code=0)[0]["project"] == "mine"
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_results_that_a_windows_shell_saved_read_the_same(tmp_path, encoding):
     (tmp_path / "saved.json").write_text(json.dumps(sample("pytest"), indent=1), encoding, newline="\r\n")
@@ -257,7 +244,7 @@ def test_init_writes_a_suite_once(project):
         command("init", "scan")
     assert command("init")[0] == 0
     suite = SuiteFile(project.folder / "warptune.toml").suite
-    assert (suite.project, suite.case[0].title) == ("my project", "scan shape=1024x1024")
+    assert (suite.project, suite.case[0].title) == (None, "scan shape=1024x1024")
     with pytest.raises(ValueError, match="exists"):
         command("init", "reduce", "shape=8")
 

@@ -1,4 +1,4 @@
-"""The real command, from two repositories and on two device models, against one server."""
+"""The real command, from two repositories of one name and on two device models, against one server."""
 
 import os
 
@@ -14,16 +14,16 @@ pytestmark = pytest.mark.slow
 def test_two_repositories_and_two_models_keep_their_own_histories(tmp_path, monkeypatch):
     if len(cores := os.sched_getaffinity(0)) < 2:
         pytest.skip("a CPU is a second model with fewer of its cores")
-    images, speech = Project(tmp_path / "images"), Project(tmp_path / "speech")
+    images, speech = Project(tmp_path / "images"), Project(tmp_path / "speech/images")
     for project, milliseconds in ((images, 2), (speech, 40)):
         project.code(milliseconds={1: milliseconds})
         project.suite(1)
         project.commit()
     with serving() as url:
         monkeypatch.setenv("WARPTUNE_URL", url)
-        for project in (images, speech):
+        for project, name in ((images, "images"), (speech, "images-2")):
             run, cases = project.check(code=0)
-            assert (run["project"], verdicts(cases)) == (project.folder.name, {1: "new"})
+            assert (run["project"], verdicts(cases)) == (name, {1: "new"})
         images.code(milliseconds={1: 40})
         images.commit()
         os.sched_setaffinity(0, [min(cores)])
@@ -35,7 +35,7 @@ def test_two_repositories_and_two_models_keep_their_own_histories(tmp_path, monk
         assert verdicts(images.check(code=1)[1]) == {1: "regression"}
         client = warptune.Client(url)
         assert [(item.project, item.device) for item in client.regressions()] == [("images", run["device"])]
-        assert speech.cli("regressions", "--project", "speech").stdout == "No open regressions.\n"
+        assert speech.cli("regressions", "--project", "images-2").stdout == "No open regressions.\n"
 
         images.suite((1, "retired = true"))
         images.commit()

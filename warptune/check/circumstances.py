@@ -1,27 +1,27 @@
 """What, other than its own code, sets a case apart from the history that it was judged against."""
 
 from collections.abc import Sequence
-from functools import cache
 
 from warptune.check.entries import PlannedCase
 from warptune.check.repository import Repository
 from warptune.kernels.core.errors import listing
 from warptune.kernels.core.space import Config
-from warptune.service.history.records import Environment, short_commit
+from warptune.service.history.records import Environment, Placement, short_commit
 
 _ENVIRONMENT = ("driver", "compiler", "timing", "torch")
-_STRANGER = "No commit of its baseline is in this clone. If they are another repository's, set `project`."
 
 
 def weigh(
-    entries: Sequence[PlannedCase], now: Environment, repository: Repository, on_base_branch: bool
+    entries: Sequence[PlannedCase],
+    now: Environment,
+    repository: Repository,
+    placement: Placement,
+    on_base_branch: bool,
 ) -> None:
-    is_stranger_to = cache(repository.is_stranger_to)
     for entry in entries:
         _name_changes(entry, now)
-        # Also of a pass, since this run's own commit will hide from later ones that two repositories met.
-        if entry.baseline and is_stranger_to(tuple(point.commit for point in entry.baseline.points)):
-            entry.note(_STRANGER)
+        if entry.case.verdict == "new" and placement.project != placement.name:
+            entry.note(f"The project {placement.name} is another repository's; to share it, set `project`.")
         if not on_base_branch:
             _excuse_if_behind(entry, repository)
 

@@ -10,12 +10,13 @@ from warptune import source
 from warptune.check import circumstances, tools
 from warptune.check.entries import PlannedCase
 from warptune.check.options import Options, matches, selected
+from warptune.check.records import origin_of
 from warptune.check.repository import Repository
 from warptune.check.suite import VERSION, Suite, SuiteFile
 from warptune.kernels.core.errors import InputError, listing
 from warptune.service import limits
 from warptune.service.history import timings
-from warptune.service.history.records import Run, backend_of, outcome_of, project_of
+from warptune.service.history.records import Run, backend_of, outcome_of
 from warptune.service.history.timings import Timing, TimingsForm
 from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
@@ -23,10 +24,11 @@ from warptune.tuner.records import Device
 
 def judged(files: Sequence[Path], suite: Path, retire: Sequence[str], options: Options) -> Run:
     """The suite file, if there is one, gives only the project and the base branch."""
-    repository, recall = Repository(suite.parent), source.current().baselines
-    form = _form(
-        files, SuiteFile(suite).suite if suite.exists() else Suite(version=VERSION), repository, options
-    )
+    repository, results = Repository(suite.parent), source.current()
+    settings = SuiteFile(suite).suite if suite.exists() else Suite(version=VERSION)
+    origin, recall = origin_of(repository, settings, options), results.baselines
+    form = _form(files, settings, repository, origin.name, options)
+    form.project = (placement := results.place(origin)).project
     if retire:
         known = [
             *(item.name for item in recall(form.question([])).expected),
@@ -38,14 +40,16 @@ def judged(files: Sequence[Path], suite: Path, retire: Sequence[str], options: O
     entries = [
         PlannedCase(case, baseline=x) for case, x in zip(run.cases, recall(question).baselines, strict=True)
     ]
-    circumstances.weigh(entries, run.environment, repository, question.on_base_branch)
+    circumstances.weigh(entries, run.environment, repository, placement, question.on_base_branch)
     cases = [entry.case for entry in entries]
     return replace(
         run, cases=cases, outcome=outcome_of(cases), moves_baseline=run.moves_baseline and options.record
     )
 
 
-def _form(files: Sequence[Path], settings: Suite, repository: Repository, options: Options) -> TimingsForm:
+def _form(
+    files: Sequence[Path], settings: Suite, repository: Repository, project: str, options: Options
+) -> TimingsForm:
     first, *others = results = [tools.read(file) for file in files]
     if any(item.tool != first.tool for item in others):
         raise InputError(
@@ -62,7 +66,7 @@ def _form(files: Sequence[Path], settings: Suite, repository: Repository, option
     branch = repository.branch if options.branch is None else options.branch
     try:
         return TimingsForm(
-            project=options.project or settings.project or project_of(settings.name or repository.name),
+            project=project,
             suite=options.name or "",
             tool=first.tool,
             device=device,

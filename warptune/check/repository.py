@@ -1,12 +1,14 @@
 """What git says of the suite's folder, and copies of other revisions."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from warptune.kernels.core.errors import InputError, WarptuneError, quoted
@@ -20,6 +22,8 @@ _CI_BRANCHES = {
 }
 # A hook has these set, for another working folder than ours.
 _OF_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_URL = re.compile(r"(?!file:)[\w+]+://(.*@)?(?P<host>[^/:]+)(:\d*)?/(?P<path>.*)")
+_SCP = re.compile(r"([^/]*@)?(?P<host>[^/:]+):(?!//)(?P<path>.*)")
 
 
 class Repository:
@@ -36,6 +40,25 @@ class Repository:
         """The same in every clone that has a remote."""
         remote = self._ask("config", "remote.origin.url").rstrip("/").removesuffix(".git")
         return re.split(r"[/:]", remote)[-1] or self.root.name
+
+    @property
+    def address(self) -> str:
+        """Where it was cloned from, however that was spelt, or else where it is. It has no credentials."""
+        url = self._ask("config", "remote.origin.url")
+        if far := _URL.fullmatch(url) or _SCP.fullmatch(url):
+            return f"{far['host']}/{far['path'].strip('/')}".lower().removesuffix(".git")
+        if not self.commit or (not url and self._is_shallow):  # as in a CI job's folder of a day
+            return ""
+        folder = self.root / (url.removeprefix("file://") or self._ask("rev-parse", "--git-common-dir"))
+        return f"{platform.node()}:{folder.resolve()}".removesuffix(".git").rstrip("/")
+
+    def roots(self, most: int) -> list[str]:
+        return [] if self._is_shallow else sorted(self._own_commits("--max-parents=0", most=most))
+
+    def commits(self, most: int) -> list[str]:
+        """The latest. Even a shallow clone knows the hashes of its commit's parents."""
+        header = self._ask("cat-file", "commit", "HEAD").partition("\n\n")[0] if self._is_shallow else ""
+        return [*re.findall(r"(?m)^parent (\w+)$", header), *self._own_commits(most=most)][:most]
 
     @property
     def commit(self) -> str:
@@ -79,12 +102,6 @@ class Repository:
         shared = self._ask("merge-base", "HEAD", commit)
         return bool(shared) and not shared.startswith(commit)
 
-    def is_stranger_to(self, commits: Sequence[str]) -> bool:
-        """True only where these are hashes, and this clone has its whole history and none of them."""
-        hashes = [commit for commit in commits if re.fullmatch("[0-9a-f]{40,64}", commit)]
-        whole = self._ask("rev-parse", "--is-shallow-repository") == "false"
-        return whole and bool(hashes) and not self._ask("rev-list", "--no-walk", "--ignore-missing", *hashes)
-
     def fork_point(self, revision: str) -> str:
         """Where HEAD left the revision, whose later gains are no losses of ours."""
         if not self.exists:
@@ -108,6 +125,15 @@ class Repository:
             self._git("read-tree", "--no-sparse-checkout", commit, index=index)
             self._git("checkout-index", "--all", f"--prefix={folder}/", index=index)
             yield folder
+
+    @cached_property
+    def _is_shallow(self) -> bool:
+        return self._ask("rev-parse", "--is-shallow-repository") == "true"
+
+    def _own_commits(self, *options: str, most: int) -> list[str]:
+        """By first parents, which leaves out the history of a repository that was merged in."""
+        tips = ("HEAD", "--branches", "--remotes=origin")
+        return self._ask("rev-list", "--first-parent", f"--max-count={most}", *options, *tips, "--").split()
 
     def _ask(self, *words: str) -> str:
         """Nothing where git has no answer."""

@@ -14,20 +14,21 @@ from warptune.check import circumstances, planning, retuning
 from warptune.check.entries import PlannedCase, same, subject_of
 from warptune.check.measuring import Measuring
 from warptune.check.options import Options, selected
-from warptune.check.records import SuiteRecords
+from warptune.check.records import SuiteRecords, origin_of
 from warptune.check.start import Started
 from warptune.check.suite import MAX_NAME
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import NotFoundError
-from warptune.service.history.records import Case, Environment, Run, outcome_of, project_of
+from warptune.service.history.records import Case, Environment, Run, outcome_of
 from warptune.tuner.backends import devices
 from warptune.tuner.records import now
 from warptune.tuner.workers.session import exclusive, open_session
 
 
 def judged(started: Started, options: Options, say: Callable[[str], None]) -> Run:
-    began, run = time.monotonic(), _blank(started, options)
-    file, repository, base = started.file, started.repository, started.base
+    began, file, repository, base = time.monotonic(), started.file, started.repository, started.base
+    origin = origin_of(repository, file.suite, options)
+    run = _blank(started, options, origin.name)
     try:
         local = devices.find_attached(file.suite.device if options.device is None else options.device)
     except NotFoundError as error:
@@ -45,7 +46,11 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
             registry.load_file(module)
     base_branch = (file.suite.base_branch or repository.default_branch).removeprefix("origin/")
     on_base = run.branch == base_branch or not (run.branch or repository.exists)
-    records = SuiteRecords(run.project, run.suite, local, on_base, optional=base is not None)
+    records = SuiteRecords(local, on_base, optional=base is not None)
+    if placement := records.place(origin):
+        home = placement.name if origin.named_by == "repository" else repository.name
+        run = replace(run, project=placement.project, suite=_suite_name(started, options, home))
+        records.project, records.suite = run.project, run.suite
     entries = planning.plan(file, base.cases if base else None, local, records)
     entries = [entries[at] for at in selected([entry.case.name for entry in entries], options.only)]
     for entry in entries if options.threshold else ():
@@ -57,8 +62,8 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
             retuning.advise(entries, session, say)
 
     environment = _environment(local)
-    if base is None:
-        circumstances.weigh(entries, environment, repository, on_base)
+    if base is None and placement:
+        circumstances.weigh(entries, environment, repository, placement, on_base)
         for entry in (entry for entry in entries if not on_base and entry.case.verdict == "new"):
             entry.note(f"The base branch is {base_branch}; `base_branch` in the suite can name another.")
     cases = [entry.case for entry in entries]
@@ -71,6 +76,7 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
         device=local.device.id,
         moves_baseline=on_base
         and options.record
+        and placement is not None
         and not unfit
         and (outcome_of(cases) != "empty" or bool(retired)),
         partial=bool(options.only),
@@ -83,14 +89,17 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
     )
 
 
-def _blank(started: Started, options: Options) -> Run:
+def _suite_name(started: Started, options: Options, repository: str) -> str:
+    usual = f"{repository}/{started.repository.within(started.file.path)}".removesuffix("/warptune.toml")
+    return options.name or started.file.suite.name or usual[-MAX_NAME:]
+
+
+def _blank(started: Started, options: Options, project: str) -> Run:
     file, repository = started.file, started.repository
-    name = f"{repository.name}/{repository.within(file.path)}".removesuffix("/warptune.toml")
-    suite = file.suite.name or name[-MAX_NAME:]
     return Run(
         id=uuid4().hex,
-        project=options.project or file.suite.project or project_of(suite),
-        suite=options.name or suite,
+        project=project,
+        suite=_suite_name(started, options, repository.name),
         device="",
         commit=repository.commit if options.commit is None else options.commit,
         branch=repository.branch if options.branch is None else options.branch,

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from warptune.check.repository import Repository
 from warptune.check.suite import VERSION
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError
@@ -17,7 +16,6 @@ EXAMPLE = "scan", {"shape": "1024x1024"}
 _TEXT = """\
 # `warptune check` times these cases against their history, and `--base origin/main` against that revision.
 version = {version}
-project = {project}
 threshold = "{threshold:.0%}"
 modules = {modules}  # Python files that register your kernels, relative to this one
 
@@ -34,7 +32,6 @@ def write(path: Path, kernel: str | None, problem: Mapping[str, str], modules: S
         kernel, problem = EXAMPLE
     registry.get(kernel).parse(problem)
     values = {
-        "project": Repository(path.parent).name,
         "modules": [os.path.relpath(module, path.parent) for module in modules],
         "kernel": kernel,
         "problem": shlex.join(f"{name}={value}" for name, value in problem.items()),

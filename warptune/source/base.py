@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.importing import Choice, Imported
-from warptune.service.history.records import BaselineQuestion, Baselines, Regression, Run
+from warptune.service.history.records import BaselineQuestion, Baselines, Origin, Placement, Regression, Run
 from warptune.service.records import Answer, ClientQuestion, Job, KernelDescription, Pin
 from warptune.service.results import Results
 from warptune.tuner.records import Device
@@ -43,6 +43,7 @@ class Source(Results, Protocol):
 
     def submit(self, kernel: str, problem: Problem, *, device: str) -> Job: ...
 
+    def place(self, origin: Origin) -> Placement: ...
     def baselines(self, question: BaselineQuestion) -> Baselines: ...
     def record(self, run: Run) -> Run: ...
     def regressions(

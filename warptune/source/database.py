@@ -14,8 +14,8 @@ from warptune.service import limits
 from warptune.service.exchange import importing, selecting
 from warptune.service.exchange.archive import Archive
 from warptune.service.forms import JobForm, PinForm
-from warptune.service.history import baselines, regressions, runs
-from warptune.service.history.records import BaselineQuestion, Baselines, Regression, Run
+from warptune.service.history import baselines, projects, regressions, runs
+from warptune.service.history.records import BaselineQuestion, Baselines, Origin, Placement, Regression, Run
 from warptune.service.jobs import submissions
 from warptune.service.lookup import pinning
 from warptune.service.lookup.ranking import look_up
@@ -57,6 +57,9 @@ class DatabaseSource(StoredResults):
         return submissions.submit(
             self.catalog, _form(JobForm, kernel=kernel, problem=problem, device=device), _user()
         )
+
+    def place(self, origin: Origin) -> Placement:
+        return projects.place(self.catalog.writable, origin)
 
     def baselines(self, question: BaselineQuestion) -> Baselines:
         return baselines.baselines(self.catalog.writable, question)

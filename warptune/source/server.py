@@ -12,7 +12,7 @@ from warptune.kernels.core.fields import tupled
 from warptune.service import limits
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.importing import Choice, Imported
-from warptune.service.history.records import BaselineQuestion, Baselines, Regression, Run
+from warptune.service.history.records import BaselineQuestion, Baselines, Origin, Placement, Regression, Run
 from warptune.service.lookup.answers import config_of
 from warptune.service.records import Answer, ClientQuestion, KernelDescription, Page, Ranking, Result, Tuning
 from warptune.service.results import Results
@@ -95,6 +95,9 @@ class ServerSource(Client):
 
     def import_file(self, path: Path, choice: Choice) -> Imported:
         raise InputError("import writes to a database, not a server; unset WARPTUNE_URL and set WARPTUNE_DB.")
+
+    def place(self, origin: Origin) -> Placement:
+        return self._send("POST", "projects", Placement, body=origin)
 
     def baselines(self, question: BaselineQuestion) -> Baselines:
         return self._send("POST", "baselines", Baselines, body=question)

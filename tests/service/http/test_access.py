@@ -42,7 +42,14 @@ def test_every_route_needs_a_token_of_its_scope_once_one_exists(url, http, store
             else None
             for headers in ({}, bearer("wt_guess"), *map(bearer, secrets.values()))
         ]
-        asking = path.removeprefix("/api/v1/") in ("best", "baselines", "answers", "rankings", "trials")
+        asking = path.removeprefix("/api/v1/") in (
+            "best",
+            "baselines",
+            "projects",
+            "answers",
+            "rankings",
+            "trials",
+        )
         reader = None if method == "get" or asking else 403
         builder = None if path in ("/api/v1/runs", "/api/v1/timings") else reader
         assert refusals == [401, 401, reader, builder, None], (method, path)

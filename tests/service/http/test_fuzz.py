@@ -58,6 +58,14 @@ def test_nor_does_a_good_request_with_one_odd_part(http, client):
     good = {
         "runs": to_jsonable_python(run),
         "baselines": to_jsonable_python(histories.question()),
+        "projects": {
+            "name": "a",
+            "named_by": "suite",
+            "address": "b",
+            "roots": ["c"],
+            "commits": ["c"],
+            "claim": True,
+        },
         "results": {
             "kernel": "saxpy",
             "device": CARD,
