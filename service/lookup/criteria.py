@@ -9,7 +9,7 @@ from typing import Any
 from warptune.service.lookup.catalog import Catalog, hashes
 from warptune.service.lookup.index import IndexEntry, Kind
 from warptune.service.records import KernelDescription, Match, Question, Result
-from warptune.service.store.results import holds_under
+from warptune.service.store.failures import holds_under
 from warptune.tuner.backends.devices import TIMING
 from warptune.tuner.records import Device, Fingerprint
 

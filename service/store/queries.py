@@ -16,6 +16,7 @@ from warptune.service.store.tables import (
     fingerprints,
     pins,
     problems,
+    revision,
     storable,
     trials,
     winners,
@@ -32,6 +33,7 @@ _WITHOUT_SAMPLES = (
 )
 _FLAGS = ("inputs", "space", "checked_against", "out_of_memory")
 PIN = ("note", "pinned_by", "pinned_at", "unpinned_by", "unpinned_at")
+REVISION = sa.select(revision.c.number)
 
 
 def problem_id(kernel: str, values: Values) -> str:
@@ -105,6 +107,13 @@ def filtered(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
 
 def changed(kernel: str, since: int) -> list[sa.ColumnElement[bool]]:
     return [problems.c.kernel == kernel, problems.c.revision > since]
+
+
+def touch(connection: sa.Connection, problem_ids: Iterable[Any]) -> None:
+    """Marks problems as `changed`."""
+    marking = sa.update(problems).values(revision=REVISION.scalar_subquery())
+    for key in problem_ids:
+        connection.execute(marking.where(problems.c.id == key))
 
 
 def _joined(winning: bool) -> sa.Join:

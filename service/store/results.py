@@ -1,32 +1,30 @@
 """Reads and writes kernels, devices, trials, winners and pins. Every write can be repeated safely."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import sqlalchemy as sa
 
-from warptune.kernels.core.errors import NotFoundError, quoted
 from warptune.kernels.core.fields import Values, tupled
 from warptune.kernels.core.hashing import digest
 from warptune.service.records import KernelDescription, Pin, Result
-from warptune.service.store import queries
+from warptune.service.store import pins, queries
 from warptune.service.store.database import Database
+from warptune.service.store.failures import refutes
 from warptune.service.store.paging import Mark, newest_first
 from warptune.service.store.tables import (
     descriptions,
     devices,
     fingerprints,
     kernels,
-    pins,
     problems,
     revision,
     trials,
     winners,
 )
-from warptune.tuner.records import Device, Fingerprint, now
+from warptune.tuner.records import Device
 
 _OFTEN_EQUAL = (
     *("kernel", "problem", "fingerprint", "variant", "config", "status", "stage"),
@@ -34,7 +32,6 @@ _OFTEN_EQUAL = (
 )
 # Under the databases' limits on the parameters of one statement.
 IDS_AT_ONCE = 900
-_REVISION = sa.select(revision.c.number)
 
 
 class Described(NamedTuple):
@@ -58,7 +55,7 @@ class Store:
 
     def revision(self) -> int:
         with self.database.reading() as connection:
-            return connection.execute(_REVISION).scalar_one()
+            return connection.execute(queries.REVISION).scalar_one()
 
     def changed(self, kernel: str, since: int) -> list[tuple[Values, int]]:
         """Problems whose winners, pins, failures or checks changed after a revision, each with its own."""
@@ -88,7 +85,9 @@ class Store:
         content = asdict(description)
         row = {"id": digest(content), "owner": owner, "kernel": description.name, "description": content}
         if latest:
-            self.database.upsert(connection, descriptions, row | {"revision": _REVISION.scalar_subquery()})
+            self.database.upsert(
+                connection, descriptions, row | {"revision": queries.REVISION.scalar_subquery()}
+            )
         else:
             connection.execute(
                 self.database.insert(descriptions).values(**row, revision=0).on_conflict_do_nothing()
@@ -152,7 +151,9 @@ class Store:
         for result in unique.values():
             if result.status != "ok" and not result.out_of_memory:
                 self._withdraw(connection, result)
-        _touch(connection, {queries.problem_id(r.kernel, r.problem) for r in unique.values() if _is_news(r)})
+        queries.touch(
+            connection, {queries.problem_id(r.kernel, r.problem) for r in unique.values() if _is_news(r)}
+        )
         return list(unique.values())
 
     def set_winners(self, connection: sa.Connection, results: Sequence[Result]) -> None:
@@ -174,7 +175,7 @@ class Store:
             self.database.upsert(connection, winners, key | {"trial_id": result.id, "overall": overall})
             if overall:
                 connection.execute(sa.update(trials).where(trials.c.id == result.id).values(has_won=True))
-            _touch(connection, [key["problem_id"]])
+            queries.touch(connection, [key["problem_id"]])
             if result.verified:
                 used = result.fingerprint
                 newest = sa.update(devices).values(driver=used.driver, compiler=used.compiler)
@@ -184,7 +185,7 @@ class Store:
         """Within a `changing` transaction. Their trials stay."""
         for result in results:
             connection.execute(sa.delete(winners).where(winners.c.trial_id == result.id))
-            _touch(connection, [queries.problem_id(result.kernel, result.problem)])
+            queries.touch(connection, [queries.problem_id(result.kernel, result.problem)])
 
     def has_failed(self, connection: sa.Connection, passed: Result) -> bool:
         """Whether a later trial refutes this one."""
@@ -200,17 +201,10 @@ class Store:
         holders = map(queries.to_result, connection.execute(query).mappings().all())
         self.remove_winners(connection, [holder for holder in holders if refutes(failure, holder)])
         if failure.status in ("wrong", "crashed"):
-            same = queries.filtered({"kernel": failure.kernel, "device": failure.fingerprint.device})
-            for row in (
-                connection.execute(queries.all_pins().where(*same, pins.c.unpinned_at.is_(None)))
-                .mappings()
-                .all()
-            ):
-                pinned = queries.to_result(row)
+            same = {"kernel": failure.kernel, "device": failure.fingerprint.device}
+            for pin_id, pinned in pins.active_results(connection, same).items():
                 if refutes(failure, pinned) and self._same_problem(connection, failure, pinned.problem):
-                    _end_pins(
-                        connection, f"trial {failure.id} ({failure.status})", pins.c.id == row["pin_id"]
-                    )
+                    pins.end(connection, [pin_id], f"trial {failure.id} ({failure.status})")
 
     def _same_problem(self, connection: sa.Connection, result: Result, values: Values) -> bool:
         """Also if `values` were stored before the kernel gained a field."""
@@ -287,74 +281,24 @@ class Store:
     ) -> Pin:
         """Ends the earlier pins that it `replaces` of the stored trial's problem, in any spelling, and
         device."""
-        problem_id, device = queries.problem_id(result.kernel, result.problem), result.fingerprint.device
-        pin = Pin(id=uuid4().hex, result=result, note=note, pinned_by=by, pinned_at=now())
         with self.changing() as connection:
-            same = [problem_id, *(queries.problem_id(result.kernel, values) for values in spellings)]
-            earlier = queries.all_pins().where(pins.c.problem_id.in_(same), pins.c.device == device)
-            ended = [
-                row["pin_id"]
-                for row in connection.execute(earlier.where(pins.c.unpinned_at.is_(None))).mappings()
-                if replaces(queries.to_result(row))
-            ]
-            _end_pins(connection, by, pins.c.id.in_(ended))
-            row = {name: getattr(pin, name) for name in ("id", *queries.PIN)}
-            connection.execute(
-                sa.insert(pins).values(**row, problem_id=problem_id, device=device, trial_id=result.id)
-            )
-            _touch(connection, [problem_id])
-            return replace(pin, **_times_of_pin(connection, result))
+            return pins.add(connection, result, by, note, spellings, replaces)
 
     def unpin(self, pin_id: str, by: str) -> Pin:
         with self.changing() as connection:
-            _end_pins(connection, by, pins.c.id == pin_id)
-        for pin in self._pins(queries.all_pins().where(pins.c.id == pin_id)):
-            return pin
-        raise NotFoundError(f"There is no pin {quoted(pin_id)}.")
+            return pins.remove(connection, pin_id, by)
 
     def pins(
         self, filters: Mapping[str, Any], *, active: bool, after: Mark | None = None, limit: int | None = None
     ) -> list[Pin]:
         """Newest first, with the filters of `results`."""
-        query = queries.all_pins().where(*queries.filtered(filters), *[pins.c.unpinned_at.is_(None)] * active)
-        return self._pins(newest_first(query, pins.c.pinned_at, pins.c.id, after).limit(limit))
-
-    def _pins(self, query: sa.Select[Any]) -> list[Pin]:
         with self.database.reading() as connection:
-            return [
-                Pin(
-                    id=row["pin_id"],
-                    result=(result := queries.to_result(row)),
-                    **{name: row[name] for name in queries.PIN},
-                    **({} if row["unpinned_at"] else _times_of_pin(connection, result)),
-                )
-                for row in connection.execute(query).mappings().all()
-            ]
+            return pins.listed(connection, filters, active=active, after=after, limit=limit)
 
     def _results(self, query: sa.Select[Any]) -> list[Result]:
         with self.database.reading() as connection:
             rows = connection.execute(query).mappings().all()
         return [queries.to_result(row) for row in rows]
-
-
-def refutes(failure: Result, passed: Result) -> bool:
-    """An unverified failure never refutes a verified trial."""
-    return (
-        (failure.variant, failure.config) == (passed.variant, passed.config)
-        and failure.measured_at >= passed.measured_at
-        and (failure.verified or not passed.verified)
-        and holds_under(failure, passed.fingerprint)
-    )
-
-
-def holds_under(failure: Result, used: Fingerprint) -> bool:
-    """A fault of the config's own holds under any driver and compiler, and a failure to build under its
-    own."""
-    found = failure.fingerprint
-    if failure.out_of_memory or (found.device, found.source) != (used.device, used.source):
-        return False
-    own_fault = failure.status in ("wrong", "crashed", "timed_out") and failure.stage != "imported"
-    return own_fault or (found.driver, found.compiler) == (used.driver, used.compiler)
 
 
 def _is_news(result: Result) -> bool:
@@ -367,36 +311,3 @@ def _same_variant(result: Result) -> list[sa.ColumnElement[bool]]:
     return queries.filtered(
         names | {"device": result.fingerprint.device, "source": result.fingerprint.source}
     )
-
-
-def _times_of_pin(connection: sa.Connection, pinned: Result) -> dict[str, Any]:
-    """Under its own toolchain. A later tune may have timed its config again, and found a better one."""
-    problem, config = queries.problem_id(pinned.kernel, pinned.problem), sa.cast(trials.c.config, sa.Text)
-    own = sa.select(config).where(trials.c.id == pinned.id).correlate(None).scalar_subquery()
-    alike = sa.and_(trials.c.fingerprint_id == queries.fingerprint_id(pinned), config == own)
-    timed = sa.select(trials.c.time_us).where(
-        trials.c.time_us.is_not(None), trials.c.verified == pinned.verified
-    )
-    timed = timed.order_by(trials.c.measured_at.desc()).limit(1)
-    toolchain = {name: value for name, value in asdict(pinned.fingerprint).items() if name != "source"}
-    won = timed.join(winners, winners.c.trial_id == trials.c.id).join(
-        fingerprints, fingerprints.c.id == winners.c.fingerprint_id
-    )
-    won = won.where(winners.c.problem_id == problem, winners.c.overall, *queries.filtered(toolchain))
-    winner = connection.execute(won.add_columns(alike)).first()
-    return {
-        "latest_us": connection.scalar(timed.where(trials.c.problem_id == problem, alike)),
-        "winner_us": winner[0] if winner and not winner[1] else None,
-    }
-
-
-def _end_pins(connection: sa.Connection, by: str, *which: sa.ColumnElement[bool]) -> None:
-    active = (pins.c.unpinned_at.is_(None), *which)
-    _touch(connection, connection.scalars(sa.select(pins.c.problem_id).where(*active)).all())
-    connection.execute(sa.update(pins).where(*active).values(unpinned_by=by, unpinned_at=now()))
-
-
-def _touch(connection: sa.Connection, problem_ids: Iterable[Any]) -> None:
-    touch = sa.update(problems).values(revision=_REVISION.scalar_subquery())
-    for problem_id in problem_ids:
-        connection.execute(touch.where(problems.c.id == problem_id))

@@ -32,3 +32,8 @@ def watched(context, url):
     page.on("dialog", lambda dialog: (faults.append(f"a dialog: {dialog.message}"), dialog.dismiss()))
     page.on("request", lambda request: urlsplit(request.url)[:2] != origin and faults.append(request.url))
     return page, faults
+
+
+def drawn(page):
+    page.locator("[data-chart]:not([data-drawn])").first.wait_for(state="detached")
+    return page.locator("[data-chart]").all()
