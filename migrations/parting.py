@@ -37,16 +37,16 @@ def part(connection: sa.Connection, schema: sa.MetaData, olds: list[Any]) -> Non
     keys = {project: _digest([project, *subject]) for project in {x.project for x in points.values()}}
     for project, key in keys.items():
         own = [point for point in points.values() if point.project == project]
-        changed = {"id": key, "project": project, "problem": problem, "count": len(own)}
-        changed |= {"name": own[-1].detail["name"], "latest_run": own[-1].run_id}
-        write = series.update().filter_by(id=key) if key in ids else series.insert()
-        connection.execute(write.values({**old._mapping, **changed}))
         counted, seen, rows = list[Any](), set(), []
         for number, point in enumerate(own, 1):
             rerun = bool(point.commit) and point.commit in seen and point.commit != counted[-1].commit
             counted += [] if rerun else [point]
             seen.add(point.commit)
             rows.append({"run": point.run_id, "place": point.position, "number": number, "rerun": rerun})
+        changed = {"id": key, "project": project, "problem": problem, "count": len(own)}
+        changed |= {"name": counted[-1].detail["name"], "latest_run": counted[-1].run_id}
+        write = series.update().filter_by(id=key) if key in ids else series.insert()
+        connection.execute(write.values({**old._mapping, **changed}))
         one = (cases.c.run_id == sa.bindparam("run"), cases.c.position == sa.bindparam("place"))
         connection.execute(cases.update().where(*one).values(series_id=key), rows)
         for row in (row for row in slowdowns if points[row.run].project == project):

@@ -130,7 +130,7 @@ def _case(
 
 def _sparks(store: Store, shown: Sequence[Series]) -> list[str]:
     with store.database.reading() as connection:
-        queries = [points.newest(item.id, [cases.c.time_us]) for item in shown]
+        queries = [points.newest(item.id, [cases.c.time_us]).where(~cases.c.rerun) for item in shown]
         return [
             timeline.spark(connection.scalars(query.limit(SPARK_POINTS)).all()[::-1]) for query in queries
         ]

@@ -1,11 +1,13 @@
 """What the cases of a run are judged against."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 
 from warptune.service.history import checks, points, regressions, runs
-from warptune.service.history.levels import RECENT, settled
+from warptune.service.history.levels import RECENT, Reading, settled
 from warptune.service.history.records import Baseline, BaselineQuestion, Baselines, Subject, project_of
 from warptune.service.store.results import Store
 
@@ -28,11 +30,23 @@ def _baseline(connection: sa.Connection, key: str, on_base_branch: bool) -> Base
     held = next((x for x in past if x.state == "open" or (x.retired_run and not x.accepted_us)), None)
     if on_base_branch and held and held.good_run:
         levels = points.levels_of(points.readings(connection, key, until=held.good_run), past)
+    elif on_base_branch and len(kept := _accepted(today.readings, past)) < len(today.readings):
+        levels = points.levels_of(kept, past)
     level = [levels.readings[index].run for index in levels.members[-1][-RECENT:]]
     *chosen, latest = points.of_runs(connection, key, [*level, readings[-1].run])
     spread, dof = today.spread()
     regression = regressions.matching(connection, id=held.id)[0] if held else None
     return Baseline(points=chosen, latest=latest, spread=spread, spread_dof=dof, regression=regression)
+
+
+def _accepted(readings: Sequence[Reading], past: Sequence[Any]) -> Sequence[Reading]:
+    """Without those that failed after the last accepted time, and were too near it for a regression."""
+    last = next((row for row in reversed(past) if row.accepted_us and not row.recovered_run), None)
+    for at, reading in enumerate(readings, 1):
+        if last and reading.run == last.accepted_run:
+            kept = (x for x in readings[at:] if x.verdict != "regression" or x.time_us <= last.accepted_us)
+            return [*readings[:at], *kept]
+    return readings
 
 
 def _expected(connection: sa.Connection, question: BaselineQuestion) -> list[Subject]:

@@ -117,7 +117,7 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
             continue
         key = points.series_id(run.project, case, run.device)
         rerun = key in repeated and _commit_before(connection, key, run) != run.commit
-        number = _count_in(database, connection, key, run, case)
+        number = _count_in(database, connection, key, run, case, rerun)
         connection.execute(sa.insert(cases), row | {"series_id": key, "number": number, "rerun": rerun})
         if key in retired and not rerun:
             _restore(connection, key, run)
@@ -170,7 +170,9 @@ def _commit_before(connection: sa.Connection, key: str, run: Run) -> str | None:
     return connection.scalar(query.limit(1))
 
 
-def _count_in(database: Database, connection: sa.Connection, key: str, run: Run, case: Case) -> int:
+def _count_in(
+    database: Database, connection: sa.Connection, key: str, run: Run, case: Case, rerun: bool
+) -> int:
     """Adds one to a history's count, which it returns."""
     query = sa.select(*series.c["name", "count", "latest_run"], runs.c.started_at).join_from(series, runs)
     known = connection.execute(query.where(series.c.id == key)).mappings().first()
@@ -182,7 +184,7 @@ def _count_in(database: Database, connection: sa.Connection, key: str, run: Run,
         "latest_run": run.id,
         "count": known["count"] + 1 if known else 1,
     }
-    if known and known["started_at"] > run.started_at:
+    if known and (rerun or known["started_at"] > run.started_at):
         row |= {name: known[name] for name in ("name", "latest_run")}
     database.upsert(connection, series, row)
     return row["count"]

@@ -254,7 +254,7 @@ repositories = Table(
     Column("seen_at", Time, nullable=False),
 )
 
-# One history. `name` is that of its newest case, which is in `latest_run`.
+# One history. `name` is that of its newest case but for reruns, which is in `latest_run`.
 series = Table(
     "series",
     metadata,

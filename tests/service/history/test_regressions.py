@@ -120,6 +120,12 @@ def test_a_time_that_crept_back_after_a_partial_fix_is_not_accepted(main, store,
     assert main.level() < 105
 
 
+def test_times_a_little_past_the_accepted_one_stay_out_of_the_baseline(main):
+    main.check(100, 110, *[112] * 8)
+    assert (main.acknowledge().trail[0].time_us, main.states(), main.level()) == (110, ["acknowledged"], 110)
+    assert main.check(113.5).outcome == "fail"
+
+
 def test_a_run_that_began_before_an_acknowledgement_is_not_covered_by_it(main):
     main.check(100, 110)
     main.record(case(200, "inconclusive", baseline_us=100))
@@ -383,7 +389,7 @@ def test_a_history_is_shown_with_its_levels(main, store):
     (one,) = series.listed(store, kernel="blur", device="L40S")
     assert (one.count, one.problem, one.regression) == (16, SUBJECT.problem, main.regressions()[0])
     shown = series.history(store, one.id, limit=12)
-    assert (shown.series, shown.points[-1], shown.regressions) == (one, one.latest, main.regressions())
+    assert (shown.series, shown.points[-2], shown.regressions) == (one, one.latest, main.regressions())
     assert [(x.first, x.last, round(x.time_us)) for x in shown.levels] == [(0, 5, 100), (6, 11, 110)]
     assert shown.change_points == [6]
     assert all(0.985 * x.time_us < x.low_us < x.time_us < x.high_us < 1.015 * x.time_us for x in shown.levels)
