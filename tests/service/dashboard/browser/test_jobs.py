@@ -1,8 +1,10 @@
+import signal
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.processes import wait_for
-from tests.service.team import GATED
+from tests.service.team import GATED, descendants, signal_all
 from warptune.service.jobs import leases
 
 pytestmark = pytest.mark.slow
@@ -52,9 +54,13 @@ def test_a_sweep_outlasts_a_server_that_is_killed_and_started_at_once(team, brow
         old = team.server
         old.terminate()
         expect(page.locator("#offline")).to_be_visible()
+        wait_for(lambda: "worker draining" in team.log.read_text(), team.log.read_text)
+        # Or, on a slow machine, its held config times out and it is gone before the new worker starts.
+        signal_all(draining := descendants(old.pid), signal.SIGSTOP)
         team.serve(f"--module={GATED}")
         wait_for(lambda: "waits for the one before it" in team.log.read_text(), team.log.read_text)
         team.gate.unlink()
+        signal_all(draining, signal.SIGCONT)
         expect(page.locator("#state")).to_have_text("done", timeout=120_000)
         expect(page.locator("#offline")).to_be_hidden()
         assert old.wait(60) is not None
