@@ -15,7 +15,8 @@ from tests.conftest import both_databases
 from tests.service.histories import Branch, case
 from tests.service.seeding import result, serial, set_winners, store_winner
 from warptune.cli import app
-from warptune.service.history import runs
+from warptune.service.history import projects, runs
+from warptune.service.history.records import Origin
 from warptune.service.jobs import submissions
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.ranking import look_up
@@ -85,6 +86,8 @@ def test_a_copy_into_postgres_and_its_backup_lose_nothing(postgres, tmp_path):
         postgres.new_database(),
         tmp_path / "out/saved.db",
     )
+    projects.place(store := Store(source), Origin(name="a", named_by="suite", address="b", claim=True))
+    store.database.close()
     original = contents(source)
     assert all(original.values())
     assert command(f"copy {target}", source)["trials"] == len(original["trials"])
