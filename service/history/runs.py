@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import asdict, replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -106,6 +107,7 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
     row = asdict(replace(run, cases=[]))
     connection.execute(sa.insert(runs).values({name: row[name] for name in _OF_RUN}))
     judged, repeated = list(run.cases), _measured_before(connection, run)
+    retired = regressions.retired_series(connection)
     for position, case in enumerate(run.cases):
         place = {"run_id": run.id, "position": position}
         row = _of_case(case) | place | {"started_at": run.started_at, "rerun": False}
@@ -115,8 +117,10 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
             continue
         key = points.series_id(run.project, case, run.device)
         rerun = key in repeated and _commit_before(connection, key, run) != run.commit
-        number = _count_in(database, connection, key, run, case)
+        number = _count_in(database, connection, key, run, case, rerun)
         connection.execute(sa.insert(cases), row | {"series_id": key, "number": number, "rerun": rerun})
+        if key in retired and not rerun:
+            _restore(connection, key, run)
         if reason := tracking.follow(connection, key, run):
             judged[position] = replace(case, verdict="regression", reason=reason)
             connection.execute(sa.update(cases).filter_by(**place).values(_of_case(judged[position])))
@@ -128,11 +132,29 @@ def _insert(database: Database, connection: sa.Connection, run: Run) -> None:
 
 def _retire(connection: sa.Connection, key: str, run: Run) -> None:
     """Not while another suite times the case too, nor in a rerun of a commit from before its return."""
-    recent = connection.execute(points.newest(key, [runs.c.suite, cases.c.started_at]).limit(RECENT)).all()
-    first = sa.select(sa.func.min(runs.c.started_at)).filter_by(project=run.project, commit=run.commit)
-    retired_at = connection.scalar(first) if run.commit else run.started_at
-    if all(point.suite == run.suite and point.started_at < retired_at for point in recent):
+    query = points.newest(key, [*runs.c["suite", "commit"], cases.c.started_at])
+    retired_at = _first_seen(connection, run)
+    if all(
+        point.suite == run.suite and (point.started_at < retired_at or point.commit == run.commit != "")
+        for point in connection.execute(query.limit(RECENT)).all()
+    ):
         regressions.retire(connection, key, run)
+
+
+def _restore(connection: sa.Connection, key: str, run: Run) -> None:
+    """Not in a late upload, nor for a commit from before the case was retired."""
+    for row in (row for row in points.episodes(connection, key) if row.retired_run):
+        retiring = connection.execute(sa.select(runs).filter_by(id=row.retired_run)).one()
+        since = run.started_at if run.commit == retiring.commit else _first_seen(connection, run)
+        if since > retiring.started_at:
+            regressions.restore(connection, row, run)
+
+
+def _first_seen(connection: sa.Connection, run: Run) -> datetime:
+    """When its commit first ran on the base branch."""
+    first = sa.select(sa.func.min(runs.c.started_at)).where(runs.c.moves_baseline)
+    first = first.filter_by(project=run.project, commit=run.commit)
+    return connection.execute(first).scalar_one() if run.commit else run.started_at
 
 
 def _measured_before(connection: sa.Connection, run: Run) -> set[str]:
@@ -148,7 +170,9 @@ def _commit_before(connection: sa.Connection, key: str, run: Run) -> str | None:
     return connection.scalar(query.limit(1))
 
 
-def _count_in(database: Database, connection: sa.Connection, key: str, run: Run, case: Case) -> int:
+def _count_in(
+    database: Database, connection: sa.Connection, key: str, run: Run, case: Case, rerun: bool
+) -> int:
     """Adds one to a history's count, which it returns."""
     query = sa.select(*series.c["name", "count", "latest_run"], runs.c.started_at).join_from(series, runs)
     known = connection.execute(query.where(series.c.id == key)).mappings().first()
@@ -160,7 +184,7 @@ def _count_in(database: Database, connection: sa.Connection, key: str, run: Run,
         "latest_run": run.id,
         "count": known["count"] + 1 if known else 1,
     }
-    if known and known["started_at"] > run.started_at:
+    if known and (rerun or known["started_at"] > run.started_at):
         row |= {name: known[name] for name in ("name", "latest_run")}
     database.upsert(connection, series, row)
     return row["count"]

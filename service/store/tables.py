@@ -241,7 +241,20 @@ runs = Table(
     Index("ix_runs_commit", "commit"),
 )
 
-# One history. `name` is that of its newest case, which is in `latest_run`.
+# The clones that a project is known by, with the fields of their `Origin`.
+repositories = Table(
+    "repositories",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("project", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("named_by", String(16), nullable=False),
+    Column("address", String(64), nullable=False),
+    Column("roots", JSON, nullable=False),
+    Column("seen_at", Time, nullable=False),
+)
+
+# One history. `name` is that of its newest case but for reruns, which is in `latest_run`.
 series = Table(
     "series",
     metadata,
@@ -278,8 +291,9 @@ cases = Table(
     Index("ix_cases_kernel", "kernel", "run_id"),
 )
 
-# `run` opened it. The other runs place it in its history: the last good point, the first bad one, the newest
-# when it was acknowledged, and the first that had recovered.
+# `run` opened it. The other runs place it in its history: the last good point, the first bad one, the last
+# at the time that was accepted, the first that had recovered, and the one that closed it by retiring its
+# case.
 regressions = Table(
     "regressions",
     metadata,
@@ -303,6 +317,8 @@ regressions = Table(
     Column("accepted_run", String(64)),
     Column("recovered_run", String(64)),
     Column("now_us", Float, nullable=False, server_default="0"),
+    Column("accepted_us", Float),
+    Column("retired_run", String(64)),
     Column("trail", JSON, nullable=False, server_default="[]"),
     Index("ix_regressions_series", "series"),
     Index("ix_regressions_state", "state", "opened_at"),

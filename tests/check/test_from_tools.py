@@ -1,6 +1,7 @@
 """`check --from`, `POST /timings` and `init`.
 
-Google Benchmark 1.7.1 and pytest-benchmark 5.3.1 wrote the files. nvbench needs a GPU, so its are made here.
+Google Benchmark 1.7.1 and pytest-benchmark 5.3.1 wrote their files. nvbench needs a GPU, so its have made-up
+times, laid out as its json_printer.cu writes them: before its JSON had a version, and in 1.0 and 1.1.
 """
 
 import json
@@ -11,7 +12,6 @@ from io import StringIO
 import pytest
 
 import warptune
-from tests.check.project import Project
 from tests.processes import ROOT
 from tests.service.conftest import serve, store, url  # noqa: F401
 from warptune.check import tools
@@ -132,15 +132,35 @@ def test_nvbench_is_judged_by_its_gpu_time_on_the_card_that_it_names(project):
     )
 
 
+@pytest.mark.parametrize("name", ["nvbench-unversioned", "nvbench-1"])
+def test_each_format_of_nvbench_gives_the_same_cases(name):
+    cases = tools.read(FOLDER / f"{name}.json").timings["a10g"][:5]
+    assert [(x.name, x.time_us, x.stddev_us, x.count, x.skipped, x.failed) for x in cases] == [
+        ("fill", 200, pytest.approx(0.8), 900, None, None),
+        ("sort rows T=F32 Row Length=2^20", 1.5e6, 0, 3, None, None),
+        ("sort rows T=F64 Row Length=2^20", None, 0, 1, "No doubles.", None),
+        ("sort rows T=I8 Row Length=2^20", None, 0, 1, None, "Unexpected error: out of memory"),
+        ("spin", 190, 0, 2600, None, None),
+    ]
+
+
 def test_nvbench_loses_no_state_and_puts_those_without_a_gpu_on_the_cpu():
-    document = nvbench(2e-4)
-    with pytest.raises(ValueError, match="two cases are named 'copy T=F32"):
-        check(document | {"benchmarks": document["benchmarks"] + nvbench(9e-4)["benchmarks"]}, code=2)
-    mean = {"tag": "nv/cpu_only/time/cpu/mean", "data": [{"name": "value", "value": "0.001"}]}
-    states = [{"name": f"N={card}", "device": card, "summaries": [mean]} for card in (0, -1)]
-    document["benchmarks"].append({"name": "host", "states": states})
-    run, cases = check(document, "--device", "cpu", code=0)
-    assert (run["device"][:4], list(cases)) == ("cpu-", ["host N=0", "host N=-1"])
+    document = sample("nvbench-1")
+    cases = check(document, "--device", "A10G", code=1)[1]
+    assert (cases["hot"]["verdict"], cases["hot"]["reason"]) == ("skipped", "nvbench gave it no time.")
+    assert [cases[f"decay Rate=0.33333{end}"]["time_us"] for end in ("", " #2")] == [100, 300]
+    for nonsense in (0, -1207959552):
+        document["benchmarks"][-1]["states"][0]["device"] = nonsense
+        run, cases = check(document, "--device", "cpu", code=0)
+        assert (run["device"][:4], list(cases), cases["parse"]["time_us"]) == ("cpu-", ["parse"], 1000)
+
+
+def test_programs_whose_benchmarks_have_one_name_are_kept_apart_by_name():
+    check(nvbench(2e-4), "--name", "reduce", code=0)
+    assert check(nvbench(9e-4), "--name", "sort", code=0)[0]["cases"][0]["verdict"] == "new"
+    check(nvbench(9e-4), "--name", "reduce", code=1)
+    with pytest.raises(ValueError, match=r"two cases are named .copy T=F32.*--name"):
+        check(nvbench(2e-4), "--from", "results.json", code=2)
 
 
 def test_only_the_base_branch_moves_the_baseline_and_a_benchmark_leaves_by_retiring(project):
@@ -152,18 +172,6 @@ def test_only_the_base_branch_moves_the_baseline_and_a_benchmark_leaves_by_retir
     assert list(check(google(c=5), "--name", "another program", code=0)[1]) == ["c"]
     assert list(check(google(a=100), "--retire", "b", code=0)[1]) == ["a"]
     assert "100 ns" in command("check", "--from", "results.json")[1]
-
-
-def test_another_repository_under_the_same_name_is_pointed_out(project, tmp_path, monkeypatch):
-    check(google(a=100), code=0)
-    assert check(google(a=200), "--no-record", code=1)[1]["a"]["notes"] == []
-    (other := Project(tmp_path / "elsewhere" / project.folder.name)).code(milliseconds={1: 1})
-    other.commit()
-    monkeypatch.chdir(other.folder)
-    for time_ns, code in ((200, 1), (100, 0)):
-        assert "set `project`" in check(google(a=time_ns), "--no-record", code=code)[1]["a"]["notes"][0]
-    other.suite(top='project = "mine"')
-    assert check(google(a=200), code=0)[0]["project"] == "mine"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -184,7 +192,7 @@ def test_results_that_a_windows_shell_saved_read_the_same(tmp_path, encoding):
         (json.dumps(google(a=float("nan"))), "'a': Input should be a finite number"),
         (json.dumps(google(a=1)).replace('"ns"', '"min"'), "time_unit 'min' is none of"),
         (json.dumps(google(**{f"b{n}": 1 for n in range(1001)})), "a run takes 1,000"),
-        ('{"devices": [], "benchmarks": [{"states": {"Device=0": {}}}]}', "update nvbench"),
+        ('{"meta": {"version": {"json": {"major": 2}}}, "devices": null}', "version 2 is newer"),
     ],
     ids=range(10),
 )
@@ -236,7 +244,7 @@ def test_init_writes_a_suite_once(project):
         command("init", "scan")
     assert command("init")[0] == 0
     suite = SuiteFile(project.folder / "warptune.toml").suite
-    assert (suite.project, suite.case[0].title) == ("my project", "scan shape=1024x1024")
+    assert (suite.project, suite.case[0].title) == (None, "scan shape=1024x1024")
     with pytest.raises(ValueError, match="exists"):
         command("init", "reduce", "shape=8")
 
