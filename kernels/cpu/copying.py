@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from warptune.kernels.cpu import threads
-from warptune.kernels.cpu.memory import LINE_BYTES, stream_line
+from warptune.kernels.cpu.memory import LINE_BYTES
 from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.cpu.vectors import get, load_whole, put, store_whole
 
 
 @compiled(inline=True)
@@ -19,15 +20,27 @@ def copy(target: Any, source: Any, count: int) -> None:
 
 
 @compiled(inline=True)
-def write_out(target: Any, source: Any, count: int, streaming: bool) -> None:
-    """A finished tile to its place in the output; with `streaming`, the whole lines go past the cache."""
-    step = LINE_BYTES // target.itemsize
-    head = min(-np.int64(target.ctypes.data) % LINE_BYTES // target.itemsize, count) if streaming else count
-    tail = count - (count - head) % step
-    copy(target, source, head)
-    for at in range(head, tail, step):
-        stream_line(target, source, at)
-    copy(target[tail:], source[tail:], count - tail)
+def before_line(out: Any, to: int) -> int:
+    """The elements from out[to] up to the start of a cache line."""
+    return (-np.int64(out.ctypes.data) // out.itemsize - to) & LINE_BYTES // out.itemsize - 1
+
+
+@compiled(inline=True)
+def write_out(
+    like: Any, lanes: int, out: Any, to: int, source: Any, at: int, count: int, streaming: bool
+) -> None:
+    """A finished run to its place in the output; with `streaming`, the whole lines go past the cache."""
+    i, head = 0, before_line(out, to) if streaming else 0
+    while i < count:
+        if head <= i <= count - lanes:
+            store_whole(load_whole(like, source, at + i), out, to + i, streaming)
+            i += lanes
+        elif count >= lanes and not streaming:
+            store_whole(load_whole(like, source, at + count - lanes), out, to + count - lanes, False)
+            i = count
+        else:
+            put(out, to + i, get(source, at + i))
+            i += 1
 
 
 def cpu_copies(count: int) -> list[Callable[[], object]]:

@@ -9,6 +9,8 @@ from numba.extending import intrinsic
 
 LINE_BYTES = 64
 AHEAD_BYTES = 4096
+# For a loop that reads from several places at once, whose lines must all fit in the nearest cache.
+NEAR_BYTES = 512
 # An output larger than this would not stay in the cache, so it is written past it, without being read first.
 STREAMING_BYTES = 2**25
 
@@ -30,6 +32,20 @@ def emit_prefetch(builder: Any, address: Any, length: int, ahead: int = AHEAD_BY
         builder.call(function, [line, word(0), word(2), word(1)])  # to read, into L2, data
 
 
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, at: Any, count: Any, ahead: Any) -> Any:
+    """Asks for `count` elements, `ahead` bytes on from `at`. Both must be constants."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        length = count.literal_value * context.get_abi_sizeof(context.get_data_type(array.dtype))
+        address = builder.gep(
+            cgutils.create_struct_proxy(array)(context, builder, values[0]).data, [values[1]]
+        )
+        emit_prefetch(builder, address, length, ahead.literal_value)
+
+    return numba.void(array, numba.int64, count, ahead), generate
+
+
 def emit_store(builder: Any, vector: Any, address: Any, length: int, streaming: Any) -> None:
     """A streaming store needs whole, aligned cache lines; any other is an ordinary one."""
     within = builder.and_(builder.ptrtoint(address, cgutils.intp_t), cgutils.intp_t(LINE_BYTES - 1))
@@ -45,18 +61,6 @@ def emit_store(builder: Any, vector: Any, address: Any, length: int, streaming: 
 
 
 @intrinsic
-def stream_line(_: Any, target: Any, source: Any, at: Any) -> Any:
-    """Copies one cache line's worth of elements, past the cache."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        count = LINE_BYTES * 8 // target.dtype.bitwidth
-        to, start = (vector_at(context, builder, target, value, values[2], count) for value in values[:2])
-        emit_store(builder, builder.load(start, align=1), to, LINE_BYTES, cgutils.true_bit)
-
-    return numba.void(target, source, numba.int64), generate
-
-
-@intrinsic
 def borrowed(_: Any, array: Any) -> Any:
     """An argument without its reference count, whose atomic updates at every slice would stall the loads."""
 
@@ -66,3 +70,26 @@ def borrowed(_: Any, array: Any) -> Any:
         return copy._getvalue()
 
     return array(array), generate
+
+
+@intrinsic
+def count_up(_: Any, counters: Any, at: Any) -> Any:
+    """Adds one to a counter that threads share, after this thread's earlier writes, and gives its old
+    value."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = cgutils.create_struct_proxy(counters)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [values[1]]), cgutils.intp_t(1), "release")
+
+    return numba.int64(counters, numba.int64), generate
+
+
+@intrinsic
+def counted(_: Any, counters: Any, at: Any) -> Any:
+    """Reads such a counter, before this thread's later reads."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = cgutils.create_struct_proxy(counters)(context, builder, values[0]).data
+        return builder.load_atomic(builder.gep(data, [values[1]]), "acquire", 8)
+
+    return numba.int64(counters, numba.int64), generate

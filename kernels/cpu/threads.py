@@ -35,6 +35,13 @@ def boxes(outer: int, inner: int, count: int) -> list[tuple[int, int, int, int]]
     return [(0, outer, *cols) for cols in spans(inner, count)]
 
 
+def extents(outer: int, n: int, inner: int, count: int) -> list[tuple[int, ...]]:
+    """For each thread a box of lines, and then the part of them that it takes."""
+    if too_few_lines(outer, inner, count):
+        return [(0, outer, 0, inner, *chunk) for chunk in spans(n, count)]
+    return [(*box, 0, n) for box in boxes(outer, inner, count)]
+
+
 def too_few_lines(outer: int, inner: int, count: int) -> bool:
     """Whether threads must share lines: a thread's columns should be at least a kilobyte wide."""
     return not _rows_share_evenly(outer, count) and inner < 256 * count

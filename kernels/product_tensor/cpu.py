@@ -15,7 +15,8 @@ from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.copying import copy
 from warptune.kernels.cpu.memory import borrowed, vector_at
-from warptune.kernels.cpu.simd import compiled, emit_add_scaled
+from warptune.kernels.cpu.operators import emit_add_scaled
+from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.product_tensor.tensor import ProductTensor, tables
 
 BATCH = 32

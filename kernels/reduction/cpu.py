@@ -1,6 +1,7 @@
-"""Reductions and inner products on the CPU, carried in float64 or int64.
+"""Reductions on the CPU. Sums and products are carried in float64 or int64.
 
-A contiguous line is read as rows of `lanes` elements, so that it is the same SIMD loop as a strided axis.
+A vector's lanes lie along a line, or across columns where those are closer together or the lines are short.
+A loop leaves its results in `out`, or, where threads share lines, unrounded in `partials`.
 """
 
 import functools
@@ -10,173 +11,249 @@ from typing import Any
 import numpy as np
 import torch
 
+from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.cpu import arrays, threads
-from warptune.kernels.cpu.memory import borrowed
-from warptune.kernels.cpu.simd import PRODUCT_STREAMS, add_products, combine, compiled, start_of
+from warptune.kernels.cpu.layouts import Layout, layout_for, origin
+from warptune.kernels.cpu.memory import AHEAD_BYTES, NEAR_BYTES, prefetch
+from warptune.kernels.cpu.operators import (
+    absorb,
+    beats,
+    combine,
+    divided,
+    first_of,
+    start_of,
+    take_better,
+    total_of,
+)
+from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.cpu.vectors import load, load_whole, put, spread, store, store_whole
+from warptune.kernels.tensors import Shape, dense_like, row_major
 
+# Enough registers to hide an addition's latency.
+VECTOR_BYTES = 128
+SHORTEST_LINE = 12
 # One core reads faster from several places at once than from one.
-STREAMS = 16
-PRODUCT_STEPS = 64
+STREAMS = 8
+SHORTEST_STREAM = 1024
+# A count of vectors that fits in the narrowest lane.
+SEARCH_VECTORS = 127
 
 
 @compiled(inline=True)
-def _stream_length(length: int, streams: int, lanes: int) -> int:
-    """An odd number of rows, so that the streams do not all fall on the same cache sets."""
-    rows = length // (streams * lanes)
-    return max(rows - 1 + rows % 2, 0) * lanes
+def stream_length(length: int, lanes: int) -> int:
+    """An odd number of vectors, so that the streams do not all fall on the same cache sets."""
+    return (length // (STREAMS * lanes) - 1 | 1) * lanes if length >= STREAMS * SHORTEST_STREAM else 0
+
+
+@compiled(inline=True)
+def _give(out: Any, partials: Any, to: int, total: Any, result: Any) -> None:
+    if len(partials):
+        put(partials, to, total)
+    else:
+        put(out, to, result)
 
 
 @functools.cache
-def reducer(op: str) -> Any:
+def _along_long(op: str, mean: bool, lanes: int) -> Any:
     @compiled
-    def reduce_box(x: Any, out: Any, start: Any, lanes: int, t0: int, t1: int, box: Any) -> None:
-        x, state = borrowed(x), np.empty(lanes, type(start))
-        for o in range(box[0], box[1]):
-            if x.shape[2] == 1:
-                line, total = x[o].reshape(-1)[t0:t1], start
-                part = _stream_length(len(line), STREAMS, lanes)
-                whole = STREAMS * part
-                if whole:
-                    state[:] = start
-                    for at in range(0, part, lanes):
-                        for four in range(at, whole, 4 * part):
-                            p, q = line[four:], line[four + part :]
-                            r, s = line[four + 2 * part :], line[four + 3 * part :]
-                            for lane in range(lanes):
-                                some = combine(op, combine(op, state[lane], p[lane]), q[lane])
-                                state[lane] = combine(op, combine(op, some, r[lane]), s[lane])
-                    for value in state:
-                        total = combine(op, total, value)
-                for element in line[whole:]:
-                    total = combine(op, total, element)
-                out[o, 0] = total
-                continue
-            for c in range(box[2], box[3], lanes):
-                width = min(lanes, box[3] - c)
-                state[:] = start
-                for t in range(t0, t1):
-                    row = x[o, t, c : c + width]
-                    for lane in range(width):
-                        state[lane] = combine(op, state[lane], row[lane])
-                for lane in range(width):
-                    out[o, c + lane] = state[lane]
+    def reduce_long(x: Any, out: Any, partials: Any, table: Any, start: Any, job: Any, _: Any) -> None:
+        first, end, _c0, _c1, t0, t1, one, whole = job
+        step, n, nothing = table[1, 0], t1 - t0, spread(start, lanes)
+        part, state = stream_length(n, lanes), nothing
+        for line in range(first, end):
+            at = origin(table, 1, line) + t0 * step
+            for near in range(at, at + part if step == 1 else at, lanes):
+                for stream in range(STREAMS):
+                    prefetch(x, near + stream * part, lanes, NEAR_BYTES)
+                    state = absorb(op, state, load_whole(nothing, x, near + stream * part), one)
+            t, stream, rest = STREAMS * part if step == 1 else 0, 0, STREAMS * part
+            while t < n:
+                state = absorb(op, state, load(nothing, x, at + (t + stream * part) * step, step, n - t), one)
+                t, stream = advanced(t, stream, part, rest, lanes)
+            if not whole or line == end - 1:
+                total, state = total_of(op, state), nothing
+                _give(out, partials, origin(table, 2, line), total, total / table[0, 0] if mean else total)
 
-    return reduce_box
+    return reduce_long
+
+
+@compiled(inline=True)
+def advanced(t: int, stream: int, part: int, rest: int, lanes: int) -> tuple[int, int]:
+    """The next vector of the streams in turn, and then of the `rest`, so that one load serves both."""
+    if t < rest and stream < STREAMS - 1:
+        return t, stream + 1
+    return rest if t + lanes == part else t + lanes, 0
 
 
 @functools.cache
-def _finder(largest: bool) -> Any:
+def _along_short(op: str, mean: bool, lanes: int) -> Any:
     @compiled
-    def find_box(x: Any, out: Any, start: Any, lanes: int, t0: int, t1: int, box: Any) -> None:
-        x, best, where = borrowed(x), np.empty(lanes, x.dtype), np.empty(lanes, np.int64)
+    def reduce_short(x: Any, out: Any, partials: Any, table: Any, start: Any, job: Any, held: Any) -> None:
+        """Here the streams are four lines, a quarter of the job apart. The last may lie past its end."""
+        first, end, _c0, _c1, t0, t1, one, whole = job
+        step, nothing, quarter, starts = table[1, 0], spread(start, lanes), (end - first + 3) // 4, held[1]
+        a = b = c = d = nothing
+        running = start
+        for line in range(first, first + quarter):
+            for stream in range(4):
+                starts[stream] = origin(table, 1, min(line + stream * quarter, end - 1))
+            for t in range(t0, t1, lanes):
+                for stream in range(4):
+                    at = starts[stream] + t * step
+                    prefetch(x, at, lanes, NEAR_BYTES)
+                    a, b, c, d = b, c, d, absorb(op, a, load(nothing, x, at, step, t1 - t), one)
+            for stream in range(4):
+                total, own = total_of(op, a), line + stream * quarter
+                a, b, c, d = b, c, d, nothing
+                if own < end and whole:
+                    running = combine(op, running, total)
+                elif own < end:
+                    _give(out, partials, origin(table, 2, own), total, total / table[0, 0] if mean else total)
+        if whole:
+            _give(out, partials, 0, running, running)
 
-        def beats(a: Any, b: Any) -> Any:
-            return (a > b if largest else a < b) | ((a != a) & (b == b))
-
-        def take(row: Any, t: int) -> None:
-            for lane in range(len(row)):
-                better = beats(row[lane], best[lane])
-                best[lane] = row[lane] if better else best[lane]
-                where[lane] = t if better else where[lane]
-
-        for o in range(box[0], box[1]):
-            if x.shape[2] == 1:
-                line, found = x[o].reshape(-1), t0
-                end = t0 + ((t1 - t0) // lanes * lanes if t1 - t0 >= 4 * lanes else 0)
-                if end > t0:
-                    best[:], where[:] = line[t0 : t0 + lanes], t0
-                    for t in range(t0, end, lanes):
-                        take(line[t : t + lanes], t)
-                    for lane in range(lanes):
-                        at = where[lane] + lane
-                        if beats(line[at], line[found]) or (at < found and not beats(line[found], line[at])):
-                            found = at
-                for t in range(end, t1):
-                    found = t if beats(line[t], line[found]) else found
-                out[o, 0] = found
-                continue
-            for c in range(box[2], box[3], lanes):
-                width = min(lanes, box[3] - c)
-                best[:width], where[:] = x[o, t0, c : c + width], t0
-                for t in range(t0, t1):
-                    take(x[o, t, c : c + width], t)
-                for lane in range(width):
-                    out[o, c + lane] = where[lane]
-
-    return find_box
+    return reduce_short
 
 
-def reduce_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, **knobs: Any) -> None:
-    if problem.divisor is None:
-        _reduce(problem, problem.op, x, out, **knobs)
+@functools.cache
+def _finder(op: str, lanes: int) -> Any:
+    @compiled
+    def find_in_lines(x: Any, out: Any, partials: Any, table: Any, start: Any, job: Any, held: Any) -> None:
+        """The third operand is the positions. Lanes count vectors in integers of the elements' width."""
+        first, end, _c0, _c1, t0, t1, _one, whole = job
+        step, nothing, best, found = table[1, 0], spread(start, lanes), start, -1
+        for line in range(first, end):
+            at = origin(table, 1, line)
+            for block in range(t0, t1, SEARCH_VECTORS * lanes):
+                state, places = nothing, spread(held[1].dtype.type(0), lanes)
+                for i in range(min(SEARCH_VECTORS, (t1 - block + lanes - 1) // lanes)):
+                    t = block + i * lanes
+                    prefetch(x, at + t * step, lanes, AHEAD_BYTES)
+                    state, places = take_better(
+                        op, state, places, load(nothing, x, at + t * step, step, t1 - t), i
+                    )
+                top = total_of(op, state)
+                if found < 0 or not beats(op, best, top):
+                    place = origin(table, 3, line) + (block + first_of(op, state, places, top)) * table[3, 0]
+                    if found < 0 or place < found or beats(op, top, best):
+                        best, found = top, place
+            if not whole or line == end - 1:
+                to = origin(table, 2, line)
+                put(out, to, found)
+                if len(partials):
+                    put(partials, to, best)
+                found = -1
+
+    return find_in_lines
+
+
+@functools.cache
+def _across(op: str, mean: bool, finds: bool, lanes: int) -> Any:
+    @compiled
+    def reduce_columns(x: Any, out: Any, partials: Any, table: Any, start: Any, job: Any, held: Any) -> None:
+        """A tile of columns is taken a few rows at a time, and its states are `held` in between."""
+        first, end, c0, c1, t0, t1, one, _whole = job
+        down, step, out_step, nothing = table[1, 0], table[1, 1], table[2, 1], spread(start, lanes)
+        states, positions, tile = held[0], held[1], len(held[0])
+        rows = t1 - t0 if c1 - c0 <= lanes else STREAMS
+        for plane in range(first, end):
+            at, to = origin(table, 1, plane), origin(table, 2, plane)
+            for left in range(c0, c1, tile):
+                for top in range(t0, t1, rows):
+                    for c in range(left, min(left + tile, c1), lanes):
+                        state, places = nothing, spread(top, lanes)
+                        if top > t0:
+                            state = load_whole(state, states, c - left)
+                            if finds:
+                                places = load_whole(places, positions, c - left)
+                        for t in range(top, min(top + rows, t1)):
+                            prefetch(x, at + t * down + c * step, lanes, NEAR_BYTES)
+                            row = load(nothing, x, at + t * down + c * step, step, c1 - c)
+                            if finds:
+                                state, places = take_better(op, state, places, row, t)
+                            else:
+                                state = absorb(op, state, row, one)
+                        if top + rows < t1:
+                            store_whole(state, states, c - left, False)
+                            if finds:
+                                store_whole(places, positions, c - left, False)
+                            continue
+                        if len(partials):
+                            store(state, partials, to + c * out_step, out_step, c1 - c, False)
+                        if finds:
+                            store(places, out, to + c * out_step, out_step, c1 - c, False)
+                        elif not len(partials):
+                            if mean:
+                                state = divided(state, table[0, 0])
+                            store(state, out, to + c * out_step, out_step, c1 - c, False)
+
+    return reduce_columns
+
+
+@functools.cache
+def _finisher(op: str, mean: bool, finds: bool) -> Any:
+    @compiled
+    def finish(partials: Any, places: Any, out: Any, length: int) -> None:
+        for at in range(len(out)):
+            total, best = partials[0, at], 0
+            for part in range(1, len(partials)):
+                value = partials[part, at]
+                if not finds:
+                    total = combine(op, total, value)
+                elif beats(op, value, total) or (
+                    places[part, at] < places[best, at] and not beats(op, total, value)
+                ):
+                    total, best = value, part
+            if finds:
+                put(out, at, places[best, at])
+            elif mean:
+                put(out, at, total / length)
+            else:
+                put(out, at, total)
+
+    return finish
+
+
+def _layout(x: torch.Tensor, dim: int | None, finds: bool) -> tuple[Layout, Shape]:
+    """Of the input, the output and any positions; and the output's own strides."""
+    shape, steps = tuple(x.shape), x.stride()
+    if dim is None:
+        return layout_for(shape, None, (steps, (0,) * len(shape), *[row_major(shape)] * finds)), ()
+    kept = dense_like(shape[:dim] + shape[dim + 1 :], steps[:dim] + steps[dim + 1 :])
+    positions = tuple(int(axis == dim) for axis in range(len(shape)))
+    return layout_for(shape, dim, (steps, (*kept[:dim], 0, *kept[dim:]), positions), SHORTEST_LINE), kept
+
+
+def reduce_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: int, **split: Any) -> None:
+    finds, mean, whole = problem.op.startswith("arg"), problem.op == "mean", problem.dim is None
+    op = "sum" if mean else problem.op.removeprefix("arg")
+    start = start_of(op, problem.dtype, problem.work_dtype)
+    if not problem.numel:
+        out.detach().fill_(torch.nan if mean else 0 if finds else start.item())
         return
-    _reduce(problem, "sum", x, totals := torch.empty_like(out, dtype=torch.float64), **knobs)
-    out.copy_(totals.div_(problem.divisor))
-
-
-def _reduce(problem: Any, op: str, x: torch.Tensor, out: torch.Tensor, *, lanes: int, **split: Any) -> None:
-    dim, finds = problem.dim, op.startswith("arg")
-    # Positions count in row-major order, so a whole tensor cannot be searched in its memory order.
-    order = list(range(x.dim())) if finds and dim is None else arrays.memory_order(x)
-    outer, n, inner = shape = arrays.folded(problem.shape, order, dim)
-    source, start = arrays.readable(x, order, shape), start_of(op, problem.dtype, problem.work_dtype)
-    loop = _finder(op == "argmax") if finds else reducer(op)
-    count, everything = threads.parts(problem, problem.numel, **split), (0, outer, 0, inner)
-    kept = [] if dim is None else [axis - (axis > dim) for axis in order if axis != dim]
-    with arrays.writable(out, kept, (outer, inner)) as target:
-        if not threads.too_few_lines(outer, inner, count):
-            threads.run_all(
-                partial(loop, source, target, start, lanes, 0, n, box)
-                for box in threads.boxes(outer, inner, count)
-            )
-            return
-        chunks = threads.spans(n, count)
-        partials = np.empty((len(chunks), outer, inner), np.int64 if finds else type(start))
+    layout, strides = _layout(x, problem.dim, finds)
+    extents = threads.extents(*layout[:3], threads.parts(problem, problem.numel, **split))
+    lanes, width, counts = min(VECTOR_BYTES // start.itemsize, 64), 4, np.dtype(np.int64)
+    if layout.inner > 1:
+        lanes = min(16 if finds else lanes, max(next_power_of_2(layout.inner), 4))
+        loop, width = _across(op, mean, finds, lanes), min(tile, next_power_of_2(layout.inner) + lanes)
+    elif finds:
+        loop, counts = _finder(op, lanes), np.dtype(f"i{start.itemsize}")
+    elif layout.n >= STREAMS * SHORTEST_STREAM or layout.outer < 4:
+        loop = _along_long(op, mean, lanes)
+    else:
+        loop = _along_short(op, mean, lanes // 2)
+    shared = (len(extents) > 1 and (whole or extents[0][-1] < layout.n)) or (whole and mean)
+    source = arrays.flat(x)
+    with arrays.flat_output(out, strides) as target:
+        partials = np.empty((len(extents), len(target) * shared), start.dtype)
+        places = np.empty(partials.shape, target.dtype)
         threads.run_all(
-            partial(loop, source, part, start, lanes, *chunk, everything)
-            for part, chunk in zip(partials, chunks, strict=True)
-        )
-        partials = np.ascontiguousarray(partials.swapaxes(0, 1))
-        loop(
-            np.take_along_axis(source, partials, 1) if finds else partials,
-            target,
-            start,
-            lanes,
-            0,
-            len(chunks),
-            everything,
-        )
-        if finds:
-            target[:] = np.take_along_axis(partials, target[:, None], 1)[:, 0]
-
-
-@functools.cache
-def _multiplier(pairs: tuple[tuple[int, int], ...], lanes: int) -> Any:
-    names, table = ",".join(chr(ord("a") + i) + chr(ord("a") + j) for i, j in pairs), np.array(pairs)
-
-    @compiled
-    def dots_span(inputs: Any, totals: Any, first: int, end: int) -> None:
-        part = _stream_length(end - first, PRODUCT_STREAMS, lanes)
-        for at in range(0, part, PRODUCT_STEPS * lanes):
-            add_products(
-                inputs, totals, first + at, part, min(PRODUCT_STEPS, (part - at) // lanes), names, lanes
+            partial(
+                loop, source, places[part] if shared else target, partials[part], layout.table, start,
+                (*extent, 1, int(whole)), (np.empty(width, start.dtype), np.empty(max(width, 16), counts)),
             )
-        for at in range(first + PRODUCT_STREAMS * part, end):
-            for pair in range(len(table)):
-                a, b = inputs[table[pair, 0]][at], inputs[table[pair, 1]][at]
-                totals[pair] += totals.dtype.type(a) * totals.dtype.type(b)
-
-    return dots_span
-
-
-def dots_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, **split: Any) -> None:
-    order, pairs = arrays.memory_order(tensors[0]), problem.index_pairs
-    inputs = tuple(arrays.readable(x, order, (-1,)) for x in tensors[:-1])
-    chunks = threads.spans(problem.numel, threads.parts(problem, problem.numel, **split))
-    # Rows are a cache line apart, or the threads would fight over one.
-    totals = np.zeros(
-        (len(chunks), len(pairs) + 16), type(start_of("sum", problem.dtype, problem.work_dtype))
-    )
-    loop = _multiplier(pairs, lanes)
-    threads.run_all(partial(loop, inputs, row, *chunk) for row, chunk in zip(totals, chunks, strict=True))
-    tensors[-1].copy_(torch.from_numpy(totals.sum(0)[: len(pairs)]).view(tensors[-1].shape))
+            for part, extent in enumerate(extents)
+        )  # fmt: skip
+        if shared:
+            _finisher(op, mean, finds)(partials, places, target, problem.length)

@@ -13,7 +13,8 @@ from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.reduction.cpu import dots_threaded, reduce_threaded
+from warptune.kernels.reduction.cpu import reduce_threaded
+from warptune.kernels.reduction.cpu_dots import dots_threaded
 from warptune.kernels.reduction.passes import one_pass, two_pass
 from warptune.kernels.reduction.problem import DotProblem, DotsProblem, ReduceProblem
 from warptune.kernels.tensors import layout_of, shared_layout
@@ -95,7 +96,7 @@ def _describe_dots(first: torch.Tensor, *others: torch.Tensor, **options: Any) -
 
 
 _VARIANTS = variants(operator_for)
-_REDUCE = threaded(reduce_threaded, "a row of accumulators for each thread", lanes=(32, 64, 128, 1024, 8192))
+_REDUCE = threaded(reduce_threaded, "lanes along each line, or across columns", tile=(256, 2048, 16384))
 _DOTS = threaded(dots_threaded, "every product in one pass, each summed in a register", lanes=(8, 16, 32))
 register(
     kernel_of("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, prefer),

@@ -1,6 +1,10 @@
-"""Scans on the CPU, with the carry in float64 or int64.
+"""Scans on the CPU, with the carry of a sum or a product in float64 or int64.
 
-Along a contiguous axis a vector is scanned in its register; along a strided one the lanes are columns.
+Along the closest axis a vector is scanned in its register; along any other the lanes are columns. In a
+layout's table the output is the first operand, and has no gaps.
+
+Threads that share a line take its blocks in turn. Each totals its next block while it scans the one before,
+which is then still in its cache, so memory is read once.
 """
 
 import functools
@@ -11,139 +15,259 @@ from typing import Any
 import numpy as np
 import torch
 
-from warptune.kernels.core.integers import cdiv
+from warptune.kernels.core.dtypes import FLOATS
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cpu import arrays, threads
-from warptune.kernels.cpu.memory import STREAMING_BYTES, borrowed
-from warptune.kernels.cpu.simd import combine, compiled, scan_lanes, start_of
-from warptune.kernels.reduction.cpu import reducer
+from warptune.kernels.cpu.layouts import Layout, layout_for, origin
+from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, count_up, counted, prefetch
+from warptune.kernels.cpu.operators import combine, scan_lanes, start_of, total_of
+from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.cpu.vectors import get, load, load_whole, put, spread, store, store_whole
+from warptune.kernels.tensors import dense_like
 
-REDUCE_LANES = 128
-FIRST_CHUNK = 0.75
+BLOCK_BYTES = 2**17
+# About as long as a block takes. A thread that has lost its core would be waited for a thousand times longer.
+PATIENCE = 2**15
+COLUMN_LANES = 16
+ROWS_TOGETHER = 4
+SHORTEST_STREAMED = 512
+SHORTEST_LINE = 24
+
+
+def _along(op: str, lanes: int, reverse: bool) -> Any:
+    ahead, vectors = -1 if reverse else 1, lanes > 1
+    advance = ahead * AHEAD_BYTES
+
+    @compiled(inline=True)
+    def scan_line(
+        x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, work: Any, later: Any
+    ) -> None:
+        line, _c0, _c1, t0, t1 = work
+        step, n, carry, t = table[2, 0], t1 - t0, held[0, 0], t1 - 1 if reverse else t0
+        at, to = origin(table, 2, line) + t * step, origin(table, 1, line) + t
+        if flags[0] and n:
+            put(out, to, carry)
+            to, n = to + ahead, n - 1
+        # The vectors start on a cache line if the output does, as the bits must not follow its address.
+        streaming = flags[1] and n >= SHORTEST_STREAMED
+        head = (to + 1 if reverse else -to) & LINE_BYTES // out.itemsize - 1 if streaming else 0
+        whole = (n - head) // lanes * lanes if vectors else 0
+        for i in range(head):
+            carry = combine(op, carry, get(x, at + ahead * i * step))
+            put(out, to + ahead * i, carry)
+        lowest, nothing, like = (
+            1 - lanes - head if reverse else head,
+            spread(starts[0], lanes),
+            spread(starts[1], lanes),
+        )
+        total, rest, beyond = nothing, later[2] - later[1], origin(table, 2, later[0]) + later[1] * step
+        for i in range(0, max(whole, rest), lanes):
+            if i < rest:
+                prefetch(x, beyond + i * step, lanes, AHEAD_BYTES)
+                total = combine(op, total, load(nothing, x, beyond + i * step, step, rest - i))
+            if vectors and i < whole:
+                low = lowest + ahead * i
+                if not rest:
+                    prefetch(x, at + low * step, lanes, advance)
+                scanned, last = scan_lanes(op, reverse, carry, load(like, x, at + low * step, step, lanes))
+                store_whole(scanned, out, to + low, streaming)
+                carry = combine(op, carry, last)
+        for i in range(head + whole, n):
+            carry = combine(op, carry, get(x, at + ahead * i * step))
+            put(out, to + ahead * i, carry)
+        if rest:
+            held[1, 0] = total_of(op, total)
+
+    return scan_line
+
+
+def _across(op: str, lanes: int, reverse: bool) -> Any:
+    @compiled(inline=True)
+    def scan_columns(
+        x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, work: Any, later: Any
+    ) -> None:
+        plane, c0, c1, t0, t1 = work
+        down, step, nothing = table[2, 0], table[2, 1], spread(starts[0], lanes)
+        at, to, out_down = origin(table, 2, plane), origin(table, 1, plane), table[1, 0]
+        rows = max(t1 - t0, 1) if c1 - c0 <= lanes else 1
+        skip = 1 + AHEAD_BYTES // (x.itemsize * max(c1 - c0, 1))
+        for top in range(t0, t1, rows):
+            for c in range(c0, c1, lanes):
+                state = load_whole(nothing, held, c - c0)
+                for i in range(top, top + rows):
+                    t = t0 + t1 - 1 - i if reverse else i
+                    prefetch(x, at + (t - skip if reverse else t + skip) * down + c * step, lanes, 0)
+                    after = combine(op, state, load(nothing, x, at + t * down + c * step, step, c1 - c))
+                    store(state if flags[0] else after, out, to + t * out_down + c, 1, c1 - c, flags[1])
+                    state = after
+                store_whole(state, held, c - c0, False)
+        at, rows = origin(table, 2, later[0]), ROWS_TOGETHER * (16 if c1 - c0 <= lanes else 1)
+        for top in range(later[1], later[2], rows):
+            for c in range(c0, c1, lanes):
+                state = load_whole(nothing, held, held.shape[1] + c - c0) if top > later[1] else nothing
+                for t in range(top, min(top + rows, later[2])):
+                    state = combine(op, state, load(nothing, x, at + t * down + c * step, step, c1 - c))
+                store_whole(state, held, held.shape[1] + c - c0, False)
+
+    return scan_columns
 
 
 @functools.cache
-def _scanner(op: str, lanes: int, reverse: bool) -> Any:
-    # There is no vector logarithm to call, so logsumexp stays scalar along a contiguous axis.
-    vectors, vector_op = op != "logsumexp", "sum" if op == "logsumexp" else op
+def _scanner(op: str, lanes: int, reverse: bool, across: bool) -> Any:
+    """Scans `work` from the carries in held[0], and leaves the totals of the block `later` in held[1].
 
-    @compiled
-    def scan_box(
-        x: Any, out: Any, carries: Any, ends: Any, exclusive: bool, tile: int, t0: int, t1: int, box: Any
-    ) -> None:
-        """Starts each line from `carries`, and leaves its total in `ends` unless that is empty."""
-        x, out, state = borrowed(x), borrowed(out), np.empty(tile, carries.dtype)
-        streaming = out.size * out.itemsize >= STREAMING_BYTES
-        for o in range(box[0], box[1]):
-            if x.shape[2] == 1:
-                source, target, carry = x[o].reshape(-1)[t0:t1], out[o].reshape(-1)[t0:t1], carries[o, 0]
-                if exclusive:
-                    target[-1 if reverse else 0] = carry
-                    source, target = (source[1:], target[:-1]) if reverse else (source[:-1], target[1:])
-                n = len(source)
-                whole = n // lanes * lanes if vectors else 0
-                for step in range(0, whole, lanes):
-                    at = n - lanes - step if reverse else step
-                    carry = combine(
-                        op, carry, scan_lanes(vector_op, lanes, reverse, source, target, at, carry, streaming)
-                    )
-                for step in range(whole, n):
-                    at = n - 1 - step if reverse else step
-                    target[at] = carry = combine(op, carry, source[at])
-                if len(ends):
-                    ends[o, 0] = (
-                        combine(op, carry, x[o, t0 if reverse else t1 - 1, 0]) if exclusive else carry
-                    )
-                continue
-            for c in range(box[2], box[3], tile):
-                width = min(tile, box[3] - c)
-                for lane in range(width):
-                    state[lane] = carries[o, c + lane]
-                for step in range(t0, t1):
-                    t = t0 + t1 - 1 - step if reverse else step
-                    source, target = x[o, t, c : c + width], out[o, t, c : c + width]
-                    for lane in range(width):
-                        after = combine(op, state[lane], source[lane])
-                        target[lane], state[lane] = state[lane] if exclusive else after, after
-                for lane in range(width if len(ends) else 0):
-                    ends[o, c + lane] = state[lane]
-
-    return scan_box
+    `starts` is the identity as it is carried and as vectors are scanned, and `flags` (exclusive, streaming).
+    """
+    return (_across if across else _along)(op, lanes, reverse)
 
 
 @functools.cache
-def _segment_scanner(op: str, lanes: int, reverse: bool) -> Any:
-    scan_box = _scanner(op, lanes, reverse)
+def _own_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
+    scan = _scanner(op, lanes, reverse, across)
 
     @compiled
-    def scan_segments(
-        x: Any, out: Any, carries: Any, ends: Any, exclusive: bool, tile: int, offsets: Any, box: Any
+    def scan_own(
+        x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, cuts: Any, box: Any
     ) -> None:
-        for at in range(1, len(offsets)):
-            if offsets[at - 1] < offsets[at]:
-                scan_box(x, out, carries, ends, exclusive, tile, offsets[at - 1], offsets[at], box)
+        for plane in range(box[0], box[1]):
+            for segment in range(1, len(cuts)):
+                c0 = box[2]
+                while c0 < box[3]:
+                    c1 = min(c0 + held.shape[1], box[3])
+                    for c in range(c1 - c0 if across else 1):
+                        held[0, c] = starts[0]
+                    scan(
+                        x,
+                        out,
+                        table,
+                        starts,
+                        flags,
+                        held,
+                        (plane, c0, c1, cuts[segment - 1], cuts[segment]),
+                        (0, 0, 0),
+                    )
+                    c0 = c1
 
-    return scan_segments
+    return scan_own
+
+
+@functools.cache
+def _short_lines(op: str, reverse: bool) -> Any:
+    @compiled
+    def scan_short(
+        x: Any, out: Any, table: Any, starts: Any, flags: Any, _: Any, _cuts: Any, box: Any
+    ) -> None:
+        """Lines that follow each other in memory, and that would not fill a vector. They count as columns."""
+        n, down, step, out_step = table[0, 0], table[2, 0], table[2, 1], table[1, 1]
+        for plane in range(box[0], box[1]):
+            at, to = origin(table, 2, plane), origin(table, 1, plane)
+            for c in range(box[2], box[3]):
+                carry, i = starts[0], 0
+                while i < n:
+                    t = n - 1 - i if reverse else i
+                    after = combine(op, carry, get(x, at + c * step + t * down))
+                    put(out, to + c * out_step + t, carry if flags[0] else after)
+                    carry, i = after, i + 1
+
+    return scan_short
+
+
+@functools.cache
+def _shared_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
+    scan = _scanner(op, lanes, reverse, across)
+
+    @compiled(inline=True)
+    def place(block: int, blocks: int, length: int, n: int) -> tuple[int, int, int]:
+        """The plane, and the positions in it."""
+        plane, t0 = block // blocks, (blocks - 1 - block % blocks if reverse else block % blocks) * length
+        return plane, t0, min(t0 + length, n)
+
+    @compiled
+    def scan_shared(
+        x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, shared: Any, length: int
+    ) -> None:
+        """A carry is the earlier blocks' totals in order, so its bits do not depend on who took which.
+
+        `counters` says which totals are there, and its last hands out the blocks. A total that is late is
+        worked out again.
+        """
+        (totals, counters), n, inner = shared, table[0, 0], table[0, 1]
+        blocks, count = -(-n // length), len(totals)
+        current, carried = -1, 0
+        while current < count:
+            if current >= 0 and carried <= current - current % blocks:
+                carried = current - current % blocks
+                for c in range(inner):
+                    held[0, c] = starts[0]
+            waited = 0
+            while carried < current and waited < PATIENCE:
+                waited += 1
+                if counted(counters, carried):
+                    for c in range(inner):
+                        held[0, c] = combine(
+                            op, held[2, c] if carried % blocks else starts[0], totals[carried, c]
+                        )
+                        held[2, c] = held[0, c]
+                    carried += 1
+            now, later = (0, 0, 0), carried
+            if carried >= current:
+                if current >= 0:
+                    now = place(current, blocks, length, n)
+                current = later = count_up(counters, count)
+            then = place(later, blocks, length, n) if later < count else (0, 0, 0)
+            scan(x, out, table, starts, flags, held, (now[0], 0, inner, now[1], now[2]), then)
+            if later < count:
+                for c in range(inner):
+                    totals[later, c] = held[1, c]
+                count_up(counters, later)
+
+    return scan_shared
 
 
 def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, **split: Any) -> None:
     (x,), _, offsets, (out,) = problem.split(tensors)
-    order, dtype = arrays.memory_order(x), None
-    if problem.out_dtype:  # vectors are scanned in the dtype that they are stored in
-        dtype = getattr(torch, problem.work_dtype) if out.is_floating_point() else out.dtype
-        x = x.to(dtype)
-    outer, n, inner = shape = arrays.folded(problem.shape, order, problem.dim)
-    source, start = arrays.readable(x, order, shape), start_of(problem.op, problem.dtype, problem.work_dtype)
-    count, everything = threads.parts(problem, problem.numel, **split), (0, outer, 0, inner)
-    fresh, no_ends = _everywhere(start, outer, inner), np.empty((0, 0), type(start))
-    loop = _scanner(problem.op, lanes, problem.reverse)
-    with arrays.writable(out, order, shape, dtype) as target:
-        if offsets is not None:
-            within = partial(
-                _segment_scanner(problem.op, lanes, problem.reverse), source, target, fresh, no_ends
+    if not problem.numel:
+        return
+    strides = dense_like(problem.shape, x.stride())
+    outer, n, inner, table = layout = layout_for(
+        problem.shape, problem.dim, (strides, x.stride()), SHORTEST_LINE * (offsets is None)
+    )
+    start = start_of(problem.op, problem.dtype, problem.work_dtype)
+    starts = start, start.astype(problem.work_dtype) if problem.work_dtype in FLOATS else start
+    if problem.op == "logsumexp":  # there is no vector logarithm to call
+        lanes = 1
+    elif inner > 1:
+        lanes = min(COLUMN_LANES, max(next_power_of_2(inner), 4))
+    kind, count = (
+        (problem.op, lanes, problem.reverse, inner > 1),
+        threads.parts(problem, problem.numel, **split),
+    )
+    with arrays.flat_output(out, strides) as target:
+        given = arrays.flat(x), target, table, starts, (problem.exclusive, target.nbytes >= STREAMING_BYTES)
+        if inner > 1 and table[1, 1] != 1:
+            loop = _short_lines(problem.op, problem.reverse)
+            jobs = [(None, *share) for share in shares_of(None, layout, count)]
+        elif offsets is not None or not threads.too_few_lines(outer, inner, count) or n < 64 * count:
+            loop, width = _own_lines(*kind), min(tile, cdiv(inner, 64) * 64)
+            jobs = [
+                (np.empty((2, width), start.dtype), *share) for share in shares_of(offsets, layout, count)
+            ]
+        else:
+            length = 64 * max(
+                min(BLOCK_BYTES // (inner * max(problem.itemsize, 2)), n // (4 * count)) // 64, 1
             )
-            shares = shares_of(offsets, shape, count)
-            threads.run_all(partial(within, problem.exclusive, tile, *share) for share in shares)
-            return
-
-        def scan(carries: np.ndarray, ends: np.ndarray, *extent: Any) -> Any:
-            return partial(loop, source, target, carries, ends, problem.exclusive, tile, *extent)
-
-        if not threads.too_few_lines(outer, inner, count) or n < 64 * (count + 1):
-            threads.run_all(scan(fresh, no_ends, 0, n, box) for box in threads.boxes(outer, inner, count))
-            return
-        # One more chunk than threads: the first is scanned while the others total theirs, and the last needs
-        # no total. Totalling is the quicker, so the first is shorter. Chunks start on cache lines.
-        blocks = cdiv(n, 64)
-        lead = max(int(blocks * FIRST_CHUNK / (count + FIRST_CHUNK)), 1)
-        cuts = [(0, lead), *[(lead + a, lead + b) for a, b in threads.spans(blocks - lead, count)]]
-        cuts = [(blocks - b, blocks - a) for a, b in cuts] if problem.reverse else cuts
-        chunks = [(64 * a, min(64 * b, n)) for a, b in cuts]
-        totals, total = np.empty((count, outer, inner), type(start)), reducer(problem.op)
-        others = [
-            partial(total, source, totals[i], start, REDUCE_LANES, *chunks[i], everything)
-            for i in range(1, count)
-        ]
-        threads.run_all([scan(fresh, totals[0], *chunks[0], everything), *others])
-        rows, lines = totals.reshape(1, count, -1), outer * inner
-        accumulate = _scanner(problem.op, lanes, False)
-        accumulate(rows, rows, _everywhere(start, 1, lines), no_ends, False, tile, 0, count, (0, 1, 0, lines))
-        threads.run_all(
-            scan(_everywhere(totals[i], outer, inner), no_ends, *chunks[i + 1], everything)
-            for i in range(count)
-        )
+            blocks = outer * cdiv(n, length)
+            shared = np.empty((blocks, inner), start.dtype), np.zeros(blocks + 1, np.int64)
+            loop = _shared_lines(*kind)
+            jobs = [(np.empty((3, cdiv(inner, 64) * 64), start.dtype), shared, length) for _ in range(count)]
+        threads.run_all(partial(loop, *given, *job) for job in jobs)
 
 
-def shares_of(offsets: torch.Tensor | None, shape: tuple[int, int, int], count: int) -> list[tuple[Any, Any]]:
+def shares_of(offsets: torch.Tensor | None, layout: Layout, count: int) -> list[tuple[Any, Any]]:
     """For each thread, a run of offsets and a box of lines. With few lines, they share out the segments."""
-    outer, n, inner = shape
+    outer, n, inner, _ = layout
     cuts = np.array([0, n] if offsets is None else offsets.numpy(), np.int64)
     if offsets is None or not threads.too_few_lines(outer, inner, count):
         return [(cuts, box) for box in threads.boxes(outer, inner, count)]
     edges = np.unique(cuts.searchsorted(np.arange(count + 1) * n // count))
     return [(cuts[first : last + 1], (0, outer, 0, inner)) for first, last in pairwise(edges)]
-
-
-def _everywhere(carries: Any, outer: int, inner: int) -> np.ndarray:
-    """Never contiguous, so that Numba sees one type whatever the sizes, and a constant takes no memory."""
-    padded = np.pad(carries, ((0, 1), (0, 2))) if np.ndim(carries) else carries
-    return np.broadcast_to(padded, (outer + 1, inner + 2))[:, :-1]

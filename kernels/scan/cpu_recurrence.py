@@ -1,99 +1,176 @@
 """The recurrence and its backward pass on the CPU: each line is the serial loop, in 64 bits."""
 
+import functools
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
+from numba.extending import intrinsic
 
+from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cpu import arrays, threads
-from warptune.kernels.cpu.memory import borrowed
+from warptune.kernels.cpu.layouts import layout_for, origin
+from warptune.kernels.cpu.memory import STREAMING_BYTES
+from warptune.kernels.cpu.operators import combine
 from warptune.kernels.cpu.simd import compiled
-from warptune.kernels.scan.cpu import shares_of
+from warptune.kernels.cpu.vectors import load, load_whole, spread, store, store_whole
+from warptune.kernels.scan.cpu import COLUMN_LANES, shares_of
+from warptune.kernels.tensors import dense_like
+
+
+@intrinsic
+def _real_step(_: Any, gain: Any, h: Any, push: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, state, b = values
+        cancels = builder.and_(
+            builder.fcmp_ordered("==", state, state.type(None)), builder.fcmp_ordered("ord", a, a)
+        )
+        return builder.select(cancels, b, builder.fadd(builder.fmul(a, state), b))
+
+    return h(h, h, h), generate
 
 
 @compiled(inline=True)
-def _step(gain: Any, h: Any, push: Any) -> Any:
+def _complex_step(gain: Any, h: Any, push: Any) -> Any:
     return push if (h == 0) & (gain == gain) else gain * h + push
 
 
-@compiled
-def _forward(a: Any, b: Any, out: Any, initial: Any, reverse: bool, tile: int, cuts: Any, box: Any) -> None:
-    a, b, out, state = borrowed(a), borrowed(b), borrowed(out), np.empty(tile, initial.dtype)
-    for o in range(box[0], box[1]):
-        for at in range(1, len(cuts)):
-            t0, t1 = cuts[at - 1], cuts[at]
-            if a.shape[2] == 1:
-                h = initial[o, 0]
-                for step in range(t0, t1):
-                    t = t0 + t1 - 1 - step if reverse else step
-                    out[o, t, 0] = h = _step(a[o, t, 0], h, b[o, t, 0])
-                continue
-            for c in range(box[2], box[3], tile):
-                end = min(c + tile, box[3])
-                for lane in range(end - c):
-                    state[lane] = initial[o, c + lane]
-                for step in range(t0, t1):
-                    t = t0 + t1 - 1 - step if reverse else step
-                    gains, pushes, target = a[o, t, c:end], b[o, t, c:end], out[o, t, c:end]
-                    for lane in range(end - c):
-                        target[lane] = state[lane] = _step(gains[lane], state[lane], pushes[lane])
+@functools.cache
+def _forward(lanes: int, real: bool) -> Any:
+    advance = _real_step if real else _complex_step
+
+    @compiled
+    def forward(
+        out: Any, a: Any, b: Any, initial: Any, table: Any, reverse: bool, held: Any, cuts: Any, box: Any
+    ) -> None:
+        """The table has the operands in this order. Columns of more than a vector are `held` between rows."""
+        zeros, streaming = spread(held.dtype.type(0), lanes), out.size * out.itemsize >= STREAMING_BYTES
+        out_down, a_down, a_step, b_down, b_step = (
+            table[1, 0],
+            table[2, 0],
+            table[2, 1],
+            table[3, 0],
+            table[3, 1],
+        )
+        for plane in range(box[0], box[1]):
+            to, a_at, b_at = origin(table, 1, plane), origin(table, 2, plane), origin(table, 3, plane)
+            for segment in range(1, len(cuts)):
+                t0, t1, c0 = cuts[segment - 1], cuts[segment], box[2]
+                while c0 < box[3]:
+                    c1 = min(c0 + len(held), box[3])
+                    for c in range(c0, c1):
+                        held[c - c0] = initial[origin(table, 4, plane) + c * table[4, 1]]
+                    rows = max(t1 - t0, 1) if c1 - c0 <= lanes else 1
+                    for top in range(t0, t1, rows):
+                        for c in range(c0, c1, lanes):
+                            h = load_whole(zeros, held, c - c0)
+                            for i in range(top, top + rows):
+                                t = t0 + t1 - 1 - i if reverse else i
+                                gain = load(zeros, a, a_at + t * a_down + c * a_step, a_step, c1 - c)
+                                h = advance(
+                                    gain, h, load(zeros, b, b_at + t * b_down + c * b_step, b_step, c1 - c)
+                                )
+                                store(h, out, to + t * out_down + c, 1, c1 - c, streaming)
+                            store_whole(h, held, c - c0, False)
+                    c0 = c1
+
+    return forward
 
 
-@compiled
-def _backward(
-    a: Any, g: Any, h: Any, by_b: Any, by_a: Any, initial: Any, reverse: bool, tile: int, cuts: Any, box: Any
-) -> None:
-    """`h` and `by_a` are None where the gates are fixed."""
-    a, g, by_b, state = borrowed(a), borrowed(g), borrowed(by_b), np.empty(tile, initial.dtype)
-    ahead = -1 if reverse else 1
-    for o in range(box[0], box[1]):
-        for at in range(1, len(cuts)):
-            first, last = (cuts[at] - 1, cuts[at - 1]) if reverse else (cuts[at - 1], cuts[at] - 1)
-            if a.shape[2] == 1:
-                total = state.dtype.type(0)
-                for t in range(last, first - ahead, -ahead):
-                    total = g[o, t, 0] if t == last else _step(np.conj(a[o, t + ahead, 0]), total, g[o, t, 0])
-                    by_b[o, t, 0] = total
-                    if h is not None:
-                        by_a[o, t, 0] = total * np.conj(initial[o, 0] if t == first else h[o, t - ahead, 0])
-                continue
-            for c in range(box[2], box[3], tile):
-                end = min(c + tile, box[3])
-                for t in range(last, first - ahead, -ahead):
-                    pushes, target = g[o, t, c:end], by_b[o, t, c:end]
-                    if t == last:
-                        for lane in range(end - c):
-                            target[lane] = state[lane] = pushes[lane]
-                    else:
-                        gains = a[o, t + ahead, c:end]
-                        for lane in range(end - c):
-                            target[lane] = state[lane] = _step(
-                                np.conj(gains[lane]), state[lane], pushes[lane]
-                            )
-                    if h is not None:
-                        target, before = by_a[o, t, c:end], h[o, t if t == first else t - ahead, c:end]
-                        for lane in range(end - c):
-                            target[lane] = state[lane] * np.conj(
-                                initial[o, c + lane] if t == first else before[lane]
-                            )
+@functools.cache
+def _backward(lanes: int, real: bool, gates: bool) -> Any:
+    @compiled
+    def backward(
+        by_b: Any,
+        by_a: Any,
+        a: Any,
+        g: Any,
+        h: Any,
+        initial: Any,
+        table: Any,
+        reverse: bool,
+        held: Any,
+        cuts: Any,
+        box: Any,
+    ) -> None:
+        """The outputs share the table's first row. `by_a` and `h` are used only for the `gates`' gradient."""
+        zeros, streaming = spread(held.dtype.type(0), lanes), by_b.size * by_b.itemsize >= STREAMING_BYTES
+        out_down, a_down, a_step, g_down, g_step = (
+            table[1, 0],
+            table[2, 0],
+            table[2, 1],
+            table[3, 0],
+            table[3, 1],
+        )
+        h_down, h_step, initial_step, ahead = table[4, 0], table[4, 1], table[5, 1], -1 if reverse else 1
+        for plane in range(box[0], box[1]):
+            to, a_at, g_at = origin(table, 1, plane), origin(table, 2, plane), origin(table, 3, plane)
+            h_at, initial_at = origin(table, 4, plane), origin(table, 5, plane)
+            for segment in range(1, len(cuts)):
+                t0, t1, c0 = cuts[segment - 1], cuts[segment], box[2]
+                while c0 < box[3]:
+                    c1 = min(c0 + len(held), box[3])
+                    rows = max(t1 - t0, 1) if c1 - c0 <= lanes else 1
+                    for top in range(t0, t1, rows):
+                        for c in range(c0, c1, lanes):
+                            total = load_whole(zeros, held, c - c0)
+                            for i in range(top, top + rows):
+                                t = i if reverse else t0 + t1 - 1 - i
+                                push = load(zeros, g, g_at + t * g_down + c * g_step, g_step, c1 - c)
+                                if i > t0:
+                                    gain = load(
+                                        zeros, a, a_at + (t + ahead) * a_down + c * a_step, a_step, c1 - c
+                                    )
+                                    push = (
+                                        _real_step(gain, total, push)
+                                        if real
+                                        else _complex_step(gain.conjugate(), total, push)
+                                    )
+                                total = push
+                                store(total, by_b, to + t * out_down + c, 1, c1 - c, streaming)
+                                if gates:
+                                    if i < t1 - 1:
+                                        before = load(
+                                            zeros, h, h_at + (t - ahead) * h_down + c * h_step, h_step, c1 - c
+                                        )
+                                    else:
+                                        before = load(
+                                            zeros,
+                                            initial,
+                                            initial_at + c * initial_step,
+                                            initial_step,
+                                            c1 - c,
+                                        )
+                                    product = (
+                                        combine("prod", total, before) if real else total * before.conjugate()
+                                    )
+                                    store(product, by_a, to + t * out_down + c, 1, c1 - c, streaming)
+                            store_whole(total, held, c - c0, False)
+                    c0 = c1
+
+    return backward
 
 
 def recurrence_threaded(problem: Any, *tensors: torch.Tensor, tile: int, **split: Any) -> None:
     ins, initial, offsets, outs = problem.split(tensors)
-    order = arrays.memory_order(ins[1])
-    outer, _, inner = shape = arrays.folded(problem.shape, order, problem.dim)
-    wide = torch.complex128 if ins[1].is_complex() else torch.float64
-    initial = ins[1].new_zeros(problem.state_shape, dtype=wide) if initial is None else initial.to(wide)
-    starts = arrays.readable(initial.unsqueeze(problem.dim), order, (outer, inner))
-    unused = [None] * (problem.backward and problem.fixed_gates)
+    if not problem.numel:
+        return
+    real, strides = not ins[1].is_complex(), dense_like(problem.shape, ins[1].stride())
+    wide = torch.float64 if real else torch.complex128
+    initial = ins[1].new_zeros((), dtype=wide) if initial is None else initial.to(wide).unsqueeze(problem.dim)
+    if problem.backward and problem.fixed_gates:
+        ins = (*ins, ins[1])
+    ins = (*ins, initial.expand(problem.shape) if problem.shape else initial.view(()))
+    layout = layout_for(problem.shape, problem.dim, (strides, *[x.stride() for x in ins]))
+    lanes = min(COLUMN_LANES, max(next_power_of_2(layout.inner), 4)) if real and layout.inner > 1 else 1
     with ExitStack() as stack:
-        loop = partial(
-            _backward if problem.backward else _forward,
-            *[arrays.readable(x, order, shape) for x in ins], *unused,
-            *[stack.enter_context(arrays.writable(out, order, shape)) for out in outs], *unused,
-            starts, problem.reverse, tile,
-        )  # fmt: skip
-        shares = shares_of(offsets, shape, threads.parts(problem, problem.numel, **split))
-        threads.run_all(partial(loop, *share) for share in shares)
+        targets = [stack.enter_context(arrays.flat_output(out, strides)) for out in outs]
+        if problem.backward:
+            loop = partial(_backward(lanes, real, not problem.fixed_gates), targets[0], targets[-1])
+        else:
+            loop = partial(_forward(lanes, real), targets[0])
+        loop = partial(loop, *(sources := list(map(arrays.flat, ins))), layout.table, problem.reverse)
+        width = min(tile, cdiv(layout.inner, lanes) * lanes)
+        shares = shares_of(offsets, layout, threads.parts(problem, problem.numel, **split))
+        threads.run_all(partial(loop, arrays.scratch(width, sources[-1].dtype), *share) for share in shares)

@@ -1,74 +1,109 @@
 """Window sums on the CPU: sums of 1, 2, 4, ... neighbours, each pass a shifted load within the cache."""
 
+import functools
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
+from warptune.kernels.core.dtypes import working_dtype
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cpu import arrays, threads
-from warptune.kernels.cpu.copying import copy, write_out
-from warptune.kernels.cpu.memory import STREAMING_BYTES, borrowed
+from warptune.kernels.cpu.copying import write_out
+from warptune.kernels.cpu.layouts import layout_for, origin
+from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, prefetch
+from warptune.kernels.cpu.operators import combine
 from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.cpu.vectors import load, load_whole, spread, store_whole
+from warptune.kernels.tensors import dense_like
 
 COLUMNS = 64
+SHORTEST_STREAMED = 512
 
 
-@compiled
-def _add(a: Any, b: Any, out: Any, count: int) -> None:
-    for i in range(count):
-        out[i] = a[i] + b[i]
+@functools.cache
+def _summer(lanes: int) -> Any:
+    @compiled(inline=True)
+    def add(zeros: Any, scratch: Any, a: int, b: int, to: int, count: int) -> None:
+        for i in range(0, count, lanes):
+            both = combine("sum", load_whole(zeros, scratch, a + i), load_whole(zeros, scratch, b + i))
+            store_whole(both, scratch, to + i, False)
 
+    @compiled
+    def sum_windows(x: Any, out: Any, table: Any, radius: int, rows: int, scratch: Any, extent: Any) -> None:
+        """A block of rows and columns is laid out flat with its halo, so a shift along the axis is an offset.
 
-@compiled
-def _window_box(x: Any, out: Any, radius: int, scratch: Any, t0: int, t1: int, box: Any) -> None:
-    """A block of rows and columns is laid out flat with its halo, so a shift along the axis is an offset."""
-    n, inner, window = x.shape[1], x.shape[2], 2 * radius + 1
-    x, out, scratch = borrowed(x), borrowed(out), borrowed(scratch)
-    runs, spare, total = scratch[0], scratch[1], scratch[2]  # unpacked, they would not count as contiguous
-    columns, streaming = min(box[3] - box[2], COLUMNS), out.size * out.itemsize >= STREAMING_BYTES
-    rows = len(runs) // columns - window
-    for o in range(box[0], box[1]):
-        source, target = x[o].reshape(-1), out[o].reshape(-1)
-        for t in range(t0, t1, rows):
-            height, low = min(rows, t1 - t), max(t - radius, 0)
-            high = min(t + height + radius, n)
-            for c in range(box[2], box[3], columns):
-                width = min(columns, box[3] - c)
-                count, held = height * width, (height + window - 1) * width
-                runs[: (low - t + radius) * width] = 0
-                runs[(high - t + radius) * width : held] = 0
-                together = high - low if width == inner else 1
-                for row in range(low, high, together):
-                    copy(runs[(row - t + radius) * width :], source[row * inner + c :], together * width)
-                copy(total, runs, count)
-                covered, length = 1, 1
-                while 2 * length <= window:
-                    held -= length * width
-                    _add(runs, runs[length * width :], spare, held)
-                    runs, spare, length = spare, runs, 2 * length
-                    if window & length:
-                        _add(total, runs[covered * width :], spare, count)
-                        total, spare, covered = spare, total, covered + length
-                together = height if width == inner else 1
-                for row in range(0, height, together):
-                    write_out(
-                        target[(t + row) * inner + c :], total[row * width :], together * width, streaming
+        Each third of `scratch` ends in a spare vector, as every loop over it runs on to a whole one.
+        """
+        first, end, c0, c1, t0, t1 = extent
+        n, out_down, down, window = table[0, 0], table[1, 0], table[2, 0], 2 * radius + 1
+        step, zeros = table[2, 1] if table[0, 1] > 1 else down, spread(scratch.dtype.type(0), lanes)
+        for plane in range(first, end):
+            at, to = origin(table, 2, plane), origin(table, 1, plane)
+            for t in range(t0, t1, rows):
+                height, low = min(rows, t1 - t), max(t - radius, 0)
+                high = min(t + height + radius, n)
+                for c in range(c0, c1, COLUMNS):
+                    width, runs, spare, total = (
+                        min(COLUMNS, c1 - c),
+                        0,
+                        len(scratch) // 3,
+                        len(scratch) // 3 * 2,
                     )
+                    count, held = height * width, (height + window - 1) * width
+                    for i in range(0, (low - t + radius) * width, lanes):
+                        store_whole(zeros, scratch, i, False)
+                    together = high - low if down == width * step else 1
+                    for row in range(low, high, together):
+                        for i in range(0, together * width, lanes):
+                            here = at + row * down + (c + i) * step
+                            prefetch(x, here, lanes, AHEAD_BYTES)
+                            store_whole(
+                                load(zeros, x, here, step, together * width - i),
+                                scratch,
+                                (row - t + radius) * width + i,
+                                False,
+                            )
+                    for i in range((high - t + radius) * width, held, lanes):
+                        store_whole(zeros, scratch, i, False)
+                    for i in range(0, count, lanes):
+                        store_whole(load_whole(zeros, scratch, i), scratch, total + i, False)
+                    covered, length = 1, 1
+                    while 2 * length <= window:
+                        held -= length * width
+                        add(zeros, scratch, runs, runs + length * width, spare, held)
+                        runs, spare, length = spare, runs, 2 * length
+                        if window & length:
+                            add(zeros, scratch, total, runs + covered * width, total, count)
+                            covered += length
+                    together = height if out_down == width else 1
+                    streaming = out.size * out.itemsize >= STREAMING_BYTES and (
+                        together * width >= SHORTEST_STREAMED or not (to | c | out_down) % lanes
+                    )
+                    for row in range(0, height, together):
+                        write_out(
+                            zeros,
+                            lanes,
+                            out,
+                            to + (t + row) * out_down + c,
+                            scratch,
+                            total + row * width,
+                            together * width,
+                            streaming,
+                        )
+
+    return sum_windows
 
 
 def window_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: int, **split: Any) -> None:
-    order = arrays.memory_order(x)
-    outer, n, inner = shape = arrays.folded(problem.shape, order, problem.dim)
-    source, count = arrays.readable(x, order, shape), threads.parts(problem, problem.numel, **split)
-    if threads.too_few_lines(outer, inner, count):
-        extents = [(*chunk, (0, outer, 0, inner)) for chunk in threads.spans(n, count)]
-    else:
-        extents = [(0, n, box) for box in threads.boxes(outer, inner, count)]
-    columns = min(inner, COLUMNS)
-    length = (min(max(tile // columns, problem.width), n) + problem.width) * columns
-    with arrays.writable(out, order, shape) as target:
-        threads.run_all(
-            partial(_window_box, source, target, problem.radius, np.empty((3, length), source.dtype), *extent)
-            for extent in extents
-        )
+    if not problem.numel:
+        return
+    strides, lanes = dense_like(problem.shape, x.stride()), LINE_BYTES // problem.itemsize
+    outer, n, inner, table = layout_for(problem.shape, problem.dim, (strides, x.stride()))
+    columns, dtype = min(inner, COLUMNS), working_dtype(problem.dtype)
+    rows = min(max(tile // columns, problem.width), n)
+    length = 3 * lanes * (cdiv((rows + problem.width) * columns, lanes) + 1)
+    with arrays.flat_output(out, strides) as target:
+        loop = partial(_summer(lanes), arrays.flat(x), target, table, problem.radius, rows)
+        extents = threads.extents(outer, n, inner, threads.parts(problem, problem.numel, **split))
+        threads.run_all(partial(loop, arrays.scratch(length, dtype), extent) for extent in extents)
