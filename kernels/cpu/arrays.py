@@ -1,10 +1,9 @@
-"""Tensors as the dense [outer, n, inner] arrays that the CPU loops take."""
+"""Tensors as the flat arrays that the CPU loops take."""
 
 import ctypes
 import functools
-import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,46 +12,10 @@ import torch
 from numba.core.registry import cpu_target
 
 from warptune.kernels.cpu.memory import LINE_BYTES
-from warptune.kernels.tensors import Shape, axis_order, span
+from warptune.kernels.tensors import Shape, span
 
 HUGE_PAGE = 2**21
 _HALVES = {getattr(torch, name): np.dtype([(name, np.uint16)]) for name in ("float16", "bfloat16")}
-
-
-def memory_order(x: torch.Tensor) -> list[int]:
-    """In this order of axes a transposed tensor is dense, and needs no copy."""
-    return axis_order(x.stride())
-
-
-def folded(shape: Sequence[int], order: list[int], dim: int | None) -> tuple[int, int, int]:
-    if dim is None:
-        return 1, math.prod(shape), 1
-    sizes, at = [shape[axis] for axis in order], order.index(dim)
-    return math.prod(sizes[:at]), sizes[at], math.prod(sizes[at + 1 :])
-
-
-def readable(x: torch.Tensor, order: list[int], shape: Sequence[int]) -> np.ndarray:
-    """Halves and views with gaps are copied; anything else is read in place."""
-    x = x.detach().permute(order)
-    x = x.view(torch.uint8) if x.dtype == torch.bool else x
-    return x.to(_loop_dtype(x.dtype)).contiguous().numpy().reshape(shape)
-
-
-@contextmanager
-def writable(
-    out: torch.Tensor, order: list[int], shape: Sequence[int], dtype: torch.dtype | None = None
-) -> Iterator[np.ndarray]:
-    """`dtype` is for a loop that computes in the one that it writes."""
-    out = out.detach().permute(order)
-    dense = out.view(torch.uint8) if out.dtype == torch.bool else out
-    dtype = dtype or _loop_dtype(dense.dtype)
-    direct = dense.is_contiguous() and dense.dtype == dtype
-    if not direct:
-        dense = dense.new_empty(dense.shape, dtype=dtype)
-    _ask_for_huge_pages(dense)
-    yield dense.numpy().reshape(shape)
-    if not direct:
-        out.copy_(dense)
 
 
 def flat(x: torch.Tensor) -> np.ndarray:
@@ -93,10 +56,6 @@ def _held_as(dtype: torch.dtype) -> torch.dtype:
 def _converts_float16() -> bool:
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
     return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
-
-
-def _loop_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def _ask_for_huge_pages(x: torch.Tensor) -> None:

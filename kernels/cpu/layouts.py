@@ -11,7 +11,7 @@ import numpy as np
 
 from warptune.kernels.axis.lines import fold
 from warptune.kernels.cpu.simd import compiled
-from warptune.kernels.tensors import Shape
+from warptune.kernels.tensors import Shape, dense_like
 
 
 class Layout(NamedTuple):
@@ -29,6 +29,14 @@ def layout_for(shape: Shape, dim: int | None, strides: tuple[Shape, ...], shorte
     if lines.cols == 1 and lines.n < min(shortest, lines.outer[0]):
         table[:, [1, 2]] = table[:, [2, 1]]
     return Layout(int(table[0, 2:].prod()), lines.n, int(table[0, 1]), table)
+
+
+def reduced_strides(shape: Shape, steps: Shape, dim: int | None) -> tuple[Shape, Shape]:
+    """Those of a reduction's gapless result, and the same with a 0 for each axis that it lacks."""
+    if dim is None:
+        return (), (0,) * len(shape)
+    kept = dense_like(shape[:dim] + shape[dim + 1 :], steps[:dim] + steps[dim + 1 :])
+    return kept, (*kept[:dim], 0, *kept[dim:])
 
 
 @compiled(inline=True)

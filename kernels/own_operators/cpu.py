@@ -13,7 +13,10 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from warptune.kernels.axis.operators import Operator, OperatorFor
 from warptune.kernels.core.declarations import Variant, as_tuple
 from warptune.kernels.cpu import arrays, threads
+from warptune.kernels.cpu.layouts import layout_for, origin, reduced_strides
 from warptune.kernels.cpu.translating import jit, translated
+from warptune.kernels.cpu.vectors import get, put
+from warptune.kernels.tensors import dense_like
 
 
 @jit
@@ -39,45 +42,59 @@ def _walker(operator: Operator, inputs: int, outputs: int) -> Any:
     finish = _giving_tuple(operator.finish, outputs)
 
     @jit
-    def walk(ins: Any, outs: Any, reverse: bool, exclusive: bool, box: Any) -> None:
-        """A reduction's output has one position, which is left with the last state."""
-        n, row = ins[0].shape[1], np.empty(max(inputs, width, results))
-        held = np.empty((box[3] - box[2], width))
-        for o in range(box[0], box[1]):
-            for lane in range(len(held)):
+    def walk(ins: Any, outs: Any, table: Any, reverse: bool, exclusive: bool, whole: bool, box: Any) -> None:
+        """The table has the inputs, then the outputs' strides.
+
+        A reduction's one position keeps the last state.
+        """
+        n, row = table[0, 0], np.empty(max(inputs, width, results))
+        held, starts = np.empty((box[3] - box[2], width)), np.empty(inputs + 1, np.int64)
+        for plane in range(box[0], box[1]):
+            for lane in range(0 if whole and plane else len(held)):
                 _put(held[lane], identity)
+            for i in range(inputs + 1):
+                starts[i] = origin(table, i + 1, plane)
             for step in range(n):
                 t = n - 1 - step if reverse else step
                 for lane in range(len(held)):
+                    c = box[2] + lane
                     for i in range(inputs):
-                        row[i] = ins[i][o, t, box[2] + lane]
+                        row[i] = get(ins[i], starts[i] + t * table[i + 1, 0] + c * table[i + 1, 1])
                     _put(row, transform(*to_fixed_tuple(row, inputs)))
                     before = to_fixed_tuple(held[lane], width)
                     _put(held[lane], combine(*(before + to_fixed_tuple(row, width))))
                     _put(row, finish(*(before if exclusive else to_fixed_tuple(held[lane], width))))
                     for i in range(outputs):
-                        outs[i][o, min(t, outs[i].shape[1] - 1), box[2] + lane] = row[results - outputs + i]
+                        put(
+                            outs[i],
+                            starts[inputs] + t * table[-1, 0] + c * table[-1, 1],
+                            row[results - outputs + i],
+                        )
 
     return walk
 
 
 def _serial(operator_for: OperatorFor, problem: Any, *tensors: torch.Tensor, **split: Any) -> None:
     ins, outs = tensors[: problem.operands], tensors[problem.operands :]
-    order, dim, scans = arrays.memory_order(ins[0]), problem.dim, outs[0].dim() == ins[0].dim()
-    outer, n, inner = shape = arrays.folded(problem.shape, order, dim)
-    kept = order if scans else [] if dim is None else [axis - (axis > dim) for axis in order if axis != dim]
+    shape, dim, steps = problem.shape, problem.dim, ins[0].stride()
+    scans, whole = outs[0].dim() == ins[0].dim(), dim is None
+    if scans:
+        strides = spaced = dense_like(shape, steps)
+    else:
+        strides, spaced = reduced_strides(shape, steps, dim)
+    outer, _, inner, table = layout_for(shape, dim, (*[x.stride() for x in ins], spaced))
     with ExitStack() as stack:
         walk = partial(
             _walker(operator_for(problem), len(ins), len(outs)),
-            tuple(arrays.readable(x, order, shape) for x in ins),
-            tuple(
-                stack.enter_context(arrays.writable(x, kept, (outer, n if scans else 1, inner))) for x in outs
-            ),
+            tuple(map(arrays.flat, ins)),
+            tuple(stack.enter_context(arrays.flat_output(x, strides)) for x in outs),
+            table,
             scans and problem.reverse,
             scans and problem.exclusive,
+            whole,
         )
-        boxes = threads.boxes(outer, inner, threads.parts(problem, problem.numel, **split))
-        threads.run_all(partial(walk, box) for box in boxes)
+        count = 1 if whole else threads.parts(problem, problem.numel, **split)
+        threads.run_all(partial(walk, box) for box in threads.boxes(outer, inner, count))
 
 
 def _reference(problem: Any, *tensors: torch.Tensor) -> None:

@@ -18,6 +18,7 @@ from warptune.kernels.cpu.memory import borrowed, vector_at
 from warptune.kernels.cpu.operators import emit_add_scaled
 from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.product_tensor.tensor import ProductTensor, tables
+from warptune.kernels.tensors import row_major
 
 BATCH = 32
 HEIGHT = 4
@@ -119,7 +120,7 @@ def gram_threaded(
     problem: Any, tensor: ProductTensor, *operands: torch.Tensor, lanes: int, **split: Any
 ) -> None:
     *inputs, out = operands
-    given = tuple(arrays.readable(x, list(range(x.dim())), x.shape) for x in inputs)
+    given = tuple(x.detach().contiguous().numpy() for x in inputs)
     padded = cdiv(tensor.size, lanes) * lanes
     band = cdiv(BAND_CELLS, HEIGHT * padded) * HEIGHT
     terms = tuple(table.numpy() for table in tables(tensor, out, _by_bands, band, padded))
@@ -130,8 +131,8 @@ def gram_threaded(
         shapes = ((BATCH, padded), (BATCH, padded), (band + 1, padded))
         return tuple(out.new_zeros(shape).numpy() for shape in shapes)
 
-    with arrays.writable(out, [0, 1], out.shape) as y:
-        loop = _multiplier(lanes)
+    with arrays.flat_output(out, row_major(out.shape)) as target:
+        loop, y = _multiplier(lanes), target.reshape(out.shape)
         threads.run_all(
             partial(loop, terms, given, y, scratch(), *rows) for rows in threads.spans(len(y), count)
         )

@@ -13,7 +13,7 @@ import torch
 
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.cpu import arrays, threads
-from warptune.kernels.cpu.layouts import Layout, layout_for, origin
+from warptune.kernels.cpu.layouts import layout_for, origin, reduced_strides
 from warptune.kernels.cpu.memory import AHEAD_BYTES, NEAR_BYTES, prefetch
 from warptune.kernels.cpu.operators import (
     absorb,
@@ -27,7 +27,7 @@ from warptune.kernels.cpu.operators import (
 )
 from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.cpu.vectors import load, load_whole, put, spread, store, store_whole
-from warptune.kernels.tensors import Shape, dense_like, row_major
+from warptune.kernels.tensors import row_major
 
 # Enough registers to hide an addition's latency.
 VECTOR_BYTES = 128
@@ -214,24 +214,14 @@ def _finisher(op: str, mean: bool, finds: bool) -> Any:
     return finish
 
 
-def _layout(x: torch.Tensor, dim: int | None, finds: bool) -> tuple[Layout, Shape]:
-    """Of the input, the output and any positions; and the output's own strides."""
-    shape, steps = tuple(x.shape), x.stride()
-    if dim is None:
-        return layout_for(shape, None, (steps, (0,) * len(shape), *[row_major(shape)] * finds)), ()
-    kept = dense_like(shape[:dim] + shape[dim + 1 :], steps[:dim] + steps[dim + 1 :])
-    positions = tuple(int(axis == dim) for axis in range(len(shape)))
-    return layout_for(shape, dim, (steps, (*kept[:dim], 0, *kept[dim:]), positions), SHORTEST_LINE), kept
-
-
 def reduce_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: int, **split: Any) -> None:
     finds, mean, whole = problem.op.startswith("arg"), problem.op == "mean", problem.dim is None
     op = "sum" if mean else problem.op.removeprefix("arg")
     start = start_of(op, problem.dtype, problem.work_dtype)
-    if not problem.numel:
-        out.detach().fill_(torch.nan if mean else 0 if finds else start.item())
-        return
-    layout, strides = _layout(x, problem.dim, finds)
+    shape, dim = problem.shape, problem.dim
+    strides, spaced = reduced_strides(shape, x.stride(), dim)
+    positions = row_major(shape) if whole else tuple(int(axis == dim) for axis in range(len(shape)))
+    layout = layout_for(shape, dim, (x.stride(), spaced, *[positions] * finds), 0 if whole else SHORTEST_LINE)
     extents = threads.extents(*layout[:3], threads.parts(problem, problem.numel, **split))
     lanes, width, counts = min(VECTOR_BYTES // start.itemsize, 64), 4, np.dtype(np.int64)
     if layout.inner > 1:

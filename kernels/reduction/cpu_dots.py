@@ -114,9 +114,6 @@ def _multiplier(pairs: tuple[tuple[int, int], ...], lanes: int) -> Any:
 
 def dots_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, **split: Any) -> None:
     inputs, out, pairs = tensors[:-1], tensors[-1].detach(), problem.index_pairs
-    if not problem.numel:
-        out.zero_()
-        return
     layout = layout_for(problem.shape, None, tuple(x.stride() for x in inputs))
     extents = threads.extents(*layout[:3], threads.parts(problem, problem.numel, **split))
     totals = np.zeros((len(extents), len(pairs)), start_of("sum", problem.dtype, problem.work_dtype).dtype)

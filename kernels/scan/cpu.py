@@ -21,7 +21,7 @@ from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.layouts import Layout, layout_for, origin
 from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, count_up, counted, prefetch
 from warptune.kernels.cpu.operators import combine, scan_lanes, start_of, total_of
-from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.cpu.simd import compiled, compiled_closure
 from warptune.kernels.cpu.vectors import get, load, load_whole, put, spread, store, store_whole
 from warptune.kernels.tensors import dense_like
 
@@ -125,7 +125,7 @@ def _scanner(op: str, lanes: int, reverse: bool, across: bool) -> Any:
 def _own_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
     scan = _scanner(op, lanes, reverse, across)
 
-    @compiled
+    @compiled_closure
     def scan_own(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, cuts: Any, box: Any
     ) -> None:
@@ -182,7 +182,7 @@ def _shared_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
         plane, t0 = block // blocks, (blocks - 1 - block % blocks if reverse else block % blocks) * length
         return plane, t0, min(t0 + length, n)
 
-    @compiled
+    @compiled_closure
     def scan_shared(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, shared: Any, length: int
     ) -> None:
@@ -226,8 +226,6 @@ def _shared_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
 
 def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, **split: Any) -> None:
     (x,), _, offsets, (out,) = problem.split(tensors)
-    if not problem.numel:
-        return
     strides = dense_like(problem.shape, x.stride())
     outer, n, inner, table = layout = layout_for(
         problem.shape, problem.dim, (strides, x.stride()), SHORTEST_LINE * (offsets is None)

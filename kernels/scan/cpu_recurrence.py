@@ -38,8 +38,6 @@ def _complex_step(gain: Any, h: Any, push: Any) -> Any:
 
 @functools.cache
 def _forward(lanes: int, real: bool) -> Any:
-    advance = _real_step if real else _complex_step
-
     @compiled
     def forward(
         out: Any, a: Any, b: Any, initial: Any, table: Any, reverse: bool, held: Any, cuts: Any, box: Any
@@ -68,9 +66,8 @@ def _forward(lanes: int, real: bool) -> Any:
                             for i in range(top, top + rows):
                                 t = t0 + t1 - 1 - i if reverse else i
                                 gain = load(zeros, a, a_at + t * a_down + c * a_step, a_step, c1 - c)
-                                h = advance(
-                                    gain, h, load(zeros, b, b_at + t * b_down + c * b_step, b_step, c1 - c)
-                                )
+                                push = load(zeros, b, b_at + t * b_down + c * b_step, b_step, c1 - c)
+                                h = _real_step(gain, h, push) if real else _complex_step(gain, h, push)
                                 store(h, out, to + t * out_down + c, 1, c1 - c, streaming)
                             store_whole(h, held, c - c0, False)
                     c0 = c1
@@ -154,14 +151,12 @@ def _backward(lanes: int, real: bool, gates: bool) -> Any:
 
 def recurrence_threaded(problem: Any, *tensors: torch.Tensor, tile: int, **split: Any) -> None:
     ins, initial, offsets, outs = problem.split(tensors)
-    if not problem.numel:
-        return
     real, strides = not ins[1].is_complex(), dense_like(problem.shape, ins[1].stride())
     wide = torch.float64 if real else torch.complex128
     initial = ins[1].new_zeros((), dtype=wide) if initial is None else initial.to(wide).unsqueeze(problem.dim)
     if problem.backward and problem.fixed_gates:
         ins = (*ins, ins[1])
-    ins = (*ins, initial.expand(problem.shape) if problem.shape else initial.view(()))
+    ins = (*ins, initial.expand(problem.shape))
     layout = layout_for(problem.shape, problem.dim, (strides, *[x.stride() for x in ins]))
     lanes = min(COLUMN_LANES, max(next_power_of_2(layout.inner), 4)) if real and layout.inner > 1 else 1
     with ExitStack() as stack:

@@ -18,26 +18,12 @@ from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.copying import before_line, write_out
 from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, prefetch
 from warptune.kernels.cpu.operators import add_product, total_of
-from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.cpu.simd import compiled, compiled_closure
 from warptune.kernels.cpu.vectors import emit_spread, get, load, load_whole, spread, store_whole
 from warptune.kernels.tensors import axis_order, dense_like
 
 TILE = 4096
 PRODUCT_LANES = 16
-# Masks count columns in 32 bits, so the middle of a wider row is left out of the count.
-WIDEST = 2**30
-
-
-@intrinsic
-def _columns(_: Any, lanes: Any, first: Any, width: Any) -> Any:
-    """Each lane's column, from its distance modulo the width from the `first` lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start, limit = (emit_spread(builder, value, lanes.lanes) for value in values[1:])
-        column = builder.add(values[0], start)
-        return builder.select(builder.icmp_signed("<", column, limit), column, builder.sub(column, limit))
-
-    return lanes(lanes, lanes.dtype, lanes.dtype), generate
 
 
 @intrinsic
@@ -81,15 +67,13 @@ def _point(x: Any, live: Any, count: int, at: int, column: int, width: int, wrap
 
 
 @functools.cache
-def _sweeper(lanes: int, line: int, dense: bool, fused: bool) -> Any:
+def _sweeper(lanes: int, line: int, dense: bool, periodic: bool, fused: bool) -> Any:
     @compiled(inline=True)
     def read(zeros: Any, x: Any, at: int, step: int) -> Any:
         return load_whole(zeros, x, at) if dense else load(zeros, x, at, step, lanes)
 
-    @compiled
-    def sweep(
-        x: Any, out: Any, taps: Any, field: Any, periodic: bool, band: int, box: Any, scratch: Any
-    ) -> None:
+    @compiled_closure
+    def sweep(x: Any, out: Any, taps: Any, field: Any, band: int, box: Any, scratch: Any) -> None:
         """Covers a box of the output's planes and of flat positions in them. `fused` adds products to `out`.
 
         Results pass through a tile in the cache, and leave it a little later, a cache line at a time: a load
@@ -97,12 +81,13 @@ def _sweeper(lanes: int, line: int, dense: bool, fused: bool) -> Any:
         """
         (shape, steps, halo, radii), (tile, numbers, live) = field, scratch
         width, step, reach, zeros = shape[2], steps[2], radii[2], spread(tile.dtype.type(0), lanes)
-        out_width, out_height, counted = width - 2 * halo[2], shape[1] - 2 * halo[1], min(width, WIDEST)
+        out_width, out_height, counted = width - 2 * halo[2], shape[1] - 2 * halo[1], len(numbers) - lanes
         joined, wrap = steps[1] == out_width * step, width * step if periodic else -1
         streaming = not fused and out.size * out.itemsize >= STREAMING_BYTES
         like, terms = spread(tile.dtype.type(0), line), spread(tile.dtype.type(0), PRODUCT_LANES)
-        distances, weights, shifts = live
+        (distances, weights, shifts), any_columns = live, spread(numbers[0], lanes)
         listed, count, low, high, advance = (-1, -1), 0, 0, 0, lanes % width
+        plain = (0, width) if halo[2] or not reach else (reach, width - reach - lanes)
         # A band of rows is followed down the planes, so that its neighbours are still in the cache.
         for top in range(box[2], box[3], band):
             bottom = min(top + band, box[3])
@@ -125,8 +110,8 @@ def _sweeper(lanes: int, line: int, dense: bool, fused: bool) -> Any:
                         start = z * steps[0] + y * steps[1] + (column - done) * step
                         last = len(x) - 1 - high - (lanes - 1) * step
                         for i in range(done, end, lanes):
-                            at, total = start + i * step, zeros
-                            edge = not halo[2] and reach > 0 and not reach <= column <= width - reach - lanes
+                            at, total = start + (i if dense else i * step), zeros
+                            edge = not plain[0] <= column <= plain[1]
                             margin = wrap if edge and periodic else 0
                             prefetch(x, at + high, lanes, AHEAD_BYTES)
                             if not margin - low <= at <= last - margin:
@@ -135,19 +120,20 @@ def _sweeper(lanes: int, line: int, dense: bool, fused: bool) -> Any:
                                         x, live, count, at + lane * step, (column + lane) % width, width, wrap
                                     )
                             elif edge:
-                                own = column if column < WIDEST // 2 else column - width + counted
-                                columns = _columns(
-                                    load_whole(spread(numbers[0], lanes), numbers, 0), own, counted
-                                )
+                                own = column if column < reach else column - width + counted
                                 for tap in range(count):
                                     there, shift = at + distances[tap], shifts[tap]
                                     value = read(zeros, x, there, step)
-                                    if shift < 0:
-                                        beyond = read(zeros, x, there + wrap, step) if periodic else zeros
-                                        value = _split_at(columns, -shift, beyond, value)
-                                    elif shift > 0:
-                                        beyond = read(zeros, x, there - wrap, step) if periodic else zeros
-                                        value = _split_at(columns, counted - shift, value, beyond)
+                                    if shift:
+                                        columns, beyond = load_whole(any_columns, numbers, own), zeros
+                                        if periodic:
+                                            beyond = read(
+                                                zeros, x, there + (wrap if shift < 0 else -wrap), step
+                                            )
+                                        if shift < 0:
+                                            value = _split_at(columns, -shift, beyond, value)
+                                        else:
+                                            value = _split_at(columns, counted - shift, value, beyond)
                                     total = add_product(total, weights[tap], value)
                                 store_whole(total, tile, i, False)
                             else:
@@ -210,9 +196,11 @@ def _jobs(problem: Any, x: torch.Tensor, weights: Any, lanes: int, rows: int, sp
     else:
         boxes = [(0, planes, *piece) for piece in threads.spans(height * width, count)]
     lanes = lanes * 4 // dtype.itemsize if steps[2] == 1 else 16
-    loop = _sweeper(lanes, LINE_BYTES // problem.itemsize, steps[2] == 1, problem.fused)
+    loop = _sweeper(lanes, LINE_BYTES // problem.itemsize, steps[2] == 1, periodic, problem.fused)
     source, field = arrays.flat(x), (shape, steps, in_three(problem.halo, 0), radii)
-    numbers = (np.arange(lanes) % shape[2]).astype(f"i{dtype.itemsize}")
+    # The columns of a row and on into the next, less the middle of a wide one, where no vector needs them.
+    counted = min(shape[2], 2 * (radii[2] + lanes))
+    numbers = (np.arange(counted + lanes) % counted).astype(f"i{dtype.itemsize}")
 
     def sweep(box: Any, out: np.ndarray) -> None:
         live = (
@@ -221,7 +209,7 @@ def _jobs(problem: Any, x: torch.Tensor, weights: Any, lanes: int, rows: int, sp
             np.empty(len(offsets), np.int64),
         )
         scratch = arrays.scratch(TILE + LINE_BYTES + lanes, dtype), numbers, live
-        loop(source, out, taps, field, periodic, max(rows * width, TILE), box, scratch)
+        loop(source, out, taps, field, max(rows * width, TILE), box, scratch)
 
     return [partial(sweep, box) for box in boxes]
 
@@ -229,15 +217,14 @@ def _jobs(problem: Any, x: torch.Tensor, weights: Any, lanes: int, rows: int, sp
 def stencil_threaded(
     problem: Any, x: torch.Tensor, weights: Any, out: torch.Tensor, *, lanes: int, rows: int, **split: Any
 ) -> None:
-    if problem.numel:
-        with arrays.flat_output(out, dense_like(problem.interior, x.stride())) as target:
-            threads.run_all(partial(job, target) for job in _jobs(problem, x, weights, lanes, rows, split))
+    with arrays.flat_output(out, dense_like(problem.interior, x.stride())) as target:
+        threads.run_all(partial(job, target) for job in _jobs(problem, x, weights, lanes, rows, split))
 
 
 def stencil_dots_threaded(
     problem: Any, x: torch.Tensor, weights: Any, out: torch.Tensor, *, lanes: int, rows: int, **split: Any
 ) -> None:
-    jobs = _jobs(problem, x, weights, lanes, rows, split) if problem.numel else []
+    jobs = _jobs(problem, x, weights, lanes, rows, split)
     totals = np.zeros((len(jobs), 16))  # rows are cache lines apart
     threads.run_all(partial(job, row) for job, row in zip(jobs, totals, strict=True))
     out.copy_(torch.from_numpy(totals.sum(0)[:3]))

@@ -51,5 +51,5 @@ for name, summary, problem, on_cpu in (
             knobs={"each": (4, 8), "num_warps": (4, 8)},
             start=lambda problem: {"each": 4, "num_warps": 8},
         ),
-        threaded(on_cpu, "shifted loads summed in registers", lanes=(16, 32, 64), rows=(16, 128, 1024)),
+        threaded(on_cpu, "shifted loads summed in registers", lanes=(32, 64, 128), rows=(16, 128, 1024)),
     )

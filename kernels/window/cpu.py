@@ -21,14 +21,15 @@ COLUMNS = 64
 SHORTEST_STREAMED = 512
 
 
+@compiled(inline=True)
+def _add(like: Any, lanes: int, scratch: Any, a: int, b: int, to: int, count: int) -> None:
+    for i in range(0, count, lanes):
+        both = combine("sum", load_whole(like, scratch, a + i), load_whole(like, scratch, b + i))
+        store_whole(both, scratch, to + i, False)
+
+
 @functools.cache
 def _summer(lanes: int) -> Any:
-    @compiled(inline=True)
-    def add(zeros: Any, scratch: Any, a: int, b: int, to: int, count: int) -> None:
-        for i in range(0, count, lanes):
-            both = combine("sum", load_whole(zeros, scratch, a + i), load_whole(zeros, scratch, b + i))
-            store_whole(both, scratch, to + i, False)
-
     @compiled
     def sum_windows(x: Any, out: Any, table: Any, radius: int, rows: int, scratch: Any, extent: Any) -> None:
         """A block of rows and columns is laid out flat with its halo, so a shift along the axis is an offset.
@@ -71,10 +72,10 @@ def _summer(lanes: int) -> Any:
                     covered, length = 1, 1
                     while 2 * length <= window:
                         held -= length * width
-                        add(zeros, scratch, runs, runs + length * width, spare, held)
+                        _add(zeros, lanes, scratch, runs, runs + length * width, spare, held)
                         runs, spare, length = spare, runs, 2 * length
                         if window & length:
-                            add(zeros, scratch, total, runs + covered * width, total, count)
+                            _add(zeros, lanes, scratch, total, runs + covered * width, total, count)
                             covered += length
                     together = height if out_down == width else 1
                     streaming = out.size * out.itemsize >= STREAMING_BYTES and (
@@ -96,8 +97,6 @@ def _summer(lanes: int) -> Any:
 
 
 def window_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: int, **split: Any) -> None:
-    if not problem.numel:
-        return
     strides, lanes = dense_like(problem.shape, x.stride()), LINE_BYTES // problem.itemsize
     outer, n, inner, table = layout_for(problem.shape, problem.dim, (strides, x.stride()))
     columns, dtype = min(inner, COLUMNS), working_dtype(problem.dtype)

@@ -96,6 +96,11 @@ CASES = (
 CPU_CASES = (
     BenchCase("scan-flat", "scan", "shape=2^25", 0.7),
     BenchCase("sum-flat", "reduce", "shape=2^25", 0.7),
+    BenchCase("sum-bf16", "reduce", "shape=2^26 dtype=bfloat16"),
+    BenchCase("sum-columns", "reduce", "shape=4096x8192 dim=0"),
+    BenchCase(
+        "sum-padded", "reduce", f"shape=320x320x320 strides={326**2}x326x1 offset={3 * (326**2 + 327)}"
+    ),
     BenchCase("dot", "dot", "shape=2^25", 0.7),
     BenchCase("dots-3", "dots", "shape=2^25 pairs=rr,rs,ss"),
     BenchCase("stencil-7", "stencil", "shape=256x256x512 footprint=3x3x3", 0.7),

@@ -19,18 +19,21 @@ def with_torch(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None
         return bmm_then_matmul(inputs, out, 256)  # whose Gram matrices stay in the cache
     return {
         "scan": lambda: torch.cumsum(inputs[0], problem.dim, out=out),
-        "reduce": lambda: inputs[0].sum(),
+        "reduce": lambda: torch.sum(inputs[0], problem.dim, out=out),
         "dot": lambda: torch.dot(*inputs),
         "dots": lambda: torch.stack([torch.dot(inputs[i], inputs[j]) for i, j in problem.index_pairs]),
     }.get(kernel)
 
 
 def with_numpy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+    """It has no bfloat16."""
+    if problem.dtype == "bfloat16":
+        return None
     xs = [x.numpy() for x in inputs if isinstance(x, torch.Tensor)]
-    out = np.empty_like(xs[0])
+    out = np.empty(problem.output("meta").shape, problem.dtype)
     return {
         "scan": lambda: np.cumsum(xs[0], problem.dim, out=out),
-        "reduce": lambda: xs[0].sum(),
+        "reduce": lambda: xs[0].sum(problem.dim, out=out),
         "dot": lambda: np.dot(*xs),
         "dots": lambda: np.array([np.dot(xs[i], xs[j]) for i, j in problem.index_pairs]),
     }.get(kernel) or (
