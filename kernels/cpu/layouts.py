@@ -7,10 +7,12 @@ table: the first row is the sizes (n, inner, *outer), and each later one an oper
 import functools
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from warptune.kernels.axis.lines import fold
-from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.tensors import Shape, dense_like
 
 
@@ -39,11 +41,28 @@ def reduced_strides(shape: Shape, steps: Shape, dim: int | None) -> tuple[Shape,
     return kept, (*kept[:dim], 0, *kept[dim:])
 
 
-@compiled(inline=True)
-def origin(table: Any, operand: int, plane: int) -> int:
-    """Where a plane starts. Operands count from 1."""
-    at, axis = 0, 2
-    while axis < table.shape[1] - 1:
-        plane, index = divmod(plane, table[0, axis])
-        at, axis = at + index * table[operand, axis], axis + 1
-    return at + plane * table[operand, axis]
+@intrinsic
+def origin(_: Any, table: Any, operand: Any, plane: Any) -> Any:
+    """Where a plane starts. Operands count from 1. With one outer axis it needs no division."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, index = cgutils.create_struct_proxy(table)(context, builder, values[0]), cgutils.intp_t
+        strides = builder.gep(array.data, [builder.mul(values[1], builder.extract_value(array.shape, 1))])
+        at, axis, rest = (
+            cgutils.alloca_once_value(builder, value) for value in (index(0), index(2), values[2])
+        )
+        test, divide, end = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        size, stride = (builder.load(builder.gep(row, [builder.load(axis)])) for row in (array.data, strides))
+        planes = builder.load(rest)
+        builder.cbranch(builder.icmp_unsigned("<", planes, size), end, divide)
+        builder.position_at_end(divide)
+        builder.store(builder.add(builder.load(at), builder.mul(builder.urem(planes, size), stride)), at)
+        builder.store(builder.udiv(planes, size), rest)
+        builder.store(builder.add(builder.load(axis), index(1)), axis)
+        builder.branch(test)
+        builder.position_at_end(end)
+        return builder.add(builder.load(at), builder.mul(planes, stride))
+
+    return numba.int64(table, numba.int64, numba.int64), generate

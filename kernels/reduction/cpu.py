@@ -14,7 +14,7 @@ import torch
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.layouts import layout_for, origin, reduced_strides
-from warptune.kernels.cpu.memory import AHEAD_BYTES, NEAR_BYTES, prefetch
+from warptune.kernels.cpu.memory import AHEAD_BYTES, NEAR_BYTES, borrowed, prefetch
 from warptune.kernels.cpu.operators import (
     absorb,
     beats,
@@ -59,6 +59,7 @@ def _along_long(op: str, mean: bool, lanes: int) -> Any:
     def reduce_long(x: Any, out: Any, partials: Any, table: Any, start: Any, job: Any, _: Any) -> None:
         first, end, _c0, _c1, t0, t1, one, whole = job
         step, n, nothing = table[1, 0], t1 - t0, spread(start, lanes)
+        out, partials = borrowed(out), borrowed(partials)
         part, state = stream_length(n, lanes), nothing
         for line in range(first, end):
             at = origin(table, 1, line) + t0 * step
@@ -67,22 +68,16 @@ def _along_long(op: str, mean: bool, lanes: int) -> Any:
                     prefetch(x, near + stream * part, lanes, NEAR_BYTES)
                     state = absorb(op, state, load_whole(nothing, x, near + stream * part), one)
             t, stream, rest = STREAMS * part if step == 1 else 0, 0, STREAMS * part
-            while t < n:
+            while t < n:  # the streams of a strided line, and then the rest, so that one load serves both
                 state = absorb(op, state, load(nothing, x, at + (t + stream * part) * step, step, n - t), one)
-                t, stream = advanced(t, stream, part, rest, lanes)
+                stream += 1
+                if t >= rest or stream == STREAMS:
+                    t, stream = rest if t + lanes == part else t + lanes, 0
             if not whole or line == end - 1:
                 total, state = total_of(op, state), nothing
                 _give(out, partials, origin(table, 2, line), total, total / table[0, 0] if mean else total)
 
     return reduce_long
-
-
-@compiled(inline=True)
-def advanced(t: int, stream: int, part: int, rest: int, lanes: int) -> tuple[int, int]:
-    """The next vector of the streams in turn, and then of the `rest`, so that one load serves both."""
-    if t < rest and stream < STREAMS - 1:
-        return t, stream + 1
-    return rest if t + lanes == part else t + lanes, 0
 
 
 @functools.cache
@@ -93,7 +88,7 @@ def _along_short(op: str, mean: bool, lanes: int) -> Any:
         first, end, _c0, _c1, t0, t1, one, whole = job
         step, nothing, quarter, starts = table[1, 0], spread(start, lanes), (end - first + 3) // 4, held[1]
         a = b = c = d = nothing
-        running = start
+        running, out, partials = start, borrowed(out), borrowed(partials)
         for line in range(first, first + quarter):
             for stream in range(4):
                 starts[stream] = origin(table, 1, min(line + stream * quarter, end - 1))

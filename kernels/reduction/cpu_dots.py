@@ -19,7 +19,7 @@ from warptune.kernels.cpu.memory import AHEAD_BYTES, emit_prefetch
 from warptune.kernels.cpu.operators import emit_add_product, emit_combine, start_of, total_of
 from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.cpu.vectors import Elements, emit_convert, spread
-from warptune.kernels.reduction.cpu import STREAMS, advanced, stream_length
+from warptune.kernels.reduction.cpu import STREAMS, stream_length
 
 STEPS = 32
 
@@ -92,20 +92,18 @@ def _multiplier(pairs: tuple[tuple[int, int], ...], lanes: int) -> Any:
     ) -> None:
         first, end, _c0, _c1, t0, t1, dense = job
         n, sums = t1 - t0, _each_pair(names, spread(totals[0], lanes))
-        part = stream_length(n, lanes)
+        part = stream_length(n, lanes) * dense
         for line in range(first, end):
             for operand in range(len(inputs)):
                 starts[operand] = origin(table, operand + 1, line) + t0 * steps[operand]
-            for block in range(0, part * dense, STEPS * lanes):
+            for block in range(0, part, STEPS * lanes):
                 some = _each_pair(names, spread(zero, lanes))
                 for t in range(block, min(block + STEPS * lanes, part), lanes):
                     for stream in range(STREAMS):
                         some = _add_products(names, some, inputs, starts, steps, t + stream * part, None)
                 sums = _add_each(sums, some)
-            t, stream = STREAMS * part * dense, 0
-            while t < n:
-                sums = _add_products(names, sums, inputs, starts, steps, t + stream * part, n - t)
-                t, stream = advanced(t, stream, part, STREAMS * part, lanes)
+            for t in range(STREAMS * part, n, lanes):
+                sums = _add_products(names, sums, inputs, starts, steps, t, n - t)
         for pair in range(len(sums)):
             totals[pair] = total_of("sum", sums[pair])
 

@@ -96,7 +96,7 @@ def _describe_dots(first: torch.Tensor, *others: torch.Tensor, **options: Any) -
 
 
 _VARIANTS = variants(operator_for)
-_REDUCE = threaded(reduce_threaded, "lanes along each line, or across columns", tile=(256, 2048, 16384))
+_REDUCE = threaded(reduce_threaded, "lanes along each line, or across columns", tile=(256, 16384, 65536))
 _DOTS = threaded(dots_threaded, "every product in one pass, each summed in a register", lanes=(8, 16, 32))
 register(
     kernel_of("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, prefer),

@@ -19,7 +19,15 @@ from warptune.kernels.core.dtypes import FLOATS
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.layouts import Layout, layout_for, origin
-from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, count_up, counted, prefetch
+from warptune.kernels.cpu.memory import (
+    AHEAD_BYTES,
+    LINE_BYTES,
+    STREAMING_BYTES,
+    borrowed,
+    count_up,
+    counted,
+    prefetch,
+)
 from warptune.kernels.cpu.operators import combine, scan_lanes, start_of, total_of
 from warptune.kernels.cpu.simd import compiled, compiled_closure
 from warptune.kernels.cpu.vectors import get, load, load_whole, put, spread, store, store_whole
@@ -31,7 +39,8 @@ PATIENCE = 2**15
 COLUMN_LANES = 16
 ROWS_TOGETHER = 4
 SHORTEST_STREAMED = 512
-SHORTEST_LINE = 24
+SHORTEST_LINE = 40
+FEWEST_COLUMNS = 8
 
 
 def _along(op: str, lanes: int, reverse: bool) -> Any:
@@ -129,6 +138,7 @@ def _own_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
     def scan_own(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, cuts: Any, box: Any
     ) -> None:
+        x, out, table, held = borrowed(x), borrowed(out), borrowed(table), borrowed(held)
         for plane in range(box[0], box[1]):
             for segment in range(1, len(cuts)):
                 c0 = box[2]
@@ -157,16 +167,17 @@ def _short_lines(op: str, reverse: bool) -> Any:
     def scan_short(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, _: Any, _cuts: Any, box: Any
     ) -> None:
-        """Lines that follow each other in memory, and that would not fill a vector. They count as columns."""
-        n, down, step, out_step = table[0, 0], table[2, 0], table[2, 1], table[1, 1]
+        """Lines that would not fill a vector, and that have too few neighbours to fill one either."""
+        n, down, step, out_down, out_step = table[0, 0], table[2, 0], table[2, 1], table[1, 0], table[1, 1]
         for plane in range(box[0], box[1]):
             at, to = origin(table, 2, plane), origin(table, 1, plane)
             for c in range(box[2], box[3]):
                 carry, i = starts[0], 0
+                prefetch(x, at + c * step, SHORTEST_LINE, AHEAD_BYTES)
                 while i < n:
                     t = n - 1 - i if reverse else i
                     after = combine(op, carry, get(x, at + c * step + t * down))
-                    put(out, to + c * out_step + t, carry if flags[0] else after)
+                    put(out, to + c * out_step + t * out_down, carry if flags[0] else after)
                     carry, i = after, i + 1
 
     return scan_short
@@ -242,7 +253,7 @@ def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, *
     )
     with arrays.flat_output(out, strides) as target:
         given = arrays.flat(x), target, table, starts, (problem.exclusive, target.nbytes >= STREAMING_BYTES)
-        if inner > 1 and table[1, 1] != 1:
+        if offsets is None and n < SHORTEST_LINE and (inner < FEWEST_COLUMNS or table[1, 1] != 1):
             loop = _short_lines(problem.op, problem.reverse)
             jobs = [(None, *share) for share in shares_of(None, layout, count)]
         elif offsets is not None or not threads.too_few_lines(outer, inner, count) or n < 64 * count:

@@ -127,7 +127,7 @@ def _describe_scan(x: torch.Tensor, *offsets: torch.Tensor, **options: Any) -> S
 
 
 _VARIANTS = variants(operator_for)
-_COLUMNS = (64, 1024, 16384)
+_COLUMNS = (64, 16384, 65536)
 register(
     kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, prefer),
     *_VARIANTS,

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from warptune.kernels.core.dtypes import working_dtype
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.copying import before_line, write_out
-from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, prefetch
+from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, borrowed, prefetch
 from warptune.kernels.cpu.operators import add_product, total_of
 from warptune.kernels.cpu.simd import compiled, compiled_closure
 from warptune.kernels.cpu.vectors import emit_spread, get, load, load_whole, spread, store_whole
@@ -80,6 +80,7 @@ def _sweeper(lanes: int, line: int, dense: bool, periodic: bool, fused: bool) ->
         just behind a streaming store at the same place in another page waits for that to drain.
         """
         (shape, steps, halo, radii), (tile, numbers, live) = field, scratch
+        x, out, tile = borrowed(x), borrowed(out), borrowed(tile)
         width, step, reach, zeros = shape[2], steps[2], radii[2], spread(tile.dtype.type(0), lanes)
         out_width, out_height, counted = width - 2 * halo[2], shape[1] - 2 * halo[1], len(numbers) - lanes
         joined, wrap = steps[1] == out_width * step, width * step if periodic else -1

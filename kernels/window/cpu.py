@@ -11,7 +11,7 @@ from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.copying import write_out
 from warptune.kernels.cpu.layouts import layout_for, origin
-from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, prefetch
+from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, borrowed, prefetch
 from warptune.kernels.cpu.operators import combine
 from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.cpu.vectors import load, load_whole, spread, store_whole
@@ -36,7 +36,7 @@ def _summer(lanes: int) -> Any:
 
         Each third of `scratch` ends in a spare vector, as every loop over it runs on to a whole one.
         """
-        first, end, c0, c1, t0, t1 = extent
+        (first, end, c0, c1, t0, t1), out, scratch = extent, borrowed(out), borrowed(scratch)
         n, out_down, down, window = table[0, 0], table[1, 0], table[2, 0], 2 * radius + 1
         step, zeros = table[2, 1] if table[0, 1] > 1 else down, spread(scratch.dtype.type(0), lanes)
         for plane in range(first, end):
