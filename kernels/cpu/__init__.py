@@ -1,1 +1,1 @@
-"""What the CPU variants share: threads, dense arrays and SIMD operators for Numba."""
+"""What the CPU variants share: threads, layouts and SIMD operators for Numba."""

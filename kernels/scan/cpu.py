@@ -173,7 +173,7 @@ def _short_lines(op: str, reverse: bool) -> Any:
             at, to = origin(table, 2, plane), origin(table, 1, plane)
             for c in range(box[2], box[3]):
                 carry, i = starts[0], 0
-                prefetch(x, at + c * step, SHORTEST_LINE, AHEAD_BYTES)
+                prefetch(x, at + c * step, 1, AHEAD_BYTES)
                 while i < n:
                     t = n - 1 - i if reverse else i
                     after = combine(op, carry, get(x, at + c * step + t * down))
@@ -235,6 +235,12 @@ def _shared_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
     return scan_shared
 
 
+def _block_length(n: int, inner: int, itemsize: int, count: int) -> int:
+    """A few blocks for each thread, which fit in its cache but are over 50 times the size of their totals."""
+    rows = max(BLOCK_BYTES // (inner * itemsize), 512 // itemsize)
+    return 64 * max(min(rows, n // (4 * count)) // 64, 1)
+
+
 def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, **split: Any) -> None:
     (x,), _, offsets, (out,) = problem.split(tensors)
     strides = dense_like(problem.shape, x.stride())
@@ -247,10 +253,9 @@ def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, *
         lanes = 1
     elif inner > 1:
         lanes = min(COLUMN_LANES, max(next_power_of_2(inner), 4))
-    kind, count = (
-        (problem.op, lanes, problem.reverse, inner > 1),
-        threads.parts(problem, problem.numel, **split),
-    )
+    kind = problem.op, lanes, problem.reverse, inner > 1
+    count = threads.parts(problem, problem.numel, **split)
+    jobs: list[Any]
     with arrays.flat_output(out, strides) as target:
         given = arrays.flat(x), target, table, starts, (problem.exclusive, target.nbytes >= STREAMING_BYTES)
         if offsets is None and n < SHORTEST_LINE and (inner < FEWEST_COLUMNS or table[1, 1] != 1):
@@ -262,9 +267,7 @@ def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, *
                 (np.empty((2, width), start.dtype), *share) for share in shares_of(offsets, layout, count)
             ]
         else:
-            length = 64 * max(
-                min(BLOCK_BYTES // (inner * max(problem.itemsize, 2)), n // (4 * count)) // 64, 1
-            )
+            length = _block_length(n, inner, problem.itemsize, count)
             blocks = outer * cdiv(n, length)
             shared = np.empty((blocks, inner), start.dtype), np.zeros(blocks + 1, np.int64)
             loop = _shared_lines(*kind)

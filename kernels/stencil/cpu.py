@@ -23,7 +23,7 @@ from warptune.kernels.cpu.vectors import emit_spread, get, load, load_whole, spr
 from warptune.kernels.tensors import axis_order, dense_like
 
 TILE = 4096
-PRODUCT_LANES = 16
+PRODUCT_LANES = 8
 
 
 @intrinsic
@@ -85,7 +85,7 @@ def _sweeper(lanes: int, line: int, dense: bool, periodic: bool, fused: bool) ->
         out_width, out_height, counted = width - 2 * halo[2], shape[1] - 2 * halo[1], len(numbers) - lanes
         joined, wrap = steps[1] == out_width * step, width * step if periodic else -1
         streaming = not fused and out.size * out.itemsize >= STREAMING_BYTES
-        like, terms = spread(tile.dtype.type(0), line), spread(tile.dtype.type(0), PRODUCT_LANES)
+        like, terms = spread(tile.dtype.type(0), line), spread(0.0, PRODUCT_LANES)
         (distances, weights, shifts), any_columns = live, spread(numbers[0], lanes)
         listed, count, low, high, advance = (-1, -1), 0, 0, 0, lanes % width
         plain = (0, width) if halo[2] or not reach else (reach, width - reach - lanes)
