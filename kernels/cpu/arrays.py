@@ -23,8 +23,13 @@ def flat(x: torch.Tensor) -> np.ndarray:
     x = x.detach().as_strided((span(x.shape, x.stride()),), (1,))
     if x.dtype == torch.bool:
         return x.view(torch.uint8).numpy()
-    x = x.to(_held_as(x.dtype))
-    return x.view(torch.int16).numpy().view(_HALVES[x.dtype]) if x.dtype in _HALVES else x.numpy()
+    if x.dtype not in _HALVES:
+        return x.numpy()
+    return (
+        x.view(torch.int16).numpy().view(_HALVES[x.dtype])
+        if x.dtype == _held_as(x.dtype)
+        else x.float().numpy()
+    )
 
 
 @contextmanager

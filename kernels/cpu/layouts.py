@@ -33,6 +33,7 @@ def layout_for(shape: Shape, dim: int | None, strides: tuple[Shape, ...], shorte
     return Layout(int(table[0, 2:].prod()), lines.n, int(table[0, 1]), table)
 
 
+@functools.lru_cache(maxsize=4096)
 def reduced_strides(shape: Shape, steps: Shape, dim: int | None) -> tuple[Shape, Shape]:
     """Those of a reduction's gapless result, and the same with a 0 for each axis that it lacks."""
     if dim is None:

@@ -1,5 +1,6 @@
 """The operators as LLVM instructions, for scalars and for vectors."""
 
+import functools
 import math
 from typing import Any
 
@@ -29,6 +30,7 @@ _INSTRUCTIONS = {
 }
 
 
+@functools.cache
 def start_of(op: str, dtype: str, work: str) -> Any:
     """The identity, in the dtype that loops carry: 64 bits where that rounds less or overflows later."""
     identity = np.array(identity_of(op, dtype))
