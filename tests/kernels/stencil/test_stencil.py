@@ -6,6 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from numba.core import event
 from scipy import ndimage
 from torch.testing import assert_close
 
@@ -14,7 +15,6 @@ from tests.kernels.marks import slow_except
 from warptune.kernels import changes
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
-from warptune.kernels.stencil import cpu
 from warptune.kernels.stencil.weights import Weights
 from warptune.runtime import choosing
 
@@ -73,9 +73,9 @@ def test_a_zero_weight_reads_nothing(device):
 def test_new_weights_compile_nothing_and_float64_weights_stay_float64(device):
     x = torch.ones(100, dtype=torch.float64)
     warptune.stencil(x, [1, 2, 1])
-    signatures = len(cpu._sweeper(32).signatures)
-    assert warptune.stencil(x, [0, 1 + 2**-40, 0])[50].item() == 1 + 2**-40
-    assert len(cpu._sweeper(32).signatures) == signatures > 0
+    with event.install_recorder("numba:compiler_lock") as compilations:
+        assert warptune.stencil(x, [0, 1 + 2**-40, 0])[50].item() == 1 + 2**-40
+    assert not compilations.buffer
 
 
 def test_new_weights_in_one_pattern_reuse_the_launch(device):
