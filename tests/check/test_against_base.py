@@ -140,7 +140,7 @@ def test_a_change_to_warptunes_own_kernels_is_measured_too(project):
     case = "[[case]]\nkernel = 'dots'\nproblem = 'shape=64'\n"
     (project.folder / "warptune.toml").write_text(f"version = 1\ndevice = 'cpu'\nthreshold = '200%'\n{case}")
     project.commit()
-    source = project.folder / "kernels/reduction/cpu.py"
+    source = project.folder / "kernels/reduction/cpu_dots.py"
     slowed = re.sub(
         r"(?m)^def dots_threaded.*\n", r"\g<0>    __import__('time').sleep(0.05)\n", source.read_text()
     )
