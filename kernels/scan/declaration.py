@@ -154,7 +154,7 @@ _VARIANTS = (
     _down_columns("columns", "threads keep runs of rows in registers: for many columns", False),
     _down_columns("columns_lookback", "the same, in tiles that share their totals: for few columns", True),
 )
-_COLUMNS = (64, 1024, 16384)
+_COLUMNS = (64, 16384, 65536)
 register(
     kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer_built_in),
     *_VARIANTS,
