@@ -16,6 +16,7 @@ from warptune.kernels.core.errors import InputError, NoConfigError, WarptuneErro
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.hashing import digest, source_hash
 from warptune.kernels.core.space import Space
+from warptune.kernels.programs.declaration import Program
 from warptune.service.descriptions import describe
 from warptune.service.lookup.answers import answer, check_fits, config_of
 from warptune.service.records import Result, Tuned
@@ -70,7 +71,10 @@ class Order:
 def results_of(source: Results, space: Space, local: Attached) -> ProblemResults:
     kernel = space.kernel
     inputs = "" if kernel.arrays is None else source_hash(kernel.arrays)
-    return ProblemResults(source, describe(registry.get(kernel)), kernel.values(space.problem), local, inputs)
+    timing = kernel.timing if isinstance(kernel, Program) else ""  # any other is timed by a worker's timer
+    return ProblemResults(
+        source, describe(registry.get(kernel)), kernel.values(space.problem), local, inputs, timing
+    )
 
 
 def tune(source: Results, session: Session, order: Order, progress: Progress | None = None) -> Tuned:
@@ -134,9 +138,10 @@ def time_served(source: Results, session: Session, space: Space, result_id: str)
     """Checks and times the config that is served, and stores that once. Only a failure moves a winner."""
     known = results_of(source, space, session.local)
     if (result := next((item for item in known.trials() if item.id == result_id), None)) is None:
-        built = session.compiler.submit(space, config_of(answer(known.rank(), space))).result()
+        built = session.compiler.submit(space, config_of(answer(known.rank(), space)))
+        session.compiler.finish()
         session.runner.prepare(space, 0)
-        trial = replace(measure(session.runner, built), id=result_id, stage="bench")
+        trial = replace(measure(session.runner, built.result()), id=result_id, stage="bench")
         known.add([result := _result(known, session, space, trial)], session.device)
     if result.status != "ok":
         raise NoConfigError(
@@ -180,10 +185,15 @@ def _holders(known: ProblemResults, stored: list[Result], space: Space) -> list[
 
 def _result(known: ProblemResults, session: Session, space: Space, trial: Trial) -> Result:
     moved_bytes = space.kernel.bytes(space.problem)
-    roof_us = moved_bytes / session.roof_gbps(moved_bytes) / 1e3 if session.device.copy_gbps else 0.0
+    roof_us = (
+        moved_bytes / session.roof_gbps(moved_bytes) / 1e3
+        if moved_bytes and session.device.copy_gbps
+        else 0.0
+    )
     return known.result(
         trial,
-        share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us else None,
+        share_of_roof=round(roof_us / trial.time_us, 9) if trial.time_us and moved_bytes else None,
         timeout_s=session.runner.deadline_s,
         checked_against=space.kernel.checked_against,
+        verified=space.kernel.checked_against is not None,
     )

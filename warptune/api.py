@@ -68,7 +68,7 @@ def tune(
     results.add(Tuning(describe(kernel), local.device, []))
     results.send()
     try:
-        with open_session(local, timeout) as session:
+        with open_session(local, timeout, kernel=kernel) as session:
             return tuning.tune(results, session, order, progress)
     finally:
         for forget in on_tuned:

@@ -124,7 +124,8 @@ class Kernel:
         return inputs, self.output, self.reference, self.tolerance, *_methods(self.problem)
 
     @property
-    def checked_against(self) -> Literal["reference", "configs"]:
+    def checked_against(self) -> Literal["reference", "configs"] | None:
+        """None where nothing checks the output."""
         return "reference"
 
     @property

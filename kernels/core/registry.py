@@ -133,7 +133,12 @@ def origins(kernel: Kernel) -> tuple[Origin, ...]:
 
 
 def load_file(file: str | Path) -> None:
-    """Runs a Python file that registers kernels, once. It may import its neighbours."""
+    """Runs a Python file that registers kernels, once. It may import its neighbours.
+
+    A TOML file declares a program, and is read anew each time.
+    """
+    if Path(file).suffix.lower() == ".toml":
+        return importlib.import_module("warptune.kernels.programs.loading").load(Path(file))
     path = Path(file).resolve()
     name = f"_warptune_{digest(str(path))}"
     imported = {origin.file for known in _origins.values() for origin in known if origin.file}
@@ -141,7 +146,7 @@ def load_file(file: str | Path) -> None:
         return
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None or not path.is_file():
-        raise InputError(f"{file} is not a Python file.")
+        raise InputError(f"{file} is not a Python file, nor a program's .toml file.")
     sys.path.append(str(path.parent))
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     try:

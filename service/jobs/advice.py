@@ -17,7 +17,7 @@ def module_words(kernel: str) -> list[str]:
 
 
 def placeholder_note(kernel: str) -> str:
-    return f" {_UNKNOWN} is the Python file that registers {kernel}." * (_UNKNOWN in module_words(kernel))
+    return f" {_UNKNOWN} is the file that registers {kernel}." * (_UNKNOWN in module_words(kernel))
 
 
 def start_worker(kernel: str) -> str:

@@ -47,7 +47,7 @@ def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None
         if work.fresh:  # it forgets the trials from before it began, but not its own
             order = replace(order, since=work.started_at)
         busy = "Waiting for another tune or benchmark on its device."
-        with open_session(local, waiting=partial(note, reason=busy)) as session:
+        with open_session(local, waiting=partial(note, reason=busy), kernel=order.space.kernel) as session:
             note(reason="")
             _stop_after(int(seconds) + OVERTIME_S)
             if work.kind == "bench":

@@ -8,8 +8,9 @@ from tests import planted  # noqa: F401
 from tests.processes import ROOT
 from warptune.check import planning
 from warptune.check.records import SuiteRecords
-from warptune.check.suite import MAX_BYTES, SuiteFile
+from warptune.check.suite import SuiteFile
 from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.toml_file import MAX_BYTES
 from warptune.tuner.backends import devices
 
 GOOD = """\

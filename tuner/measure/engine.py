@@ -38,6 +38,7 @@ class Runner:
 
     # False where a sample is a summary of many already, or where there is no timer.
     repeats = True
+    max_samples = statistics.MAX_SAMPLES
 
     def prepare(self, space: Any, seed: int) -> None:
         """Later requests use new inputs, drawn from `seed`."""
@@ -46,6 +47,7 @@ class Runner:
         raise NotImplementedError
 
     def sample(self, config: Config, count: int) -> list[float]:
+        """At least one time, and `count` where they are cheap."""
         raise NotImplementedError
 
     def clocks_mhz(self) -> dict[str, int]:
@@ -67,7 +69,11 @@ def measure(runner: Runner, built: Trial, best_us: float | None = None) -> Trial
     try:
         runner.check(built)
         samples = runner.sample(built.config, 1)
-        while runner.repeats and not statistics.timed_enough(samples, best_us):
+        while (
+            runner.repeats
+            and len(samples) < runner.max_samples
+            and not statistics.timed_enough(samples, best_us)
+        ):
             samples += runner.sample(built.config, 2)
     except Failure as failure:
         return failure.trial(built.config, built.launches)

@@ -1,10 +1,12 @@
 """What a worker process does."""
 
+import math
 import os
 import random
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,15 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, WarptuneError
 from warptune.kernels.core.fields import Values, format_values
 from warptune.kernels.core.space import Config, Space
+from warptune.kernels.programs.declaration import Program
 from warptune.tuner.backends import compiling, contexts, devices, triton_internals
 from warptune.tuner.backends.failures import failure_of
 from warptune.tuner.measure import timers
+from warptune.tuner.measure.engine import Runner
 from warptune.tuner.measure.local import LocalRunner
 from warptune.tuner.measure.verification import Operands
+from warptune.tuner.programs.building import ProgramCompiler
+from warptune.tuner.programs.running import ProgramRunner
 from warptune.tuner.records import Device, Trial
 from warptune.tuner.workers import forking, processes, revisions
 
@@ -64,6 +70,9 @@ class Requests:
         """Loads a revision's kernels, whatever they are. `load` insists on the parent's."""
         processes.inside_worker = True
         revisions.enter(root, checkout, builds)
+        self._builder = ProgramCompiler(
+            Path(builds), partial(revisions.relocated, root=root, checkout=checkout)
+        )
         for file in files:
             with suppress(processes.DoneLoading):
                 registry.load_file(file)
@@ -75,6 +84,8 @@ class Requests:
         if not space.allows(config := wanted):
             variant = wanted.variant if wanted.variant in space.order() else space.order()[0]
             config = max(space.ranked(variant), key=lambda legal: len({*legal.items} & {*wanted.items}))
+        if isinstance(self._kernel, Program):  # here, where the deadline allows for a long build
+            self._builder.build(space, config)
         return config
 
     def reap(self, pid: int) -> int | None:
@@ -100,7 +111,7 @@ class Requests:
 
     def prepare(self, values: Values, seed: int) -> None:
         try:
-            self._runner.prepare(self._space(values), seed)
+            self._running.prepare(self._space(values), seed)
         except torch.OutOfMemoryError:
             raise InputError(
                 f"{self._kernel.name} {format_values(values)} and its reference do not fit in the free "
@@ -113,24 +124,37 @@ class Requests:
         self._runner.release()
         if address != "cpu":
             torch.cuda.empty_cache()
+        if isinstance(self._kernel, Program):
+            return self.prepare(values, seed)
         size = random.SystemRandom().randrange(self.MAX_SPACER_BYTES)
         _spacer = torch.empty(size, dtype=torch.uint8, device=address)
         self._runner.prepare(self._space(values), seed, Operands)
 
     def check(self, config: Config) -> None:
-        self._runner.check(Trial(config))
+        self._running.check(Trial(config))
 
     def sample(self, config: Config, count: int) -> list[float]:
-        return self._runner.sample(config, count)
+        return self._running.sample(config, count)
 
     def overhead(self, count: int) -> list[float]:
-        """Times of next to no work."""
+        """Times of next to no work. A program has its own timer, which this would say nothing of."""
+        if isinstance(self._kernel, Program):
+            return [0.0]
         if self._idle is None:
             self._idle = self._runner.timer.wrap(torch.zeros(1, device=self._local.address).zero_)
         return [self._idle() for _ in range(count)]
 
     def switch_contexts(self) -> None:
         contexts.switch(self._local.address)
+
+    @cached_property
+    def _programs(self) -> ProgramRunner:
+        """The deadlines are the parent's, and a program ends with this process."""
+        return ProgramRunner(self._builder, self._local, math.inf)
+
+    @property
+    def _running(self) -> Runner:
+        return self._programs if isinstance(self._kernel, Program) else self._runner
 
     def _space(self, values: Values) -> Space:
         return Space(

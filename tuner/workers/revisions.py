@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -26,6 +27,17 @@ def counterpart(file: str | Path, root: Path, checkout: Path) -> Path | None:
     if _INSTALLED & set(inner.parts) or (prefix.is_relative_to(root) and path.is_relative_to(prefix)):
         return None
     return checkout / inner
+
+
+def relocated(text: str, root: Path, checkout: Path) -> str:
+    """An argument or a variable of a program's, with each absolute path into `root` led to the checkout."""
+
+    def lead(found: re.Match[str]) -> str:
+        if counterpart(found[2], root, checkout) is None:
+            return found[0]
+        return f"{found[1]}{checkout}{found[2].removeprefix(str(root))}"
+
+    return re.sub(rf"((?:^|[\s=:,@])(?:-\w+)?)({re.escape(str(root))}(?:/[^\s:,]*|(?![^\s:,])))", lead, text)
 
 
 def enter(root: Path, checkout: Path, builds: str) -> None:

@@ -4,18 +4,27 @@ from collections.abc import Callable, Sequence
 
 from warptune.check.entries import PlannedCase
 from warptune.kernels.core.space import Config
+from warptune.kernels.programs.declaration import Program
 from warptune.service.history.records import Retune
 from warptune.service.tuning import DEFAULT_TRIALS
+from warptune.tuner.backends.devices import Attached
 from warptune.tuner.records import Trial
 from warptune.tuner.search.loop import Budget, Earlier, Search
-from warptune.tuner.workers.session import Session
+from warptune.tuner.workers.session import Session, open_session
 
 
-def advise(entries: Sequence[PlannedCase], session: Session, say: Callable[[str], None]) -> None:
+def advise(
+    entries: Sequence[PlannedCase], local: Attached, deadline_s: float, say: Callable[[str], None]
+) -> None:
     """Gives a case its `retune` where a config beat the timed one in a race, by more than the threshold."""
-    for entry in entries:
-        if entry.space is not None and entry.case.time_us is not None:
-            entry.update(retune=_search(entry, session, say))
+    timed = [(entry, entry.space.kernel) for entry in entries if entry.space and entry.case.time_us]
+    for of_programs in (False, True):
+        if alike := [
+            (entry, kernel) for entry, kernel in timed if isinstance(kernel, Program) == of_programs
+        ]:
+            with open_session(local, deadline_s, kernel=alike[0][1]) as session:
+                for entry, _ in alike:
+                    entry.update(retune=_search(entry, session, say))
 
 
 def _search(entry: PlannedCase, session: Session, say: Callable[[str], None]) -> Retune | None:

@@ -22,7 +22,7 @@ from warptune.kernels.core.errors import NotFoundError
 from warptune.service.history.records import Case, Environment, Run, outcome_of, project_of
 from warptune.tuner.backends import devices
 from warptune.tuner.records import now
-from warptune.tuner.workers.session import exclusive, open_session
+from warptune.tuner.workers.session import exclusive
 
 
 def judged(started: Started, options: Options, say: Callable[[str], None]) -> Run:
@@ -52,9 +52,8 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
         entry.update(threshold=options.threshold)
 
     copy_us = _measure(started, entries, local, say)
-    if options.retune and any(entry.case.time_us for entry in entries):
-        with open_session(local, options.timeout) as session:
-            retuning.advise(entries, session, say)
+    if options.retune:
+        retuning.advise(entries, local, options.timeout, say)
 
     environment = _environment(local)
     if base is None:

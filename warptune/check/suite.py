@@ -1,26 +1,19 @@
 """Reads a suite file, and says where in it a mistake is."""
 
-import bisect
-import difflib
 import re
 import shlex
-import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
+from warptune.kernels.core.errors import quoted
 from warptune.kernels.core.fields import format_values, read_words
+from warptune.kernels.core.toml_file import STRICT, Keys, TomlFile, key_of, unknown
 
 VERSION = 1
-MAX_BYTES = 2**18
 MAX_CASES = 500
 MAX_NAME = 200
-
-Keys = tuple[str | int, ...]
 
 
 def fraction(value: Any) -> float:
@@ -64,7 +57,7 @@ Line = Annotated[str, AfterValidator(_line)]
 
 
 class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = STRICT
 
 
 class Listed(_Table):
@@ -95,86 +88,25 @@ class Suite(_Table):
     case: Annotated[list[Listed], Field(max_length=MAX_CASES)] = []
 
 
-class SuiteFile:
+class SuiteFile(TomlFile):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            with path.open("rb") as file:
-                if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                    raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a suite.")
-            self._text = content.decode("utf-8-sig")
-            document = tomllib.loads(self._text)
-        except OSError as error:
-            raise InputError(f"The suite {path} cannot be read: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8.") from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not valid TOML: {error}.") from None
-        # Before the keys, which another version may have more of.
-        if (version := document.get("version")) is None:
-            raise InputError(f"{path} must start with `version = {VERSION}`, above any [[case]].")
-        if type(version) is not int or version != VERSION:
-            raise self.error(("version",), f"this warptune reads version {VERSION}, not {quoted(version)}.")
-        try:
-            self.suite = Suite.model_validate(document)
-        except ValidationError as error:
-            # A misspelt key is also a missing one, and the spelling is what helps.
-            first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-            raise self.error(first["loc"], _explain(first)) from None
+        super().__init__(path, "suite", VERSION, "[[case]]")
+        self.suite = self.read(Suite)
 
     @property
     def modules(self) -> list[Path]:
         return [(self.path.parent / name).resolve() for name in self.suite.modules]
 
-    def error(self, keys: Keys, message: str) -> InputError:
-        line = self._line_of(keys)
+    def place(self, keys: Keys) -> str:
         case = f" (case {keys[1] + 1})" if keys[0] == "case" and keys[1:] and isinstance(keys[1], int) else ""
-        return InputError(f"{self.path}, line {line}{case}: {message}")
+        return super().place(keys) + case
 
-    @contextmanager
-    def at(self, *keys: str | int) -> Iterator[None]:
-        """Gives the errors raised within it this place."""
-        try:
-            yield
-        except WarptuneError as error:
-            raise self.error((*keys, error.key) if error.key else keys, str(error)) from None
-
-    def _line_of(self, keys: Keys) -> int:
-        """The parser keeps no places, so this finds the shortest start of the file that has the key."""
-        lines = self._text.replace("\r\n", "\n").split("\n")
-
-        def depth(count: int) -> int:
-            for end in range(count, min(count + 50, len(lines))):
-                with suppress(tomllib.TOMLDecodeError):  # the cut is inside a value
-                    return _depth(tomllib.loads("\n".join(lines[:end])), keys)
-            return deepest
-
-        deepest = _depth(tomllib.loads(self._text), keys)
-        return bisect.bisect_left(range(len(lines)), deepest, key=depth)
-
-
-def _depth(value: Any, keys: Keys) -> int:
-    """How many of the keys lead somewhere."""
-    for count, key in enumerate(keys):
-        if key not in (
-            range(len(value)) if isinstance(value, list) else value if type(value) is dict else ()
-        ):
-            return count
-        value = value[key]
-    return len(keys)
-
-
-def _explain(fault: Any) -> str:
-    key = next(key for key in reversed(fault["loc"]) if isinstance(key, str))
-    if fault["type"] == "extra_forbidden":
-        known = list((Listed if len(fault["loc"]) > 1 else Suite).model_fields)
-        if key in Suite.model_fields:
-            return f"{quoted(key)} is for the whole suite; move it above the first [[case]]."
-        close = difflib.get_close_matches(key.lower(), known, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {listing(known)}."
-        return f"unknown key {quoted(key)}; {hint}"
-    if fault["type"] == "missing":
-        return f"the key {key!r} is missing."
-    if key == "case" and fault["type"] != "too_long":
-        return "each case starts with a line [[case]], in double brackets."
-    return f"{key}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+    def explain(self, fault: Any) -> str:
+        key = key_of(fault)
+        if fault["type"] == "extra_forbidden":
+            if key in Suite.model_fields:
+                return f"{quoted(key)} is for the whole suite; move it above the first [[case]]."
+            return unknown("key", key, (Listed if len(fault["loc"]) > 1 else Suite).model_fields)
+        if key == "case" and fault["type"] != "too_long":
+            return "each case starts with a line [[case]], in double brackets."
+        return super().explain(fault)

@@ -15,7 +15,10 @@ Problem = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(help="An id, a part of one such as H100, cuda:N or cpu.")]
 Modules = Annotated[
-    list[Path] | None, typer.Option("--module", help="A Python file that registers kernels, or a recording.")
+    list[Path] | None,
+    typer.Option(
+        "--module", help="A Python file that registers kernels, a program's TOML file, or a recording."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

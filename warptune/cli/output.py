@@ -126,7 +126,7 @@ def answer(found: "Answer") -> None:
         print(f"pinned:  by {found.pin.pinned_by}" + (f": {found.pin.note}" if found.pin.note else ""))
         pin_cost(found.pin)
     if found.measured is not None and not found.measured.verified:
-        print("It is unverified: another program timed it, and warptune has not checked its output.")
+        print("It is unverified: warptune has its time, but has not checked its output.")
     elif not found.verified:
         print("This config has not been checked on this problem with today's code.")
     if not found.checked:
@@ -166,6 +166,8 @@ def tuned(result: "Tuned") -> None:
         for role, item in [*named, *([("default", result.default)] if result.default else [])]
     ]
     table("|variant|config|time|of roof|vs default|occupancy", rows)
+    if not all(item.verified for item in result.variants):
+        print("The winner is unverified: nothing checked its output. Give the program a [check].")
     if result.failures:
         counts = Counter(failure.status.replace("_", " ") for failure in result.failures)
         print(f"Failed: {listing(f'{count} {status}' for status, count in counts.items())}.")
