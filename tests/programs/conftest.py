@@ -5,7 +5,7 @@ from warptune.kernels.core import registry
 # Its build writes a script that reports `pace` milliseconds, and then does what its `fault` says.
 BUILD = """\
 echo "$1 $2" >> "$LOG"
-[ "$2" = unbuildable ] && { echo "note: first"; echo "make.sh:2: error: no such pace"; echo stop; exit 1; } >&2
+[ "$2" = unbuildable ] && { printf "first\\nmake.sh:2: error: no such pace\\nlast"; exit 1; } >&2
 { echo "#!/bin/sh"; echo "pace=$1 fault=$2"; cat body.sh; } > "$3"
 chmod +x "$3"
 """
@@ -49,8 +49,8 @@ run = ["awk", 'BEGIN {{ print "sum", 2 * {n} }}']
 @pytest.fixture
 def program(tmp_path, monkeypatch):
     """Writes and loads the program, with pairs of old and new text replaced in its file."""
+    registry.load_built_ins()
     for name in ("_kernels", "_variants", "_origins"):
-        registry.load_built_ins()
         monkeypatch.setattr(registry, name, dict(getattr(registry, name)))
     monkeypatch.setenv("LOG", str(tmp_path / "builds.log"))
     (folder := tmp_path / "my program").mkdir()

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import torch
 
 import warptune
 from tests.processes import ROOT
@@ -70,7 +71,7 @@ def test_a_problem_takes_only_numbers_and_declared_text(program):
         with pytest.raises(InputError):
             kernel.parse(given)
     with pytest.raises(InputError, match="cannot be launched"):
-        warptune.launch("paced")
+        warptune.launch("paced", torch.ones(1))
 
 
 def test_the_fingerprint_follows_sources_commands_and_tools(program, tmp_path, monkeypatch):
@@ -107,8 +108,8 @@ def test_the_fingerprint_follows_sources_commands_and_tools(program, tmp_path, m
     (program.folder / "notes.txt").write_text("no source")
     assert hashes(("[2, 3]", "[2, 3, 4]  # one more")) == last
     copy = shutil.copytree(program.folder, tmp_path / "copy")
-    monkeypatch.setattr(registry, "_origins", {})
-    monkeypatch.delitem(registry._kernels, "paced")
+    for known in (registry._kernels, registry._variants, registry._origins):
+        del known["paced"]
     registry.load_file(copy / "paced.toml")
     assert registry.code_hashes(registry.get("paced")) == last
 

@@ -21,7 +21,8 @@ from warptune.tuner.programs.running import ProgramRunner
 from warptune.tuner.records import Failure
 
 # It leaves an orphan in a session of its own, which no signal to a process group reaches.
-ESCAPES = "(setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' &); until [ -e pid ]; do sleep 0.01; done"
+ESCAPES = """(setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' &)
+until [ -e pid ]; do sleep 0.01; done"""
 
 
 @pytest.fixture
@@ -50,8 +51,8 @@ def test_no_process_outlives_a_command_or_its_deadline(tmp_path):
 
 def test_no_process_outlives_a_killed_tuner(tmp_path):
     script = (
-        "import pathlib, sys; from warptune.tuner.programs.commands import Commands; here = pathlib.Path.cwd()\n"
-        "Commands(here, str).run(['sh', '-c', sys.argv[1]], here, {}, 600)"
+        "import pathlib, sys; from warptune.tuner.programs.commands import Commands\n"
+        "here = pathlib.Path.cwd(); Commands(here, str).run(['sh', '-c', sys.argv[1]], here, {}, 600)"
     )
     words = [sys.executable, "-c", script, f"{ESCAPES}; sleep 600"]
     with subprocess.Popen(words, cwd=tmp_path, env=environment(), start_new_session=True) as tuner:

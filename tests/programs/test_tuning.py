@@ -9,11 +9,12 @@ import pytest
 
 import warptune
 from tests.processes import environment
-from tests.service.conftest import serve, store, url  # noqa: F401
+from tests.service.conftest import client, serve, store, url  # noqa: F401
 from warptune import source
-from warptune.kernels.core.errors import NoConfigError
+from warptune.kernels.core.errors import NoConfigError, WarptuneError
 from warptune.kernels.core.space import Space
 from warptune.service import tuning
+from warptune.service.jobs import attempt, tasks
 from warptune.tuner.backends import devices
 from warptune.tuner.search.loop import Search
 from warptune.tuner.workers import revisions
@@ -24,7 +25,7 @@ FAULTS = {
     "later": ("wrong", "1 of 1 values differ; at 0 it gave '0' for '42'"),
     "silent": ("wrong", "its output has 0 values to check, not 1"),
     "exits": ("crashed", "paced exited with 3: out of luck"),
-    "killed": ("crashed", "paced was killed by SIGSEGV"),
+    "killed": ("crashed", "paced was killed by SIGSEGV: sum 42"),
     "hangs": ("timed_out", "paced did not end within 1.5 s"),
     "unbuildable": ("compile_error", "while building: sh exited with 1: make.sh:2: error: no such pace"),
 }
@@ -67,6 +68,21 @@ def test_without_a_check_a_winner_is_unverified_and_a_tune_resumes(program, url,
         space = Space(kernel, kernel.parse({}), "cpu")
         timed = tuning.time_served(source.current(), session, space, "0" * 32)
     assert (timed.status, timed.verified) == ("ok", False)
+
+
+def test_a_job_runs_the_workers_program_and_never_a_requests(program, client, store, database, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(attempt, "_stop_after", lambda _: None)
+    kernel = program(("[2, 3]", "[2]"))
+    store.save_device(devices.cpu().device, "", "")
+    with pytest.raises(WarptuneError, match="kernel"):
+        client.submit(str(program.file), {}, device=devices.cpu().device.id)
+    job = client.submit(kernel.name, {"n": 4}, device=devices.cpu().device.id)
+    (waiting,) = tasks.unfinished(store.database, devices.cpu().device.id)
+    attempt.run(
+        database, tasks.claim(store.database, waiting, "worker", ["paced"]), "cpu", [str(program.file)]
+    )
+    (task,) = client.job(job.id).tasks
+    assert (task.state, task.result.time_us, task.result.verified) == ("done", 2000, True)
 
 
 @pytest.mark.slow
