@@ -91,4 +91,4 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
         elif code not in (clone / "examples/chunked.py").read_text():
             done = run("-c", code)
             assert done.stdout == code.rpartition("# ")[2]
-            assert "warptune set aside" in done.stderr
+            assert "gave wrong results" in done.stderr

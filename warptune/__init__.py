@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from warptune.kernels.own_operators import register_reduction, register_scan
     from warptune.kernels.product_tensor.tensor import ProductTensor
     from warptune.runtime.ops import launch
+    from warptune.tunables.decorator import tunable
 
 __version__ = "0.1.0"
 
@@ -57,6 +58,7 @@ __all__ = [
     "scan",
     "stencil",
     "stencil_dots",
+    "tunable",
     "tune",
     "window_sum",
 ]
@@ -76,6 +78,7 @@ _HOMES = {
     "register": "kernels.core.registry",
     "register_reduction": "kernels.own_operators",
     "register_scan": "kernels.own_operators",
+    "tunable": "tunables.decorator",
     "tune": "api",
 }
 

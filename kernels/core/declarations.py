@@ -106,6 +106,7 @@ class Kernel:
 
     # What the subclass of `warptune.autotune` changes.
     drop_in: ClassVar[bool] = False
+    capturable: ClassVar[bool] = True  # in a CUDA graph
 
     def __post_init__(self) -> None:
         _check_name("kernel", self.name)

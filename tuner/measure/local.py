@@ -22,6 +22,10 @@ class LocalRunner(Runner):
     def timer(self) -> timers.Timer:
         return timers.timer(self._address)
 
+    @cached_property
+    def _queueing_timer(self) -> timers.Timer:
+        return timers.timer(self._address, shared=True)
+
     def release(self) -> None:
         self._operands: Operands | None = None
         self._timed: dict[Config, timers.Timed] = {}
@@ -46,7 +50,8 @@ class LocalRunner(Runner):
                 del self._timed[next(iter(self._timed))]
             run = self._bind(config)
             run()
-            self._timed[config] = self.timer.wrap(run)
+            timer = self.timer if self._space.kernel.capturable else self._queueing_timer
+            self._timed[config] = timer.wrap(run)
         return [self._timed[config]() for _ in range(count)]
 
     def _bind(self, config: Config) -> Callable[[], object]:

@@ -21,7 +21,7 @@ class Operands:
 
     def __init__(self, kernel: Kernel, problem: Any, address: str, seed: int) -> None:
         self._kernel, self._problem = kernel, problem
-        with _seeded(address, seed):
+        with seeded(address, seed):
             self._inputs = as_tuple(kernel.inputs(problem, address))
             self._outputs = tuple(_guarded(output) for output in kernel.outputs(problem, address))
 
@@ -88,7 +88,7 @@ def tolerance(kernel: Kernel, problem: Any, expected: torch.Tensor) -> tuple[flo
 
 
 @contextmanager
-def _seeded(address: str, seed: int) -> Iterator[None]:
+def seeded(address: str, seed: int) -> Iterator[None]:
     """In a user's program, the random numbers that it draws afterwards are the same as without us."""
     generators = [torch.default_generator]
     if (device := torch.device(address)).type == "cuda":

@@ -56,8 +56,12 @@ class Identity:
         if given.name or "." in self.name.removesuffix(".autotune"):
             return judged
         by_file, as_imported = modules_of(self._tuner.base_fn)
-        # With `inputs`, commands load it from its file.
-        return f"{judged}.{digest(by_file if given.inputs else as_imported)[:8]}"
+        return f"{judged}.{digest(by_file if self.loads_by_file else as_imported)[:8]}"
+
+    @property
+    def loads_by_file(self) -> bool:
+        """Whether commands may load it from its file."""
+        return bool(self._tuner.warptune.options.inputs)
 
     @cached_property
     def access(self) -> Access:

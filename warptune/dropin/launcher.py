@@ -34,6 +34,9 @@ class Launcher(Compiles):
         self._errors: dict[Config, Exception] = {}
         self._grids: dict[Config, tuple[int, ...]] = {}
         self._described: dict[Config, tuple[Launch, ...]] = {}
+        self._start_driver()
+
+    def _start_driver(self) -> None:
         if not triton.knobs.runtime.interpret:
             triton_internals.start_driver()  # or every thread would build one
 

@@ -102,7 +102,8 @@ def _knobs_of(config: triton.Config) -> dict[str, Knob]:
 class Listing:
     """Triton's configs as ours. Each has every knob, as the configs of a variant must."""
 
-    def __init__(self, configs: Sequence[triton.Config]) -> None:
+    def __init__(self, configs: Sequence[triton.Config], variant: str = VARIANT) -> None:
+        self._variant = variant
         rows = [_knobs_of(config) for config in configs]
         self._unset = {name: UNSET for row in rows for name in row}
         self.configs: dict[Config, triton.Config] = {}
@@ -111,7 +112,7 @@ class Listing:
 
     def read(self, knobs: Knobs) -> Config:
         """Also for knobs that were stored when the list had other ones."""
-        return Config.of(VARIANT, self._unset | _set_only(knobs))
+        return Config.of(self._variant, self._unset | _set_only(knobs))
 
     @cached_property
     def knobs(self) -> dict[str, list[Knob]]:
@@ -177,11 +178,13 @@ class Keys:
         # In the order of the parameters, however the arguments were passed.
         labels = sorted(pointers, key=lambda label: _position(call.names, label))
         dtypes = [dtype_name(getattr(named.get(label), "dtype", pointers[label].dtype)) for label in labels]
+        return values | self._last_fields(dtypes, rest)
+
+    def _last_fields(self, dtypes: list[str], rest: list[str]) -> Values:
         signature = " ".join([",".join(dtypes) or "none", *rest])
         if len(signature) > MAX_TEXT or not signature.isprintable() or signature != signature.strip():
             signature = digest(signature)
-        first = dtypes[0] if dtypes and dtypes[0] in _DTYPES else None
-        return values | {"dtype": first, "signature": signature}
+        return {"dtype": dtypes[0] if dtypes and dtypes[0] in _DTYPES else None, "signature": signature}
 
 
 def _position(names: Sequence[str], label: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -17,7 +17,7 @@ from warptune.dropin.launcher import Launcher
 from warptune.dropin.naming import VARIANT, Listing, plain
 from warptune.dropin.vote import BlindError, Vote
 from warptune.kernels.core import registry
-from warptune.kernels.core.declarations import Kernel, Knob, Knobs, Variant
+from warptune.kernels.core.declarations import Backend, Kernel, Knob, Knobs, Variant
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config
@@ -53,12 +53,16 @@ class Calls:
 
 
 def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:
-    declared, given = _Declared(tuner, calls), tuner.warptune.options
+    register_declared(tuner, caller, Declared(tuner, calls))
+
+
+def register_declared(tuner: Any, caller: Mapping[str, Any], declared: "Declared") -> None:
+    given = tuner.warptune.options
 
     class DropInKernel(Kernel):
         """Its results and those of the function's own calls are judged alike, and serve each other."""
 
-        drop_in = True
+        drop_in, capturable = True, declared.capturable
         judges = property(lambda _: tuner.warptune.identity.judges())
         checks = property(lambda _: tuner.warptune.identity.checks)
         timing = property(lambda _: tuner.warptune.identity.timing)
@@ -66,7 +70,7 @@ def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:
 
     kernel = DropInKernel(
         name=tuner.warptune.identity.name,
-        summary=SUMMARY,
+        summary=declared.summary,
         problem=tuner.warptune.identity.keys.problem_type(lambda problem: declared.complete(problem)),
         describe=declared.refuse,
         inputs=declared.inputs,
@@ -75,18 +79,22 @@ def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:
         bytes=declared.bytes,
     )
     kernel.problem.__module__ = caller["__name__"]
-    variant = Variant(
-        name=VARIANT,
-        launch=tuner.warptune.identity.launch(declared.launch),
-        knobs=declared.listing.knobs,
-        constraints=[declared.listed],
-        start=lambda _: next(iter(declared.listing.configs)).knobs,
-    )
-    registry.register_for(caller, kernel, variant, replacing=lambda old: old.drop_in)
+    variants = [
+        Variant(
+            name=name,
+            backend=backend,
+            launch=tuner.warptune.identity.launch(declared.launch),
+            knobs=declared.knobs,
+            constraints=[declared.listed],
+            start=lambda _: next(iter(declared.listing.configs)).knobs,
+        )
+        for name, backend in declared.variants.items()
+    ]
+    registry.register_for(caller, kernel, *variants, replacing=lambda old: old.drop_in)
 
 
 @dataclass
-class _Prepared(Judge):
+class Prepared(Judge):
     """The kernel's one input. A launch makes its `calls`, which have no votes if they are only compiled."""
 
     calls: list[Call]
@@ -105,12 +113,22 @@ class _Prepared(Judge):
             self.calls = timed
 
 
-class _Declared:
+class Declared:
+    summary, capturable = SUMMARY, True
+    variants: ClassVar[Mapping[str, Backend]] = {VARIANT: "cuda"}
+
     def __init__(self, tuner: Any, calls: Calls) -> None:
         self._tuner, self._calls, self._name = tuner, calls, tuner.warptune.identity.name
-        self.listing = Listing(tuner.configs)
         self._legal = functools.lru_cache(maxsize=64)(self._prune)
         self.bytes = functools.lru_cache(maxsize=4096)(self._bytes)
+
+    @functools.cached_property
+    def listing(self) -> Listing:
+        return Listing(self._tuner.configs)
+
+    @property
+    def knobs(self) -> Mapping[str, list[Knob]]:
+        return self.listing.knobs
 
     def complete(self, problem: Any) -> None:
         """Fills in a typed problem, to be just that of the call which it stands for."""
@@ -118,7 +136,7 @@ class _Declared:
             for name, value in self._calls.complete(problem).items():
                 object.__setattr__(problem, name, value)
 
-    def inputs(self, problem: Any, device: Any) -> tuple[_Prepared]:
+    def inputs(self, problem: Any, device: Any) -> tuple[Prepared]:
         makers = [
             functools.partial(self._made, problem, make, device) for make in self._calls.makers(problem)
         ]
@@ -126,8 +144,8 @@ class _Declared:
             unique: dict[str, Call] = {}
             for call in (make() for make in makers):
                 unique.setdefault(_compiled_for(self._tuner, call), call)
-            return (_Prepared(list(unique.values())),)
-        prepared, blind = _Prepared([]), []
+            return (Prepared(list(unique.values())),)
+        prepared, blind = Prepared([]), []
         reserve = lending.free_bytes(torch.device(device)) // 2
         for make in makers:
             again = functools.partial(self._vote, problem, make)
@@ -144,7 +162,7 @@ class _Declared:
             raise blind[0]
         return (prepared,)
 
-    def launch(self, _problem: Any, prepared: _Prepared, /, **knobs: Knob) -> None:
+    def launch(self, _problem: Any, prepared: Prepared, /, **knobs: Knob) -> Any:
         config = self.listing.configs[Config.of(VARIANT, knobs)]
         for call in prepared.calls:
             self._tuner.pre_hook(call.named | config.all_kwargs(), reset_only=True)
@@ -176,8 +194,7 @@ class _Declared:
 
     def _vote(self, problem: Any, make: Callable[[], Call]) -> Vote:
         launcher = Launcher(self._tuner, make(), self._legal(problem))
-        vote, configs = Vote(launcher), list(launcher.configs)
-        voters = list(dict.fromkeys([*configs[:: max(len(configs) // VOTERS, 1)], *configs]))
+        vote, voters = Vote(launcher), voters_of(launcher)
         if self._tuner.warptune.options.reference is not None:
             vote.consult()
             for number, config in enumerate(voters[:WITNESSES]):
@@ -185,17 +202,22 @@ class _Declared:
                     break
                 for soon in voters[number : number + VOTERS] if number % VOTERS == 1 else ():
                     launcher.submit(None, soon)
-                _examined(launcher, vote, config)
+                examined(launcher, vote, config)
             return vote
         for config in voters[:VOTERS]:
             launcher.submit(None, config)
-        if not list(islice((config for config in voters if _examined(launcher, vote, config)), VOTERS)):
+        if not list(islice((config for config in voters if examined(launcher, vote, config)), VOTERS)):
             raise InputError(f"No config of {self._name} runs on its inputs: {launcher.first_error}")
         vote.outvoted()  # which raises if nothing is agreed
         return vote
 
 
-def _examined(launcher: Launcher, vote: Vote, config: Config) -> bool:
+def voters_of(launcher: Launcher) -> list[Config]:
+    configs = list(launcher.configs)
+    return list(dict.fromkeys([*configs[:: max(len(configs) // VOTERS, 1)], *configs]))
+
+
+def examined(launcher: Launcher, vote: Vote, config: Config) -> bool:
     with suppress(Failure):
         launcher.require(config)
         vote.examine(config)

@@ -35,8 +35,8 @@ class CallRunner(Runner):
     launch until something has to be compiled, or until `release`.
     """
 
-    def __init__(self, launcher: Launcher, local: devices.Attached | None, asked: str) -> None:
-        self.launcher, self._local, self.vote, self._asked = launcher, local, Vote(launcher), asked
+    def __init__(self, launcher: Launcher, vote: Vote, local: devices.Attached | None, asked: str) -> None:
+        self.launcher, self._local, self.vote, self._asked = launcher, local, vote, asked
         self._turn: ExitStack | None = None
         launcher.before_compiling = self.release
         self._has_benchmark = triton_internals.own_benchmark(launcher.tuner) is not None

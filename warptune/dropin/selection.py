@@ -16,7 +16,7 @@ from warptune.dropin.launcher import Launcher, build
 from warptune.dropin.naming import Listing
 from warptune.dropin.records import KeyResults
 from warptune.dropin.runner import UNABLE, CallRunner, is_device_error
-from warptune.dropin.vote import BlindError, DisagreementError
+from warptune.dropin.vote import BlindError, DisagreementError, Vote
 from warptune.kernels.core.errors import NoConfigError, NotFoundError, WarptuneError, warn
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config
@@ -56,12 +56,19 @@ class Selection:
             identity.name,
             tuner.warptune.options,
         )
-        listing, self._local = Listing(configs), measuring_device()
+        listing, self._local = self._place(configs)
         self._configs, self._may_run = listing.configs, call.may_run
         self._asked = f"{identity.name} {format_values(identity.keys.values(call))}"
         self._results = KeyResults(identity, call, listing, self._local)
         self._broken: dict[Config, Trial] = {}
         self._put_off = False
+
+    def _place(self, configs: Sequence[triton.Config]) -> tuple[Listing, devices.Attached | None]:
+        return Listing(configs), measuring_device()
+
+    def _new_runner(self) -> CallRunner:
+        launcher = Launcher(self._tuner, self._call, self._configs)
+        return CallRunner(launcher, Vote(launcher), self._local, self._asked)
 
     def choose(self) -> Selected:
         try:
@@ -168,8 +175,7 @@ class Selection:
     def _runner(self) -> Iterator[CallRunner]:
         _synchronise()  # an earlier kernel's error is no config's
         with torch.no_grad():
-            launcher = Launcher(self._tuner, self._call, self._configs)
-            runner = CallRunner(launcher, self._local, self._asked)
+            runner = self._new_runner()
             try:
                 yield runner
             except (WarptuneError, Failure, triton.TritonError, *UNABLE):
@@ -186,7 +192,7 @@ class Selection:
                 if runner.crash is not None:  # this process is lost, but the next can avoid it
                     self._results.keep([runner.crash], None)
                 try:
-                    launcher.copies.close()
+                    runner.launcher.copies.close()
                 finally:
                     self._results.send()
 

@@ -56,7 +56,7 @@ class Start:
         self.reset()
         zeros = [label in self._private and _is_zero(copies.tensors[label]) for label in read]
         has_inputs = any(label not in self.written for label in read)
-        self._reads_only_zeros, self._reads_zeros = has_inputs and all(zeros), any(zeros)
+        self.reads_only_zeros, self._reads_zeros = has_inputs and all(zeros), any(zeros)
         prepare()
         self._before = {label: originals[label] for label in self._private} | around
         self._before |= {x: copies.tensors[x].clone() for x in self._private if self._has_changed(x)}
@@ -117,8 +117,8 @@ class Start:
         """
         if not self.written:
             return True
-        if changed or self._reads_only_zeros:
-            return not self._reads_only_zeros
+        if changed or self.reads_only_zeros:
+            return not self.reads_only_zeros
         return not self._reads_zeros and all(map(self._is_scaled_throughout, self.written))
 
     def _markable(self, label: str) -> torch.Tensor | None:
@@ -168,6 +168,21 @@ class Start:
 
     def _has_changed(self, label: str) -> bool:
         return not same_bits(self._copies.tensors[label], self._before[label])
+
+
+def written_by(run: Callable[[], object], copies: Copies, *, altered: bool) -> set[str]:
+    """The labels that a run changes. If the floats are `altered`, each in its own way, no output holds the
+    answer already."""
+    copies.restore(thoroughly=True)
+    private = {label: x for label, x in copies.tensors.items() if label not in copies.shared}
+    for number, x in enumerate(map(_unbroadcast, private.values()) if altered else ()):
+        if x.is_floating_point() and _is_telling(x).any():
+            x.copy_(comparable(x) * (0.9 - number % 20 / 32))
+        elif x.is_floating_point():
+            _fill(x, torch.Generator(x.device).manual_seed(number))
+    before = {label: x.clone() for label, x in private.items()}
+    run()
+    return {label for label, x in private.items() if not same_bits(x, before[label])}
 
 
 def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -276,11 +276,14 @@ class Vote:
         return [config for config in (group.members if group else ran) if config in ran]
 
     def _difference(self, actual: Outputs, expected: Outputs) -> Difference | None:
+        return self._first_difference(actual, expected, self._comparer)
+
+    def _first_difference(self, actual: Outputs, expected: Outputs, comparer: Comparer) -> Difference | None:
         blank = None
         for label in expected if self._expected is not None else expected | actual:
             before = self._start.before(label)
             ours, theirs = (_extended(side.get(label, before), before) for side in (actual, expected))
-            if (found := self._comparer.difference(label, ours, theirs, before)) is None:
+            if (found := comparer.difference(label, ours, theirs, before)) is None:
                 continue
             if found.excused:
                 self._skips.exempt.add(label)

@@ -39,11 +39,11 @@ def call(
 
     def as_tensor(x: Any) -> Any:
         if is_array(x) and id(x) not in tensors:
-            tensors[id(x)] = _borrowed(x)
+            tensors[id(x)] = borrowed(x)
         return tensors[id(x)][0] if is_array(x) else x
 
     library, on_stream = compat.array_namespace(main), compat.is_cupy_array(main)
-    with _stream_of(main) if on_stream else nullcontext():
+    with stream_of(main) if on_stream else nullcontext():
         result = function(**_mapped(as_tensor, arguments))
         if compat.is_jax_array(main):  # which takes only row-major arrays
             result = _mapped(lambda x: x if x is None else x.contiguous(), result)
@@ -54,7 +54,7 @@ def call(
             tensor, is_copy = tensors[id(x)]
             if is_copy:
                 x[...] = compat.array_namespace(x).from_dlpack(tensor)
-        return out if out is not None or result is None else _mapped(lambda x: _lent(x, library), result)
+        return out if out is not None or result is None else _mapped(lambda x: as_array(x, library), result)
 
 
 def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
@@ -69,7 +69,7 @@ def _leaves(x: Any) -> list[Any]:
     return found
 
 
-def _stream_of(x: Any) -> Any:
+def stream_of(x: Any) -> Any:
     """CuPy's current stream as torch's, so that a call is ordered like one of CuPy's own."""
     address, device = sys.modules["cupy"].cuda.get_current_stream(x.device.id).ptr, x.device.id
     return torch.cuda.stream(
@@ -77,7 +77,7 @@ def _stream_of(x: Any) -> Any:
     )
 
 
-def _borrowed(x: Any) -> tuple[Tensor, bool]:
+def borrowed(x: Any) -> tuple[Tensor, bool]:
     """The tensor, and whether it had to be a copy."""
     if isinstance(x, np.ma.MaskedArray):
         raise InputError("A masked array's memory is not its values; pass its filled().")
@@ -95,7 +95,7 @@ def _borrowed(x: Any) -> tuple[Tensor, bool]:
         raise InputError(f"torch cannot read this {type(x).__name__} of {x.dtype}: {error}") from error
 
 
-def _lent(result: Tensor, library: Any) -> Any:
+def as_array(result: Tensor, library: Any) -> Any:
     if compat.is_numpy_namespace(library) and result.dtype != torch.bfloat16:
         return result.numpy()  # NumPy's own from_dlpack was read-only before 2.2
     try:

@@ -41,6 +41,16 @@ MAX_OBJECTS = 200_000
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _PRINTED = bool | int | float | complex | str | bytes | bytearray | range | slice | Decimal | Fraction
 _GETTERS = operator.itemgetter | operator.methodcaller
+_CUPY_SOURCE = (
+    "name",
+    "code",
+    "options",
+    "preamble",
+    "operation",
+    "map_expr",
+    "reduce_expr",
+    "post_map_expr",
+)
 _USUAL_NAMES = {"numpy": "np", "numba": "nb", "triton.language": "tl", "torch.nn.functional": "F"}
 
 
@@ -126,6 +136,8 @@ class _Walk:
             return self.arrays[-1]
         if any(str(base.__module__).startswith("triton.") for base in kind.__mro__):
             return self._triton(value, name)
+        if module.startswith("cupy.") and kind.__name__.endswith(("Kernel", "Module")):
+            return self.content([getattr(value, key, None) for key in _CUPY_SOURCE])
         if isinstance(value, ModuleType):
             return self._module(value, name)
         if isinstance(value, MethodType | BuiltinMethodType) and not inspect.ismodule(value.__self__):

@@ -1,0 +1,1 @@
+"""`warptune.tunable`: any function, tuned by the machinery of the drop-in."""
