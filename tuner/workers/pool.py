@@ -52,7 +52,8 @@ class _Slot:
             return True
 
     def load(self, kernel: Kernel) -> None:
-        sources = {"": registry.get(kernel).checks} | {
+        # After a dot comes the mark of a module, which is no part of the code.
+        sources = {"": registry.get(kernel).checks.partition(".")[0]} | {
             name: item.source for name, item in registry.variants(kernel).items()
         }
         code = (kernel.name, registry.origins(kernel), sources, kernel.arrays)

@@ -42,7 +42,7 @@ def key_of(x: Any) -> Hashable:
         return kind, *map(key_of, x)
     if isinstance(x, dict):
         return kind, *x, *map(key_of, x.values())
-    if isinstance(x, _OPTIONS):
+    if issubclass(kind, _OPTIONS):
         return kind, x
     if compat.is_cupy_array(x):
         return kind, x.shape, x.strides, x.dtype, x.data.ptr & 15, x.data.device_id
