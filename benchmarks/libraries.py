@@ -113,6 +113,8 @@ def run_first(parts: list[Part], together: bool, timeout_s: float) -> None:
     def first(part: Part) -> None:
         part.found["at_once"] = at_once
         part.first(timeout_s)
+        if part.tuner == "one":  # configs that spill hold gigabytes of the GPU until their process ends
+            part.close()
         print(part.operation, part.tuner, part.found.get("failed") or part.found["first_s"], flush=True)
 
     with ThreadPoolExecutor(at_once) as threads:
@@ -155,7 +157,7 @@ def main() -> None:
             run_first([part for part in parts if part.tuner == tuner], options.together, options.timeout)
         for operation in operations:
             own = [part for part in parts if part.operation == operation]
-            time_warm([part for part in own if "failed" not in part.found])
+            time_warm([part for part in own if "failed" not in part.found and part.tuner != "one"])
             compare(found := {part.tuner: part.found for part in own})
             for part in own:
                 part.close()

@@ -94,6 +94,39 @@ def host_table(report: dict[str, Any]) -> str:
     return f"{text}\n\nOn that host, torch's own sum took {report['torch_sum_us']} us."
 
 
+def libraries_table(report: dict[str, Any]) -> str:
+    def seconds(part: dict[str, Any]) -> str:
+        if "failed" not in part:
+            return f"{part['first_s']:.1f}"
+        return (
+            "no memory"
+            if "out of memory" in part["failed"]
+            else part["failed"].replace("not done after", "over")
+        )
+
+    rows = [
+        [
+            f"`{name}`",
+            *[seconds(parts[tuner]) for tuner in ("triton", "warptune", "shipped", "one")],
+            f"{parts['warptune']['warm_ms']:.2f}",
+            ", ".join(
+                f"{parts[x]['warm_ratio']:.3f}" for x in ("warptune", "shipped") if "warm_ratio" in parts[x]
+            ),
+        ]
+        for name, parts in report["operations"].items()
+    ]
+    header = [
+        "Operation",
+        "Triton (s)",
+        "warptune",
+        "Shipped",
+        "First configs",
+        "Warm (ms)",
+        "Over Triton's: tuned, shipped",
+    ]
+    return markdown(header, rows)
+
+
 def plot_sizes(report: dict[str, Any], file: Path) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), ("scan", "sum"), strict=True):
@@ -134,14 +167,15 @@ def plot_radii(report: dict[str, Any], file: Path) -> None:
 
 
 def main() -> None:
-    h100, cpu, overhead = (
+    h100, cpu, overhead, libraries = (
         json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes())
-        for name in ("h100", "cpu", "overhead")
+        for name in ("h100", "cpu", "overhead", "libraries")
     )
     sections = {
         "h100": machine(h100),
         "scans": table(matching(h100, r"(?!window|stencil|galerkin|training|.*-size-).*")),
         "training": table(matching(h100, "training.*")),
+        "libraries": libraries_table(libraries),
         "host": host_table(overhead),
         "stencils": table(matching(h100, "(window|stencil)-.*")),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),

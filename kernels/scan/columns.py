@@ -132,7 +132,7 @@ def prefer(problem: Any) -> str | None:
     lines = problem.lines
     if not takes_problem(problem, {}) or lines.cols * problem.itemsize < 64:
         return None
-    return "columns" if lines.count * problem.itemsize >= 100 * 128 or lines.n <= 512 else "columns_lookback"
+    return "columns" if lines.count >= 100 * 32 or lines.n <= 512 else "columns_lookback"
 
 
 def start(look_back: bool, problem: Any) -> dict[str, int]:

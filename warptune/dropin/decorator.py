@@ -1,8 +1,8 @@
 """The decorator, and the subclass of Triton's `Autotuner` that it makes.
 
-Triton's `run` still builds the key, prunes and launches. Ours takes over where it would look in its disk
-cache. The store, the search and the client are imported at the first new key, not with this module.
-All of our state is in one attribute, `warptune`, since every other name may be a subclass's.
+At a new key, Triton's `run` still builds it, prunes and launches. Ours takes over where it would look in its
+disk cache. The store, the search and the client are imported at the first new key, not with this module. All
+of our state is in one attribute, `warptune`, since every other name may be a subclass's.
 """
 
 import functools
@@ -133,7 +133,15 @@ class _Overriding(TritonAutotuner):
         for observe in journal.on_launch:
             with _disable_current_modes():
                 observe(self, Call(self.arg_names, args, kwargs))
-        thread = (keeper := self.warptune).thread
+        keeper, named = self.warptune, None
+        if not keeper.has_own_run and len(self.configs) > 1:
+            named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+            if (config := keeper.shortcuts.config(named)) is not None:
+                self.best_config = config
+                if config.pre_hook is not None:
+                    config.pre_hook(named | config.all_kwargs())
+                return self.fn.run(*args, **kwargs, **config.all_kwargs())
+        thread = keeper.thread
         thread.call = args, kwargs
         try:
             result = super().run(*args, **kwargs)
@@ -143,6 +151,8 @@ class _Overriding(TritonAutotuner):
                 keeper.leave_key()
         if keeper.has_own_run:
             keeper.account_for(args, kwargs)
+        elif named is not None:
+            keeper.shortcuts.learn(named)
         return result
 
     def prune_configs(self, kwargs: dict[str, Any]) -> list[triton.Config]:

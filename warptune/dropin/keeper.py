@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from warptune.dropin import journal
 from warptune.dropin.arguments import Call
 from warptune.dropin.options import Options
+from warptune.dropin.warm import Shortcuts
 from warptune.kernels.core.errors import InputError, WarptuneError, listing, warn
 from warptune.service.tuning import DEFAULT_TRIALS
 
@@ -56,6 +57,7 @@ class Keeper:
         self.choice: Selected | None = None
         self._blind_calls: dict[Any, tuple[int, Selected | None]] = {}
         self._accounted = -1
+        self.shortcuts = Shortcuts(tuner)
         names = [*tuner.reset_to_zero, *tuner.restore_value]
         if names and not tuner.user_defined_pre_hook:
             tuner.pre_hook = _passing_over_none(tuner.pre_hook, names)

@@ -29,6 +29,8 @@ class FunctionLauncher(Launcher):
         super().__init__(tuner, real, configs)
         self.width, self.address, self.failed = 1, str(real.device), failed
         self.returned: Any = None
+        self._args: tuple[Any, ...]
+        self._kwargs: dict[str, Any]
         self._instead: Callable[[], object] | None = None
         self._bind()
 
@@ -42,6 +44,10 @@ class FunctionLauncher(Launcher):
 
     def require(self, config: Config) -> None:
         pass
+
+    def close(self) -> None:
+        self.returned, self._args, self._kwargs = None, (), {}
+        super().close()
 
     def blame(self, config: Config, error: Exception) -> Failure:
         failure = failure_of(error)
