@@ -40,7 +40,7 @@ def plan(tmp_path, content):
     (path := tmp_path / "warptune.toml").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    records = SuiteRecords("project", "suite", devices.cpu(), on_base_branch=True, optional=False)
+    records = SuiteRecords(devices.cpu(), on_base_branch=True, optional=False)
     return planning.plan(SuiteFile(path), None, devices.cpu(), records)
 
 

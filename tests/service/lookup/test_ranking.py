@@ -145,7 +145,7 @@ def test_a_kernel_without_code_is_served_unchecked(store, monkeypatch):
 @pytest.mark.parametrize(
     ("question", "message"),
     [
-        ({"kernel": "sacn"}, "the kernels are .*reduce, scan"),
+        ({"kernel": "sacn"}, "the kernels are .*reduce, .*scan"),
         ({"variant": "fast"}, "its variants are serial, lookback, reduce_then_scan"),
         ({"device": "Z900"}, "the devices are .*h100-80gb-hbm3"),
         ({"device": "100"}, "ambiguous; it could be h100-80gb-hbm3, h100-pcie"),
