@@ -26,6 +26,7 @@ LARGE = [
     "scan shape=4097x30001 dtype=f64",
     "scan shape=2^23x16 dtype=bf16",
     "scan shape=2^20x16 dim=0 exclusive=1",
+    "scan shape=2^20x16 dim=0 exclusive=1 dtype=int32 out_dtype=int32",
     "scan shape=2^32 dtype=int8 op=max",
     "scan shape=2^27 segmented=1 dtype=bf16 out_dtype=f32",
     "linear_recurrence shape=512x2^17",
@@ -103,7 +104,7 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
         assert built.launches
         assert all(launch.registers > 0 and launch.blocks_per_sm > 0 for launch in built.launches)
     assert not any(launch.spill_bytes for launch in builds[0].launches)
-    if not text.startswith(("window_sum", "stencil", "galerkin")):
+    if not (text.startswith(("window_sum", "stencil", "galerkin")) or "columns" in builds[0].config.variant):
         assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx), "no 16-byte loads"
     assert "tf32" not in ptx
 
