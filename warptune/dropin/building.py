@@ -9,7 +9,7 @@ import torch
 
 from warptune.dropin.arguments import Call
 from warptune.dropin.naming import Listing, mark, marks_of
-from warptune.dropin.registration import Calls
+from warptune.dropin.registration import Calls, sketched
 from warptune.kernels.core.declarations import call_declared
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.space import Config
@@ -45,13 +45,7 @@ class Built(Calls):
         return {config: item for config, item in listed.configs.items() if mark(config) in kept}
 
     def sketch(self, problem: Any) -> Call:
-        """On the CPU where `inputs` needs data."""
-        try:
-            return self.call(problem, "meta")
-        except InputError as error:
-            if "meta" not in str(error.__cause__).lower():
-                raise  # a bad problem, for which no memory should be taken
-            return self.call(problem, "cpu")
+        return sketched(functools.partial(self.call, problem))
 
     def call(self, problem: Any, device: Any) -> Call:
         given = {"device": device}

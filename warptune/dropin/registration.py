@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 
@@ -23,6 +23,8 @@ from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.space import Config
 from warptune.tuner.measure.verification import Judge
 from warptune.tuner.records import Failure
+
+Made = TypeVar("Made", bound=Call)
 
 # Without a reference, this many configs from across the list vote on the expected outputs.
 VOTERS = 5
@@ -50,6 +52,16 @@ class Calls:
 
     def legal(self, problem: Any, listed: Listing) -> dict[Config, Any]:
         raise NotImplementedError
+
+
+def sketched(make: Callable[[str], Made]) -> Made:
+    """A call without its data, or on the CPU where the author's `inputs` needs data."""
+    try:
+        return make("meta")
+    except InputError as error:
+        if "meta" not in str(error.__cause__).lower():
+            raise  # a bad problem, for which no memory should be taken
+        return make("cpu")
 
 
 def register(tuner: Any, caller: Mapping[str, Any], calls: Calls) -> None:

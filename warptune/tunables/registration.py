@@ -53,13 +53,7 @@ class _Made(Calls):
         return self._keys.values(self.sketch(problem))
 
     def sketch(self, problem: Any) -> FlatCall:
-        """On the CPU where `inputs` needs data."""
-        try:
-            return self._call(problem, "meta")
-        except InputError as error:
-            if "meta" not in str(error.__cause__).lower():
-                raise
-            return self._call(problem, "cpu")
+        return registration.sketched(partial(self._call, problem))
 
     def legal(self, problem: Any, listed: Listing) -> dict[Config, Any]:
         if self._keys.values(call := self.sketch(problem)) != vars(problem):
