@@ -5,7 +5,7 @@ Usage: python -m benchmarks.libraries [--operation NAME]... [--tuner NAME]... [-
 Each part is a forward and backward step in a new process, with empty caches and an empty database:
 
   triton    Triton's autotuner, on the whole lists
-  one       the first config of each list, which is the least that any tuner could take
+  one       the first config of each list, with no tuning
   warptune  warptune, on the whole lists
   shipped   warptune with WARPTUNE_CONFIGS, from the `warptune` part
 
