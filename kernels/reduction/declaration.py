@@ -13,6 +13,7 @@ from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
+from warptune.kernels.reduction import gpu
 from warptune.kernels.reduction.cpu import reduce_threaded
 from warptune.kernels.reduction.cpu_dots import dots_threaded
 from warptune.kernels.reduction.passes import one_pass, two_pass
@@ -101,6 +102,26 @@ _DOTS = threaded(dots_threaded, "every product in one pass, each summed in a reg
 register(
     kernel_of("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, prefer),
     *_VARIANTS,
+    Variant(
+        name="vectors",
+        summary="threads total 16 bytes at a time: for contiguous lines of halves and small integers",
+        launch=gpu.vectors,
+        replayable=True,
+        any_size=True,
+        knobs=gpu.VECTOR_KNOBS,
+        constraints=(gpu.takes_problem, gpu.lanes_suit_lines),
+        start=gpu.start_vectors,
+    ),
+    Variant(
+        name="staged",
+        summary="tiles pass through shared memory: for short lines, and for few or unaligned columns",
+        launch=gpu.staged,
+        replayable=True,
+        any_size=True,
+        knobs=gpu.STAGED_KNOBS,
+        constraints=(gpu.takes_problem, gpu.tile_suits_lines),
+        start=gpu.start_staged,
+    ),
     _REDUCE,
 )
 register(kernel_of("dot", "inner product", DotProblem, _describe_dot, prefer), *_VARIANTS, _DOTS)

@@ -7,59 +7,7 @@
 // the order of operations does not depend on timing.
 
 constexpr int DEPTH = THREADS / LANES, WIDTH = LANES * VECTOR;
-enum { sum, prod, minimum, maximum, recurrence };
-constexpr bool GATED = OP == recurrence;
-
-__device__ __forceinline__ Real identity() {
-  const Real infinity = __uint_as_float(0x7f800000);
-  return OP == prod ? 1 : OP == minimum ? infinity : OP == maximum ? -infinity : 0;
-}
-
-// NaN wins, and -0 is less than +0.
-template <class V> __device__ __forceinline__ V extreme(V a, V b) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (sizeof(V) == 4) {
-    if (OP == minimum) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    if (OP == maximum) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-  }
-#endif
-  if (a == 0 && b == 0) return OP == minimum ? -(-a - b) : a + b;
-  return a != a || (OP == minimum ? a < b : a > b) ? a : b;
-}
-
-// What some rows do to the value before them. One with a `head` holds the start of a segment.
-struct State {
-  Real value;
-#if GATES
-  Real gain = 1;
-#else
-  static constexpr Real gain = 1;
-#endif
-#if SEGMENTS
-  bool head = false;
-#else
-  static constexpr bool head = false;
-#endif
-
-  // As in the Triton variants, zero times anything but NaN is zero. Finite gains need no CARE for that.
-  template <bool CARE = true> __device__ __forceinline__ Real after(Real before) const {
-    Real joined = OP == prod ? before * value : OP == sum ? before + value : gain * before + value;
-    if (OP == minimum || OP == maximum) joined = extreme(before, value);
-    return head | (GATED & CARE & (before == 0) & (gain == gain)) ? value : joined;
-  }
-
-  template <bool CARE = true> __device__ __forceinline__ void extend(const State& later) {
-    value = later.after<CARE>(value);
-#if GATES
-    const bool cancelled = ((gain == 0) & (later.gain == later.gain)) | ((later.gain == 0) & (gain == gain));
-    gain = CARE & cancelled ? 0 : gain * later.gain;
-#endif
-#if SEGMENTS
-    head |= later.head;
-#endif
-  }
-};
+constexpr int SLOT = SLOT_WORDS * WIDTH;
 
 // N neighbouring columns, kept as they were loaded so that halves share a register.
 template <class T, int N> struct Row {
@@ -114,32 +62,6 @@ struct Held {
 #endif
   unsigned heads = 0, tails = 0;
 };
-
-// Each 32 bits of a number go in a word of their own, with a flag, so no word waits for another.
-typedef volatile unsigned long long Word;
-constexpr int WORDS = sizeof(Real) / 4, TICKET_WORDS = 16;
-enum { LAST, VALUE, GAIN };
-constexpr int SLOT = (GATED ? 3 : 2) * WORDS * WIDTH;
-
-__device__ __forceinline__ void publish(Word* slot, int part, Real x, bool head = false) {
-  unsigned bits[WORDS];
-  memcpy(bits, &x, sizeof x);
-#pragma unroll
-  for (int w = 0; w < WORDS; ++w) slot[(part * WORDS + w) * WIDTH] = (unsigned long long)bits[w] << 32 | head << 1 | 1;
-}
-
-// False if it is not there yet.
-__device__ __forceinline__ bool fetch(Word* slot, int part, Real& x, bool& head) {
-  unsigned bits[WORDS], flags = 3;
-#pragma unroll
-  for (int w = 0; w < WORDS; ++w) {
-    const unsigned long long word = slot[(part * WORDS + w) * WIDTH];
-    bits[w] = word >> 32, flags &= word;
-  }
-  memcpy(&x, bits, sizeof x);
-  head = flags & 2;
-  return flags & 1;
-}
 
 // OUTER(F, x) lists the axes that number the groups of columns, from the innermost.
 #define SIZE(_, i) , Long size##i
@@ -281,8 +203,8 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
 #if LOOK_BACK
     Word* const slot = (Word*)status + TICKET_WORDS + Long(ticket) * SLOT;
     if (scans) {
-      publish(slot + threadIdx.x, VALUE, whole.value, whole.head);
-      if (GATED) publish(slot + threadIdx.x, GAIN, whole.gain);
+      publish<WIDTH>(slot + threadIdx.x, VALUE, whole.value, whole.head);
+      if (GATED) publish<WIDTH>(slot + threadIdx.x, GAIN, whole.gain);
     }
     State above[VECTOR];
 #pragma unroll
@@ -294,9 +216,9 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
         Word* const theirs = slot - Long(DEPTH - depth) * groups * SLOT + j * LANES + lane;
         bool head;
 #if GATES
-        if (depth) found &= fetch(theirs, GAIN, above[j].gain, head);
+        if (depth) found &= fetch<WIDTH>(theirs, GAIN, above[j].gain, head);
 #endif
-        found &= fetch(theirs, depth ? VALUE : LAST, above[j].value, head);
+        found &= fetch<WIDTH>(theirs, depth ? VALUE : LAST, above[j].value, head);
 #if SEGMENTS
         above[j].head = head;
 #endif
@@ -311,7 +233,7 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
 #pragma unroll 8
       for (int d = 1; d < DEPTH; ++d) between.extend(totals[DEPTH + d][threadIdx.x]);
       carry = between.after(carry);
-      publish(slot + threadIdx.x, LAST, whole.after(carry));
+      publish<WIDTH>(slot + threadIdx.x, LAST, whole.after(carry));
     }
 #endif
     if (scans) carries[threadIdx.x] = carry, carry = whole.after(carry);

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis.lines import VECTOR_BYTES, alignment
-from warptune.kernels.core.dtypes import FLOATS, ITEMSIZE, dtype_name
+from warptune.kernels.axis.staging import OPERATORS, carried_dtype, outer_macro
+from warptune.kernels.core.dtypes import ITEMSIZE, dtype_name
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
 from warptune.kernels.cuda.limits import PORTABLE_SHARED_BYTES
 from warptune.kernels.scan.operands import plan_scan
+from warptune.kernels.scan.states import itemsizes, new_status, slots_are_few, state_macros, states_take
 
-_SCAN = CudaKernel("scan_columns", read_sources(__package__, "columns.cu"))
-_OPS = {"sum": "sum", "prod": "prod", "min": "minimum", "max": "maximum", "recurrence": "recurrence"}
-TICKET_WORDS = 16
+_SCAN = CudaKernel("scan_columns", read_sources(__package__, OPERATORS, "states.cu", "columns.cu"))
 KNOBS = {
     "lanes": (8, 16, 32, 64, 128),
     "vector": (1, 2, 4, 8),
@@ -40,18 +40,16 @@ def columns(
     arguments = [n, cols, int(work.tiling.REVERSE), *outer, *[item for view in views for item in view]]
     if look_back:
         blocks *= cdiv(n, depth * run)
-        words = TICKET_WORDS + blocks * width * _slot_words(problem)
-        # Fresh for every call, so that streams and graph replays never share flags.
-        arguments += [groups, torch.zeros(words, dtype=torch.int64, device=tensors[0].device)]
+        arguments += [groups, new_status(problem, blocks * width, tensors[0].device)]
     types = {"Out": io.outs[0], "Gate": io.ins[0], "X": io.ins[gated], "Initial": io.initial or io.ins[0]}
     _SCAN[(blocks,)](
         *arguments, num_warps=num_warps, shared=_shared_bytes(problem, look_back, depth, width),
         THREADS=32 * num_warps, LANES=lanes, VECTOR=vector, GATE_VECTOR=1 if one_gate else vector, RUN=run,
-        LOOK_BACK=look_back, OP=_OPS[problem.op], EXCLUSIVE=problem.exclusive, BACKWARD=problem.backward,
+        LOOK_BACK=look_back, EXCLUSIVE=problem.exclusive, BACKWARD=problem.backward,
         GATES=gated, STATES=states, INITIAL=bool(io.initial), SEGMENTS=bool(io.heads),
         Step="int" if max(view[1] for view in (*io.outs, *io.ins)) < 2**27 else "Long",
-        Real=problem.work_dtype, **{name: dtype_name(view[0].dtype) for name, view in types.items()},
-        **{"OUTER(F, x)": " ".join(f"F(x, {axis})" for axis in range(len(outer)))},
+        **{name: dtype_name(view[0].dtype) for name, view in types.items()},
+        **state_macros(problem), **outer_macro(len(outer)),
     )  # fmt: skip
 
 
@@ -59,19 +57,9 @@ def _moves_as(vector: int, cols: int, x: torch.Tensor, step: int, across: int, *
     return across == 1 and x.data_ptr() % VECTOR_BYTES == 0 and math.gcd(cols, step, *outer) % vector == 0
 
 
-def _slot_words(problem: Any) -> int:
-    return (2 + (problem.op == "recurrence")) * ITEMSIZE[problem.work_dtype] // 4
-
-
 def _shared_bytes(problem: Any, look_back: bool, depth: int, width: int) -> int:
     parts = 1 + (problem.op == "recurrence") + bool(problem.segmented)
-    return (parts * depth * (1 + look_back) + 1) * width * ITEMSIZE[problem.work_dtype] + 4
-
-
-def _itemsizes(problem: Any) -> list[int]:
-    """Of the inputs."""
-    gates = [ITEMSIZE[problem.gate_dtype or problem.dtype]] if problem.op == "recurrence" else []
-    return gates + [problem.itemsize] * (problem.operands - len(gates))
+    return (parts * depth * (1 + look_back) + 1) * width * ITEMSIZE[carried_dtype(problem)] + 4
 
 
 def _counts(problem: Any, knobs: Any) -> tuple[int, int, int]:
@@ -82,22 +70,17 @@ def _counts(problem: Any, knobs: Any) -> tuple[int, int, int]:
 
 
 def takes_problem(problem: Any, knobs: Any) -> bool:
-    """Real floats down a strided axis. Halves are not made from float64, which would round them twice."""
-    if (
-        problem.lines.cols == 1
-        or problem.op not in _OPS
-        or problem.dtype not in FLOATS
-        or problem.deterministic
-    ):
+    """Down a strided axis, with no operand over twice as wide as another, and none of bytes."""
+    if problem.lines.cols == 1 or not states_take(problem):
         return False
-    sizes = [*_itemsizes(problem), ITEMSIZE[problem.out_dtype or problem.dtype]]
-    return max(sizes) <= 2 * min(sizes)
+    sizes = itemsizes(problem)
+    return min(sizes) > 1 and max(sizes) <= 2 * min(sizes)
 
 
 def tile_suits_lines(problem: Any, knobs: Any) -> bool:
     """Each column has a thread to scan it, and no side of a tile is far beyond the tensor's."""
     lines, vector, depth = problem.lines, knobs["vector"], _counts(problem, knobs)[2]
-    widest = max(*_itemsizes(problem), ITEMSIZE[problem.out_dtype or problem.dtype])
+    widest = max(itemsizes(problem))
     aligned = problem.offset == 0 and alignment(lines, widest, 2) % vector == 0
     return (
         depth >= vector
@@ -109,7 +92,7 @@ def tile_suits_lines(problem: Any, knobs: Any) -> bool:
 
 def rows_fit_registers(look_back: bool, problem: Any, knobs: Any) -> bool:
     """A block that walks holds two tiles."""
-    held = knobs["run"] * sum(cdiv(knobs["vector"] * size, 4) for size in _itemsizes(problem))
+    held = knobs["run"] * sum(cdiv(knobs["vector"] * size, 4) for size in itemsizes(problem)[1:])
     threads, width = 32 * knobs["num_warps"], knobs["lanes"] * knobs["vector"]
     shared = _shared_bytes(problem, look_back, threads // knobs["lanes"], width)
     return held * (2 - look_back) <= min(128, 2**15 // threads) and shared <= PORTABLE_SHARED_BYTES
@@ -123,8 +106,7 @@ def groups_are_many(problem: Any, knobs: Any) -> bool:
 def status_is_small(problem: Any, knobs: Any) -> bool:
     """Lines have several tiles, and the slots of a large input stay under 2% of it."""
     groups, tiles, _ = _counts(problem, knobs)
-    status = groups * tiles * knobs["lanes"] * knobs["vector"] * 8 * _slot_words(problem)
-    return tiles > 1 and (problem.numel < 2**24 or status <= 0.019 * problem.numel * sum(_itemsizes(problem)))
+    return tiles > 1 and slots_are_few(problem, groups * tiles * knobs["lanes"] * knobs["vector"])
 
 
 def prefer(problem: Any) -> str | None:

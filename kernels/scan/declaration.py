@@ -14,7 +14,7 @@ from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.scan import columns
+from warptune.kernels.scan import columns, staged
 from warptune.kernels.scan.cpu import scan_threaded
 from warptune.kernels.scan.cpu_recurrence import recurrence_threaded
 from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
@@ -154,20 +154,44 @@ _VARIANTS = (
     _down_columns("columns", "threads keep runs of rows in registers: for many columns", False),
     _down_columns("columns_lookback", "the same, in tiles that share their totals: for few columns", True),
 )
+_STAGED = (
+    Variant(
+        name="staged",
+        summary="whole lines pass through shared memory: for short or narrow ones, and for logsumexp",
+        launch=staged.staged,
+        replayable=True,
+        any_size=True,
+        knobs=staged.KNOBS,
+        constraints=(staged.takes_problem, staged.lines_fit_tile, staged.tile_fits),
+        start=staged.start,
+    ),
+    Variant(
+        name="staged_lookback",
+        summary="the same, in pieces that share their totals: for long lines",
+        launch=staged.staged,
+        replayable=True,
+        any_size=True,
+        knobs=staged.LOOK_BACK_KNOBS,
+        constraints=(staged.takes_problem, staged.pieces_are_long, staged.tile_fits),
+        start=staged.start_look_back,
+    ),
+)
 _COLUMNS = (64, 16384, 65536)
 register(
     kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer_built_in),
     *_VARIANTS,
+    *_STAGED,
     threaded(
         scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(16, 32, 64), tile=_COLUMNS
     ),
 )
-for name, summary, kind in (
-    ("linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem),
-    ("linear_recurrence_backward", "the gradients of b and a, in one pass", BackwardProblem),
+for name, summary, kind, more in (
+    ("linear_recurrence", "h[t] = a[t] h[t-1] + b[t]", RecurrenceProblem, _STAGED),
+    ("linear_recurrence_backward", "the gradients of b and a, in one pass", BackwardProblem, ()),
 ):
     register(
         kernel_of(name, summary, kind, kind.describe, _prefer_built_in),
         *_VARIANTS,
+        *more,
         threaded(recurrence_threaded, "the serial loop, with columns in lanes", tile=_COLUMNS),
     )

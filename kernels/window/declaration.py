@@ -11,6 +11,7 @@ from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.tensors import layout_of
 from warptune.kernels.window import rules as window_rules
+from warptune.kernels.window import staged
 from warptune.kernels.window.cpu import window_threaded
 from warptune.kernels.window.problem import WindowProblem
 from warptune.kernels.window.runs import levels, ring
@@ -55,6 +56,16 @@ register(
             window_rules.scratch_is_small,
         ),
         start=window_rules.start_levels,
+    ),
+    Variant(
+        name="staged",
+        summary="tiles and their halos pass through shared memory: for halves, and short or narrow axes",
+        launch=staged.staged,
+        replayable=True,
+        any_size=True,
+        knobs=staged.KNOBS,
+        constraints=(staged.takes_problem, staged.run_suits_window, staged.tile_suits_lines),
+        start=staged.start,
     ),
     Variant(
         name="shifts",

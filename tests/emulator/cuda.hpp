@@ -1,5 +1,6 @@
 // Enough of CUDA to run the built-in kernels on the CPU. Each thread is a coroutine. A warp runs as far as
 // it can before the next one starts, so a missing barrier shows. Shared memory starts as NaN.
+#include <math.h>
 #include <string.h>
 #include <ucontext.h>
 

@@ -1,0 +1,93 @@
+// Scans of a tile in shared memory. `depths` threads share a line, and each holds RUN of its positions. A
+// thread totals them, joins the totals of the threads before it, and runs the serial loop from there.
+//
+// Without LOOK_BACK a tile holds whole lines. With it a block takes one piece of its lines, by ticket. That
+// starts from the value `depths` pieces back and the totals in between, so timing does not change the order.
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+scan_staged(TILING STAGED(Out, out)
+#if GATES
+            STAGED(const Gate, gate)
+#endif
+            STAGED(const X, x), int depths, int reverse
+#if LOOK_BACK
+            , unsigned groups, Long* status
+#endif
+) {
+#if LOOK_BACK
+  __shared__ unsigned ticket;
+  __shared__ Real carries[THREADS];
+  if (threadIdx.x == 0) ticket = atomicAdd((unsigned*)status, 1u);
+  __syncthreads();
+  const unsigned group = ticket % groups;
+  const int piece = ticket / groups;
+#else
+  const unsigned group = blockIdx.x;
+  const int piece = 0;
+#endif
+  TILE_OF(group)
+  const Long done = Long(piece) * tile_positions;
+  const int positions = least(n - done, Long(tile_positions));
+  const Long first = reverse ? n - done - positions : done;
+  const Staged<X> x = STAGE(x, first, positions);
+  x.start_loading();
+#if GATES
+  const Staged<Gate> gate = STAGE(gate, first, positions);
+  gate.start_loading();
+#endif
+  const Staged<Out> out = STAGE(out, first, positions);
+  const int own = threadIdx.x / depths, depth = threadIdx.x % depths, together = THREADS / depths;
+  const int start = reverse ? positions - 1 - depth * RUN : depth * RUN, way = reverse ? -1 : 1;
+  const Divisor by_cols(tile.cols);
+  await_copies<0>();
+  __syncthreads();
+
+  for (int line = own; line - own < tile.lines; line += together) {
+    const bool exists = own < together && line < tile.lines;
+    const int row = by_cols.into(line), col = line - row * tile.cols, count = exists ? positions - depth * RUN : 0;
+    State held[RUN];
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+      if (i < count) held[i].value = widen(x.at(row, start, col)[i * way * x.step_pitch]);
+#if GATES
+      if (i < count) held[i].gain = widen(gate.at(row, start, col)[i * way * gate.step_pitch]);
+#endif
+    }
+    Real value = identity();
+    if (LOOK_BACK || depths > 1) {
+      State total = held[0];
+#pragma unroll
+      for (int i = 1; i < RUN; ++i) total.extend(held[i]);
+      const State before = joined_before(total, depth, depths);
+#if LOOK_BACK
+      const bool last = exists && depth == depths - 1;
+      Word* const slot = (Word*)status + TICKET_WORDS + (Long(ticket) * tile_cols + col) * SLOT_WORDS;
+      State whole = before, above;
+      whole.extend(total);
+      if (last) publish<1>(slot, VALUE, whole.value);
+      if (last && GATED) publish<1>(slot, GAIN, whole.gain);
+      Word* const theirs = slot - Long(depths - depth) * groups * tile_cols * SLOT_WORDS;
+      for (bool head, found = !exists || piece + depth < depths; !found;) {
+        found = fetch<1>(theirs, depth ? VALUE : LAST, above.value, head);
+#if GATES
+        if (depth) found &= fetch<1>(theirs, GAIN, above.gain, head);
+#endif
+      }
+      State earlier = joined_before(above, depth, depths);
+      earlier.extend(above);
+      if (last) publish<1>(slot, LAST, whole.after(carries[own] = earlier.value));
+      __syncthreads();
+      if (exists) value = carries[own];
+#endif
+      value = before.after(value);
+    }
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+      const Real previous = value;
+      value = held[i].after(value);
+      if (i < count) narrow(out.at(row, start, col)[i * way * out.step_pitch], EXCLUSIVE ? previous : value);
+    }
+  }
+  __syncthreads();
+  out.store();
+}

@@ -1,0 +1,111 @@
+"""Launches the scans that pass their tiles through shared memory, and says which configs suit them."""
+
+from typing import Any
+
+import torch
+
+from warptune.kernels.axis import staging
+from warptune.kernels.axis.lines import Lines, fold
+from warptune.kernels.axis.staging import Tile
+from warptune.kernels.core.dtypes import dtype_name
+from warptune.kernels.core.integers import cdiv, next_power_of_2
+from warptune.kernels.cuda import read_sources
+from warptune.kernels.cuda.kernel import CudaKernel
+from warptune.kernels.cuda.limits import most_shared_bytes
+from warptune.kernels.scan.states import itemsizes, new_status, slots_are_few, state_macros, states_take
+
+_SCAN = CudaKernel(
+    "scan_staged", read_sources(__package__, staging.OPERATORS, staging.SOURCE, "states.cu", "staged.cu")
+)
+# Odd runs start in different banks.
+LOOK_BACK_KNOBS = {"run": (3, 5, 7, 11, 15, 21, 33), "num_warps": (2, 4, 8, 16)}
+KNOBS = {**LOOK_BACK_KNOBS, "rounds": (1, 2, 4, 8, 16)}
+
+
+def staged(problem: Any, *tensors: torch.Tensor, run: int, num_warps: int, rounds: int = 0) -> None:
+    """A block scans `rounds` sets of whole lines.
+
+    With none, it scans one piece of its lines and looks back.
+    """
+    *ins, out = tensors
+    lines = fold(problem.shape, problem.dim, tuple([x.stride() for x in (out, *ins)]))
+    tile, depths = _tile(problem, lines, run, num_warps, rounds)
+    arguments, shared = tile.arguments((out, *ins))
+    arguments += [depths, int(problem.reverse)]
+    blocks = tile.groups * tile.pieces
+    if not rounds:
+        arguments += [tile.groups, new_status(problem, blocks * tile.cols, out.device)]
+    _SCAN[(blocks,)](
+        *arguments, num_warps=num_warps, shared=shared, THREADS=32 * num_warps, RUN=run, LOOK_BACK=not rounds,
+        EXCLUSIVE=problem.exclusive, GATES=problem.op == "recurrence", SEGMENTS=False,
+        Out=dtype_name(out.dtype), Gate=dtype_name(ins[0].dtype), X=problem.dtype,
+        **state_macros(problem), **staging.outer_macro(len(lines.outer) - 1),
+    )  # fmt: skip
+
+
+def _tile(problem: Any, lines: Lines, run: int, num_warps: int, rounds: int = 0) -> tuple[Tile, int]:
+    """With the threads that share each of its lines."""
+    threads, operands = 32 * num_warps, len(lines.strides)
+    if rounds:
+        depths = cdiv(lines.n, run)
+        return Tile.of(lines, lines.n, threads // depths * rounds, operands, problem.itemsize), depths
+    cols = min(lines.cols, threads)
+    return Tile(lines, 1, threads // cols * run, cols), threads // cols
+
+
+def takes_problem(problem: Any, knobs: Any) -> bool:
+    plain = not (problem.segmented or problem.initial)
+    return plain and states_take(problem) and staging.is_contiguous(_lines(problem))
+
+
+def _lines(problem: Any) -> Lines:
+    gates = getattr(problem, "gate_strides", None)
+    return (
+        fold(problem.shape, problem.dim, (problem._result[0], gates, problem.steps))
+        if gates
+        else problem.lines
+    )
+
+
+def lines_fit_tile(problem: Any, knobs: Any) -> bool:
+    """Whole lines, with no run much longer than they are, and columns at least a sector at a time."""
+    lines, threads = problem.lines, 32 * knobs["num_warps"]
+    if lines.n > threads * knobs["run"] or knobs["run"] > max(2 * lines.n - 1, 3):
+        return False
+    tile = _tile(problem, _lines(problem), **knobs)[0]
+    wide = tile.cols == lines.cols or tile.cols * problem.itemsize >= staging.SECTOR_BYTES
+    return wide and (
+        knobs["rounds"] == 1
+        or 2 * tile.rows * tile.cols > threads // cdiv(lines.n, knobs["run"]) * knobs["rounds"]
+    )
+
+
+def pieces_are_long(problem: Any, knobs: Any) -> bool:
+    """Eight threads or more share a line, which has several pieces and few slots."""
+    tile, depths = _tile(problem, problem.lines, **knobs)
+    return depths >= 8 and tile.pieces > 1 and slots_are_few(problem, problem.lines.count * tile.pieces)
+
+
+def tile_fits(problem: Any, knobs: Any) -> bool:
+    """In registers, and twice in shared memory."""
+    words = knobs["run"] * cdiv(problem.register_bytes, 4)
+    shared = _tile(problem, _lines(problem), **knobs)[0].shared_bytes(itemsizes(problem))
+    return (words + 40) * knobs["num_warps"] <= 1024 + 512 and shared <= most_shared_bytes() // 2 - 4096
+
+
+def start(problem: Any) -> dict[str, int]:
+    """The run that wastes the fewest threads on whole lines, in a tile of about 32 kB."""
+    n, size = problem.lines.n, sum(itemsizes(problem))
+    runs = [run for run in KNOBS["run"] if run * size <= 2**8 + 8 and run * 512 >= n] or [KNOBS["run"][-1]]
+    run = min(runs, key=lambda run: cdiv(n, run) * (run + 4))
+    depths = cdiv(n, run)
+    warps = min(max(next_power_of_2(cdiv(depths * min(problem.lines.cols, 16), 32)), 4), 16)
+    rounds = next_power_of_2(2**15 // (max(32 * warps // depths, 1) * n * size) + 1) // 2
+    return {"run": run, "num_warps": warps, "rounds": min(max(rounds, 1), 16)}
+
+
+def start_look_back(problem: Any) -> dict[str, int]:
+    return {
+        "run": 33 if sum(itemsizes(problem)) <= 8 else 15,
+        "num_warps": 4 if problem.lines.cols == 1 else 8,
+    }
