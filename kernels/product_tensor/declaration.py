@@ -20,16 +20,16 @@ register(
     ),
     Variant(
         name="tiles",
-        summary="forms the needed tiles of a row's product on the tensor cores, then applies the tensor once",
+        summary="forms the needed tiles of a row's product in registers, then applies the tensor once",
         launch=tiles,
         replayable=True,
         any_size=True,
         knobs=rules.TILE_KNOBS,
         constraints=(
             rules.tensor_cores_suit,
-            rules.tiles_fit_shared_memory,
+            rules.tiles_fit,
             rules.warps_have_tiles,
-            rules.entries_suit_rows,
+            rules.buffers_suit_rows,
         ),
         start=rules.start_tiles,
     ),
@@ -40,7 +40,7 @@ register(
         replayable=True,
         any_size=True,
         knobs=rules.UNROLLED_KNOBS,
-        constraints=(rules.vectors_fit_registers, rules.lanes_have_entries),
+        constraints=(rules.vectors_fit_registers, rules.lanes_have_entries, rules.staging_fits),
         start=rules.start_unrolled,
     ),
     Variant(

@@ -11,7 +11,8 @@ from warptune.kernels import changes
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
-from warptune.kernels.product_tensor.schedule import MAX_WEIGHTS, schedule
+from warptune.kernels.product_tensor.covering import Tiles, cover
+from warptune.kernels.product_tensor.schedule import MAX_WEIGHTS, ZEROS, schedule, shares
 from warptune.kernels.product_tensor.tensor import ProductTensor, derived, tables
 
 _STOKHOS, _UNROLLED, _TILES = (
@@ -45,15 +46,33 @@ def stokhos_bytes(size: int, itemsize: int, block: int, stage_a: bool) -> int:
 
 
 def unrolled(
-    problem: Any, tensor: ProductTensor, *operands: torch.Tensor, lanes: int, batch: int, num_warps: int
+    problem: Any,
+    tensor: ProductTensor,
+    *operands: torch.Tensor,
+    lanes: int,
+    batch: int,
+    staged: bool,
+    num_warps: int,
 ) -> None:
     """The tensor is compiled in, values and all."""
     arguments, macros = _prepare(num_warps, *operands)
-    starts = [n for read in operands[2:4] for n in (read.data_ptr() // read.itemsize, read.stride(0))]
-    vector = math.gcd(16 // operands[-1].itemsize, tensor.size, *starts) if macros["UNIT"] else 1
     _UNROLLED[(cdiv(problem.rows * lanes, 32 * num_warps),)](
-        *arguments, LANES=lanes, BATCH=batch, VEC=vector, TERMS=derived(tensor, _statements), **macros
-    )
+        *arguments, shared=staged * unrolled_bytes(tensor.size, operands[-1].itemsize, batch, num_warps),
+        LANES=lanes, BATCH=batch, STAGED=staged, VEC=_vector(*operands[2:]), TERMS=derived(tensor, _statements),
+        **macros,
+    )  # fmt: skip
+
+
+def unrolled_bytes(size: int, itemsize: int, batch: int, num_warps: int) -> int:
+    """With `staged`. An entry is padded by one vector at most."""
+    return 32 * num_warps * batch * (16 + 2 * (size * itemsize + 16))
+
+
+def _vector(*matrices: torch.Tensor) -> int:
+    """The elements of A and x that can be read at once."""
+    starts = [n for read in matrices[:2] for n in (read.data_ptr() // read.itemsize, read.stride(0))]
+    unit = all(x.stride(1) == 1 for x in matrices)
+    return math.gcd(16 // matrices[0].itemsize, matrices[0].shape[1], *starts) if unit else 1
 
 
 def tiles(
@@ -61,31 +80,52 @@ def tiles(
     tensor: ProductTensor,
     *operands: torch.Tensor,
     entries: int,
+    stages: int,
     held: int,
-    fold: bool,
     num_warps: int,
 ) -> None:
-    """With `fold` A is staged too, and a symmetric tensor takes half the tiles."""
-    folded = fold and derived(tensor, _is_symmetric)
-    indexed = derived(tensor, _has_few_weights)
-    if operands[-1].is_meta:  # only compiling
-        plan = operands[:3]
-    else:
-        plan = tables(tensor, operands[-1], schedule, num_warps, held, folded, indexed, dtype=torch.float64)
+    """A warp has at most `held` tiles at a time."""
+    size, itemsize = tensor.size, operands[-1].itemsize
+    passes, held = shares(len(derived(tensor, _tiles).strip), num_warps, held)
+    weights, only_compiling = derived(tensor, _few_weights), operands[-1].is_meta
+    plan = (
+        operands[:1] * 4 + operands[-1:]
+        if only_compiling
+        else tables(tensor, operands[-1], _schedule, tensor, num_warps, held, itemsize)
+    )
     arguments, macros = _prepare(num_warps, *operands)
     _TILES[(problem.rows,)](
-        *arguments, *plan, shared=tiles_bytes(tensor.size, entries, held, fold, num_warps), ENTRIES=entries,
-        TILES=held, PITCH=_pitch(tensor.size), STAGE_A=fold, FOLD=folded, INDEXED=indexed, **macros,
+        *arguments, *plan, shared=tiles_bytes(size, itemsize, entries, stages, held, num_warps, weights),
+        ENTRIES=entries, STAGES=stages, HELD=held, PASSES=passes, PITCH=_pitch(size), WEIGHTS=weights,
+        FOLD=derived(tensor, _is_symmetric), ZEROS=ZEROS, REGISTERS=tiles_registers(itemsize, held),
+        VEC=_vector(*operands[2:]) if itemsize == 8 else 1, **macros,
     )  # fmt: skip
 
 
-def tiles_bytes(size: int, entries: int, held: int, fold: bool, num_warps: int) -> int:
-    return 8 * (num_warps * (128 * held + size) + (1 + fold) * entries * _pitch(size))
+def tiles_bytes(
+    size: int, itemsize: int, entries: int, stages: int, held: int, num_warps: int, weights: int = MAX_WEIGHTS
+) -> int:
+    buffers = max(128 * held * num_warps, stages * 2 * entries * _pitch(size))
+    return itemsize * (ZEROS + buffers + 1 + size + 32 * num_warps + weights)
+
+
+def tiles_registers(itemsize: int, held: int) -> int:
+    return 48 + (10 * held if itemsize == 8 else 6 * held + 16)
 
 
 def _pitch(size: int) -> int:
-    """Four staged entries start in four different quarters of the banks."""
+    """Four staged lines start in four different quarters of the banks."""
     return size + (4 - size) % 8
+
+
+def _tiles(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> Tiles:
+    return cover(size, j, k, _is_symmetric(size, i, j, k, c))
+
+
+def _schedule(*given: Any) -> tuple[np.ndarray, ...]:
+    *entries, tensor, warps, held, itemsize = given
+    fold, indexed = derived(tensor, _is_symmetric), derived(tensor, _few_weights) > 0
+    return schedule(*entries, derived(tensor, _tiles), warps, held, fold, indexed, itemsize)
 
 
 def _prepare(
@@ -115,9 +155,11 @@ def _is_symmetric(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.
     return all(np.array_equal(a, b[mirrored]) for a, b in ((j, k), (k, j), (c, c)))
 
 
-def _has_few_weights(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> bool:
-    """Folding halves some of them."""
-    return len(np.union1d(c, c[j == k] / 2)) <= MAX_WEIGHTS
+def _few_weights(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> int:
+    """How many differ, with the padding's zero, or 0 if too many to number. Folding halves some."""
+    folded = np.where(j == k, c / 2, c) if _is_symmetric(size, i, j, k, c) else c
+    count = len(np.union1d(folded, [0]))
+    return count if count <= MAX_WEIGHTS else 0
 
 
 def _packed_rows(

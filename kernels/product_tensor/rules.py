@@ -6,7 +6,12 @@ from warptune.kernels.core.architectures import asked_about
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import most_shared_bytes, shared_limit
-from warptune.kernels.product_tensor.launches import stokhos_bytes, tiles_bytes
+from warptune.kernels.product_tensor.launches import (
+    stokhos_bytes,
+    tiles_bytes,
+    tiles_registers,
+    unrolled_bytes,
+)
 from warptune.kernels.product_tensor.schedule import MAX_SIZE
 
 STOKHOS_KNOBS = {
@@ -15,12 +20,17 @@ STOKHOS_KNOBS = {
     "stage_a": (True, False),
     "num_warps": (1, 2, 4, 8, 12, 16, 24, 32),
 }
-UNROLLED_KNOBS = {"lanes": (1, 2, 4, 8, 16, 32), "batch": (1, 2, 4), "num_warps": (1, 2, 4, 8)}
+UNROLLED_KNOBS = {
+    "lanes": (1, 2, 4, 8, 16, 32),
+    "batch": (1, 2, 4),
+    "staged": (False, True),
+    "num_warps": (1, 2, 4, 8),
+}
 TILE_KNOBS = {
-    "entries": (8, 16, 28, 32),
-    "held": (2, 4, 6, 8),
-    "fold": (False, True),
-    "num_warps": (1, 2, 3, 4, 6, 8, 10, 12, 16),
+    "entries": (4, 8),
+    "stages": (2, 3, 4),
+    "held": (2, 3, 4, 6, 8, 12, 16),
+    "num_warps": (1, 2, 3, 4, 6, 8, 12, 16),
 }
 
 
@@ -28,8 +38,11 @@ def _row_length(problem: Any) -> int:
     return max(cdiv(problem.entries, max(problem.rows, 1)), 1)
 
 
-def _entries_for_row(problem: Any) -> int:
-    return next(n for n in TILE_KNOBS["entries"] if n >= min(_row_length(problem), 32))
+def _tiles(problem: Any) -> int:
+    """About how many a tensor needs. One from entries may not be symmetric."""
+    strips, halves = cdiv(problem.size, 16), 2 if problem.basis == "custom" else 1
+    dense = strips * cdiv(problem.size, 8) * halves // 2 + strips * (2 - halves)
+    return min(dense, problem.nonzeros * halves**4 // 180 + 2)
 
 
 def block_fits_basis(problem: Any, knobs: Any) -> bool:
@@ -74,26 +87,37 @@ def lanes_have_entries(problem: Any, knobs: Any) -> bool:
     return knobs["lanes"] * knobs["batch"] <= next_power_of_2(_row_length(problem))
 
 
+def staging_fits(problem: Any, knobs: Any) -> bool:
+    shared = unrolled_bytes(problem.size, ITEMSIZE[problem.dtype], knobs["batch"], knobs["num_warps"])
+    return not knobs["staged"] or shared <= shared_limit(problem) // 2
+
+
 def tensor_cores_suit(problem: Any, knobs: Any) -> bool:
-    """They work in float64, which cards before sm_80 lack, and which is slow on most of the later ones."""
-    speed = asked_about.get().float64_tiles
-    return speed == "fast" or (speed == "slow" and problem.dtype == "float64")
+    """Float64 needs those of sm_80."""
+    return problem.dtype == "float32" or asked_about.get().float64_tiles
 
 
-def tiles_fit_shared_memory(problem: Any, knobs: Any) -> bool:
-    return problem.size <= MAX_SIZE and tiles_bytes(problem.size, **knobs) <= shared_limit(problem)
+def tiles_fit(problem: Any, knobs: Any) -> bool:
+    """In shared memory and in registers, where a thread also keeps up to eight results."""
+    itemsize, threads = ITEMSIZE[problem.dtype], 32 * knobs["num_warps"]
+    return (
+        problem.size <= min(MAX_SIZE, 8 * threads)
+        and tiles_registers(itemsize, knobs["held"]) * threads <= 2**16
+        and tiles_bytes(problem.size, itemsize, **knobs) <= shared_limit(problem)
+    )
 
 
 def warps_have_tiles(problem: Any, knobs: Any) -> bool:
-    tiles = cdiv(cdiv(problem.size, 16) * cdiv(problem.size, 8), 1 + knobs["fold"])
-    return knobs["num_warps"] * (knobs["held"] - 1) <= tiles + 1
+    """A pass takes at least a quarter of the tiles, or 32, and a smaller `held` would not take all."""
+    tiles, warps, held = _tiles(problem), knobs["num_warps"], knobs["held"]
+    fewer = max([n for n in TILE_KNOBS["held"] if n < held], default=1)
+    return min(tiles // 4, 32) <= warps * held and warps * fewer <= max(tiles * 5 // 4, 1)
 
 
-def entries_suit_rows(problem: Any, knobs: Any) -> bool:
-    """A pass over the tensor for each few entries is only worth it where more do not fit."""
-    whole = _entries_for_row(problem)
-    crowded = 8 * (1 + knobs["fold"]) * whole * problem.size > shared_limit(problem) * 0.7
-    return whole <= knobs["entries"] <= 2 * whole or (crowded and knobs["entries"] < whole)
+def buffers_suit_rows(problem: Any, knobs: Any) -> bool:
+    """Four threads or more copy a line, and a row is not far shorter than the buffers."""
+    entries = knobs["entries"]
+    return entries <= 4 * knobs["num_warps"] and entries * (knobs["stages"] - 1) <= _row_length(problem) + 4
 
 
 def prefer(problem: Any) -> str:
@@ -142,20 +166,15 @@ def start_stokhos(problem: Any) -> dict[str, int]:
 
 
 def start_unrolled(problem: Any) -> dict[str, int]:
-    return {"lanes": min(next_power_of_2(_row_length(problem)), 4), "batch": 1, "num_warps": 4}
+    return {
+        "lanes": min(next_power_of_2(_row_length(problem)), 4),
+        "batch": 1,
+        "staged": True,
+        "num_warps": 2,
+    }
 
 
 def start_tiles(problem: Any) -> dict[str, int]:
-    entries = _entries_for_row(problem)
-    warps = max(n for n in TILE_KNOBS["num_warps"] if n == 1 or 21 * n <= problem.size)
-    dense = (
-        problem.basis != "custom"
-        and (problem.nonzeros >= problem.size**2 or problem.size > 200)
-        and problem.size <= 320
-    )
-    return {
-        "entries": entries,
-        "held": 4 if dense else 8 if 64 < problem.size < 200 else 6,
-        "fold": dense,
-        "num_warps": warps,
-    }
+    tiles = _tiles(problem)
+    warps = next((n for n in TILE_KNOBS["num_warps"] if 8 * n >= tiles), 16)
+    return {"entries": 4, "stages": 3, "held": 8, "num_warps": warps}

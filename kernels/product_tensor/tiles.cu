@@ -1,12 +1,19 @@
-// G[j, k] = sum over a row's entries of A[e, j] x[c, k] on the tensor cores, and then C, with G on chip.
+// G[j, k] = sum over a row's entries of A[e, j] x[c, k], and then C, with G on chip. schedule.py plans it.
 //
-// A block takes a matrix row, ENTRIES at a time. Each warp follows a schedule of its own (schedule.py): it
-// forms the 16 x 8 tiles of G that it needs in a buffer of TILES, and adds their terms to a private sum.
-// x is staged in shared memory; A goes straight to registers, unless STAGE_A. With FOLD the tiles are of
-// G + G^T, so half as many serve a symmetric tensor. All arithmetic is float64.
+// A block takes a matrix row. Its entries stream through STAGES buffers of ENTRIES, while each warp adds them
+// to HELD tiles of G in registers: float64 on the tensor cores, float32 in plain arithmetic. The tiles then
+// replace the buffers, and each thread adds up an equal share of C's terms. A large tensor takes several such
+// PASSES. With FOLD the tiles are of G + G^T, so half as many serve a symmetric tensor.
 
-constexpr int WARPS = THREADS / 32, STEPS = ENTRIES / 4, SIDES = 1 + FOLD;
+constexpr bool CORES = sizeof(T) == 8;
+constexpr int WARPS = THREADS / 32, OWN = (P + THREADS - 1) / THREADS, AHEAD = 4;
+// A line is one entry's A or x. A step takes four of them on each side: A, x, A, x and x, A, x, A with FOLD,
+// and otherwise A, A, A, A and x, x, x, x. Float32 has four lines interleaved.
+constexpr int LINES = 2 * ENTRIES, TEAM = THREADS / LINES, FOUR_LINES = 4 * PITCH * sizeof(T);
+constexpr int STEP_ENTRIES = FOLD ? 2 : 4, STEP_BYTES = STEP_ENTRIES / 2 * FOUR_LINES;
 typedef Pack<unsigned, 4> Record;
+struct alignas(8) Place { unsigned rows, cols; };
+typedef Pack<T, CORES ? 1 : 4> Operand;
 
 // Lane 4g + t holds a[g][t] and a[g + 8][t], b[t][g], and c[g][2t], c[g][2t + 1] and the same of row g + 8.
 __device__ __forceinline__ void multiply_add(double (&c)[4], const double (&a)[2], double b) {
@@ -28,121 +35,137 @@ __device__ __forceinline__ void multiply_add(double (&c)[4], const double (&a)[2
 #endif
 }
 
-__device__ __forceinline__ void stage(double* to, const double* from, bool real) { start_copy(to, from, real); }
-__device__ __forceinline__ void stage(double* to, const float* from, bool real) { *to = real ? *from : 0; }
+template <class V> __device__ __forceinline__ void add_step(V (&c)[4], const Operand (&left)[2], const unsigned char* from, unsigned cols) {
+  const Operand right[2] = {*(const Operand*)(from + (cols & 0xffff)), *(const Operand*)(from + (cols >> 16))};
+  if constexpr (sizeof(V) == 8) {
+    const V a[2] = {left[0].at[0], left[1].at[0]};
+    multiply_add(c, a, right[0].at[0]);
+  } else {
+#pragma unroll
+    for (int n = 0; n < 16; ++n) c[n % 4] += left[n / 2 % 2].at[n / 4] * right[n % 2].at[n / 4 ^ FOLD];
+  }
+}
 
-extern "C" __global__ void __launch_bounds__(THREADS, most(1, (FOLD ? 384 : 512) / THREADS))
-galerkin_tiles(MATRIX_PARAMETERS, const int* __restrict__ starts, const Record* __restrict__ records,
-               const double* __restrict__ weights) {
+extern "C" __global__ void __launch_bounds__(THREADS, most(1, 65536 / THREADS / REGISTERS))
+galerkin_tiles(MATRIX_PARAMETERS, const Place* __restrict__ places, const Record* __restrict__ records,
+               const int* __restrict__ starts, const int* __restrict__ bounds, const T* __restrict__ weights) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  double* const buffer = (double*)dynamic_shared + warp * (TILES * 128);
-  double* const all_sums = (double*)dynamic_shared + WARPS * TILES * 128;
-  double* const sums = all_sums + warp * P;
-  double* const staged = all_sums + WARPS * P;  // x and then A, each [ENTRIES][PITCH]
-  const double* const mine = staged + lane % 4 * PITCH;
-  const Long row = blockIdx.x, end = END(row);
-  const int from = starts[warp] * 32 + lane, until = starts[warp + 1] * 32;
-  for (int i = lane; i < P; i += 32) sums[i] = NAN_IF(BAD_ROW(row));
-  __syncwarp();
+  T* const cells = (T*)dynamic_shared;
+  unsigned char* const buffers = (unsigned char*)(cells + ZEROS);
+  T* const slots = cells + ZEROS + most(WARPS * HELD * 128, STAGES * LINES * PITCH);  // the first is for a fault
+  T* const few_weights = slots + 1 + P + THREADS;
+  const Long row = blockIdx.x, first = FIRST(row), end = END(row);
+  if (threadIdx.x < ZEROS) cells[threadIdx.x] = 0;
+  for (int n = threadIdx.x; n < WEIGHTS; n += THREADS) few_weights[n] = weights[n];
+  if (threadIdx.x == 0) slots[0] = 0;
+  bool fault = BAD_ROW(row);
 
-  for (Long first = FIRST(row); first < end; first += ENTRIES) {
-    const int count = least(end - first, Long(ENTRIES));
-    Record next = records[from];
-    const Long column = COLUMN(first + lane, end);
-#ifdef __CUDA_ARCH__
-    if (!STAGE_A && UNIT && values_row == P)
-      for (int at = threadIdx.x * (128 / sizeof(T)); at < count * P; at += THREADS * (128 / sizeof(T)))
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(&VALUE(first, at)));
-#endif
-    // Lanes go along a vector, or along several short ones.
-    constexpr int WIDTH = P > 16 ? 32 : P > 8 ? 16 : 8, AT_ONCE = 32 / WIDTH;
-#pragma unroll 2
-    for (int top = warp * AT_ONCE; top < ENTRIES; top += WARPS * AT_ONCE) {
-      const int e = top + lane / WIDTH;
-      const Long its = __shfl_sync(ALL_LANES, column, e);
-      const bool real = EXISTS(its);
-      // The addresses of more than 32 steps would not fit in registers.
+  // TEAM threads copy a line.
+  const int line = CORES ? threadIdx.x / TEAM : threadIdx.x / (4 * TEAM) * 4 + threadIdx.x % 4;
+  const int member = CORES ? threadIdx.x % TEAM : threadIdx.x / 4 % TEAM;
+  const bool of_x = FOLD ? line % 2 : line / 4 % 2;
+  const int own_entry = FOLD ? line / 2 : line / 8 * 4 + line % 4;
+  const auto column_of = [&](Long top) { return top + own_entry < end ? cols[(top + own_entry) * col_step] : Column(0); };
+  const auto stage = [&](int buffer, Long top, Long column) {
+    typedef Pack<T, VEC> Vector;
+    if (top < end) {
+      const bool inside = top + own_entry < end, real = inside && EXISTS(column);
+      fault |= inside && !real;
+      const T* const from = !real ? values : of_x ? &X(column, member * VEC) : &VALUE(top + own_entry, member * VEC);
+      const Long step = UNIT ? 1 : of_x ? x_step : values_step;
+      T* const to = (T*)buffers + buffer * LINES * PITCH + (CORES ? line * PITCH + member * VEC : (line / 4 * PITCH + member) * 4 + line % 4);
 #pragma unroll(32)
-      for (int i = 0; i < P; i += WIDTH) {
-        const int k = i + lane % WIDTH;
-        if (i + WIDTH > P && k >= P) continue;
-        if (STAGE_A) stage(staged + (ENTRIES + e) * PITCH + k, &VALUE(first + (e < count ? e : 0), k), e < count);
-        stage(staged + e * PITCH + k, &X(real ? its : 0, k), real);
-      }
+      for (int k = 0; k < P; k += TEAM * VEC)
+        if (k + TEAM * VEC <= P || k + member * VEC < P) start_copy((Vector*)(to + (CORES ? k : 4 * k)), (const Vector*)(from + k * step), real);
     }
     commit_copies();
-    if (first + lane < end && !EXISTS(column)) {
-#pragma unroll 1
-      for (int i = 0; i < P; ++i) sums[i] = NAN_IF(true);
-    }
-    await_copies<0>();
-    __syncthreads();
+  };
 
-    double a[SIDES * STEPS][2] = {};
-    for (int at = from; at < until;) {
-      // Two rows of G, then the tile count, the first tile's place, a new-strip flag and the number of
-      // records of terms that follow, then a column for each tile.
-      const Record head = next;
-      next = records[at += 32];
-      const int tiles = head.at[1] & 7, place = head.at[1] >> 3 & 15, quads = head.at[1] >> 8;
-      if (head.at[1] & 128) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const int j = head.at[0] >> 16 * half & 0xffff;
-#pragma unroll
-          for (int s = 0; s < STEPS; ++s) {
-            const int e = 4 * s + lane % 4;
-            a[s][half] = STAGE_A ? mine[(ENTRIES + 4 * s) * PITCH + j] : e < count ? VALUE(first + e, j) : 0;
-            if (FOLD) a[FOLD * STEPS + s][half] = mine[4 * s * PITCH + j];
-          }
-        }
-      }
-      const auto form = [&](auto size, int tile, unsigned ks) {
-        double c[size][4] = {};
-#pragma unroll
-        for (int s = 0; s < SIDES * STEPS; ++s) {
-#pragma unroll
-          for (int u = 0; u < size; ++u) multiply_add(c[u], a[s], mine[4 * s * PITCH + (ks >> 16 * u & 0xffff)]);
-        }
-#pragma unroll
-        for (int u = 0; u < 2 * size; ++u)
-          ((Pack<double, 2>*)buffer)[((place + tile) * 2 + u) * 32 + lane] = {c[u / 2][u % 2 * 2], c[u / 2][u % 2 * 2 + 1]};
-      };
-      if (tiles >= 2) form(Constant<2>(), 0, head.at[2]);
-      if (tiles == 4) form(Constant<2>(), 2, head.at[3]);
-      if (tiles & 1) form(Constant<1>(), tiles - 1, tiles == 1 ? head.at[2] : head.at[3]);
-
-      __syncwarp();
-      double sum = 0;
+  T totals[OWN] = {};
 #pragma unroll 1
-      for (int quad = 0; quad < quads; ++quad) {
-        // A term is a cell of the buffer, then i + 1 if it is this lane's last for i, then its weight's
-        // number. A lane that has run out of terms adds up what it never stores.
-        const Record terms = next;
-        double weight[4], cell[4], old[4];
+  for (int pass = 0; pass < PASSES; ++pass) {
+    Column ahead[STAGES];
 #pragma unroll
-        for (int u = 0; u < 4; ++u) {
-          const unsigned term = terms.at[u];
-          weight[u] = weights[INDEXED ? term >> 21 : at * 4 + u];
-          cell[u] = buffer[term & 1023];
-          old[u] = term >> 10 & 2047 ? sums[(term >> 10 & 2047) - 1] : 0;
-        }
-        next = records[at += 32];
+    for (int s = 0; s < STAGES; ++s) ahead[s] = column_of(first + s * ENTRIES);
+    const Place* const own_places = places + (pass * WARPS + warp) * (HELD + 1) * 32 + lane;
+    Place held[HELD];
 #pragma unroll
-        for (int u = 0; u < 4; ++u) {
-          sum += weight[u] * cell[u];
-          if (const int i = terms.at[u] >> 10 & 2047) sums[i - 1] = old[u] + sum, sum = 0;
-        }
+    for (int u = 0; u < HELD; ++u) held[u] = own_places[u * 32];
+    const auto [new_strips, count] = own_places[HELD * 32];
+#pragma unroll
+    for (int s = 0; s < STAGES - 1; ++s) stage(s, first + s * ENTRIES, ahead[s]);
+
+    T c[HELD][4] = {};
+    const auto add_steps = [&, new_strips = new_strips, count = count](auto steps, const unsigned char* from) {
+      const unsigned char* const rows_from = from + CORES * (lane % 4 * FOUR_LINES / 4);
+      const unsigned char* const cols_from = from + !FOLD * FOUR_LINES + CORES * ((lane % 4 ^ FOLD) * FOUR_LINES / 4);
+      Operand left[steps][2];
+#pragma unroll
+      for (int u = 0; u < HELD; ++u) {
+#ifdef __CUDA_ARCH__
+        asm volatile("" : "+r"(held[u].rows), "+r"(held[u].cols));  // or each half would be kept in a register
+#endif
+        if (u == HELD - 1 && count < HELD) break;
+#pragma unroll
+        for (int n = 0; n < 2 * steps; ++n)
+          if (u == 0 || new_strips >> u & 1) left[n / 2][n % 2] = *(const Operand*)(rows_from + n / 2 * STEP_BYTES + (held[u].rows >> n % 2 * 16 & 0xffff));
+#pragma unroll
+        for (int s = 0; s < steps; ++s) add_step(c[u], left[s], cols_from + s * STEP_BYTES, held[u].cols);
       }
-      __syncwarp();
+    };
+    Column next = ahead[STAGES - 1];
+    int buffer = 0;
+#pragma unroll 1
+    for (Long top = first; top < end; top += ENTRIES, buffer = buffer == STAGES - 1 ? 0 : buffer + 1) {
+      await_copies<STAGES - 2>();
+      __syncthreads();
+      stage(buffer ? buffer - 1 : STAGES - 1, top + (STAGES - 1) * ENTRIES, next);
+      next = column_of(top + STAGES * ENTRIES);
+      const unsigned char* from = buffers + buffer * (LINES / 4 * FOUR_LINES);
+      int left = least(end - top, Long(ENTRIES));
+#pragma unroll 1
+      for (; left > STEP_ENTRIES; left -= 2 * STEP_ENTRIES, from += 2 * STEP_BYTES) add_steps(Constant<2>(), from);
+      if (left > 0) add_steps(Constant<1>(), from);
+    }
+
+    // A record has four cells, the numbers of their weights, and the slot that then gets the sum, if any.
+    const int until = starts[pass + 1];
+    int at = starts[pass];
+    Record coming[AHEAD];
+    __syncthreads();
+    if (fault) slots[0] = NAN_IF(true);
+#pragma unroll
+    for (int n = 0; n < 2 * HELD; ++n) ((Pack<T, 2>*)buffers)[(warp * 2 * HELD + n) * 32 + lane] = {c[n / 2][n % 2 * 2], c[n / 2][n % 2 * 2 + 1]};
+#pragma unroll
+    for (int r = 0; r < AHEAD; ++r) coming[r] = records[(at + r) * THREADS + threadIdx.x];
+    int own_slots[OWN][2];
+#pragma unroll
+    for (int n = 0; n < 2 * OWN; ++n) own_slots[n / 2][n % 2] = bounds[pass * (P + 1) + least(int(threadIdx.x) + n / 2 * THREADS + n % 2, P)];
+    __syncthreads();
+    T sum = 0;
+#pragma unroll 1
+    for (; at < until; at += AHEAD) {
+#pragma unroll
+      for (int r = 0; r < AHEAD; ++r) {
+        if (at + r >= until) break;
+        const Record record = coming[r];
+        if (at + r + AHEAD < until) coming[r] = records[(at + r + AHEAD) * THREADS + threadIdx.x];
+#pragma unroll
+        for (int n = 0; n < 4; ++n) {
+          const T weight = WEIGHTS ? few_weights[record.at[2] >> 8 * n & 0xff] : weights[(Long(at + r) * THREADS + threadIdx.x) * 4 + n];
+          sum += weight * cells[record.at[n / 2] >> n % 2 * 16 & 0xffff];
+        }
+        if (record.at[3]) slots[record.at[3]] = sum, sum = 0;
+      }
     }
     __syncthreads();
-  }
-  __syncthreads();
-  for (int i = threadIdx.x; i < P; i += THREADS) {
-    double sum = 0;
 #pragma unroll
-    for (int w = 0; w < WARPS; ++w) sum += all_sums[w * P + i];
-    Y(row, i) = sum;
+    for (int n = 0; n < OWN; ++n) {
+#pragma unroll 1
+      for (int slot = own_slots[n][0]; slot < own_slots[n][1]; ++slot) totals[n] += slots[slot + 1];
+    }
   }
+#pragma unroll
+  for (int n = 0; n < OWN; ++n)
+    if (const int i = threadIdx.x + n * THREADS; i < P) Y(row, i) = totals[n] + slots[0];
 }

@@ -137,5 +137,5 @@ def test_the_preferred_variant_fits_a_smaller_card_too(compiler, text):
 def test_another_cards_untuned_pick_is_the_first_that_it_compiles(pool, text, model):
     variant, statuses = pool.submit(untuned, text, model).result()
     assert statuses == {"ok"}
-    if model == "T4" or (model.startswith("RTX") and "f32" in text):
-        assert variant != "tiles"
+    if text.startswith("galerkin"):
+        assert (variant == "tiles") == (model != "T4" or "f32" in text)

@@ -134,6 +134,8 @@ AWKWARD = {
         "rows=2 entries=9 basis=custom size=37 nonzeros=2500",
         "rows=2 entries=3 basis=custom size=3 nonzeros=1",
         "rows=2 entries=20 variables=6 degree=3",
+        "rows=2 entries=11 variables=4 degree=4 basis=hermite dtype=f32",
+        "rows=2 entries=19 basis=custom size=45 nonzeros=400 dtype=f32",
     ],
 }
 # Too slow without a GPU.
@@ -219,7 +221,7 @@ def configs_to_try(space, variant):
     """The smallest tiles, which cross the most boundaries; on a GPU also the start and a seeded sample."""
     legal = list(space.ranked(variant))
     chosen = [min(legal, key=space.position)]
-    if variant == "tiles":
+    if variant in ("tiles", "unrolled"):
         chosen.append(max(legal, key=space.position))
     if HAS_GPU:
         chosen += [legal[0], *random.Random(0).sample(legal, min(len(legal), 2))]

@@ -57,7 +57,8 @@ def test_any_legal_config_is_right_on_any_view(gpu_device, name, variant, seed):
         space = Space(kernel, problem, "cuda")
         legal = list(space.ranked(variant)) if problem.numel <= (2**22 if HAS_GPU else 2**16) else []
     fixture, config = Fixture(kernel, problem, gpu_device, seed=1), draw.choice(legal)
-    assert fixture.fault(fixture.bind(space.variants[variant].launch, config.knobs)) is None, (
+    run = fixture.bind(space.variants[variant].launch, config.knobs)
+    assert fixture.fault(run) is None, (
         problem,
         config,
     )
