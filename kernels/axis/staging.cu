@@ -38,6 +38,13 @@ struct Tile {
 
 enum { ONE_STRIP, STRIP_PER_ROW, STRIP_PER_POSITION };
 
+// A line in shared memory, from some position on.
+template <class T> struct Line {
+  unsigned char* start;
+  int step;
+  __device__ __forceinline__ T& operator[](int i) const { return *(T*)(start + i * step); }
+};
+
 // Some positions of a block's lines, in one tensor.
 template <class T> struct Staged {
   static constexpr int V = 16 / sizeof(T);
@@ -53,7 +60,15 @@ template <class T> struct Staged {
         length(strips == STRIP_PER_POSITION ? tile.cols : positions * (strips == ONE_STRIP ? tile.lines : tile.cols)),
         pitch(strips == STRIP_PER_POSITION ? step_pitch : row_pitch) {}
 
-  __device__ __forceinline__ T* at(int row, int position, int col) const { return shared + (row * row_pitch + position * step_pitch + col); }
+  // With a STEP_PITCH, its elements are at constant offsets.
+  __device__ __forceinline__ Line<T> line(int row, int position, int col, int way = 1) const {
+    const int apart = STEP_PITCH ? STEP_PITCH : step_pitch;
+    unsigned offset = (unsigned char*)(shared + (row * row_pitch + position * apart + col)) - dynamic_shared;
+#ifdef __CUDA_ARCH__
+    asm("" : "+r"(offset));  // or it would be worked out again for each element
+#endif
+    return {dynamic_shared + int(offset), way * apart * int(sizeof(T))};
+  }
 
   // The caller then awaits the copies and the block. A vector that reaches past a strip's end is copied whole,
   // unless it would leave the tensor.
@@ -77,6 +92,7 @@ template <class T> struct Staged {
     each_vector([&](T* there, T* here, int at) {
       if (at >= 0 && at + V <= length) *(Vector*)there = *(Vector*)here;
     });
+    if ((past_boundary(origin) | length | int(stride) * (count > 1)) % V == 0) return;
     for (int item = threadIdx.x; item < count * 2 * V; item += THREADS) {
       const int strip = item / (2 * V), i = item % (2 * V);
       T* const there = origin + strip * stride;

@@ -82,6 +82,12 @@ class Tile:
             return Buffer(strips, 0, pitch, size)
         return Buffer(strips, pitch if strips == STRIP_PER_ROW else positions * self.cols, self.cols, size)
 
+    def macros(self, operands: int) -> dict[str, Any]:
+        """The pitch is compiled in for up to four columns, if the first `operands` have no gaps between."""
+        lines = self.lines
+        few = self.cols == lines.cols <= 4 and all(_is_one_run(lines, x) for x in lines.strides[:operands])
+        return outer_macro(len(lines.outer) - 1) | {"STEP_PITCH": few * lines.cols}
+
     def shared_bytes(self, itemsizes: Sequence[int]) -> int:
         return sum(self.buffer(operand, size).bytes for operand, size in enumerate(itemsizes))
 

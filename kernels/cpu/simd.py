@@ -32,17 +32,6 @@ class _DiskCache(FunctionCache):
         with suppress(OSError):
             super().save_overload(signature, compiled)
 
-
-def compiled_closure(function: Callable[..., Any]) -> Any:
-    """`compiled`, for a function that closes over another compiled one."""
-    dispatcher = compiled(function)
-    with suppress(RuntimeError):
-        dispatcher._cache = _ClosureCache(function)
-    return dispatcher
-
-
-class _ClosureCache(_DiskCache):
-    """Numba's key pickles the closure, which differs in every process. The hash in the name covers it."""
-
     def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba's pickles the closure, which differs in every process. The hash in the name covers it."""
         return signature, codegen.magic_tuple()

@@ -46,20 +46,15 @@ def stokhos_bytes(size: int, itemsize: int, block: int, stage_a: bool) -> int:
 
 
 def unrolled(
-    problem: Any,
-    tensor: ProductTensor,
-    *operands: torch.Tensor,
-    lanes: int,
-    batch: int,
-    staged: bool,
-    num_warps: int,
-) -> None:
+    problem: Any, tensor: ProductTensor, *operands: torch.Tensor,
+    lanes: int, batch: int, staged: bool, num_warps: int,
+) -> None:  # fmt: skip
     """The tensor is compiled in, values and all."""
     arguments, macros = _prepare(num_warps, *operands)
     _UNROLLED[(cdiv(problem.rows * lanes, 32 * num_warps),)](
         *arguments, shared=staged * unrolled_bytes(tensor.size, operands[-1].itemsize, batch, num_warps),
-        LANES=lanes, BATCH=batch, STAGED=staged, VEC=_vector(*operands[2:]), TERMS=derived(tensor, _statements),
-        **macros,
+        LANES=lanes, BATCH=batch, STAGED=staged, VEC=_vector(*operands[2:]),
+        TERMS=derived(tensor, _statements), **macros,
     )  # fmt: skip
 
 
@@ -76,46 +71,43 @@ def _vector(*matrices: torch.Tensor) -> int:
 
 
 def tiles(
-    problem: Any,
-    tensor: ProductTensor,
-    *operands: torch.Tensor,
-    entries: int,
-    stages: int,
-    held: int,
-    num_warps: int,
-) -> None:
+    problem: Any, tensor: ProductTensor, *operands: torch.Tensor,
+    cores: bool, entries: int, stages: int, held: int, num_warps: int,
+) -> None:  # fmt: skip
     """A warp has at most `held` tiles at a time."""
-    size, itemsize = tensor.size, operands[-1].itemsize
+    size, y = tensor.size, operands[-1]
     passes, held = shares(len(derived(tensor, _tiles).strip), num_warps, held)
-    weights, only_compiling = derived(tensor, _few_weights), operands[-1].is_meta
-    plan = (
-        operands[:1] * 4 + operands[-1:]
-        if only_compiling
-        else tables(tensor, operands[-1], _schedule, tensor, num_warps, held, itemsize)
-    )
+    if y.is_meta:  # only compiling
+        plan: tuple[torch.Tensor, ...] = (*[operands[0]] * 4, y)
+    else:
+        plan = tables(tensor, y, _schedule, tensor, num_warps, held, cores, y.itemsize)
+    weights = derived(tensor, _few_weights)
     arguments, macros = _prepare(num_warps, *operands)
     _TILES[(problem.rows,)](
-        *arguments, *plan, shared=tiles_bytes(size, itemsize, entries, stages, held, num_warps, weights),
-        ENTRIES=entries, STAGES=stages, HELD=held, PASSES=passes, PITCH=_pitch(size), WEIGHTS=weights,
-        FOLD=derived(tensor, _is_symmetric), ZEROS=ZEROS, REGISTERS=tiles_registers(itemsize, held),
-        VEC=_vector(*operands[2:]) if itemsize == 8 else 1, **macros,
+        *arguments, *plan, shared=tiles_bytes(size, y.itemsize, entries * stages, held, num_warps, weights),
+        ENTRIES=entries, STAGES=stages, HELD=held, PASSES=passes, PITCH=_pitch(size, y.itemsize),
+        WEIGHTS=weights, FOLD=derived(tensor, _is_symmetric), CORES=cores, ZEROS=ZEROS,
+        Cell="double" if cores else "float", REGISTERS=tiles_registers(cores, held), ITEMSIZE=y.itemsize,
+        VEC=_vector(*operands[2:]) if cores else 1, **macros,
     )  # fmt: skip
 
 
 def tiles_bytes(
-    size: int, itemsize: int, entries: int, stages: int, held: int, num_warps: int, weights: int = MAX_WEIGHTS
+    size: int, itemsize: int, staged: int, held: int, warps: int, weights: int = MAX_WEIGHTS
 ) -> int:
-    buffers = max(128 * held * num_warps, stages * 2 * entries * _pitch(size))
-    return itemsize * (ZEROS + buffers + 1 + size + 32 * num_warps + weights)
+    buffers = max(128 * held * warps, 2 * staged * _pitch(size, itemsize))
+    return itemsize * (ZEROS + buffers + 1 + size + 32 * warps + weights)
 
 
-def tiles_registers(itemsize: int, held: int) -> int:
-    return 48 + (10 * held if itemsize == 8 else 6 * held + 16)
+def tiles_registers(cores: bool, held: int) -> int:
+    """That a thread may use."""
+    return max(48 + 10 * held if cores else 64 + 6 * held, 80)
 
 
-def _pitch(size: int) -> int:
+def _pitch(size: int, itemsize: int) -> int:
     """Four staged lines start in four different quarters of the banks."""
-    return size + (4 - size) % 8
+    quarter = 32 // itemsize
+    return size + (quarter - size) % (2 * quarter)
 
 
 def _tiles(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> Tiles:
@@ -123,9 +115,9 @@ def _tiles(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray
 
 
 def _schedule(*given: Any) -> tuple[np.ndarray, ...]:
-    *entries, tensor, warps, held, itemsize = given
+    size, i, j, k, c, tensor, warps, held, cores, itemsize = given
     fold, indexed = derived(tensor, _is_symmetric), derived(tensor, _few_weights) > 0
-    return schedule(*entries, derived(tensor, _tiles), warps, held, fold, indexed, itemsize)
+    return schedule(size, i, j, k, c, derived(tensor, _tiles), warps, held, fold, indexed, cores, itemsize)
 
 
 def _prepare(

@@ -27,7 +27,8 @@ UNROLLED_KNOBS = {
     "num_warps": (1, 2, 4, 8),
 }
 TILE_KNOBS = {
-    "entries": (4, 8),
+    "cores": (True, False),
+    "entries": (4, 8, 16),
     "stages": (2, 3, 4),
     "held": (2, 3, 4, 6, 8, 12, 16),
     "num_warps": (1, 2, 3, 4, 6, 8, 12, 16),
@@ -93,17 +94,26 @@ def staging_fits(problem: Any, knobs: Any) -> bool:
 
 
 def tensor_cores_suit(problem: Any, knobs: Any) -> bool:
-    """Float64 needs those of sm_80."""
-    return problem.dtype == "float32" or asked_about.get().float64_tiles
+    """They work in float64, which cards before sm_80 lack, and which is slow on most of the later ones."""
+    if problem.dtype == "float64":
+        return knobs["cores"] and asked_about.get().float64_tiles != "none"
+    return not knobs["cores"] or _widens(problem)
+
+
+def _widens(problem: Any) -> bool:
+    return asked_about.get().float64_tiles == "fast" and not problem.deterministic
 
 
 def tiles_fit(problem: Any, knobs: Any) -> bool:
     """In shared memory and in registers, where a thread also keeps up to eight results."""
-    itemsize, threads = ITEMSIZE[problem.dtype], 32 * knobs["num_warps"]
+    held, warps = knobs["held"], knobs["num_warps"]
+    shared = tiles_bytes(
+        problem.size, ITEMSIZE[problem.dtype], knobs["entries"] * knobs["stages"], held, warps
+    )
     return (
-        problem.size <= min(MAX_SIZE, 8 * threads)
-        and tiles_registers(itemsize, knobs["held"]) * threads <= 2**16
-        and tiles_bytes(problem.size, itemsize, **knobs) <= shared_limit(problem)
+        problem.size <= min(MAX_SIZE, 256 * warps)
+        and tiles_registers(knobs["cores"], held) * cdiv(warps, 4) <= 512
+        and shared + 128 <= shared_limit(problem)
     )
 
 
@@ -115,20 +125,13 @@ def warps_have_tiles(problem: Any, knobs: Any) -> bool:
 
 
 def buffers_suit_rows(problem: Any, knobs: Any) -> bool:
-    """Four threads or more copy a line, and a row is not far shorter than the buffers."""
+    """Two threads or more copy a line, and a row is not far shorter than the buffers."""
     entries = knobs["entries"]
-    return entries <= 4 * knobs["num_warps"] and entries * (knobs["stages"] - 1) <= _row_length(problem) + 4
+    return entries <= 8 * knobs["num_warps"] and entries * (knobs["stages"] - 1) <= _row_length(problem) + 4
 
 
 def prefer(problem: Any) -> str:
-    small = vectors_fit_registers(problem, {"batch": 1})
-    return (
-        "unrolled"
-        if small
-        else "tiles"
-        if problem.size <= MAX_SIZE and tensor_cores_suit(problem, {})
-        else "stokhos"
-    )
+    return "unrolled" if vectors_fit_registers(problem, {"batch": 1}) else "tiles"
 
 
 def start_direct(problem: Any) -> dict[str, int]:
@@ -169,12 +172,13 @@ def start_unrolled(problem: Any) -> dict[str, int]:
     return {
         "lanes": min(next_power_of_2(_row_length(problem)), 4),
         "batch": 1,
-        "staged": True,
+        "staged": False,
         "num_warps": 2,
     }
 
 
 def start_tiles(problem: Any) -> dict[str, int]:
     tiles = _tiles(problem)
-    warps = next((n for n in TILE_KNOBS["num_warps"] if 8 * n >= tiles), 16)
-    return {"entries": 4, "stages": 3, "held": 8, "num_warps": warps}
+    warps = next((n for n in TILE_KNOBS["num_warps"] if 10 * n >= tiles), 16)
+    cores = problem.dtype == "float64" or _widens(problem)
+    return {"cores": cores, "entries": 8, "stages": 3, "held": 8, "num_warps": warps}

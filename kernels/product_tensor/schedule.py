@@ -25,11 +25,11 @@ def shares(tiles: int, warps: int, held: int) -> tuple[int, int]:
 
 def schedule(
     size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray,
-    tiles: Tiles, warps: int, held: int, fold: bool, indexed: bool, itemsize: int,
+    tiles: Tiles, warps: int, held: int, fold: bool, indexed: bool, cores: bool, itemsize: int,
 ) -> tuple[np.ndarray, ...]:  # fmt: skip
     """The kernel's tables, in the order of its parameters."""
     passes, held = shares(len(tiles.strip), warps, held)
-    tiles = _spread_over_banks(tiles)
+    tiles = _spread_over_banks(tiles, 32 // itemsize)
     # Warps have `held` tiles or one fewer, and those of one pass differ in all by at most one from another's.
     counts = np.full(passes * warps, held - 1)
     counts[: len(tiles.strip) - counts.sum()] += 1
@@ -55,23 +55,23 @@ def schedule(
         weights.append(distinct[by_use][numbers].transpose(0, 2, 1))
     starts = np.cumsum([0, *map(len, records)])
     records.append(np.zeros((READ_AHEAD, 32 * warps, 4), int))
-    words = _places(tiles, places, passes * warps, held, itemsize), np.concatenate(records)
+    words = _places(tiles, places, passes * warps, held, cores, itemsize), np.concatenate(records)
     return (
         *[array.ravel().astype(np.uint32).view(np.int32) for array in words], starts, np.array(bounds),
         distinct[by_use] if indexed else np.concatenate(weights).ravel(),
     )  # fmt: skip
 
 
-def _spread_over_banks(tiles: Tiles) -> Tiles:
-    """Orders rows and columns so that four neighbours lie in different banks where they can."""
+def _spread_over_banks(tiles: Tiles, together: int) -> Tiles:
+    """Orders rows and columns so that those read `together` lie in different banks where they can."""
 
-    def in_fours(lines: np.ndarray) -> np.ndarray:
-        return lines[np.argsort(lines % 4, kind="stable")].reshape(4, -1).T.ravel()
+    def dealt(lines: np.ndarray) -> np.ndarray:
+        return lines[np.argsort(lines % together, kind="stable")].reshape(together, -1).T.ravel()
 
     cols = tiles.cols.copy()
     for first, end in pairwise([*np.unique(tiles.strip, return_index=True)[1], len(cols)]):
-        cols[first:end] = in_fours(cols[first:end].ravel()).reshape(-1, 8)
-    return Tiles(np.array([in_fours(rows) for rows in tiles.rows]), tiles.strip, cols)
+        cols[first:end] = dealt(cols[first:end].ravel()).reshape(-1, 8)
+    return Tiles(np.array([dealt(rows) for rows in tiles.rows]), tiles.strip, cols)
 
 
 def _cells(size: int, tiles: Tiles, places: np.ndarray, fold: bool) -> np.ndarray:
@@ -84,12 +84,17 @@ def _cells(size: int, tiles: Tiles, places: np.ndarray, fold: bool) -> np.ndarra
     return cell_of
 
 
-def _places(tiles: Tiles, places: np.ndarray, warps: int, held: int, itemsize: int) -> np.ndarray:
-    """[warps, held + 1, 32, 2]: each lane's rows and columns; last, which tiles start strips, and how many."""
+def _places(
+    tiles: Tiles, places: np.ndarray, warps: int, held: int, cores: bool, itemsize: int
+) -> np.ndarray:
+    """[warps, held + 1, 32, 2]: each lane's rows and columns, in bytes.
+
+    After those come a bit for each tile that starts a strip, and the number of tiles.
+    """
     table, rows = np.zeros((warps, held + 1, 32, 2), np.int64), tiles.rows[tiles.strip]
     warp, slot = np.divmod(places, held)
-    left, right = (_GROUP, _GROUP) if itemsize == 8 else (2 * _MEMBER, 2 * _MEMBER + 1)
-    apart = 8 if itemsize == 8 else 16
+    left, right = (_GROUP, _GROUP) if cores else (2 * _MEMBER, 2 * _MEMBER + 1)
+    apart = itemsize if cores else 4 * itemsize
     table[warp, slot, :, 0] = apart * (rows[:, _GROUP] | rows[:, _GROUP + 8] << 16)
     table[warp, slot, :, 1] = apart * (tiles.cols[:, left] | tiles.cols[:, right] << 16)
     starts = np.diff(tiles.strip, prepend=-1) != 0

@@ -136,15 +136,10 @@ def tables(
     tensor: ProductTensor,
     like: torch.Tensor,
     layout: Callable[..., tuple[np.ndarray, ...]],
-    *options: int,
-    dtype: torch.dtype | None = None,
+    *options: Any,
 ) -> tuple[torch.Tensor, ...]:
-    """`layout(size, i, j, k, values, *options)` on `like`'s device, made once.
-
-    Floats take `dtype`, or else that of `like`.
-    """
-    dtype = dtype or like.dtype
-    key = (layout, options, dtype, like.device)
+    """`layout(size, i, j, k, values, *options)` on `like`'s device, made once. Floats take its dtype."""
+    key = (layout, options, like.dtype, like.device)
     if key not in tensor._tables:
         if like.is_cuda and torch.cuda.is_current_stream_capturing():
             raise InputError(
@@ -152,7 +147,7 @@ def tables(
             )
         arrays = layout(tensor.size, *tensor._entries, *options)
         tensor._tables[key] = tuple(
-            torch.tensor(array, dtype=dtype if array.dtype.kind == "f" else torch.int32).to(like.device)
+            torch.tensor(array, dtype=like.dtype if array.dtype.kind == "f" else torch.int32).to(like.device)
             for array in arrays
         )
     return tensor._tables[key]

@@ -81,6 +81,10 @@ def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
     )
 
 
+def _prefer_reduce(problem: Any) -> str:
+    return gpu.prefer(problem) or prefer(problem)
+
+
 def _describe_reduce(x: torch.Tensor, **options: Any) -> ReduceProblem:
     return ReduceProblem(**layout_of(x), **options)
 
@@ -100,7 +104,9 @@ _VARIANTS = variants(operator_for)
 _REDUCE = threaded(reduce_threaded, "lanes along each line, or across columns", tile=(256, 16384, 65536))
 _DOTS = threaded(dots_threaded, "every product in one pass, each summed in a register", lanes=(8, 16, 32))
 register(
-    kernel_of("reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, prefer),
+    kernel_of(
+        "reduce", "reduction of a tensor or along one axis", ReduceProblem, _describe_reduce, _prefer_reduce
+    ),
     *_VARIANTS,
     Variant(
         name="vectors",

@@ -109,7 +109,7 @@ def _in_passes(
     launch(
         [outs[0], *strides, *outs[1:]],
         macros | {
-            "X": problem.dtype, "Out": dtype_name(outs[0].dtype), "Real": real,
+            "STEP_PITCH": 0, "X": problem.dtype, "Out": dtype_name(outs[0].dtype), "Real": real,
             "Term": "int32" if op == "sum" and real == "int64" and problem.itemsize <= 2 else real,
             "Index": dtype_name(operator.torch_dtypes[-1]) if operator.indexed else "int32",
             "INDEXED": operator.indexed, "MEAN": problem.op == "mean", "SPLIT": splits > 1,
@@ -171,33 +171,29 @@ def takes_problem(problem: Any, knobs: Any) -> bool:
 
 
 def _waves_suit(problem: Any, groups: int, pieces: int, waves: int) -> bool:
-    """Lines are split only if their blocks are few, and must be if those would be very few and long."""
-    if waves:
-        return 2 * groups <= 128 * waves and _splits(
-            problem, 128 * waves // groups, pieces
-        ) * groups > 64 * waves * (waves > 2) + groups * (waves == 2)
-    return groups >= 128 or pieces <= 4 or _splits(problem, 2, pieces) == 1
+    """Lines must be split if their blocks are very few and long. They may be if fewer waves would differ."""
+    if not waves:
+        return groups >= 128 or pieces <= 4 or _splits(problem, 2, pieces) == 1
+    fewer, splits = (_splits(problem, 128 * n // groups, pieces) for n in (waves // 2 * (waves > 2), waves))
+    return splits > fewer
 
 
 def tile_suits_lines(problem: Any, knobs: Any) -> bool:
-    """Two tiles fit in shared memory, and no other value of `cols` gives the same one."""
+    """It is no wider than the columns or the block, and holds contiguous lines whole."""
     lines, cols = problem.lines, knobs["cols"]
     if problem.dim is None or cols > max(min(next_power_of_2(lines.cols), 32 * knobs["num_warps"]), 32):
         return False
     tile = _tile(problem, lines, knobs["kilobytes"], cols, knobs["num_warps"])[0]
-    if (tile.pieces == 1 and cols > 32 and not _waves_suit(problem, tile.groups, 1, 0)) or (
-        tile.pieces > 1 and lines.cols == 1
-    ):
-        return False
-    fits = tile.shared_bytes([problem.itemsize]) <= most_shared_bytes() // 2 + 8192
-    return fits and _waves_suit(problem, tile.groups, tile.pieces, knobs["waves"])
+    fits = tile.shared_bytes([problem.itemsize]) <= most_shared_bytes() - 1024
+    return (
+        fits
+        and (tile.pieces == 1 or lines.cols > 1)
+        and _waves_suit(problem, tile.groups, tile.pieces, knobs["waves"])
+    )
 
 
 def lanes_suit_lines(problem: Any, knobs: Any) -> bool:
-    """A line fills its lanes.
-
-    Fewer than a warp of them have a short line, and one that is split has a block.
-    """
+    """A line fills its lanes. One that is split has a block, and one with under a warp is short."""
     lines, lanes, threads = problem.lines, knobs["lanes"], 32 * knobs["num_warps"]
     if lines.cols > 1 or lines.rows >= 2**31 or lanes > threads or (knobs["waves"] and lanes < threads):
         return False
@@ -206,19 +202,26 @@ def lanes_suit_lines(problem: Any, knobs: Any) -> bool:
     return filled and (lanes >= 32 or pieces <= 4) and _waves_suit(problem, groups, pieces, knobs["waves"])
 
 
+def prefer(problem: Any) -> str | None:
+    """`vectors`, if lines are contiguous and fill two sectors."""
+    lines = problem.lines
+    if not takes_problem(problem, {}):
+        return None
+    return "vectors" if lines.cols == 1 and lines.n * problem.itemsize >= 64 else "staged"
+
+
 def start_staged(problem: Any) -> dict[str, int]:
-    knobs = {
-        "kilobytes": 16,
-        "cols": min(max(256 // problem.itemsize, 32), max(next_power_of_2(problem.lines.cols), 32), 128),
-        "num_warps": 4,
-    }
-    tile = _tile(problem, problem.lines, **knobs)[0]
-    return knobs | {"waves": 8 if tile.groups <= 512 and tile.pieces > 1 else 0}
+    cols = min(max(256 // problem.itemsize, 32), max(next_power_of_2(problem.lines.cols), 32), 128)
+    tile = _tile(problem, problem.lines, 16, cols, 4)[0]
+    split = tile.groups <= 512 and tile.pieces > 1
+    return {"kilobytes": 16 if split else 32, "cols": cols, "num_warps": 4, "waves": 8 * split}
 
 
 def start_vectors(problem: Any) -> dict[str, int]:
+    """About a dozen vectors a lane, but fewer where the lines are too few to fill the device."""
     lines = problem.lines
     count = next_power_of_2(cdiv(lines.n * problem.itemsize, VECTOR_BYTES))
-    lanes = min(max(count // 4, 1), 32 if lines.rows >= 2**14 else 256)
-    groups, pieces = _counts(problem, lanes, 4, 8)
-    return {"lanes": lanes, "loads": 4, "num_warps": 8, "waves": 8 if groups <= 512 and pieces > 4 else 0}
+    lanes = min(max(count // 16, min(count // 2, max(2**17 // next_power_of_2(lines.rows), 4)), 1), 128)
+    groups, pieces = _counts(problem, lanes, 4, 4)
+    split = groups <= 256 and pieces > 4
+    return {"lanes": lanes, "loads": 8 if split or lanes == 4 else 4, "num_warps": 4, "waves": 4 * split}

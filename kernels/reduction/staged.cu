@@ -17,16 +17,16 @@ reduce_staged(TILING STAGED(const X, x) RESULT, int depths, unsigned splits) {
     __syncthreads();
     for (int line = own; line - own < tile.lines; line += together) {
       const bool exists = own < together && line < tile.lines;
-      const int row = by_cols.into(line), col = line - row * tile.cols, step = depths * x.step_pitch;
-      const X* from = x.at(row, depth, col);
+      const int row = by_cols.into(line), col = line - row * tile.cols;
+      Line<X> from = x.line(row, depth, col, depths);
       Part part;
       int i = exists ? depth : positions;
-      for (; i + 7 * depths < positions; i += 8 * depths, from += 8 * step) {
+      for (; i + 7 * depths < positions; i += 8 * depths, from.start += 8 * from.step) {
 #pragma unroll
-        for (int j = 0; j < 8; ++j) part.take(widen(from[j * step]), i + j * depths);
+        for (int j = 0; j < 8; ++j) part.take(widen(from[j]), i + j * depths);
       }
 #pragma unroll 1
-      for (; i < positions; i += depths, from += step) part.take(widen(*from), i);
+      for (; i < positions; i += depths, from.start += from.step) part.take(widen(from[0]), i);
       total.take(part.value, first + part.index);
       if (first + apart < n) break;
       if (depths > 1) total.extend(joined_before(total, depth, depths));

@@ -10,7 +10,7 @@ constexpr int DEPTH = THREADS / LANES, WIDTH = LANES * VECTOR;
 constexpr int SLOT = SLOT_WORDS * WIDTH;
 
 // N neighbouring columns, kept as they were loaded so that halves share a register.
-template <class T, int N> struct Row {
+template <class T, int N, bool WORDS = (N > 1 && N * sizeof(T) >= 4)> struct Row {
   static constexpr int BYTES = N * sizeof(T);
   Pack<unsigned, BYTES / 4> words;
   __device__ __forceinline__ Real operator[](int column) const {
@@ -19,9 +19,9 @@ template <class T, int N> struct Row {
     return widen(x);
   }
 };
-template <class T> struct Row<T, 1> {
-  T x;
-  __device__ __forceinline__ Real operator[](int) const { return widen(x); }
+template <class T, int N> struct Row<T, N, false> {
+  Pack<T, N> x;
+  __device__ __forceinline__ Real operator[](int column) const { return widen(x.at[column % N]); }
 };
 
 // A thread's columns of one tensor, in the order of the scan, from its first row in the present tile.

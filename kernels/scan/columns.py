@@ -70,11 +70,7 @@ def _counts(problem: Any, knobs: Any) -> tuple[int, int, int]:
 
 
 def takes_problem(problem: Any, knobs: Any) -> bool:
-    """Down a strided axis, with no operand over twice as wide as another, and none of bytes."""
-    if problem.lines.cols == 1 or not states_take(problem):
-        return False
-    sizes = itemsizes(problem)
-    return min(sizes) > 1 and max(sizes) <= 2 * min(sizes)
+    return problem.lines.cols > 1 and states_take(problem)
 
 
 def tile_suits_lines(problem: Any, knobs: Any) -> bool:
@@ -112,7 +108,7 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
 def prefer(problem: Any) -> str | None:
     """Neither, where a row of columns is under two sectors."""
     lines = problem.lines
-    if not takes_problem(problem, {}) or lines.cols * problem.itemsize < 64:
+    if not takes_problem(problem, {}) or lines.cols * max(itemsizes(problem)) < 64:
         return None
     return "columns" if lines.count >= 100 * 32 or lines.n <= 512 else "columns_lookback"
 
@@ -120,7 +116,8 @@ def prefer(problem: Any) -> str | None:
 def start(look_back: bool, problem: Any) -> dict[str, int]:
     """Eight bytes a load. Blocks that walk have rows of one or two cache lines, and 4 MB in flight in all."""
     lines, size = problem.lines, problem.itemsize
-    vector = min(max(8 // size, 1), alignment(lines, size, 2) if problem.offset == 0 else 1)
+    aligned = alignment(lines, max(itemsizes(problem)), 2) if problem.offset == 0 else 1
+    vector = min(max(8 // size, 1), aligned)
     widest = max(next_power_of_2(lines.cols) // vector, 8)
     if look_back:
         lanes = min(32 if vector == 1 else 64 // (vector * size), widest)

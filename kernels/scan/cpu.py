@@ -29,7 +29,7 @@ from warptune.kernels.cpu.memory import (
     prefetch,
 )
 from warptune.kernels.cpu.operators import combine, scan_lanes, start_of, total_of
-from warptune.kernels.cpu.simd import compiled, compiled_closure
+from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.cpu.vectors import get, load, load_whole, put, spread, store, store_whole
 from warptune.kernels.tensors import dense_like
 
@@ -134,7 +134,7 @@ def _scanner(op: str, lanes: int, reverse: bool, across: bool) -> Any:
 def _own_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
     scan = _scanner(op, lanes, reverse, across)
 
-    @compiled_closure
+    @compiled
     def scan_own(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, cuts: Any, box: Any
     ) -> None:
@@ -193,7 +193,7 @@ def _shared_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
         plane, t0 = block // blocks, (blocks - 1 - block % blocks if reverse else block % blocks) * length
         return plane, t0, min(t0 + length, n)
 
-    @compiled_closure
+    @compiled
     def scan_shared(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, shared: Any, length: int
     ) -> None:

@@ -137,7 +137,7 @@ def _down_columns(name: str, summary: str, look_back: bool) -> Variant:
 
 
 def _prefer_built_in(problem: Any) -> str:
-    return columns.prefer(problem) or prefer(problem)
+    return staged.prefer(problem) or columns.prefer(problem) or prefer(problem)
 
 
 def _describe_scan(x: torch.Tensor, *offsets: torch.Tensor, **options: Any) -> ScanProblem:
@@ -162,12 +162,12 @@ _STAGED = (
         replayable=True,
         any_size=True,
         knobs=staged.KNOBS,
-        constraints=(staged.takes_problem, staged.lines_fit_tile, staged.tile_fits),
+        constraints=(staged.takes_problem, staged.lines_fit_tile, staged.tile_is_used, staged.tile_fits),
         start=staged.start,
     ),
     Variant(
         name="staged_lookback",
-        summary="the same, in pieces that share their totals: for long lines",
+        summary="the same, in pieces that share their totals: for long narrow lines, and logsumexp",
         launch=staged.staged,
         replayable=True,
         any_size=True,

@@ -9,7 +9,7 @@ scan_staged(TILING STAGED(Out, out)
 #if GATES
             STAGED(const Gate, gate)
 #endif
-            STAGED(const X, x), int depths, int reverse
+            STAGED(const X, x), int depths
 #if LOOK_BACK
             , unsigned groups, Long* status
 #endif
@@ -28,7 +28,7 @@ scan_staged(TILING STAGED(Out, out)
   TILE_OF(group)
   const Long done = Long(piece) * tile_positions;
   const int positions = least(n - done, Long(tile_positions));
-  const Long first = reverse ? n - done - positions : done;
+  const Long first = REVERSE ? n - done - positions : done;
   const Staged<X> x = STAGE(x, first, positions);
   x.start_loading();
 #if GATES
@@ -37,7 +37,7 @@ scan_staged(TILING STAGED(Out, out)
 #endif
   const Staged<Out> out = STAGE(out, first, positions);
   const int own = threadIdx.x / depths, depth = threadIdx.x % depths, together = THREADS / depths;
-  const int start = reverse ? positions - 1 - depth * RUN : depth * RUN, way = reverse ? -1 : 1;
+  const int start = REVERSE ? positions - 1 - depth * RUN : depth * RUN, way = REVERSE ? -1 : 1;
   const Divisor by_cols(tile.cols);
   await_copies<0>();
   __syncthreads();
@@ -45,12 +45,17 @@ scan_staged(TILING STAGED(Out, out)
   for (int line = own; line - own < tile.lines; line += together) {
     const bool exists = own < together && line < tile.lines;
     const int row = by_cols.into(line), col = line - row * tile.cols, count = exists ? positions - depth * RUN : 0;
+    const Line<X> from = x.line(row, start, col, way);
+    const Line<Out> to = out.line(row, start, col, way);
+#if GATES
+    const Line<Gate> gains = gate.line(row, start, col, way);
+#endif
     State held[RUN];
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
-      if (i < count) held[i].value = widen(x.at(row, start, col)[i * way * x.step_pitch]);
+      if (i < count) held[i].value = widen(from[i]);
 #if GATES
-      if (i < count) held[i].gain = widen(gate.at(row, start, col)[i * way * gate.step_pitch]);
+      if (i < count) held[i].gain = widen(gains[i]);
 #endif
     }
     Real value = identity();
@@ -85,7 +90,9 @@ scan_staged(TILING STAGED(Out, out)
     for (int i = 0; i < RUN; ++i) {
       const Real previous = value;
       value = held[i].after(value);
-      if (i < count) narrow(out.at(row, start, col)[i * way * out.step_pitch], EXCLUSIVE ? previous : value);
+      Out result;
+      narrow(result, EXCLUSIVE ? previous : value);
+      if (i < count) to[i] = result;
     }
   }
   __syncthreads();

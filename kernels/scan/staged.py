@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import staging
-from warptune.kernels.axis.lines import Lines, fold
+from warptune.kernels.axis.lines import Lines, alignment, fold
 from warptune.kernels.axis.staging import Tile
 from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.integers import cdiv, next_power_of_2
@@ -31,15 +31,15 @@ def staged(problem: Any, *tensors: torch.Tensor, run: int, num_warps: int, round
     lines = fold(problem.shape, problem.dim, tuple([x.stride() for x in (out, *ins)]))
     tile, depths = _tile(problem, lines, run, num_warps, rounds)
     arguments, shared = tile.arguments((out, *ins))
-    arguments += [depths, int(problem.reverse)]
+    arguments.append(depths)
     blocks = tile.groups * tile.pieces
     if not rounds:
         arguments += [tile.groups, new_status(problem, blocks * tile.cols, out.device)]
     _SCAN[(blocks,)](
         *arguments, num_warps=num_warps, shared=shared, THREADS=32 * num_warps, RUN=run, LOOK_BACK=not rounds,
-        EXCLUSIVE=problem.exclusive, GATES=problem.op == "recurrence", SEGMENTS=False,
-        Out=dtype_name(out.dtype), Gate=dtype_name(ins[0].dtype), X=problem.dtype,
-        **state_macros(problem), **staging.outer_macro(len(lines.outer) - 1),
+        REVERSE=problem.reverse, EXCLUSIVE=problem.exclusive, GATES=problem.op == "recurrence",
+        SEGMENTS=False, Out=dtype_name(out.dtype), Gate=dtype_name(ins[0].dtype), X=problem.dtype,
+        **state_macros(problem), **tile.macros(len(tensors)),
     )  # fmt: skip
 
 
@@ -68,16 +68,22 @@ def _lines(problem: Any) -> Lines:
 
 
 def lines_fit_tile(problem: Any, knobs: Any) -> bool:
-    """Whole lines, with no run much longer than they are, and columns at least a sector at a time."""
-    lines, threads = problem.lines, 32 * knobs["num_warps"]
-    if lines.n > threads * knobs["run"] or knobs["run"] > max(2 * lines.n - 1, 3):
-        return False
-    tile = _tile(problem, _lines(problem), **knobs)[0]
-    wide = tile.cols == lines.cols or tile.cols * problem.itemsize >= staging.SECTOR_BYTES
-    return wide and (
-        knobs["rounds"] == 1
-        or 2 * tile.rows * tile.cols > threads // cdiv(lines.n, knobs["run"]) * knobs["rounds"]
-    )
+    """Whole lines, with no run much longer than they are."""
+    n, run = problem.lines.n, knobs["run"]
+    return n <= 32 * knobs["num_warps"] * run and run <= max(2 * n - 1, 3)
+
+
+def tile_is_used(problem: Any, knobs: Any) -> bool:
+    """It has columns at least a sector at a time, and lines for over half of its rounds."""
+    tile, depths = _tile(problem, _lines(problem), **knobs)
+    wide = tile.cols == problem.lines.cols or tile.cols * problem.itemsize >= staging.SECTOR_BYTES
+    room = 32 * knobs["num_warps"] // depths * knobs["rounds"]
+    return wide and (knobs["rounds"] == 1 or 2 * tile.rows * tile.cols > room)
+
+
+def others_are_slow(problem: Any, knobs: Any) -> bool:
+    """Only there does looking back from shared memory beat the variants that keep tiles in registers."""
+    return problem.op == "logsumexp" or problem.lines.cols > 1
 
 
 def pieces_are_long(problem: Any, knobs: Any) -> bool:
@@ -91,6 +97,17 @@ def tile_fits(problem: Any, knobs: Any) -> bool:
     words = knobs["run"] * cdiv(problem.register_bytes, 4)
     shared = _tile(problem, _lines(problem), **knobs)[0].shared_bytes(itemsizes(problem))
     return (words + 40) * knobs["num_warps"] <= 1024 + 512 and shared <= most_shared_bytes() // 2 - 4096
+
+
+def prefer(problem: Any) -> str | None:
+    """For logsumexp along rows, and for very short lines that other variants cannot read as vectors."""
+    lines = problem.lines
+    if problem.backward or not takes_problem(problem, {}):
+        return None
+    if problem.op == "logsumexp" and lines.cols == 1:
+        return "staged" if lines.n <= 2**13 else "staged_lookback"
+    unaligned = lines.cols > 1 and alignment(lines, problem.itemsize, 2) * problem.itemsize < 4
+    return "staged" if lines.n <= 16 and (unaligned or lines.cols * problem.itemsize < 4) else None
 
 
 def start(problem: Any) -> dict[str, int]:

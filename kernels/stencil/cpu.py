@@ -18,7 +18,7 @@ from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.copying import before_line, write_out
 from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, borrowed, prefetch
 from warptune.kernels.cpu.operators import add_product, total_of
-from warptune.kernels.cpu.simd import compiled, compiled_closure
+from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.cpu.vectors import emit_spread, get, load, load_whole, spread, store_whole
 from warptune.kernels.tensors import axis_order, dense_like
 
@@ -72,7 +72,7 @@ def _sweeper(lanes: int, line: int, dense: bool, periodic: bool, fused: bool) ->
     def read(zeros: Any, x: Any, at: int, step: int) -> Any:
         return load_whole(zeros, x, at) if dense else load(zeros, x, at, step, lanes)
 
-    @compiled_closure
+    @compiled
     def sweep(x: Any, out: Any, taps: Any, field: Any, band: int, box: Any, scratch: Any) -> None:
         """Covers a box of the output's planes and of flat positions in them. `fused` adds products to `out`.
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import shared_limit
+from warptune.kernels.window import staged
 from warptune.kernels.window.runs import Ring
 
 RING_KNOBS = {
@@ -81,6 +82,8 @@ def _shared_bytes(problem: Any, knobs: Any) -> int:
 def prefer(problem: Any) -> str:
     if problem.radius <= 1:
         return "shifts"
+    if staged.takes_problem(problem, {}) and problem.radius <= (128 if problem.lines.cols == 1 else 12):
+        return "staged"
     held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)
     return "ring" if held <= (shared_limit(problem) // 2 if problem.lines.cols > 1 else 2**15) else "levels"
 

@@ -5,6 +5,17 @@
 
 typedef decltype(widen(T())) Real;
 
+// With CHECKED, places outside the line hold zero.
+template <int CHECKED> struct Reader {
+  Line<T> line;
+  int start, length;
+  __device__ __forceinline__ Real operator()(int i) const {
+    T element{};
+    if (!CHECKED || unsigned(start + i) < length) element = line[i];
+    return widen(element);
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS)
 window_staged(TILING STAGED(T, out) STAGED(const T, x), int radius, unsigned pieces, int totals_place) {
   // Pieces of a line follow one another closely, so that their halos stay in the cache.
@@ -21,44 +32,49 @@ window_staged(TILING STAGED(T, out) STAGED(const T, x), int radius, unsigned pie
   await_copies<0>();
   __syncthreads();
 
-  const auto sum = [&](auto masked) {
-    // Calls f with a run of a line and its number among `count` a line, and a reader of places from its start.
-    const auto each_run = [&](int count, const auto& f) {
-      const Divisor by_count(count);
-      for (int item = threadIdx.x; item < tile.lines * count; item += THREADS) {
-        const int down = by_cols.into(item), col = item - down * tile.cols;
-        const int row = by_count.into(down), run = down - row * count, start = run * RUN - low;
-        const T* const from = x.at(row, start, col);
-        f(row, run, col, [&](int i) { return !masked || unsigned(start + i) < length ? widen(from[i * x.step_pitch]) : Real(0); });
-      }
-    };
-    const auto totals_at = [&](int row, int run, int col) { return totals + ((row * (runs + whole) + run) * tile.cols + col); };
-    if (whole) {
-      each_run(runs + whole, [&](int row, int run, int col, const auto& read) {
-        Real total = read(0);
-#pragma unroll
-        for (int i = 1; i < RUN; ++i) total += read(i);
-        *totals_at(row, run, col) = total;
-      });
-      __syncthreads();
+  // Calls f with a run of a line, its number among `count` a line, and a maker of readers within `reach` of its start.
+  // Warps that are clear of the line's ends check nothing.
+  const auto each_run = [&](int count, int reach, const auto& f) {
+    const Divisor by_count(count);
+    for (int item = threadIdx.x; item - int(threadIdx.x % 32) < tile.lines * count; item += THREADS) {
+      const int down = by_cols.into(item), col = item - down * tile.cols;
+      const int row = by_count.into(down), run = down - row * count, start = run * RUN - low;
+      const bool near_end = __any_sync(ALL_LANES, start < 0 || start + reach > length || (run + 1) * RUN > positions);
+      const auto call = [&](auto checked) {
+        f(row, run, col, [&](int first) { return Reader<decltype(checked){}>{x.line(row, start + first, col), start + first, length}; }, checked);
+      };
+      if (row < tile.rows) near_end ? call(Constant<1>()) : call(Constant<0>());
     }
-    each_run(runs, [&](int row, int run, int col, const auto& read) {
-      Real carry = 0, sums[RUN] = {};
-#pragma unroll 4
-      for (int i = 1; i <= whole; ++i) carry += totals_at(row, run, col)[i * tile.cols];
-#pragma unroll 2
-      for (int i = 0; i < rest; ++i) carry += read((whole + 1) * RUN + i);
-#pragma unroll
-      for (int i = 1; i < RUN; ++i) sums[i] = sums[i - 1] + read(2 * radius + i);
-      T* const to = out.at(row, run * RUN, col);
-#pragma unroll
-      for (int i = RUN - 1; i >= 0; --i) {
-        carry += read(i);
-        if (!masked || i < positions - run * RUN) narrow(to[i * out.step_pitch], sums[i] + carry);
-      }
-    });
   };
-  length == runs * RUN + 2 * radius ? sum(Constant<0>()) : sum(Constant<1>());
+  const auto totals_at = [&](int row, int run, int col) { return totals + ((row * (runs + whole) + run) * tile.cols + col); };
+  if (whole) {
+    each_run(runs + whole, RUN, [&](int row, int run, int col, const auto& from, auto) {
+      const auto read = from(0);
+      Real total = read(0);
+#pragma unroll
+      for (int i = 1; i < RUN; ++i) total += read(i);
+      *totals_at(row, run, col) = total;
+    });
+    __syncthreads();
+  }
+  each_run(runs, 2 * radius + RUN, [&](int row, int run, int col, const auto& from, auto checked) {
+    const auto suffix = from(0), middle = from((whole + 1) * RUN), prefix = from(2 * radius);
+    const Real* const own_totals = totals_at(row, run, col);
+    Real carry = 0, sums[RUN] = {};
+#pragma unroll 4
+    for (int i = 1; i <= whole; ++i) carry += own_totals[i * tile.cols];
+#pragma unroll 2
+    for (int i = 0; i < rest; ++i) carry += middle(i);
+#pragma unroll
+    for (int i = 1; i < RUN; ++i) sums[i] = sums[i - 1] + prefix(i);
+    const Line<T> to = out.line(row, run * RUN, col);
+#pragma unroll
+    for (int i = RUN - 1; i >= 0; --i) {
+      T result;
+      narrow(result, sums[i] + (carry += suffix(i)));
+      if (!checked || i < positions - run * RUN) to[i] = result;
+    }
+  });
   __syncthreads();
   out.store();
 }

@@ -30,7 +30,7 @@ def staged(
     _WINDOW[(tile.groups * tile.pieces,)](
         *arguments, problem.radius, tile.pieces, shared,
         num_warps=num_warps, shared=shared + _totals_bytes(problem, tile, run), THREADS=32 * num_warps,
-        RUN=run, T=problem.dtype, **staging.outer_macro(len(lines.outer) - 1),
+        RUN=run, T=problem.dtype, **tile.macros(2),
     )  # fmt: skip
 
 
@@ -81,7 +81,7 @@ def tile_suits_lines(problem: Any, knobs: Any) -> bool:
 def start(problem: Any) -> dict[str, int]:
     """The run that takes the fewest reads for a line."""
     lines, width = problem.lines, problem.width
-    runs = [run for run in KNOBS["run"] if run <= width] or [3]
+    runs = [run for run in KNOBS["run"] if run <= min(width, 21)] or [3]
     run = min(
         runs,
         key=lambda run: (
@@ -89,4 +89,4 @@ def start(problem: Any) -> dict[str, int]:
         ),
     )
     cols = min(max(next_power_of_2(lines.cols), 32), max(128 // problem.itemsize, 32))
-    return {"run": run, "kilobytes": 16, "cols": cols, "num_warps": 8}
+    return {"run": run, "kilobytes": 16, "cols": cols, "num_warps": 4}

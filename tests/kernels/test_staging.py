@@ -1,4 +1,4 @@
-"""The variants that move any layout as vectors, on seeded shapes, views and configs."""
+"""The variants that take any layout and dtype, on seeded shapes, views and configs."""
 
 import math
 import random
@@ -18,6 +18,8 @@ FLOATS = ["f16", "bf16", "f32", "f64"]
 VARIANTS = [
     ("scan", "staged"),
     ("scan", "staged_lookback"),
+    ("scan", "columns"),
+    ("scan", "columns_lookback"),
     ("linear_recurrence", "staged"),
     ("linear_recurrence", "staged_lookback"),
     ("reduce", "staged"),
@@ -73,7 +75,7 @@ def launched(name, variant, x, out=None, **options):
     return out.cpu()
 
 
-@pytest.mark.parametrize(("name", "variant"), [*VARIANTS[:2], ("scan", "columns")])
+@pytest.mark.parametrize(("name", "variant"), VARIANTS[:3])
 def test_logsumexp_keeps_special_values_and_small_terms(gpu_device, name, variant):
     x = torch.randn(150, 5) * 3
     x[:40, 0], x[70, 1], x[90, 1], x[100, 2], x[:, 3] = -INF, INF, INF, NAN, -25 + x[:, 3] / 9
