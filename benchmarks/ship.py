@@ -75,6 +75,7 @@ def main() -> None:
     local = devices.find_attached("cuda:0")
     file = Path(shipped.__file__).with_name(f"{model_name(local.device)}.json")
     earlier = [w for item in shipped.shipments() if item.device.id == local.device.id for w in item.winners]
+    earlier = [w for w in earlier if w.variant in registry.variants(registry.get(w.kernel))]
     winners = {}
     for case, _ in PROBLEMS:
         kernel = registry.get(case.kernel)

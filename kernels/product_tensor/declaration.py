@@ -6,8 +6,8 @@ from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.product_tensor import rules
 from warptune.kernels.product_tensor.cpu import gram_threaded
+from warptune.kernels.product_tensor.direct import direct
 from warptune.kernels.product_tensor.launches import stokhos, tiles, unrolled
-from warptune.kernels.product_tensor.multiply import direct, gram
 from warptune.kernels.product_tensor.problem import GalerkinProblem, describe
 
 register(
@@ -52,21 +52,6 @@ register(
         knobs=rules.STOKHOS_KNOBS,
         constraints=(rules.staged_entries_fit, rules.warps_fill_device),
         start=rules.start_stokhos,
-    ),
-    Variant(
-        name="gram",
-        summary="sums a row's entries by a dense product in Triton, then applies the tensor once",
-        launch=gram,
-        replayable=True,
-        any_size=True,
-        knobs={
-            "block": (16, 32, 64, 128),
-            "entries": (16, 32),
-            "num_warps": (1, 2, 4, 8),
-            "num_stages": (1, 2),
-        },
-        constraints=(rules.block_fits_basis, rules.gram_fits_registers),
-        start=rules.start_gram,
     ),
     Variant(
         name="direct",

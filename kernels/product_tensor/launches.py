@@ -1,7 +1,6 @@
 """Launches the Galerkin kernels that are written in CUDA C++."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
 from warptune.kernels.product_tensor.covering import Tiles, cover
 from warptune.kernels.product_tensor.schedule import MAX_WEIGHTS, ZEROS, schedule, shares
+from warptune.kernels.product_tensor.statements import by_products, by_sums
 from warptune.kernels.product_tensor.tensor import ProductTensor, derived, tables
 
 _STOKHOS, _UNROLLED, _TILES = (
@@ -47,20 +47,23 @@ def stokhos_bytes(size: int, itemsize: int, block: int, stage_a: bool) -> int:
 
 def unrolled(
     problem: Any, tensor: ProductTensor, *operands: torch.Tensor,
-    lanes: int, batch: int, staged: bool, num_warps: int,
+    lanes: int, batch: int, staging: str, num_warps: int,
 ) -> None:  # fmt: skip
     """The tensor is compiled in, values and all."""
     arguments, macros = _prepare(num_warps, *operands)
+    itemsize = operands[-1].itemsize
+    terms = derived(tensor, by_sums, itemsize) if staging == "sums" else derived(tensor, by_products)
     _UNROLLED[(cdiv(problem.rows * lanes, 32 * num_warps),)](
-        *arguments, shared=staged * unrolled_bytes(tensor.size, operands[-1].itemsize, batch, num_warps),
-        LANES=lanes, BATCH=batch, STAGED=staged, VEC=_vector(*operands[2:]),
-        TERMS=derived(tensor, _statements), **macros,
+        *arguments, shared=unrolled_bytes(tensor.size, itemsize, batch, staging, num_warps),
+        LANES=lanes, BATCH=batch, STAGED=staging == "entries", SHARED_SUMS=staging == "sums",
+        TERMS=terms, VEC=_vector(*operands[2:]), **macros,
     )  # fmt: skip
 
 
-def unrolled_bytes(size: int, itemsize: int, batch: int, num_warps: int) -> int:
-    """With `staged`. An entry is padded by one vector at most."""
-    return 32 * num_warps * batch * (16 + 2 * (size * itemsize + 16))
+def unrolled_bytes(size: int, itemsize: int, batch: int, staging: str, num_warps: int) -> int:
+    """A staged entry is padded by one vector at most."""
+    entries = 32 * batch * (16 + 2 * (size * itemsize + 16))
+    return num_warps * {"none": 0, "entries": entries, "sums": 33 * size * itemsize}[staging]
 
 
 def _vector(*matrices: torch.Tensor) -> int:
@@ -160,13 +163,3 @@ def _packed_rows(
     if symmetric:
         i, j, k, c = (array[j >= k] for array in (i, j, k, np.where(j == k, c / 2, c)))
     return np.searchsorted(i, np.arange(size + 1)), j | k << 16, c
-
-
-def _statements(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> str:
-    """Products that go to the same sums with the same weights are added up first."""
-    uses, alike = defaultdict(list), defaultdict(list)
-    for row, left, right, weight in zip(i.tolist(), j.tolist(), k.tolist(), c.tolist(), strict=True):
-        uses[left, right].append(f"sums[{row}] += T({weight.hex()}) * product;")
-    for (left, right), targets in sorted(uses.items()):
-        alike["".join(targets)].append(f"a[{left}] * u[{right}]")
-    return "".join(f"product = {' + '.join(products)}; {targets}" for targets, products in alike.items())

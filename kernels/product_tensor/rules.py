@@ -23,7 +23,7 @@ STOKHOS_KNOBS = {
 UNROLLED_KNOBS = {
     "lanes": (1, 2, 4, 8, 16, 32),
     "batch": (1, 2, 4),
-    "staged": (False, True),
+    "staging": ("entries", "none", "sums"),
     "num_warps": (1, 2, 4, 8),
 }
 TILE_KNOBS = {
@@ -59,12 +59,6 @@ def basis_is_small_or_huge(problem: Any, knobs: Any) -> bool:
     return not 64 < problem.size <= MAX_SIZE
 
 
-def gram_fits_registers(problem: Any, knobs: Any) -> bool:
-    """A tile of G and a slab of terms, each of at most 64 values a thread."""
-    largest = max(knobs["block"] ** 2, 8 * next_power_of_2(problem.size))
-    return 2 <= largest // (32 * knobs["num_warps"]) <= 64 and problem.size * ITEMSIZE[problem.dtype] <= 1024
-
-
 def staged_entries_fit(problem: Any, knobs: Any) -> bool:
     shared = stokhos_bytes(problem.size, ITEMSIZE[problem.dtype], knobs["block"], knobs["stage_a"])
     return shared <= shared_limit(problem) and knobs["block"] <= _row_length(problem) + 4
@@ -78,10 +72,17 @@ def warps_fill_device(problem: Any, knobs: Any) -> bool:
     return blocks * knobs["num_warps"] >= 16 and knobs["num_warps"] <= problem.size
 
 
+def _fits(problem: Any, batch: int, staging: str) -> bool:
+    """With the sums staged, A and a part of x are all that a thread holds."""
+    words = problem.size * ITEMSIZE[problem.dtype] // 4
+    if staging == "sums":
+        return batch == 1 and 32 <= words <= 170 and problem.nonzeros <= 6400
+    return (2 * batch + 1) * words <= 216 and problem.nonzeros * batch <= 6000
+
+
 def vectors_fit_registers(problem: Any, knobs: Any) -> bool:
     """And the code fits the instruction cache."""
-    words = (2 * knobs["batch"] + 1) * problem.size * ITEMSIZE[problem.dtype] // 4
-    return words <= 216 and problem.nonzeros * knobs["batch"] <= 6000
+    return _fits(problem, knobs["batch"], knobs["staging"])
 
 
 def lanes_have_entries(problem: Any, knobs: Any) -> bool:
@@ -89,8 +90,9 @@ def lanes_have_entries(problem: Any, knobs: Any) -> bool:
 
 
 def staging_fits(problem: Any, knobs: Any) -> bool:
-    shared = unrolled_bytes(problem.size, ITEMSIZE[problem.dtype], knobs["batch"], knobs["num_warps"])
-    return not knobs["staged"] or shared <= shared_limit(problem) // 2
+    sizes = problem.size, ITEMSIZE[problem.dtype]
+    shared = unrolled_bytes(*sizes, knobs["batch"], knobs["staging"], knobs["num_warps"])
+    return shared <= shared_limit(problem) * 3 // 4
 
 
 def tensor_cores_suit(problem: Any, knobs: Any) -> bool:
@@ -131,16 +133,13 @@ def buffers_suit_rows(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str:
-    return "unrolled" if vectors_fit_registers(problem, {"batch": 1}) else "tiles"
+    """Short rows share too little work for tiles."""
+    short = _row_length(problem) <= 12 and _fits(problem, 1, "sums")
+    return "unrolled" if short or _fits(problem, 1, "none") else "tiles"
 
 
 def start_direct(problem: Any) -> dict[str, int]:
     return {"block": min(next_power_of_2(problem.size), 16), "entries": 32, "num_warps": 2}
-
-
-def start_gram(problem: Any) -> dict[str, int]:
-    block = min(max(next_power_of_2(problem.size), 16), 32)
-    return {"block": block, "entries": 32, "num_warps": block // 8, "num_stages": 1}
 
 
 def start_stokhos(problem: Any) -> dict[str, int]:
@@ -168,11 +167,11 @@ def start_stokhos(problem: Any) -> dict[str, int]:
     }
 
 
-def start_unrolled(problem: Any) -> dict[str, int]:
+def start_unrolled(problem: Any) -> dict[str, Any]:
     return {
-        "lanes": min(next_power_of_2(_row_length(problem)), 4),
+        "lanes": min(next_power_of_2(_row_length(problem) // 4), 4),
         "batch": 1,
-        "staged": False,
+        "staging": "none" if _fits(problem, 1, "none") else "sums",
         "num_warps": 2,
     }
 

@@ -125,11 +125,11 @@ def from_parts(indices: torch.Tensor, values: torch.Tensor, size: int, name: str
     return tensor
 
 
-def derived(tensor: ProductTensor, function: Callable[..., Any]) -> Any:
-    """`function(size, i, j, k, values)`, worked out once."""
-    if function not in tensor._tables:
-        tensor._tables[function] = function(tensor.size, *tensor._entries)
-    return tensor._tables[function]
+def derived(tensor: ProductTensor, function: Callable[..., Any], *options: int) -> Any:
+    """`function(size, i, j, k, values, *options)`, worked out once."""
+    if (key := (function, options)) not in tensor._tables:
+        tensor._tables[key] = function(tensor.size, *tensor._entries, *options)
+    return tensor._tables[key]
 
 
 def tables(

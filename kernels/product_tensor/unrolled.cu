@@ -2,7 +2,8 @@
 // BATCH at a time, as vectors of VEC elements. TERMS adds one entry's terms to `sums`, from `a` and `u`.
 //
 // Those loads are far apart. With STAGED, a warp copies its next entries to shared memory meanwhile, with its
-// lanes along them.
+// lanes along them. With SHARED_SUMS, the sums are in shared memory instead, and TERMS reads x a part at a
+// time, so that a larger tensor fits the registers.
 
 typedef Pack<T, VEC> Vector;
 constexpr int VECTORS = P / VEC, PITCH = VECTORS | 1, SLOTS = 32 * BATCH;
@@ -20,10 +21,16 @@ __device__ __forceinline__ void start_cached_copy(Vector* to, const Vector* from
 
 extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_PARAMETERS) {
   const Long row = (Long(blockIdx.x) * THREADS + threadIdx.x) / LANES;
-  const int lane = threadIdx.x % LANES;
+  const int lane = threadIdx.x % LANES, slot = threadIdx.x % 32;
   const Long end = row < rows ? END(row) : 0;
   Long first = (row < rows ? FIRST(row) : 0) + lane;
+#if SHARED_SUMS
+  volatile T (*const sums)[33] = (T(*)[33])dynamic_shared + threadIdx.x / 32 * P;  // or they would stay in registers
+#pragma unroll
+  for (int i = 0; i < P; ++i) sums[i][slot] = 0;
+#else
   T sums[P] = {};
+#endif
   bool fault = row < rows && BAD_ROW(row);
   Long column[BATCH];
   const auto read_columns = [&](Long top) {
@@ -39,7 +46,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
   read_columns(first);
 
 #if STAGED
-  const int slot = threadIdx.x % 32;
   Entry* const listed = (Entry*)dynamic_shared + threadIdx.x / 32 * SLOTS;
   Vector* const staged = (Vector*)((Entry*)dynamic_shared + THREADS * BATCH) + threadIdx.x / 32 * (2 * SLOTS * PITCH);
   const auto stage = [&](Long top) {
@@ -62,6 +68,25 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
 #else
   bool more = first < end;
 #endif
+#if SHARED_SUMS
+#pragma unroll 1
+  for (; first < end; first += LANES) {
+    const Entry entry = entry_at(first, 0);
+    read_columns(first + LANES);
+    if (!entry.sides[0]) continue;
+    T a[P], u[P], product, sum;
+    const auto read = [&](T (&to)[P], int side, int from, int until) {
+#pragma unroll
+      for (int i = from; i < until; i += VEC) {
+        const Vector vector = *(const Vector*)(entry.sides[side] + i / VEC * steps[side]);
+#pragma unroll
+        for (int n = 0; n < VEC; ++n) to[i + n] = vector.at[n];
+      }
+    };
+    read(a, 0, 0, P);
+    TERMS
+  }
+#else
 #pragma unroll 1
   while (more) {
     Vector loaded[BATCH][2][VECTORS] = {};
@@ -94,7 +119,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
       TERMS
     }
   }
+#endif
   const T mark = lane_sum<LANES>(NAN_IF(fault));
+#if SHARED_SUMS
+  __syncwarp();
+  for (int owner = 0; owner < 32; owner += LANES) {
+    const Long its = row - slot / LANES + owner / LANES;
+    const T start = __shfl_sync(ALL_LANES, mark, owner);
+    for (int i = slot; i < P && its < rows; i += 32) {
+      T sum = start;
+#pragma unroll
+      for (int n = 0; n < LANES; ++n) sum += sums[i][owner + n];
+      Y(its, i) = sum;
+    }
+  }
+#else
   T mine[(P + LANES - 1) / LANES];
 #pragma unroll
   for (int i = 0; i < P; ++i) {
@@ -104,4 +143,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
 #pragma unroll
   for (int i = 0; i < P; i += LANES)
     if (row < rows && i + lane < P) Y(row, i + lane) = mine[i / LANES] + mark;
+#endif
 }

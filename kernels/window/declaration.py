@@ -15,14 +15,12 @@ from warptune.kernels.window import staged
 from warptune.kernels.window.cpu import window_threaded
 from warptune.kernels.window.problem import WindowProblem
 from warptune.kernels.window.runs import levels, ring
-from warptune.kernels.window.tiled import overlap, segments, shifts
+from warptune.kernels.window.tiled import segments, shifts
 
 
 def _describe(x: torch.Tensor, **options: Any) -> WindowProblem:
     return WindowProblem(**layout_of(x), **options)
 
-
-_LINE_KNOBS = {name: rules.TILE_KNOBS[name] for name in ("tile", "num_warps")}
 
 register(
     kernel_of(
@@ -83,22 +81,12 @@ register(
         start=lambda problem: rules.starting_tile(problem, 1024, 4, cols=256),
     ),
     Variant(
-        name="overlap",
-        summary="an overlapping 2-D tile, summed down its columns",
-        launch=overlap,
-        replayable=True,
-        any_size=True,
-        knobs=_LINE_KNOBS,
-        constraints=(rules.tile_fits_registers, window_rules.tile_holds_windows),
-        start=lambda problem: {"tile": 4096, "num_warps": 4},
-    ),
-    Variant(
         name="segments",
         summary="suffix and prefix scans of segments: for middling radii",
         launch=segments,
         replayable=True,
         any_size=True,
-        knobs=_LINE_KNOBS,
+        knobs={name: rules.TILE_KNOBS[name] for name in ("tile", "num_warps")},
         constraints=(rules.tile_fits_registers, window_rules.segments_are_few),
         start=lambda problem: {"tile": 1024, "num_warps": 4},
     ),

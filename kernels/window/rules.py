@@ -21,10 +21,6 @@ def shifts_are_few(problem: Any, knobs: Any) -> bool:
     return problem.radius <= 128
 
 
-def tile_holds_windows(problem: Any, knobs: Any) -> bool:
-    return knobs["tile"] >= 16 * next_power_of_2(problem.width)
-
-
 def segments_are_few(problem: Any, knobs: Any) -> bool:
     """Every program reads the whole of its windows."""
     return 0 < problem.radius <= 16 * knobs["tile"]

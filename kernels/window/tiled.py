@@ -1,4 +1,4 @@
-"""Three ways to sum a window. None subtracts, so a NaN or a huge value stays in the windows that hold it."""
+"""Two ways to sum a window. Neither subtracts, so a NaN or a huge value stays in the windows that hold it."""
 
 import functools
 from dataclasses import replace
@@ -38,26 +38,6 @@ def _window_shifts(
         total += _read(line, x[1], pos - shift, sizes[0], place[2])
         total += _read(line, x[1], pos + shift, sizes[0], place[2])
     tiles.store_tile(out, total, place, start, sizes, T)
-
-
-@triton.jit(do_not_specialize=["count", "radius"])
-def _window_overlap(
-    x: tl.tuple,
-    out: tl.tuple,
-    sizes: tl.tuple,
-    count: tl.tensor,
-    radius: tl.tensor,
-    BLOCK: tl.constexpr,
-    WIDTH: tl.constexpr,
-    T: tl.constexpr,
-) -> None:
-    program = tiles.as_index(tl.program_id(0), T)
-    line, pos = program // count, program % count * BLOCK + tl.arange(0, BLOCK)
-    shift = tl.arange(0, WIDTH)[:, None]
-    windows = _read(
-        _line(x, line, sizes, T), x[1], pos[None, :] + shift - radius, sizes[0], shift <= 2 * radius
-    )
-    tl.store(_line(out, line, sizes, T) + pos * out[1], tl.sum(windows, 0), pos < sizes[0])
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -106,16 +86,6 @@ def shifts(
     _, work, views = _prepare(problem, x, out, tile, cols, num_stages)
     grid = (work.groups * work.tiles,)
     _window_shifts[grid](*views, work.tiles, problem.radius, work.tiling, num_warps=num_warps)
-
-
-def overlap(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: int, num_warps: int) -> None:
-    """Every window is a column of one 2-D tile, whose rows overlap in memory."""
-    lines, work, views = _prepare(problem, x, out, tile, 1)
-    width = next_power_of_2(problem.width)
-    block = min(tile // width, next_power_of_2(lines.n))
-    count = cdiv(lines.n, block)
-    grid = (lines.count * count,)
-    _window_overlap[grid](*views, count, problem.radius, block, width, work.tiling, num_warps=num_warps)
 
 
 def segments(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: int, num_warps: int) -> None:

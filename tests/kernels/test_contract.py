@@ -221,8 +221,10 @@ def configs_to_try(space, variant):
     """The smallest tiles, which cross the most boundaries; on a GPU also the start and a seeded sample."""
     legal = list(space.ranked(variant))
     chosen = [min(legal, key=space.position)]
-    if variant in ("tiles", "unrolled"):
+    if variant == "tiles":
         chosen.append(max(legal, key=space.position))
+    if variant == "unrolled":
+        chosen += {config.knobs["staging"]: config for config in legal}.values()
     if HAS_GPU:
         chosen += [legal[0], *random.Random(0).sample(legal, min(len(legal), 2))]
     return dict.fromkeys(chosen)

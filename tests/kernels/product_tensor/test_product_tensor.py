@@ -146,9 +146,7 @@ def test_a_change_that_torch_does_not_count_is_noticed(system, mode):
             warptune.galerkin_matvec(*arguments)
 
 
-@pytest.mark.parametrize(
-    "variant", slow_except(["unrolled"], ["unrolled", "tiles", "stokhos", "gram", "direct"])
-)
+@pytest.mark.parametrize("variant", slow_except(["unrolled"], ["unrolled", "tiles", "stokhos", "direct"]))
 def test_every_gpu_variant_marks_a_faulty_row(gpu_device, variant):
     tensor, kernel = ProductTensor.from_basis("legendre", 2, 2), registry.get("galerkin_matvec")
     values, x, y = (torch.rand(n, 6, dtype=torch.float64, device=gpu_device) for n in (5, 4, 3))

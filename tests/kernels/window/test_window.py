@@ -29,7 +29,7 @@ def test_matches_the_definition(device, radius, dim):
     )
 
 
-@pytest.mark.parametrize("variant", ["shifts", "overlap", "segments", "ring", "levels", "threaded"])
+@pytest.mark.parametrize("variant", ["shifts", "staged", "segments", "ring", "levels", "threaded"])
 @pytest.mark.parametrize("outlier", [math.nan, 1e30])
 def test_an_outlier_reaches_only_the_windows_that_hold_it(gpu_device, variant, outlier):
     backend = "cpu" if variant == "threaded" else "cuda"

@@ -1,8 +1,4 @@
-"""Two orders of the Galerkin sum. Both skip entries and columns that are out of range.
-
-`direct` applies C to every matrix entry. `gram` first sums a row's entries into
-G[j, k] = sum_e A[e, j] x[c, k], a small matrix product, and applies C once a row.
-"""
+"""`direct`, which applies C to every matrix entry. It skips entries and columns that are out of range."""
 
 from typing import Any
 
@@ -12,10 +8,8 @@ import triton
 import triton.language as tl
 
 from warptune.kernels import changes
-from warptune.kernels.core.integers import cdiv, next_power_of_2
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.product_tensor.tensor import ProductTensor, tables
-
-SLAB = tl.constexpr(8)
 
 
 @triton.jit
@@ -88,70 +82,8 @@ def _galerkin_direct(
     )
 
 
-@triton.jit
-def _galerkin_gram(
-    tensor: tl.tuple,
-    graph: tl.tuple,
-    values: tl.tuple,
-    x: tl.tuple,
-    y: tl.tuple,
-    P: tl.constexpr,
-    PADDED: tl.constexpr,
-    BLOCK: tl.constexpr,
-    ENTRIES: tl.constexpr,
-) -> None:
-    blocks: tl.constexpr = (P + BLOCK - 1) // BLOCK
-    dtype: tl.constexpr = y[0].dtype.element_ty
-    row = tl.program_id(0).to(tl.int64)
-    first, end = _row_range(graph, row)
-    total = tl.zeros((SLAB * PADDED,), dtype)
-    for pair in range(blocks * blocks):
-        start, stop = tl.load(tensor[0] + pair), tl.load(tensor[0] + pair + 1)
-        if start < stop:
-            j = (pair // blocks * BLOCK + tl.arange(0, BLOCK)).to(tl.int64)[None, :]
-            k = (pair % blocks * BLOCK + tl.arange(0, BLOCK)).to(tl.int64)[None, :]
-            gram = tl.zeros((BLOCK, BLOCK), dtype)
-            for entry in range(first, end, ENTRIES):
-                a_rows, x_rows, live = _operand_rows(graph, values, x, entry, end, ENTRIES)
-                a = tl.load(a_rows + j * values[2], live & (j < P), 0.0)
-                u = tl.load(x_rows + k * x[2], live & (k < P), 0.0)
-                gram = tl.dot(tl.trans(a), u, gram, input_precision="ieee", out_dtype=dtype)
-            flat = tl.reshape(gram, (BLOCK * BLOCK,))
-            for slab in range(start, stop):
-                at = slab * (SLAB * PADDED) + tl.arange(0, SLAB * PADDED)
-                cell = tl.load(tensor[1] + at)
-                term = tl.load(tensor[2] + at) * tl.gather(flat, tl.maximum(cell, 0), 0)
-                total += tl.where(cell >= 0, term, 0.0)
-    i = tl.arange(0, PADDED).to(tl.int64)
-    tl.store(
-        y[0] + row * y[1] + i * y[2],
-        tl.sum(tl.reshape(total, (SLAB, PADDED)), 0) + _nan_if_faulty(graph, row, ENTRIES),
-        i < P,
-    )
-
-
 def _by_rows(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, ...]:
     return np.searchsorted(i, np.arange(size + 1)), j, k, c
-
-
-def _by_tiles(
-    size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarray, block: int
-) -> tuple[np.ndarray, ...]:
-    """For each tile of G, slabs of [SLAB, padded P] terms: the cell of the tile, or -1, and C's value."""
-    blocks, padded = cdiv(size, block), next_power_of_2(size)
-    pair = j // block * blocks + k // block
-    order = np.argsort(pair * size + i, kind="stable")
-    pair, i, cell, c = pair[order], i[order], (j % block * block + k % block)[order], c[order]
-    depth = np.arange(len(i)) - np.searchsorted(pair * size + i, pair * size + i)
-    slabs = np.zeros(blocks * blocks, np.int64)
-    np.maximum.at(slabs, pair, depth // SLAB.value + 1)
-    starts = np.concatenate([[0], slabs.cumsum()])
-    cells, weights = (
-        np.full((starts[-1] * SLAB.value, padded), -1),
-        np.zeros((starts[-1] * SLAB.value, padded)),
-    )
-    cells[starts[pair] * SLAB.value + depth, i], weights[starts[pair] * SLAB.value + depth, i] = cell, c
-    return starts, cells, weights
 
 
 def _operands(row_ptr: torch.Tensor, cols: torch.Tensor, *matrices: torch.Tensor) -> tuple[Any, ...]:
@@ -174,18 +106,3 @@ def direct(
     grid = (problem.rows * cdiv(tensor.size, block),)
     by_rows = tables(tensor, operands[-1], _by_rows)
     _galerkin_direct[grid](by_rows, *_operands(*operands), tensor.size, block, entries, num_warps=num_warps)
-
-
-def gram(
-    problem: Any,
-    tensor: ProductTensor,
-    *operands: torch.Tensor,
-    block: int,
-    entries: int,
-    num_warps: int,
-    num_stages: int,
-) -> None:
-    _galerkin_gram[(problem.rows,)](
-        tables(tensor, operands[-1], _by_tiles, block), *_operands(*operands),
-        tensor.size, next_power_of_2(tensor.size), block, entries, num_warps=num_warps, num_stages=num_stages,
-    )  # fmt: skip
