@@ -14,10 +14,11 @@ is the largest relative distance of an output or gradient from Triton's, or else
 random projections.
 
 All parts but `warptune` use one core. With `--together` they run for all operations at once, and what Triton
-waits for the GPU is left out of its time.
+waits for the GPU is left out of its time. An operation is written to the file as soon as its last part ends.
 """
 
 import argparse
+import fcntl
 import json
 import multiprocessing
 import os
@@ -25,9 +26,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -105,7 +106,18 @@ def compare(parts: dict[str, Any]) -> None:
             ours["meets_target"] = ours["results_match"] and slower <= WITHIN
 
 
-def run_first(parts: list[Part], together: bool, timeout_s: float) -> None:
+def conclude(parts: list[Part]) -> dict[str, Any]:
+    """Times one operation's warm steps, ends its processes, and gives its entry."""
+    time_warm([part for part in parts if "failed" not in part.found and part.tuner != "one"])
+    compare(found := {part.tuner: part.found for part in parts})
+    for part in parts:
+        part.close()
+        part.found.pop("projections", None)
+    print(parts[0].operation, {tuner: x.get("warm_ms") for tuner, x in found.items()}, flush=True)
+    return {"sizes": str(OPERATIONS[parts[0].operation].sizes), **found}
+
+
+def run_first(parts: list[Part], together: bool, timeout_s: float, then: Callable[[Part], None]) -> None:
     """The parts are one tuner's."""
     tunes = parts[0].tuner == "warptune"
     at_once = len(parts) if together and not tunes else 1
@@ -116,6 +128,7 @@ def run_first(parts: list[Part], together: bool, timeout_s: float) -> None:
         if part.tuner == "one":  # configs that spill hold gigabytes of the GPU until their process ends
             part.close()
         print(part.operation, part.tuner, part.found.get("failed") or part.found["first_s"], flush=True)
+        then(part)
 
     with ThreadPoolExecutor(at_once) as threads:
         list(threads.map(first, parts))
@@ -147,24 +160,24 @@ def main() -> None:
     if any(kept[name] != value for name, value in machine.items()):
         sys.exit(f"{options.output} is from another machine or other versions; name another --output.")
     with ExitStack() as stack:
-        start = partial(Part, folder=Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        parts = [start(operation, tuner) for operation in operations for tuner in tuners]
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        parts = [Part(operation, tuner, folder) for operation in operations for tuner in tuners]
         for part in parts:
             stack.callback(part.close)
         for part in parts:
             part.prepared.result()
+
+        def finish(last: Part) -> None:
+            if last.tuner == tuners[-1]:
+                with (folder / "lock").open("w") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    own = [part for part in parts if part.operation == last.operation]
+                    kept["operations"][last.operation] = conclude(own)
+                    options.output.write_text(json.dumps(kept, indent=1) + "\n")
+
         for tuner in tuners:
-            run_first([part for part in parts if part.tuner == tuner], options.together, options.timeout)
-        for operation in operations:
-            own = [part for part in parts if part.operation == operation]
-            time_warm([part for part in own if "failed" not in part.found and part.tuner != "one"])
-            compare(found := {part.tuner: part.found for part in own})
-            for part in own:
-                part.close()
-                part.found.pop("projections", None)
-            kept["operations"][operation] = {"sizes": str(OPERATIONS[operation].sizes), **found}
-            options.output.write_text(json.dumps(kept, indent=1) + "\n")
-            print(operation, {tuner: x.get("warm_ms") for tuner, x in found.items()}, flush=True)
+            own = [part for part in parts if part.tuner == tuner]
+            run_first(own, options.together, options.timeout, finish)
 
 
 if __name__ == "__main__":

@@ -177,7 +177,13 @@ def start_unrolled(problem: Any) -> dict[str, Any]:
 
 
 def start_tiles(problem: Any) -> dict[str, int]:
+    """One pass, if the registers allow it."""
     tiles = _tiles(problem)
-    warps = next((n for n in TILE_KNOBS["num_warps"] if 10 * n >= tiles), 16)
-    cores = problem.dtype == "float64" or _widens(problem)
-    return {"cores": cores, "entries": 8, "stages": 3, "held": 8, "num_warps": warps}
+    warps = next((n for n in (1, 2, 3, 4, 8) if 9 * n >= tiles), 12 if tiles <= 130 else 16)
+    return {
+        "cores": problem.dtype == "float64" or _widens(problem),
+        "entries": 8 if _row_length(problem) > 12 else 4,
+        "stages": 3,
+        "held": 12 if warps < 16 else 8,
+        "num_warps": warps,
+    }

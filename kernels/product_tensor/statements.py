@@ -28,19 +28,23 @@ def by_sums(size: int, i: np.ndarray, j: np.ndarray, k: np.ndarray, c: np.ndarra
     parts: list[Any] = [defaultdict(lambda: defaultdict(list)) for _ in range(0, size, length)]
     for row, left, right, weight in zip(i.tolist(), j.tolist(), k.tolist(), c.tolist(), strict=True):
         parts[right // length][row][weight].append((left, right))
-    lines = []
+    lines = [_read("a", 0, range(size))]
     for first, sums in zip(range(0, size, length), parts, strict=True):
-        lines.append(f"read(u, 1, {first}, {min(first + length, size)});")
+        lines.append(_read("u", 1, range(size)[first : first + length]))
         for row, runs in sums.items():
-            terms = "".join(
-                f"sum += T({weight.hex()}) * {_products(pairs)};" for weight, pairs in runs.items()
-            )
+            terms = "".join(f"sum += T({w.hex()}) * {_products(pairs)};" for w, pairs in runs.items())
             lines.append(f"sum = sums[{row}][slot]; {terms} sums[{row}][slot] = sum;")
     return "".join(lines)
+
+
+def _read(name: str, side: int, part: range) -> str:
+    """Into plain variables: with arrays, compiling takes several times as long."""
+    copies = ", ".join(f"{name}{n} = loaded[{n}]" for n in part)
+    return f"read({side}, {part.start}, {part.stop}); const T {copies};"
 
 
 def _products(pairs: list[tuple[int, int]]) -> str:
     """With `fma`, or the compiler would keep products in registers for later sums."""
     (left, right), *rest = pairs
-    more = "".join(f", product = fma(a[{j}], u[{k}], product)" for j, k in rest)
-    return f"(product = a[{left}] * u[{right}]{more})"
+    more = "".join(f", product = fma(a{j}, u{k}, product)" for j, k in rest)
+    return f"(product = a{left} * u{right}{more})"

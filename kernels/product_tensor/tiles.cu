@@ -54,14 +54,41 @@ __device__ __forceinline__ void multiply_add(double (&c)[4], const double (&a)[2
 #endif
 }
 
-template <class V> __device__ __forceinline__ void add_step(V (&c)[4], const Operand (&left)[2], const unsigned char* from, unsigned cols) {
-  const Operand right[2] = {*(const Operand*)(from + (cols & 0xffff)), *(const Operand*)(from + (cols >> 16))};
-  if constexpr (sizeof(V) == 8) {
-    const V a[2] = {left[0].at[0], left[1].at[0]};
-    multiply_add(c, a, right[0].at[0]);
-  } else {
+// Hides a value from the compiler, which would otherwise keep each of its halves in a register.
+__device__ __forceinline__ unsigned opaque(unsigned& x) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(x));
+#endif
+  return x;
+}
+
+// Two rows of a tile, or its one or two columns, for N steps.
+template <int N> struct Lines {
+  Operand at[N][2];
+  __device__ __forceinline__ void read(const unsigned char* from, unsigned offsets) {
 #pragma unroll
-    for (int n = 0; n < 16; ++n) c[n % 4] += left[n / 2 % 2].at[n / 4] * right[n % 2].at[n / 4 ^ FOLD];
+    for (int n = 0; n < 2 * N; ++n) at[n / 2][n % 2] = *(const Operand*)(from + n / 2 * STEP_BYTES + (offsets >> n % 2 * 16 & 0xffff));
+  }
+};
+
+template <int N> __device__ __forceinline__ void add_to_tile(Cell (&c)[4], const Lines<N>& rows, const Lines<N>& cols) {
+#if CORES && __CUDA_ARCH__ >= 900
+  if constexpr (N == 2) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+        : "d"(double(rows.at[0][0].at[0])), "d"(double(rows.at[0][1].at[0])), "d"(double(rows.at[1][0].at[0])),
+          "d"(double(rows.at[1][1].at[0])), "d"(double(cols.at[0][0].at[0])), "d"(double(cols.at[1][0].at[0])));
+    return;
+  }
+#endif
+#pragma unroll
+  for (int s = 0; s < N; ++s) {
+#if CORES
+    multiply_add(c, {rows.at[s][0].at[0], rows.at[s][1].at[0]}, cols.at[s][0].at[0]);
+#else
+#pragma unroll
+    for (int n = 0; n < 16; ++n) c[n % 4] += rows.at[s][n / 2 % 2].at[n / 4] * cols.at[s][n % 2].at[n / 4 ^ FOLD];
+#endif
   }
 }
 
@@ -124,7 +151,7 @@ galerkin_tiles(MATRIX_PARAMETERS, const Place* __restrict__ places, const Record
     Place held[HELD];
 #pragma unroll
     for (int u = 0; u < HELD; ++u) held[u] = own_places[u * 32];
-    const auto [new_strips, count] = own_places[HELD * 32];
+    const Place counts = own_places[HELD * 32];
 #if BULK
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // the engine writes where threads have written
     __syncthreads();
@@ -132,22 +159,20 @@ galerkin_tiles(MATRIX_PARAMETERS, const Place* __restrict__ places, const Record
 #pragma unroll
     for (int s = 0; s < STAGES - 1; ++s) stage(s, first + s * ENTRIES, ahead[s]);
 
+    // Through a shuffle, the compiler knows that all lanes agree, and branches past the loads that are not needed.
+    const unsigned new_strips = __shfl_sync(ALL_LANES, counts.rows, 0), count = __shfl_sync(ALL_LANES, counts.cols, 0);
     Cell c[HELD][4] = {};
-    const auto add_steps = [&, new_strips = new_strips, count = count](auto steps, const unsigned char* from) {
+    const auto add_steps = [&](auto steps, const unsigned char* from) {
       const unsigned char* const rows_from = from + CORES * (lane % 4 * FOUR_LINES / 4);
       const unsigned char* const cols_from = from + !FOLD * FOUR_LINES + CORES * ((lane % 4 ^ FOLD) * FOUR_LINES / 4);
-      Operand left[steps][2];
+      Lines<steps> rows, cols;
 #pragma unroll
       for (int u = 0; u < HELD; ++u) {
-#ifdef __CUDA_ARCH__
-        asm volatile("" : "+r"(held[u].rows), "+r"(held[u].cols));  // or each half would be kept in a register
-#endif
         if (u == HELD - 1 && count < HELD) break;
-#pragma unroll
-        for (int n = 0; n < 2 * steps; ++n)
-          if (u == 0 || new_strips >> u & 1) left[n / 2][n % 2] = *(const Operand*)(rows_from + n / 2 * STEP_BYTES + (held[u].rows >> n % 2 * 16 & 0xffff));
-#pragma unroll
-        for (int s = 0; s < steps; ++s) add_step(c[u], left[s], cols_from + s * STEP_BYTES, held[u].cols);
+        const unsigned own_rows = opaque(held[u].rows);
+        if (u == 0 || new_strips >> u & 1) rows.read(rows_from, own_rows);
+        cols.read(cols_from, opaque(held[u].cols));
+        add_to_tile(c[u], rows, cols);
       }
     };
     Column next = ahead[STAGES - 1];

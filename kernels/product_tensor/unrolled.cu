@@ -74,16 +74,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) galerkin_unrolled(MATRIX_P
     const Entry entry = entry_at(first, 0);
     read_columns(first + LANES);
     if (!entry.sides[0]) continue;
-    T a[P], u[P], product, sum;
-    const auto read = [&](T (&to)[P], int side, int from, int until) {
+    T loaded[P], product, sum;
+    const auto read = [&](int side, int from, int until) {
 #pragma unroll
       for (int i = from; i < until; i += VEC) {
         const Vector vector = *(const Vector*)(entry.sides[side] + i / VEC * steps[side]);
 #pragma unroll
-        for (int n = 0; n < VEC; ++n) to[i + n] = vector.at[n];
+        for (int n = 0; n < VEC; ++n) loaded[i + n] = vector.at[n];
       }
     };
-    read(a, 0, 0, P);
     TERMS
   }
 #else

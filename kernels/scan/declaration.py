@@ -172,7 +172,7 @@ _STAGED = (
         replayable=True,
         any_size=True,
         knobs=staged.LOOK_BACK_KNOBS,
-        constraints=(staged.takes_problem, staged.pieces_are_long, staged.tile_fits),
+        constraints=(staged.takes_problem, staged.others_are_slow, staged.pieces_are_long, staged.tile_fits),
         start=staged.start_look_back,
     ),
 )

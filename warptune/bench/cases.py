@@ -100,6 +100,10 @@ CASES = (
         for degree, most in ((3, 12), (5, 6))
         for variables in range(1, most + 1)
     ],
+    BenchCase(
+        "short-rows-5", "galerkin_matvec", "rows=150000 entries=750000 basis=hermite variables=4 degree=4"
+    ),
+    BenchCase("short-rows-9", "galerkin_matvec", "rows=100000 entries=900000 variables=5 degree=3"),
 )
 
 
