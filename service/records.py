@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import AwareDatetime, ConfigDict
 
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError
@@ -91,6 +91,14 @@ class KernelDescription:
         return any(item.name == variant and (self.drop_in or item.declares(config)) for item in self.variants)
 
 
+@dataclass(frozen=True)
+class SizeRange:
+    """One tune of a range. `bounds` has each size's name, as `shape.0`, with its least and greatest value."""
+
+    bounds: tuple[tuple[str, int, int], ...]
+    tuned_at: AwareDatetime
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """One trial of one problem. `winner` says whether it is the best of all variants or of its own.
@@ -99,6 +107,7 @@ class Result:
     file or the drop-in's grid that stood in for the kernel's own inputs. `rivals` has the source hashes of
     the variants in its final race, and `offered` a mark for each config on a drop-in's list at the time.
     `space` is a hash of the knob values and constraints of its final race.
+    The winner of a range tune `serves` the sizes around its own, in that range.
     `verified` is false where warptune did not itself check the config's output: an upload or an import.
     """
 
@@ -128,6 +137,7 @@ class Result:
     out_of_memory: bool = False
     offered: tuple[str, ...] = ()
     space: str = ""
+    serves: SizeRange | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,13 +209,17 @@ class ClientQuestion(Question):
 
 @dataclass(frozen=True)
 class Ranked:
-    """A winner or a pinned trial. `fingerprint` is the one that was looked for."""
+    """A winner or a pinned trial. `fingerprint` is the one that was looked for.
+
+    One that is `in_range` was tuned for a range of sizes in which the problem lies.
+    """
 
     result: Result
     match: Match
     differs: list[str]
     fingerprint: Fingerprint
     pin: Pin | None = None
+    in_range: bool = False
 
 
 @dataclass(frozen=True)
@@ -217,6 +231,23 @@ class Tried:
     measured_at: datetime
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A stored winner that might serve, and the problem it won."""
+
+    variant: str
+    config: dict[str, Knob]
+    match: Match
+    problem: Values
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class RangeWinners:
+    range: SizeRange
+    winners: list[Candidate]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Ranking:
     """What is known for one problem on one device: `winners` that might serve, best first, and the configs
@@ -224,6 +255,7 @@ class Ranking:
 
     `neighbours` are the problems of its bucket that have results of their own. The rest of the bucket may
     share the winners. It is None without the kernel's code, and where each problem needs its own checks.
+    Where it is not, `ranges` has the tuned ranges that may reach into the bucket, newest first.
     """
 
     kernel: str
@@ -233,6 +265,7 @@ class Ranking:
     winners: list[Ranked]
     tried: list[Tried]
     neighbours: list[Values] | None = None
+    ranges: list[RangeWinners] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -243,17 +276,6 @@ class Tuning:
     device: Device
     results: list[Result]
     rivals: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A stored winner that might serve, and the problem it won."""
-
-    variant: str
-    config: dict[str, Knob]
-    match: Match
-    problem: Values
-    pinned: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -298,6 +320,53 @@ class Tuned(Answer):
 
 
 @dataclass(frozen=True)
+class HeldBack:
+    """A problem that a range's search never saw: the config that is served there, and the fastest of those
+    that it was raced against."""
+
+    problem: Values
+    served: Result
+    fastest: Result
+    loss: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedRange:
+    """`configs` are the few that serve the range, and `winners` the stored results by which they do.
+
+    `kept` are earlier winners of single sizes that did not lose their race, and go on serving those.
+    `unserved` are the problems at which no config passed.
+    `loss` is how much slower the served configs are than the fastest, as the geometric mean of `held_back`.
+    It is None where every size was measured. `trials` counts configs, and `sizes` the problems timed.
+    """
+
+    kernel: str
+    problem: Values
+    device: str
+    configs: list[Candidate]
+    winners: list[Result]
+    kept: list[Result]
+    unserved: list[Values]
+    held_back: list[HeldBack]
+    loss: float | None
+    failures: list[Result]
+    trials: int
+    resumed: int
+    sizes: int
+    seconds: float
+
+    @property
+    def summary(self) -> str:
+        served = f"{len(self.configs)} configs serve" if len(self.configs) != 1 else "1 config serves"
+        if self.loss is None:
+            return f"{served} the range. It has too few sizes to hold any back."
+        return (
+            f"{served} the range. At {len(self.held_back)} sizes that were held back, what is served is "
+            f"{self.loss:.1%} slower than the fastest config found (geometric mean)."
+        )
+
+
+@dataclass(frozen=True)
 class Receipt:
     """Of an upload: the device's id, how many results were new, and the ids of those that now win."""
 
@@ -332,6 +401,7 @@ class Job:
     trials: int | None
     seconds: float | None
     fresh: bool
+    configs: int | None = None
     state: JobState
     reason: str
     progress: float

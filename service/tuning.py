@@ -80,20 +80,15 @@ def results_of(source: Results, space: Space, local: Attached) -> ProblemResults
 def tune(source: Results, session: Session, order: Order, progress: Progress | None = None) -> Tuned:
     began, space = time.monotonic(), order.space
     known = results_of(source, space, session.local)
-    result_of = partial(_result, known, session, space)
+    result_of = partial(result_in, known, session, space)
 
     def record(trial: Trial, done: int, planned: int) -> None:
         known.add([result := result_of(trial)], session.device)
         if progress is not None:
             progress(result, done, planned)
 
-    stored, ranking = known.trials(), known.rank()
-    history = Earlier(
-        trials=_resumable(known, stored, order.since, session.runner.deadline_s),
-        holders=[config_of(result) for result in _holders(known, stored, space)],
-        hints=list(dict.fromkeys(config_of(item.result) for item in ranking.winners))[:HINTS],
-        related=known.related(ranking),
-    )
+    stored = known.trials()
+    history = steered(known, resumed(known, stored, space, order.since, session))
     # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
     seed = int(digest([space.kernel.name, known.values, len(stored)])[:7], 16)
     try:
@@ -104,6 +99,10 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
         winners = [
             replace(result_of(t), winner="overall" if t is verdict.winner else "variant") for t in best_first
         ]
+        if winners:  # one that stays keeps its part in a range
+            alike = (x for x in stored if x.winner and x.checks == winners[0].checks)
+            held = (x.serves for x in alike if config_of(x) == config_of(winners[0]))
+            winners[0] = replace(winners[0], serves=next(filter(None, held), None))
         known.add(winners, session.device)
     except BaseException:
         with suppress(WarptuneError):
@@ -142,12 +141,28 @@ def time_served(source: Results, session: Session, space: Space, result_id: str)
         session.compiler.finish()
         session.runner.prepare(space, 0)
         trial = replace(measure(session.runner, built.result()), id=result_id, stage="bench")
-        known.add([result := _result(known, session, space, trial)], session.device)
+        known.add([result := result_in(known, session, space, trial)], session.device)
     if result.status != "ok":
         raise NoConfigError(
             f"The served config {config_of(result)} failed ({result.status}): {result.reason}."
         )
     return result
+
+
+def resumed(
+    known: ProblemResults, stored: list[Result], space: Space, since: datetime, session: Session
+) -> Earlier:
+    return Earlier(
+        trials=_resumable(known, stored, since, session.runner.deadline_s),
+        holders=[config_of(result) for result in _holders(known, stored, space)],
+    )
+
+
+def steered(known: ProblemResults, history: Earlier) -> Earlier:
+    """With what other problems, devices and fingerprints suggest."""
+    ranking = known.rank()
+    hints = list(dict.fromkeys(config_of(item.result) for item in ranking.winners))[:HINTS]
+    return replace(history, hints=hints, related=known.related(ranking))
 
 
 def _resumable(known: ProblemResults, stored: list[Result], since: datetime, timeout_s: float) -> list[Trial]:
@@ -183,7 +198,7 @@ def _holders(known: ProblemResults, stored: list[Result], space: Space) -> list[
     )
 
 
-def _result(known: ProblemResults, session: Session, space: Space, trial: Trial) -> Result:
+def result_in(known: ProblemResults, session: Session, space: Space, trial: Trial) -> Result:
     moved_bytes = space.kernel.bytes(space.problem)
     roof_us = (
         moved_bytes / session.roof_gbps(moved_bytes) / 1e3

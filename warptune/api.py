@@ -11,6 +11,7 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NotFoundError, quoted
 from warptune.kernels.core.fields import Values, format_values
 from warptune.kernels.core.hashing import digest
+from warptune.kernels.core.ranges import RangedProblem
 from warptune.service.descriptions import describe
 from warptune.service.lookup import answers
 from warptune.service.records import Answer, ClientQuestion, Pin, Result, Tuned, Tuning, module_mark
@@ -37,25 +38,36 @@ def tune(
     timeout: float = DEADLINE_S,
     sampler: "Sampler" = "gp",
     inputs: str | Path | None = None,
+    configs: int | None = None,
     progress: Callable[[Result, int, int], None] | None = None,
-) -> Tuned:
+) -> Tuned | Any:
     """Searches for the fastest correct config of `problem`, a dict of the kernel's fields, and stores it.
 
     `trials` counts distinct configs, stored ones included, so an interrupted call resumes when repeated;
     `fresh` measures everything again. A config that takes more than `timeout` seconds to run has hung.
     `sampler` is a name or any Optuna sampler. `inputs` is an .npz file to tune on, for a kernel that can
     read one. `progress` gets each trial as it lands, with the number of configs done and planned.
+
+    Sizes may be ranges, as `"1..8192"` or `range(1, 8193)`. Then it finds a few configs, at most `configs`,
+    that serve all those sizes, and returns a `TunedRange`.
     """
     stop_if_worker()
     kernel = registry.get(kernel)
     # Here, so that asking a server, or a mistyped name, does not wait for torch and Optuna.
-    from warptune.service import tuning
+    from warptune.service import range_tuning, tuning
     from warptune.tuner.workers.session import open_session
 
     arrays = None if inputs is None else ArraysFile.open(inputs)
     if arrays is not None and (load := kernel.reading(arrays).load) and isinstance(problem, Mapping):
         problem = load(arrays, problem)
-    kernel.parse(problem)
+    if (ranged := RangedProblem.of(kernel.name, kernel.fields, problem)) is None:
+        kernel.parse(problem)
+        if configs is not None:
+            raise InputError(
+                "configs= is for a range of sizes, such as n=1..8192; one problem has one winner."
+            )
+    elif arrays is not None:
+        raise InputError("A file of inputs has sizes of its own, so it takes no range.")
     if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):
         raise InputError(f"timeout={quoted(timeout)} must be above 0 and at most 86400 seconds.")
     local = (
@@ -63,13 +75,19 @@ def tune(
         if device is not None
         else _suitable(kernel) or devices.attached()[0]
     )
-    order = tuning.Order.of(kernel, problem, local, trials, seconds, fresh, sampler, arrays)
+    order = (
+        range_tuning.RangeOrder.of(kernel, ranged, local, trials, seconds, fresh, sampler, configs)
+        if ranged
+        else tuning.Order.of(kernel, problem, local, trials, seconds, fresh, sampler, arrays)
+    )
     results = source.current()
     # So that a server that is away, or will refuse the token, says so before any search.
     results.add(Tuning(describe(kernel), local.device, []))
     results.send()
     try:
         with open_session(local, timeout, kernel=kernel) as session:
+            if isinstance(order, range_tuning.RangeOrder):
+                return range_tuning.tune(results, session, order, progress)
             return tuning.tune(results, session, order, progress)
     finally:
         for forget in on_tuned:

@@ -45,7 +45,7 @@ class Field:
         if value is None and not self.required and self.default is None:
             return None
         if self.type == "int":
-            return self._integer(value)
+            return self.integer(value)
         if self.type == "ints":
             return self._integers(value)
         text = dtype_name(value) if self.type == "dtype" else str(value).strip()
@@ -64,8 +64,10 @@ class Field:
             f"{self.name}={quoted(value)} is not supported; choose from {listing(self.choices)}."
         )
 
-    def _integer(self, value: object) -> int:
+    def integer(self, value: object) -> int:
         number = _whole_number(value)
+        if number is None and (isinstance(value, range) or ".." in str(value)):
+            raise InputError(f"{self.name} has {quoted(value)}; only a tune takes a range of sizes.")
         if number is None:
             raise InputError(f"{self.name} has {quoted(value)} where a whole number belongs, such as 4096.")
         least = {"size": 1, "layout": 0}.get(self.role, -MAX_SIZE)
@@ -74,19 +76,22 @@ class Field:
         return number
 
     def _integers(self, value: object) -> tuple[int, ...]:
-        parts: Sequence[object]
-        if isinstance(value, str):
-            parts = _AXIS_SEPARATOR.split(value.lower().strip().strip("()[]").strip().removesuffix(","))
-            if any(re.fullmatch(r"0\d+", str(part)) for part in parts):
-                raise InputError(
-                    f"{self.name}={quoted(value)} is ambiguous, since commas separate axes; "
-                    "write sizes without thousands separators, as in 4096x1000."
-                )
-        else:
-            parts = value if isinstance(value, Sequence) else [value]
+        parts = axes_of(value)
+        if any(isinstance(part, str) and re.fullmatch(r"0\d+", part) for part in parts):
+            raise InputError(
+                f"{self.name}={quoted(value)} is ambiguous, since commas separate axes; "
+                "write sizes without thousands separators, as in 4096x1000."
+            )
         if not 1 <= len(parts) <= MAX_AXES:
             raise InputError(f"{self.name} has {len(parts)} axes; it takes 1 to {MAX_AXES}.")
-        return tuple(self._integer(part) for part in parts)
+        return tuple(self.integer(part) for part in parts)
+
+
+def axes_of(value: object) -> Sequence[object]:
+    """Of a shape, each still as it was given."""
+    if isinstance(value, str):
+        return _AXIS_SEPARATOR.split(value.lower().strip().strip("()[]").strip().removesuffix(","))
+    return value if isinstance(value, Sequence) else [value]
 
 
 def _whole_number(value: object) -> int | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from warptune.kernels.core.fields import Values
 from warptune.service.lookup.distances import Place, Places, ProblemType
+from warptune.service.lookup.ranges import Ranges
 from warptune.service.records import Pin, Result
 from warptune.service.shipped import Shipment
 
@@ -95,6 +96,7 @@ class WinnerIndex:
 
     def __init__(self, problem_type: ProblemType, shipments: Sequence[Shipment] = ()) -> None:
         self.problem_type = problem_type
+        self.ranges = Ranges(problem_type.fields)
         self.revisions: dict[Hashable, int] = {}
         self._groups: dict[Hashable, Group] = {}
         self._older: dict[Hashable, list[Values]] = {}
@@ -127,6 +129,7 @@ class WinnerIndex:
     def watch(self, place: Place) -> Callable[[float], bool]:
         """Says whether the problem, and all entries within a distance of it, are still as they are now."""
         version, revision = self.group(place).version, self.revisions.get(place.items)
+        tables = self.ranges.tables
 
         def unchanged(radius: float) -> bool:
             nonlocal version
@@ -135,7 +138,7 @@ class WinnerIndex:
                 if missed > len(group.changes) or min(map(place.distance, group.changes[-missed:])) <= radius:
                     return False
                 version = group.version
-            return self.revisions.get(place.items) == revision
+            return self.revisions.get(place.items) == revision and self.ranges.tables is tables
 
         return unchanged
 
@@ -195,4 +198,7 @@ class WinnerIndex:
                 self._groups[options] = Group(
                     by_problem, old.version + len(changes), [*old.changes, *changes]
                 )
+            self.ranges.update(
+                (at.values, [x.result for x in by_problem.get(at.items, ()) if not x.pin]) for at in changes
+            )
         self.revisions.update(touched)

@@ -12,6 +12,7 @@ from warptune.service.lookup import answers
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.criteria import MATCHES, Criteria
 from warptune.service.lookup.index import IndexEntry, Kind
+from warptune.service.lookup.range_ranking import ranges_near, with_range
 from warptune.service.records import (
     Answer,
     ClientQuestion,
@@ -90,6 +91,7 @@ class Lookup:
         self._unchanged = self._index.watch(self._place)
         self._entries = list(islice(self._ordered(), MAX_CANDIDATES))
         self._winners = [self._ranked(entry) for entry in self._entries]
+        self._winners = with_range(self._winners, self._index, self._place, self._criteria, self._ranked)
         self.match: Match = self._winners[0].match if self._winners else "heuristic"
         self.compared = [self]
 
@@ -106,6 +108,7 @@ class Lookup:
             winners=self._winners,
             tried=[] if brief and self._is_decided else self._tried(),
             neighbours=self._index.neighbours(self._place) if shareable and not brief else None,
+            ranges=ranges_near(self._index, self._place, criteria) if shareable and not brief else [],
         )
 
     def answer(self) -> Answer:

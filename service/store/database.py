@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 from warptune.kernels.core.errors import WarptuneError, quoted
 from warptune.service.store import addresses
 
-HEAD = "0005"
+HEAD = "0007"
 VERSION_TABLE = "warptune_version"
 BUSY_TIMEOUT_S = 60
 # Postgres ends the transaction of a process that froze inside it, and so frees its locks.

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from warptune.kernels.core.fields import Values, tupled
 from warptune.kernels.core.hashing import digest
-from warptune.service.records import KernelDescription, Result
+from warptune.service.records import KernelDescription, Result, SizeRange
 from warptune.service.store.tables import (
     fingerprints,
     pins,
@@ -24,6 +24,7 @@ from warptune.service.store.tables import (
 from warptune.tuner.records import Fingerprint, Launch
 
 _DESCRIPTION = TypeAdapter(KernelDescription)
+_RANGE: TypeAdapter[SizeRange | None] = TypeAdapter(SizeRange | None)
 _WITHOUT_SAMPLES = (
     *[column for column in trials.c if column.name != "samples_us"],
     *[column for column in fingerprints.c if column.name != "id"],
@@ -57,6 +58,7 @@ def of_result(result: Result) -> dict[sa.Table, dict[str, Any]]:
             "reason": storable(result.reason),
             "roof_us": share * result.time_us if share and result.time_us else None,
             "launches": [asdict(launch) for launch in result.launches],
+            "serves": result.serves and _RANGE.dump_python(result.serves, mode="json"),
         },
     }
 
@@ -75,6 +77,7 @@ def to_result(row: Any) -> Result:
         timeout_s=row["timeout_s"],
         rivals=tuple(row["rivals"]),
         offered=tuple(row["offered"]),
+        serves=row["serves"] and _RANGE.validate_python(row["serves"]),
         verified=row["verified"],
         clocks_mhz=row["clocks_mhz"],
         measured_at=row["measured_at"],

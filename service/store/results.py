@@ -28,7 +28,7 @@ from warptune.tuner.records import Device
 
 _OFTEN_EQUAL = (
     *("kernel", "problem", "fingerprint", "variant", "config", "status", "stage"),
-    *("clocks_mhz", "checks", "rivals", "space"),
+    *("clocks_mhz", "checks", "rivals", "space", "serves"),
 )
 # Under the databases' limits on the parameters of one statement.
 IDS_AT_ONCE = 900

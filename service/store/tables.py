@@ -119,6 +119,7 @@ trials = Table(
     Column("checked_against", String(16)),
     Column("out_of_memory", Boolean, nullable=False, server_default=false()),
     Column("offered", JSON, nullable=False, server_default="[]"),
+    Column("serves", JSON(none_as_null=True)),
     Index("ix_trials_problem", "problem_id", "fingerprint_id"),
     Index("ix_trials_measured_at", "measured_at"),
 )

@@ -1,5 +1,6 @@
 """Verifies, samples and races configs, through a runner in this process or in a worker."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -62,8 +63,9 @@ class Runner:
         return {}
 
 
-def measure(runner: Runner, built: Trial, best_us: float | None = None) -> Trial:
-    """Checks a config, and times it until its median is stable or it is clearly behind `best_us`."""
+def measure(runner: Runner, built: Trial, best_us: float | None = None, most: float = math.inf) -> Trial:
+    """Checks a config, and times it until its median is stable, it is clearly behind `best_us`, or it has the
+    `most` samples."""
     if built.status != "ok":
         return built
     try:
@@ -71,7 +73,7 @@ def measure(runner: Runner, built: Trial, best_us: float | None = None) -> Trial
         samples = runner.sample(built.config, 1)
         while (
             runner.repeats
-            and len(samples) < runner.max_samples
+            and len(samples) < min(runner.max_samples, most)
             and not statistics.timed_enough(samples, best_us)
         ):
             samples += runner.sample(built.config, 2)

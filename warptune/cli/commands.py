@@ -56,17 +56,20 @@ def tune(
     problem: Problem = None,
     device: Device = None,
     trials: Annotated[
-        int | None, typer.Option(help="Configs to measure, stored ones included; 60 by default.")
+        int | None, typer.Option(help="Configs to measure, stored ones included; 60, or 180 for a range.")
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="Stop searching after this long.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure again instead of resuming.")] = False,
     sampler: Sampler = "gp",
     timeout: Annotated[float, typer.Option(help="Seconds after which a running config has hung.")] = 20.0,
     inputs: Annotated[Path | None, typer.Option(help="An .npz file with your own graph and tensor.")] = None,
+    configs: Annotated[
+        int | None, typer.Option(help="The most configs that may serve a range; 8 by default.")
+    ] = None,
     module: Modules = None,
     json: Json = False,
 ) -> None:
-    """Search for the fastest correct config of a problem, and store it."""
+    """Search for the fastest correct config of a problem, or a few for a range such as m=1..8192."""
     from warptune.tuner.workers.forking import start_early
 
     if not (recorded.is_recording(Path(kernel)) or module):
@@ -75,7 +78,7 @@ def tune(
     from warptune import api
 
     def search(name: str, fields: Any) -> "Tuned":
-        with output.progress() as advance:
+        with output.progress(ranged=any(".." in word for word in problem or ())) as advance:
             return api.tune(
                 name,
                 fields,
@@ -87,6 +90,7 @@ def tune(
                 fresh=fresh,
                 sampler=sampler,
                 inputs=inputs,
+                configs=configs,
             )
 
     load(module)

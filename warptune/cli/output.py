@@ -15,7 +15,7 @@ from warptune.kernels.core.errors import listing
 from warptune.kernels.core.fields import format_value, format_values
 
 if TYPE_CHECKING:
-    from warptune.service.records import Answer, KernelDescription, Pin, Result, Tuned
+    from warptune.service.records import Answer, KernelDescription, Pin, Result, Tuned, TunedRange
     from warptune.tuner.backends.occupancy import Occupancy
     from warptune.tuner.records import Device, Launch
     from warptune.tuner.search.replay import Replay
@@ -147,7 +147,11 @@ def pin_cost(pin: "Pin") -> None:
         )
 
 
-def tuned(result: "Tuned") -> None:
+def tuned(result: "Tuned | TunedRange") -> None:
+    from warptune.service.records import TunedRange
+
+    if isinstance(result, TunedRange):
+        return _tuned_range(result)
     resumed = f", {result.resumed} of them stored earlier" if result.resumed else ""
     print(f"{result.kernel} {format_values(result.problem)} on {result.device}")
     print(f"Tried {result.trials} of {result.legal_configs} legal configs{resumed}, in {result.seconds:g} s.")
@@ -166,12 +170,41 @@ def tuned(result: "Tuned") -> None:
         for role, item in [*named, *([("default", result.default)] if result.default else [])]
     ]
     table("|variant|config|time|of roof|vs default|occupancy", rows)
-    if not all(item.verified for item in result.variants):
+    return _doubts(result.variants, result.failures)
+
+
+def _tuned_range(result: "TunedRange") -> None:
+    resumed = f", {result.resumed} of them stored earlier," if result.resumed else ""
+    print(f"{result.kernel} {format_values(result.problem)} on {result.device}")
+    print(f"Tried {result.trials} configs{resumed} at {result.sizes} sizes, in {result.seconds:g} s.")
+    varying = [name for name, value in result.problem.items() if ".." in str(value)]
+
+    def sizes(problem: dict[str, Any]) -> str:
+        return format_values({name: problem[name] for name in varying})
+
+    rows = []
+    for item in result.configs:
+        won = [x.problem for x in result.winners if (x.variant, x.config) == (item.variant, item.config)]
+        rows.append((item.variant, format_values(item.config), len(won), sizes(won[0]), sizes(won[-1])))
+    table("variant|config|sizes won|the smallest|the largest", rows)
+    print(result.summary)
+    if result.held_back:
+        worst = max(result.held_back, key=lambda item: item.loss)
+        print(f"The worst of those, {sizes(worst.problem)}, loses {worst.loss:.1%}.")
+    if result.kept:
+        print(f"At {len(result.kept)} sizes an earlier winner did not lose, and keeps that one size.")
+    if result.unserved:
+        print(f"No config passed at {listing(map(sizes, result.unserved))}.")
+    _doubts(result.winners, result.failures)
+
+
+def _doubts(winners: "list[Result]", failures: "list[Result]") -> None:
+    if not all(item.verified for item in winners):
         print("The winner is unverified: nothing checked its output. Give the program a [check].")
-    if result.failures:
-        counts = Counter(failure.status.replace("_", " ") for failure in result.failures)
+    if failures:
+        counts = Counter(failure.status.replace("_", " ") for failure in failures)
         print(f"Failed: {listing(f'{count} {status}' for status, count in counts.items())}.")
-        examples = list({(item.variant, item.reason[:20]): item for item in result.failures}.values())[
+        examples = list({(item.variant, item.reason[:20]): item for item in failures}.values())[
             :SHOWN_FAILURES
         ]
         table(
@@ -201,7 +234,7 @@ def occupancy(fit: "Occupancy") -> None:
 
 
 @contextmanager
-def progress() -> "Iterator[Callable[[Result, int, int], None]]":
+def progress(ranged: bool = False) -> "Iterator[Callable[[Result, int, int], None]]":
     """A bar on a terminal's stderr, and otherwise a line for each tenth of the search."""
     console = _console(stderr=True)
     columns = (
@@ -210,7 +243,7 @@ def progress() -> "Iterator[Callable[[Result, int, int], None]]":
         TimeElapsedColumn(),
         TextColumn("{task.description}", markup=False),
     )
-    times: list[float] = []
+    times, tenths = list[float](), set[int]()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting workers", total=None)
 
@@ -226,7 +259,15 @@ def progress() -> "Iterator[Callable[[Result, int, int], None]]":
             if not console.is_terminal and result.stage == "search" and done % max(planned // 10, 1) == 0:
                 console.print(f"{done}/{planned} configs, {state}")
 
-        yield advance
+        def advance_in_range(result: "Result", done: int, planned: int) -> None:
+            verb = "searching" if result.stage == "search" else "racing"
+            state = f"{verb} at {format_values(result.problem)}"
+            bar.update(task, completed=done, total=planned, description=state)
+            if not console.is_terminal and (tenth := 10 * done // planned) not in tenths:
+                tenths.add(tenth)
+                console.print(f"{done}/{planned} steps, {state}")
+
+        yield advance_in_range if ranged else advance
 
 
 @contextmanager

@@ -89,6 +89,9 @@ class Selection:
             return self._selected(choice.built.config, "stored", choice.ranked)
         if selected := self._stored(whole=on_miss == "tune") or self._carried_over(exported):
             return selected
+        for ranking in (exported, results.ranking):
+            if selected := self._admitted(ranking, lambda item: item.in_range):
+                return replace(selected, origin="nearest")
         if on_miss == "error" and not self._put_off:
             raise NotFoundError(f"on_miss='error', and no winner is stored for {self._asked}.")
         for ranking in (exported, results.ranking) if on_miss == "nearest" or not self._may_run else ():

@@ -7,6 +7,7 @@ from dataclasses import replace
 from warptune.kernels.core.space import Config, Space
 from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.distances import Place, ProblemType
+from warptune.service.lookup.ranges import RangeTable
 from warptune.service.records import Ranking
 
 
@@ -25,10 +26,12 @@ class Bucket:
             (item.match == "other_device", origin.penalty(place), place.logs)
             for item, place in zip(first.winners, places, strict=True)
         ]
+        self._ranges = [RangeTable(problem_type.fields, item.range, item.winners) for item in first.ranges]
         self.built: dict[Config, bool] = {}
 
     def serves(self, place: Place) -> bool:
-        return place.values not in (self._first.neighbours or ())
+        known = all(config in self._configs for config in self._of_range(place))
+        return known and place.values not in (self._first.neighbours or ())
 
     def ranking(self, place: Place) -> Ranking:
         winners = [self._first.winners[at] for at in self._order(place)]
@@ -48,4 +51,10 @@ class Bucket:
     def _order(self, place: Place) -> list[int]:
         logs = place.logs
         scores = [(elsewhere, penalty + math.dist(logs, other)) for elsewhere, penalty, other in self._parts]
-        return sorted(range(len(scores)), key=scores.__getitem__)
+        ranged = [self._configs.index(config) for config in self._of_range(place)]
+        return list(dict.fromkeys([*ranged, *sorted(range(len(scores)), key=scores.__getitem__)]))
+
+    def _of_range(self, place: Place) -> list[Config]:
+        """The configs of the tuned range that it lies in, if any, in the order of a look-up."""
+        found = next(filter(None, (table.nearest(place.values) for table in self._ranges)), ())
+        return [Config.of(item.variant, item.config) for item in found]

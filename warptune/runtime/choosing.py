@@ -140,4 +140,4 @@ class Choosing:
 
 
 def _is_own(item: Ranked) -> bool:
-    return item.match == "exact" or (item.match == "stale" and item.pin is not None)
+    return item.match == "exact" or item.in_range or (item.match == "stale" and item.pin is not None)

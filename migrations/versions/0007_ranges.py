@@ -1,0 +1,11 @@
+"""The range of sizes that a winner serves."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0007"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    op.add_column("trials", sa.Column("serves", sa.JSON(none_as_null=True)))

@@ -1,0 +1,56 @@
+"""The place of tuned ranges in a problem's ranking."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+from warptune.kernels.core.ranges import sizes_of
+from warptune.service.lookup.criteria import Criteria
+from warptune.service.lookup.distances import Place
+from warptune.service.lookup.index import IndexEntry, WinnerIndex
+from warptune.service.lookup.ranges import RangeTable
+from warptune.service.records import Candidate, RangeWinners, Ranked, Result
+
+
+def with_range(
+    winners: list[Ranked],
+    index: WinnerIndex,
+    place: Place,
+    criteria: Criteria,
+    ranked: Callable[[IndexEntry], Ranked],
+) -> list[Ranked]:
+    """The configs of the newest range around the problem follow its own winner, and precede all else."""
+    for table in _tables(index, criteria):
+        if _stand(found := table.nearest(place.values), criteria):
+            own = takewhile(lambda x: x.match == "exact" or (x.pin and x.match == "stale"), winners)
+            entries = (IndexEntry(x, index.problem_type.stored_place(x.problem) or place) for x in found)
+            ordered: dict[str, Ranked] = {}
+            for item in (*own, *(replace(ranked(entry), in_range=True) for entry in entries), *winners):
+                ordered.setdefault(item.result.id, item)
+            return list(ordered.values())
+    return winners
+
+
+def ranges_near(index: WinnerIndex, place: Place, criteria: Criteria) -> list[RangeWinners]:
+    """Those that may reach into the problem's bucket."""
+    sizes = sizes_of(index.problem_type.fields, place.values)
+    return [
+        RangeWinners(table.range, [Candidate(x.variant, x.config, "nearest", x.problem) for x in winners])
+        for table in _tables(index, criteria)
+        if all(low / 2 <= sizes.get(name, 0) <= 2 * high for name, low, high in table.range.bounds)
+        and _stand(winners := table.alike(place.values), criteria)
+    ]
+
+
+def _tables(index: WinnerIndex, criteria: Criteria) -> Iterator[RangeTable[Result]]:
+    """A range has no winners of single variants."""
+    tables = () if criteria.variant else index.ranges.tables
+    return (table for table in tables if table.winners[0].fingerprint.device == criteria.device.id)
+
+
+def _stand(winners: list[Result], criteria: Criteria) -> bool:
+    """A range outlasts a change of driver. After any other change to one of its configs, the rest would be a
+    poor table, so they rank as other winners do."""
+    return bool(winners) and all(
+        criteria.takes(x) and criteria.stale(x) in ((), ("driver",)) for x in winners
+    )

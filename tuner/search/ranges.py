@@ -1,0 +1,281 @@
+"""The search for a few configs that serve a range of sizes.
+
+Compiling costs far more than timing, and sizes share compiled code. So configs are searched for at a few
+sizes, the good ones are timed at many, and the few that are chosen race wherever the winner may change.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from statistics import median
+
+from warptune.kernels.core.ranges import Sizes, gap
+from warptune.kernels.core.space import Config
+from warptune.tuner.records import Trial
+from warptune.tuner.search import defaults
+from warptune.tuner.search.covering import cover
+from warptune.tuner.search.grid import Grid, neighbours
+from warptune.tuner.search.loop import Budget, prior_of
+from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer, Sampler
+from warptune.tuner.search.sizes import RangeTrials
+from warptune.tuner.search.trials import CONTENDER_RATIO, MIN_ROUNDS, Final
+
+DEFAULT_CONFIGS, DEFAULT_TRIALS = 8, 180
+# The shares of the trials for unaligned and for aligned sizes, which are the fewer.
+SHARES = (2 / 3, 1 / 3)
+# No anchor gets more trials than this share of the whole, however few configs there are to compile.
+ANCHOR_SHARE = 1 / 3
+# How many of a size's fastest configs are tried at its neighbours, and how many race at one size.
+PASSED_ON, FINALISTS = 5, 4
+ROUNDS, CHOICES = 5, 4
+# Sizes that are added where the winner changes: at the most, and at a time.
+MORE_SIZES, MORE_AT_ONCE = 64, 8
+# In logarithms of times: a config that may yet win nearby, one that may be chosen, and what noise explains.
+_CONTENDER, _CANDIDATE, _NOISE = math.log(CONTENDER_RATIO), 0.05, 0.02
+# A size is added where the doublings between two others, times the loss that a wrong side means, exceed this.
+_WORTH_A_SIZE = 0.002
+
+
+@dataclass(frozen=True)
+class Raced:
+    """One size's race. Its winner is none of the chosen configs if a standing winner has stayed."""
+
+    winner: Trial
+    by_variant: dict[str, Trial]
+    losses: dict[Config, float]
+
+
+@dataclass
+class RangeSearch:
+    """`budget.trials` counts each config once at unaligned sizes and once at aligned ones, as Triton compiles
+    it. `width` configs compile at once."""
+
+    grid: Grid
+    trials: RangeTrials
+    budget: Budget
+    width: int
+    most_configs: int = DEFAULT_CONFIGS
+    seed: int = 0
+    sampler: Sampler = DEFAULT_SAMPLER
+
+    def __post_init__(self) -> None:
+        self.chosen: list[Config] = []
+        self._began = time.monotonic()
+
+    def compiled(self) -> int:
+        return sum(map(self._compiled, self.grid.anchors))
+
+    def search(self) -> None:
+        """Finds the configs to choose from."""
+        spread, searched = self.grid.spread, list[Sizes]()
+        shares = [share * bool(own) for share, own in zip(SHARES, self.grid.anchors, strict=True)]
+        for anchors, share in zip(self.grid.anchors, shares, strict=True):
+            if anchors:
+                self._explore(anchors, searched, self.budget.trials * share / sum(shares))
+                searched += anchors
+        self.trials.measure(
+            {sizes: [self._default(sizes), *self._passed_on(sizes, searched)] for sizes in spread}
+        )
+
+    def settle(self) -> dict[Sizes, Raced]:
+        """Chooses, and races the chosen. If one of them proves faulty, it starts again without that."""
+        while True:
+            self._choose()
+            raced: dict[Sizes, Raced] = {}
+            self._race(self.grid.spread, raced)
+            limit, tried = len(raced) + MORE_SIZES, {*raced}
+            while len(raced) < limit and not self._is_late(1) and (more := self._doubtful(raced, tried)):
+                tried.update(more)
+                self._race(more, raced)
+            if not any(map(self.trials.is_faulty, self.chosen)):
+                return raced
+
+    def assess(self, sizes: Sizes, offered: list[Config]) -> tuple[Trial, Trial] | None:
+        """Races the first of the `offered` that works at a size against the fastest configs around it,
+        chosen or not. It returns its trial and the fastest's, or None if none of them works."""
+        offered = list(filter(self.trials[sizes].may_run, offered))
+        if not offered:
+            return None
+        rivals = self._passed_on(sizes, self.grid.spread, 2 * PASSED_ON)
+        self.trials.measure({sizes: [*offered, *rivals]})
+        with self.trials.turn(sizes) as trials:
+
+            def entrants() -> list[Config]:
+                served = [config for config in offered if not trials.has_failed(config)][:1]
+                return served and list(dict.fromkeys([*served, *self._fastest(sizes, FINALISTS)]))
+
+            final = trials.race(entrants, self.seed)
+        fastest, _ = final.winners([])
+        return (next(final.trials[x] for x in offered if x in final.trials), fastest) if fastest else None
+
+    def _explore(self, anchors: list[Sizes], searched: list[Sizes], budget: float) -> None:
+        """Each anchor has a sampler, which is also told how its neighbours' good configs do there."""
+        trials, most = self.trials, max(self.budget.trials * ANCHOR_SHARE, 1)
+        known = {config for sizes in anchors for config in trials[sizes].trials.latest}
+        if len(known) >= budget:
+            return
+        proposers = {sizes: self._proposer(sizes, searched, most) for sizes in anchors}
+        told: dict[Sizes, set[Config]] = {sizes: set() for sizes in anchors}
+
+        def propose() -> dict[Sizes, list[Config]]:
+            plan: dict[Sizes, list[Config]] = {sizes: [] for sizes in anchors}
+            for sizes, proposer in proposers.items():
+                size = trials[sizes].trials
+                for config in [x for x in size.latest if x not in told[sizes]]:
+                    trial = size.latest[config]
+                    proposer.tell(config, size.score(trial) if trial.status == "ok" else None)
+                    told[sizes].add(config)
+            for sizes in anchors * math.ceil(min(self.width, budget / 4) / len(anchors)):
+                is_open = len(known) < budget and len(told[sizes]) + len(plan[sizes]) < most
+                if is_open and (proposal := self._next(proposers[sizes])):
+                    plan[sizes].append(proposal)
+                    known.add(proposal)
+            trials.start(trials.unmeasured(plan))
+            return plan
+
+        plan = propose()
+        while any(plan.values()) and not (self._is_late(1 / 2) and any(trials[x].losses() for x in anchors)):
+            coming = propose()  # it compiles while this round is timed
+            trials.measure({x: [*plan[x], *self._contenders(x, anchors)] for x in anchors})
+            plan = coming if any(coming.values()) else propose()
+        trials.measure({sizes: self._contenders(sizes, anchors) for sizes in anchors})
+
+    def _next(self, proposer: Proposer) -> Config | None:
+        return next((x for x in iter(proposer.propose, None) if not self.trials.is_faulty(x)), None)
+
+    def _proposer(self, sizes: Sizes, searched: list[Sizes], budget: float) -> Proposer:
+        size, near = self.trials[sizes], neighbours(sizes, searched, alike=False)
+        space, earlier = size.space, size.earlier
+        related = [*(list(self.trials[other].trials.latest.values()) for other in near), *earlier.related]
+        configs = [config for name in space.order() for config in space.ranked(name)]
+        prior = prior_of(space, related)
+        sampler = "exhaustive" if len(configs) <= budget and isinstance(self.sampler, str) else self.sampler
+        proposer = Proposer(configs, sampler, budget=budget, prior=prior, seed=self.seed + sum(sizes))
+        starts = [next(space.ranked(name)) for name in space.order()]
+        proposer.seed([*size.holders, *starts, *self._passed_on(sizes, searched, 3), *earlier.hints[:1]])
+        return proposer
+
+    def _contenders(self, sizes: Sizes, anchors: list[Sizes]) -> list[Config]:
+        return [x for other in neighbours(sizes, anchors) for x in self._fastest(other, 2 * PASSED_ON)]
+
+    def _passed_on(self, sizes: Sizes, others: list[Sizes], count: int = PASSED_ON) -> list[Config]:
+        near = neighbours(sizes, others) or neighbours(sizes, others, alike=False)
+        return [config for other in near for config in self._fastest(other, count)]
+
+    def _fastest(self, sizes: Sizes, count: int) -> list[Config]:
+        return [config for config, loss in self._losses(sizes).items() if loss < _CONTENDER][:count]
+
+    def _losses(self, sizes: Sizes) -> dict[Config, float]:
+        """Of those that may be chosen."""
+        losses = {x: loss for x, loss in self.trials[sizes].losses().items() if not self.trials.is_faulty(x)}
+        least = min(losses.values(), default=0.0)
+        return {config: loss - least for config, loss in losses.items()}
+
+    def _default(self, sizes: Sizes) -> Config:
+        space = self.trials[sizes].space
+        return next(space.ranked(space.order()[0]))
+
+    def _choose(self) -> None:
+        """What is not measured is estimated from the nearest size, and measured if a choice rests on it."""
+        spread, trials = self.grid.spread, self.trials
+        for sizes in spread:
+            self._rescue(sizes)
+        standing = {holder for sizes in spread for holder in trials[sizes].holders[:1]}
+        trials.measure({sizes: trials[sizes].holders[:1] for sizes in spread})
+        for _ in range(CHOICES):
+            estimates = self._estimates()
+            likely = cover(list(estimates.values()), self.most_configs, standing)
+            plan = {}
+            for sizes, losses in estimates.items():
+                best = min((losses[x] for x in likely if x in losses), default=0.0)
+                plan[sizes] = [x for x in likely if losses.get(x, math.inf) < best + _CONTENDER / 2]
+            if not trials.measure(plan):
+                break
+        self.chosen = cover(list(self._estimates().values()), self.most_configs, standing)
+
+    def _estimates(self) -> dict[Sizes, dict[Config, float]]:
+        measured = {sizes: self._losses(sizes) for sizes in self.grid.spread}
+        candidates = dict.fromkeys(x for row in measured.values() for x in row if row[x] < _CANDIDATE)
+        estimates: dict[Sizes, dict[Config, float]] = {sizes: {} for sizes in measured}
+        for sizes, row in estimates.items():
+            nearest_first = sorted(measured, key=lambda other: gap(sizes, other))
+            for config in filter(self.trials[sizes].may_run, candidates):
+                other = next(other for other in nearest_first if config in measured[other])
+                row[config] = measured[other][config] + _NOISE * math.log2(gap(sizes, other))
+        return estimates
+
+    def _rescue(self, sizes: Sizes) -> None:
+        """Where nothing has passed, it tries what is fastest nearby, and then the kernel's own picks."""
+        space = self.trials[sizes].space
+        picks = (defaults.shortlist(space, name) for name in space.order())
+        others = (list(islice(space.ranked(name), defaults.FURTHER)) for name in space.order())
+        for configs in chain([self._passed_on(sizes, self.grid.spread)], picks, others):
+            if self._losses(sizes):
+                return
+            self.trials.measure({sizes: configs})
+
+    def _plausible(self, sizes: Sizes, raced: dict[Sizes, Raced]) -> list[Config]:
+        """The chosen configs that may run there, in the order of their losses there or nearby."""
+        rows = [self._losses(sizes), *(raced[other].losses for other in neighbours(sizes, raced))]
+        rows += map(self._losses, neighbours(sizes, self.grid.spread))
+        losses = {
+            config: rows[0].get(config, min(row.get(config, math.inf) for row in rows))
+            for config in filter(self.trials[sizes].may_run, self.chosen)
+        }
+        best = min(losses.values(), default=0.0)
+        return [x for x in sorted(losses, key=losses.__getitem__) if losses[x] <= best + _CONTENDER]
+
+    def _race(self, places: Sequence[Sizes], raced: dict[Sizes, Raced]) -> None:
+        for sizes in places:
+            if not self._plausible(sizes, raced):
+                self._rescue(sizes)
+                self.chosen += self._fastest(sizes, 1)
+        plan = {sizes: self._plausible(sizes, raced)[:FINALISTS] for sizes in places}
+        for sizes in self.trials.turns(self.trials.unmeasured(plan)):
+            final, holders = self._final(sizes, raced), self.trials[sizes].holders
+            winner, by_variant = final.winners(holders)
+            if winner is not None:
+                raced[sizes] = Raced(winner, by_variant, _relative(final, self.chosen))
+
+    def _final(self, sizes: Sizes, raced: dict[Sizes, Raced]) -> Final:
+        size = self.trials[sizes]
+
+        def entrants() -> list[Config]:
+            ours = self._plausible(sizes, raced)[:FINALISTS]
+            return list(dict.fromkeys([*ours, *filter(size.may_run, size.holders)])) if ours else []
+
+        with self.trials.turn(sizes) as trials:
+            return trials.race(entrants, self.seed, rounds=MIN_ROUNDS if size.holders else ROUNDS)
+
+    def _doubtful(self, raced: dict[Sizes, Raced], tried: set[Sizes]) -> list[Sizes]:
+        """New sizes between those that differ most in which config is fast, and beside any that a standing
+        winner keeps for itself."""
+        worth: dict[Sizes | None, float] = {}
+        for sizes, race in raced.items():
+            if race.winner.config not in self.chosen:
+                worth[self.grid.beside(sizes)] = math.inf
+            for other in neighbours(sizes, raced):
+                stake = math.log2(gap(sizes, other)) * _stake(race.losses, raced[other].losses)
+                if stake > _WORTH_A_SIZE:
+                    worth.setdefault(self.grid.between(*sorted([sizes, other])), stake)
+        ranked = sorted(worth, key=worth.__getitem__, reverse=True)
+        return sorted([sizes for sizes in ranked if sizes and sizes not in tried][:MORE_AT_ONCE])
+
+    def _compiled(self, anchors: list[Sizes]) -> int:
+        return len({config for sizes in anchors for config in self.trials[sizes].trials.latest})
+
+    def _is_late(self, share: float) -> bool:
+        return time.monotonic() - self._began > share * self.budget.seconds
+
+
+def _relative(final: Final, chosen: list[Config]) -> dict[Config, float]:
+    times = {config: median(rounds) for config, rounds in final.rounds.items() if config in chosen}
+    return {config: math.log(time_us / min(times.values())) for config, time_us in times.items()}
+
+
+def _stake(first: dict[Config, float], second: dict[Config, float]) -> float:
+    """How much a config may gain between two sizes: by as much as its loss differs, less the smaller loss."""
+    pairs = ((first.get(x, _CONTENDER), second.get(x, _CONTENDER)) for x in {*first, *second})
+    return min(max(abs(one - other) - min(one, other) for one, other in pairs), _CONTENDER) - _NOISE
