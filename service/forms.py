@@ -116,7 +116,10 @@ class TuningForm(Body):
 
 
 class JobForm(Body):
-    """`sweep` lists values for some fields, and each combination is a problem. The budget is per problem."""
+    """`sweep` lists values for some fields, and each combination is a problem. The budget is per problem.
+
+    A tune's sizes may be ranges, as `1..8192`, which at most `configs` configs are to serve.
+    """
 
     kernel: Name
     problem: Problem = {}
@@ -126,6 +129,7 @@ class JobForm(Body):
     trials: Annotated[int, Field(ge=1, le=limits.TRIALS, strict=True)] | None = None
     seconds: Annotated[float, Field(gt=0, le=limits.SECONDS, strict=True)] | None = None
     fresh: bool = False
+    configs: Annotated[int, Field(ge=1, le=limits.TRIALS, strict=True)] | None = None
 
 
 class PinForm(Body):

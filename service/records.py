@@ -377,7 +377,10 @@ class Receipt:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """One problem of a job. `done` and `planned` count configs; `result` is the winner or the timing."""
+    """One problem of a job. `done` and `planned` count configs; `result` is the winner or the timing.
+
+    For a range they count steps, `result` is the winner at its largest size, and `summary` has its loss.
+    """
 
     problem: Values
     state: JobState
@@ -388,6 +391,7 @@ class Task:
     done: int
     planned: int | None
     result: Result | None
+    summary: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,20 +8,19 @@ import math
 import random
 from collections import Counter
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 
 import warptune
 from tests import tails
-from warptune import source
-from warptune.kernels.core import registry
-from warptune.kernels.core.ranges import RangedProblem
-from warptune.service import range_tuning, tuning
 from warptune.tuner.backends import devices
 from warptune.tuner.measure.engine import Compiler, Runner
 from warptune.tuner.records import Failure, Trial
+from warptune.tuner.workers import session as workers
 
 
 @dataclass(frozen=True)
@@ -134,18 +133,16 @@ class Toy(Compiler, Runner):
         return (self.model or (product_us if "bm" in knobs else blocks_us))(problem, **knobs)
 
 
-def tune(kernel, problem, toy=None, progress=None, **options):
-    """`warptune.tune` in this process, of a range or of one problem."""
-    local, toy, kernel = devices.cpu(), toy or Toy(), registry.get(kernel)
+def session(toy):
+    local = devices.cpu()
     device = replace(local.device, copy_gbps=None)
-    session = SimpleNamespace(local=local, device=device, compiler=toy, runner=toy)
-    try:
-        if ranged := RangedProblem.of(kernel.name, kernel.fields, problem):
-            order = range_tuning.RangeOrder.of(kernel, ranged, local, **options)
-            return range_tuning.tune(source.current(), session, order, progress)
-        return tuning.tune(source.current(), session, tuning.Order.of(kernel, problem, local, **options))
-    finally:
-        tails.forget()
+    return nullcontext(SimpleNamespace(local=local, device=device, compiler=toy, runner=toy))
+
+
+def tune(kernel, problem, toy=None, progress=None, **options):
+    """`warptune.tune` with a toy in place of the workers, of a range or of one problem."""
+    with mock.patch.object(workers, "open_session", lambda *_, **__: session(toy or Toy())):
+        return warptune.tune(kernel, problem, device="cpu", progress=progress, **options)
 
 
 def served(kernel, **problem):

@@ -11,7 +11,7 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NotFoundError, quoted
 from warptune.kernels.core.fields import Values, format_values
 from warptune.kernels.core.hashing import digest
-from warptune.kernels.core.ranges import RangedProblem
+from warptune.kernels.core.ranges import ONLY_FOR_RANGES, RangedProblem
 from warptune.service.descriptions import describe
 from warptune.service.lookup import answers
 from warptune.service.records import Answer, ClientQuestion, Pin, Result, Tuned, Tuning, module_mark
@@ -63,9 +63,7 @@ def tune(
     if (ranged := RangedProblem.of(kernel.name, kernel.fields, problem)) is None:
         kernel.parse(problem)
         if configs is not None:
-            raise InputError(
-                "configs= is for a range of sizes, such as n=1..8192; one problem has one winner."
-            )
+            raise InputError(ONLY_FOR_RANGES)
     elif arrays is not None:
         raise InputError("A file of inputs has sizes of its own, so it takes no range.")
     if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):

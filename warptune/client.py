@@ -17,6 +17,7 @@ from pydantic_core import to_json
 
 from warptune.kernels.core.errors import InputError, NoConfigError, NotFoundError, WarptuneError, quoted
 from warptune.kernels.core.fields import format_value, tupled
+from warptune.kernels.core.ranges import spelled
 from warptune.service import limits
 from warptune.service.history.records import Regression, Run
 from warptune.service.records import Answer, Job, KernelDescription, Page, Pin, Receipt, Result, Worker
@@ -145,15 +146,17 @@ class Client:
         trials: int | None = None,
         seconds: float | None = None,
         fresh: bool = False,
+        configs: int | None = None,
     ) -> Job:
+        """A size may be a range, as in `warptune.tune`."""
         body = {
             "kernel": kernel,
-            "problem": problem or {},
+            "problem": {name: spelled(value) for name, value in (problem or {}).items()},
             "sweep": sweep or {},
             "device": device,
             "kind": kind,
         }
-        budget = {"trials": trials, "seconds": seconds, "fresh": fresh}
+        budget = {"trials": trials, "seconds": seconds, "fresh": fresh, "configs": configs}
         return self._send("POST", "jobs", Job, body=body | budget, repeatable=False)
 
     def job(self, id: str) -> Job:

@@ -15,6 +15,7 @@ ALIGNMENT = 16
 # So an aligned size is as far from an unaligned one as from a size four times its own.
 ALIGNMENT_GAP = 4.0
 MAX_RANGES = 4
+ONLY_FOR_RANGES = "configs is for a tune of a range of sizes, such as n=1..8192; one problem has one winner."
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,13 @@ class RangedProblem:
         """With its ranges as text."""
         values = self.at([f"{low}..{high}" for low, high in self.bounds])
         return values | {name: format_value(values[name]) for name, _ in self.places}
+
+
+def spelled(value: Any) -> Any:
+    """A field's value with any Python `range` in it as text, which JSON can hold."""
+    if isinstance(value, list | tuple):
+        return [range_text(item) if isinstance(item, range) else item for item in value]
+    return range_text(value) if isinstance(value, range) else value
 
 
 def range_text(value: range) -> str:

@@ -1,4 +1,4 @@
-"""The range of sizes that a winner serves."""
+"""The range of sizes that a winner serves, and what a job found for a range."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,3 +9,4 @@ down_revision = "0005"
 
 def upgrade() -> None:
     op.add_column("trials", sa.Column("serves", sa.JSON(none_as_null=True)))
+    op.add_column("tasks", sa.Column("summary", sa.Text, nullable=False, server_default=""))

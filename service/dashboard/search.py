@@ -83,7 +83,7 @@ def _explained(
     ]
     passed = sorted((row for row in tried if row.status == "ok"), key=lambda row: row.time_us)
     failed = [row for row in tried if row.status != "ok"]
-    default = None if standings.drop_in else comparison.default_of(rows)
+    default = None if standings.drop_in or any(x.serves for x in winners) else comparison.default_of(rows)
     outcome = comparison.of(store, winners, default, rows, passed)
     key = outcome and trials.key_of(outcome.winner.variant, outcome.winner.config)
     winner = next((row for row in passed if row.key == key), None)

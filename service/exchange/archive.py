@@ -81,6 +81,11 @@ def subject_of(result: Result) -> tuple[str, str, str]:
     return result.kernel, format_values(dict(sorted(result.problem.items()))), result.fingerprint.device
 
 
+def label_of(result: Result) -> str:
+    """Its kernel's name and, where kernels in several modules may have that, a mark of its own."""
+    return "@".join(filter(None, [result.kernel, module_mark(result.checks)]))
+
+
 def write(archive: Archive) -> str:
     """One item a line, so that a file under version control reads well as a diff."""
     parts = [
@@ -117,7 +122,7 @@ def read(document: dict[str, Any]) -> Archive:
         except InputError as error:
             raise InputError(f"results.{number}: {error}") from None
     for number, pin in enumerate(archive.pins):
-        if pin.result.id not in results or not results[pin.result.id].time_us or len(pin.id) > 32:
+        if pin.result.id not in results or not uploads.can_win(results[pin.result.id]) or len(pin.id) > 32:
             raise InputError(
                 f"pins.{number} has too long an id, or is not on a trial of the file that passed"
             )
@@ -155,7 +160,7 @@ def _checked(result: Result) -> Result:
         or max(map(len, (result.variant, result.fingerprint.source))) > 64
     ):
         raise InputError("its id, checks, variant or source is too long")
-    if result.winner and not result.time_us:
+    if result.winner and not uploads.can_win(result):
         raise InputError("it is a winner that failed")
     try:
         _PROBLEM.validate_python(problem := tupled(result.problem), strict=True)

@@ -1,16 +1,15 @@
-"""Winners for code that does not use warptune: a module, a list of `triton.Config`, or JSON keyed by size."""
+"""Winners for code that does not use warptune: a list of `triton.Config`, or JSON keyed by size."""
 
 import json
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import Any
 
 from warptune.kernels.core.declarations import Knob, Knobs
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.fields import format_value, format_values
+from warptune.kernels.core.ranges import sizes_of
 from warptune.kernels.core.space import UNSET, Config
-from warptune.service.records import KernelDescription, Result, module_mark
-from warptune.tuner.records import Device
+from warptune.service.records import KernelDescription, Result
 
 # What triton.Config takes as keywords. Any other knob is an argument of the kernel.
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -18,7 +17,7 @@ _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _CODE = ("pre_hook", "ir_override")
 
 
-def _settings(knobs: Knobs) -> dict[str, Knob]:
+def settings_of(knobs: Knobs) -> dict[str, Knob]:
     return {name: value for name, value in knobs.items() if value != UNSET and name not in _CODE}
 
 
@@ -32,8 +31,9 @@ def triton_list(winners: Sequence[Result]) -> str:
     for config, results in won.items():
         for result in results:
             where = f"{format_values(result.problem)} on {result.fingerprint.device}"
-            lines.append(f"    # {where!r}: {result.time_us:g} us{'' if result.verified else ', unverified'}")
-        knobs = _settings(config.knobs)
+            took = f"{result.time_us:g} us" if result.time_us else "not timed"
+            lines.append(f"    # {where!r}: {took}{'' if result.verified else ', unverified'}")
+        knobs = settings_of(config.knobs)
         for name in _CODE:
             if name in config.knobs and config.knobs[name] != UNSET:
                 lines.append(f"    # Add its {name}, {config.knobs[name]!r}.")
@@ -42,28 +42,9 @@ def triton_list(winners: Sequence[Result]) -> str:
     return "\n".join([*lines, "]", ""])
 
 
-def python_module(winners: Sequence[Result], devices: Sequence[Device]) -> str:
-    """`standalone.py` with its table filled in. Everything that came from a user is written as a literal."""
-    models = {device.id: device.name for device in devices}
-    table: dict[str, dict[str, dict[str, None]]] = {}
-    for winner in winners:
-        problem = {name: value for name, value in winner.problem.items() if value is not None}
-        name = "@".join(filter(None, [winner.kernel, module_mark(winner.checks)]))
-        rows = table.setdefault(name, {}).setdefault(models[winner.fingerprint.device], {})
-        rows[f"            {(problem, _settings(winner.config))!r},"] = None
-    lines = []
-    for kernel, by_model in sorted(table.items()):
-        lines.append(f"    {kernel!r}: {{")
-        for model, rows in sorted(by_model.items()):
-            lines += [f"        {model!r}: [", *rows, "        ],"]
-        lines.append("    },")
-    head, _, tail = files(__package__).joinpath("standalone.py").read_text().partition("] = {}\n")
-    return "\n".join([head + "] = {", *lines, "}", tail])
-
-
 def by_size(description: KernelDescription, winners: Sequence[Result], key: str | None) -> str:
     """`key` names a size field or one axis of it, as in shape.0. By default it is the size that varies."""
-    sizes = [_sizes(description, winner) for winner in winners]
+    sizes = [sizes_of(description.fields, winner.problem) for winner in winners]
     names = [name for name in sizes[0] if all(name in own for own in sizes)]
     varying = [name for name in names if len({own[name] for own in sizes}) > 1]
     if key is None and len(fitting := varying or names) == 1:
@@ -81,19 +62,11 @@ def by_size(description: KernelDescription, winners: Sequence[Result], key: str 
     tool, _, version = compilers.pop().partition(",")[0].partition(" ")
     document: dict[str, Any] = {"triton_version": version} if tool == "triton" and not compilers else {}
     return (
-        json.dumps(document | {str(size): _settings(keyed[size].config) for size in sorted(keyed)}, indent=4)
+        json.dumps(
+            document | {str(size): settings_of(keyed[size].config) for size in sorted(keyed)}, indent=4
+        )
         + "\n"
     )
-
-
-def _sizes(description: KernelDescription, winner: Result) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for name in (item.name for item in description.fields if item.role == "size"):
-        if isinstance(value := winner.problem.get(name), tuple):
-            sizes |= {f"{name}.{axis}": size for axis, size in enumerate(value)}
-        elif value is not None:
-            sizes[name] = value
-    return sizes
 
 
 def _refuse_mixture(first: Result, second: Result, fields: list[str], fault: str) -> None:

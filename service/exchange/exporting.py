@@ -8,16 +8,18 @@ from warptune.kernels.core.declarations import as_tuple
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.space import Config
 from warptune.service.exchange import archive as own
-from warptune.service.exchange import configs, files, kernel_tuner, spreadsheet, t4
-from warptune.service.exchange.archive import Archive, subject_of
+from warptune.service.exchange import configs, files, generating, kernel_tuner, spreadsheet, t4
+from warptune.service.exchange.archive import Archive, label_of, subject_of
 from warptune.service.exchange.importing import Choice
 from warptune.service.exchange.recording import Entry, Labels, Recording
 from warptune.service.exchange.selecting import select
+from warptune.service.exchange.winner_tables import tables_of
 from warptune.service.records import Result
 from warptune.service.results import is_searched
 
-FORMATS = ("warptune", "kernel-tuner", "t4", "csv", "triton", "sizes", "python")
-_BY_SUFFIX = {".csv": "csv", ".py": "triton"}
+FORMATS = ("warptune", "kernel-tuner", "t4", "csv", "triton", "sizes", "python", "cpp")
+_BY_SUFFIX = {".csv": "csv", ".py": "triton", ".h": "cpp", ".hpp": "cpp", ".cuh": "cpp"}
+_WITH_LOOKUP = {"python": generating.python_module, "cpp": generating.cpp_header}
 _EXAMPLES = 4
 
 
@@ -58,17 +60,15 @@ class Exported:
 
 
 def export(everything: Archive, choice: Choice, target: Target) -> Exported:
-    archive = select(everything, choice, target.only_winners, failures=target.format == "warptune")
+    archive = select(everything, choice, target.only_winners, target.format in ("warptune", *_WITH_LOOKUP))
     count = len(archive.results)
     if target.format == "warptune":
         text = own.write(archive)
     elif target.format == "csv":
         text = spreadsheet.write(archive.results)
-    elif target.format == "python":
+    elif target.format in _WITH_LOOKUP:
         count = len(winners := _winners(archive, choice))
-        for name in {winner.kernel for winner in winners}:  # a config does not say which variant it is of
-            _only_one("variant of a kernel", "--variant", (x.variant for x in winners if x.kernel == name))
-        text = configs.python_module(winners, archive.devices)
+        text = _WITH_LOOKUP[target.format](tables_of(archive, winners))
     elif target.format in ("triton", "sizes"):
         count = len(winners := _served(archive, choice))
         if target.format == "triton":
@@ -100,6 +100,7 @@ def _winners(archive: Archive, choice: Choice) -> list[Result]:
 def _served(archive: Archive, choice: Choice) -> list[Result]:
     """The one winner of each problem and device."""
     _only_one("kernel", "--kernel", (kernel.name for kernel in archive.kernels))
+    _only_one_module(archive)
     subjects = {subject_of(winner): winner for winner in reversed(_winners(archive, choice))}
     _only_one("variant", "--variant", (winner.variant for winner in subjects.values()))
     return [subjects[subject] for subject in sorted(subjects)]
@@ -111,6 +112,7 @@ def _recording(archive: Archive) -> Recording:
         ("kernel", "problem", "device"), ("--kernel", "KEY=VALUE", "--device"), subjects, strict=True
     ):
         _only_one(what, flag, found)
+    _only_one_module(archive)
     if not (searched := list(filter(is_searched, archive.results))):
         raise NotFoundError("These configs were checked but never timed; nothing was written.")
     kernel, (device,), results = archive.kernels[0], archive.devices, _comparable(searched)
@@ -139,6 +141,12 @@ def _comparable(results: Sequence[Result]) -> list[Result]:
     return list(
         {Config.of(r.variant, r.config): r for r in results if r.fingerprint == prints[r.variant]}.values()
     )
+
+
+def _only_one_module(archive: Archive) -> None:
+    """Results from before modules were told apart count for any."""
+    labels = (label for label in map(label_of, archive.results) if "@" in label)
+    _only_one("kernel", f"--kernel {archive.kernels[0].name}@MODULE, as it is imported", labels)
 
 
 def _only_one(what: str, flag: str, found: Iterable[str]) -> None:

@@ -13,10 +13,11 @@ from pydantic import TypeAdapter, ValidationError
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import Field
-from warptune.service.descriptions import merged
+from warptune.service.descriptions import check_variant, checked, merged
 from warptune.service.exchange import merging, reading, uploads
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import UNNAMED, Recording, values_of
+from warptune.service.exchange.size_keyed import SizeKeyed, completed
 from warptune.service.forms import Line, ModelForm, Name, TimingForm, UploadForm
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.records import KernelDescription, VariantDescription
@@ -30,12 +31,13 @@ _FROM_FILES = "imported"
 
 @dataclass(frozen=True)
 class Choice:
-    """What a command says of kernel, problem, device and variant."""
+    """What a command says of kernel, problem, device and variant, and of the size that keys a file."""
 
     kernel: str | None = None
     problem: Mapping[str, str] = field(default_factory=dict)
     device: str | None = None
     variant: str | None = None
+    key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ def import_file(catalog: Catalog, path: Path, choice: Choice) -> Imported:
         unverified = sum(not result.verified for result in found.results)
         return Imported(len(found.results), added, names, models, unverified, declined)
     try:
+        if isinstance(found, SizeKeyed):
+            return _import_sizes(catalog.now(), found, choice)
+        if choice.key is not None:
+            raise InputError("--key is only for a file of configs keyed by size.")
         return _import_recording(catalog.now(), found, choice)
     except (InputError, NotFoundError) as error:
         raise InputError(f"Cannot import {path}: {error}") from None
@@ -109,6 +115,34 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
     declare = partial(merging.declare, catalog.writable, description) if description.external else None
     receipt = uploads.store_timings(catalog, form, description, found, results, declare)
     return Imported(len(timings), receipt.added, [name], [receipt.device], len(timings))
+
+
+def _import_sizes(catalog: Catalog, keyed: SizeKeyed, choice: Choice) -> Imported:
+    name, device = _name("kernel", choice.kernel or ""), _device(catalog, choice.device, keyed.device)
+    if name in catalog.names():
+        description = catalog.kernel(name)[0]
+    else:
+        fields = keyed.declared(choice.key, choice.problem)
+        description = checked(KernelDescription(name, "known from imported files", fields, [], external=True))
+    model = device if isinstance(device, str) else device.name
+    known = next((item for item in catalog.devices() if model in (item.id, item.name)), None)
+    rows = list(keyed.configs.values())
+    # A file leaves out what Triton has a default for.
+    fitting = [item.name for item in description.variants if item.knobs.keys() >= rows[0].keys()]
+    label = fitting[0] if len(fitting) == 1 else UNNAMED
+    variant = _name("variant", choice.variant or _variant(description, label, list(rows[0]), known))
+    check_variant(description := _declaring(description, variant, values_of(rows, rows[0]), known), variant)
+    knobs = next(item.knobs for item in description.variants if item.name == variant)
+    problems = keyed.problems(problem_type_of(description), choice.key, choice.problem)
+    if description.drop_in and problems[0].get("signature") is None:
+        raise InputError(
+            f"the calls of {name} have a signature; give signature=... as `warptune best` shows it."
+        )
+    entries = [(problem, completed(row, knobs)) for problem, row in zip(problems, rows, strict=True)]
+    found, results = uploads.read_untimed(catalog, description, device, variant, keyed.compiler, entries)
+    declare = partial(merging.declare, catalog.writable, description) if description.external else None
+    added, declined = uploads.store_untimed(catalog, description, found, results, declare)
+    return Imported(len(results), added, [name], [found.id], len(results), declined)
 
 
 def _name(what: str, name: str) -> str:

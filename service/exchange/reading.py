@@ -9,22 +9,28 @@ from typing import Any
 
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError, quoted
-from warptune.service.exchange import archive, files, kernel_tuner, t4
+from warptune.service.exchange import archive, files, kernel_tuner, size_keyed, t4
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import Recording, unread_in
+from warptune.service.exchange.size_keyed import SizeKeyed
 from warptune.service.shipped import Shipment
 
 _LISTED = 10
 _log = logging.getLogger("warptune")
 
 
-def read(path: Path) -> Archive | Recording:
+def read(path: Path) -> Archive | Recording | SizeKeyed:
     """What a file holds and is not kept is named in one warning."""
     unread: Counter[str] = Counter()
     try:
         document = _document(path, unread)
-        own = document.get("format") == archive.FORMAT
-        found = archive.read(document) if own else _recording(document, unread)
+        found: Archive | Recording | SizeKeyed
+        if document.get("format") == archive.FORMAT:
+            found = archive.read(document)
+        elif size_keyed.is_one(document):
+            found = size_keyed.read(document, path.name)
+        else:
+            found = _recording(document, unread)
     except InputError as error:
         raise InputError(f"Cannot read {path}: {str(error).removesuffix('.')}.") from None
     if unread:
@@ -39,6 +45,8 @@ def read_recording(path: Path) -> Recording:
         raise InputError(
             f"{path} is a warptune export, not one space; export that with --format kernel-tuner."
         )
+    if isinstance(found, SizeKeyed):
+        raise InputError(f"{path} has one config for each size and no times, so there is nothing to search.")
     return found
 
 
@@ -55,7 +63,9 @@ def _recording(document: dict[str, Any], unread: Counter[str]) -> Recording:
     elif "schema_version" in document or "results" in document:
         recording = t4.read(document)
     else:
-        raise InputError("it is not a Kernel Tuner cache, a T4 file or a warptune export")
+        raise InputError(
+            "it is not a Kernel Tuner cache, a T4 file, configs keyed by size or a warptune export"
+        )
     if not recording.entries:
         raise InputError("it holds no results")
     configs = [entry.config for entry in recording.entries]

@@ -7,15 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from warptune.kernels.core import registry
-from warptune.kernels.core.errors import InputError, NotFoundError
+from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import format_values, parse_values
+from warptune.kernels.core.hashing import digest
 from warptune.service.descriptions import check_variant
 from warptune.service.exchange.archive import Archive, subject_of
 from warptune.service.exchange.importing import Choice
 from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.distances import ProblemType
-from warptune.service.records import KernelDescription
+from warptune.service.records import KernelDescription, Result, module_mark
 from warptune.tuner.backends import devices
 
 
@@ -41,15 +42,15 @@ def select(archive: Archive, choice: Choice, only_winners: bool = False, failure
         raise InputError("A problem or a variant is no filter by itself; give --kernel as well.")
     results = archive.results
     if choice.kernel is not None:
-        if not (described := [item for item in archive.kernels if item.name == choice.kernel]):
-            raise registry.unknown(choice.kernel, (item.name for item in archive.kernels))
+        archive = _of_kernel(archive, choice.kernel)
+        described = archive.kernels
         check_variant(max(described, key=lambda item: choice.variant in item.sources), choice.variant)
         fits = _matcher(
             max(described, key=lambda item: {f.name for f in item.fields} >= set(choice.problem)),
             choice.problem,
         )
-        results = [r for r in results if r.kernel == choice.kernel and fits(tuple(r.problem.items()))]
-        results = [result for result in results if choice.variant in (None, result.variant)]
+        results = [result for result in archive.results if fits(tuple(result.problem.items()))]
+        results = [_if_whole(x, choice) for x in results if choice.variant in (None, x.variant)]
     if choice.device is not None:
         model = devices.find(choice.device, archive.devices).id
         results = [result for result in results if result.fingerprint.device == model]
@@ -75,6 +76,40 @@ def select(archive: Archive, choice: Choice, only_winners: bool = False, failure
         pins,
         sorted(key for key in archive.past_winners if key in kept),
         [key for key, result in chosen.items() if key not in kept and result.stage == "final"],
+    )
+
+
+def _of_kernel(archive: Archive, label: str) -> Archive:
+    """Of kernels that share a function's name, `name@module` is one. So is the name with its mark."""
+    name, _, module = label.partition("@")
+    if not (described := [item for item in archive.kernels if item.name == name]):
+        raise registry.unknown(name, (item.name for item in archive.kernels))
+    marks = {module_mark(item.checks) for item in described}
+    if module:
+        if not (wanted := marks & {module, digest(module)[:8]}):
+            known = listing(f"{name}@{mark}" for mark in sorted(marks - {""})) or name
+            raise NotFoundError(
+                f"Nothing is stored of a {name} in the module {quoted(module)}, only of {known}."
+            )
+        marks = {"", *wanted}
+    return replace(
+        archive,
+        kernels=[item for item in described if module_mark(item.checks) in marks],
+        results=[
+            x for x in archive.results if x.kernel == name and (not module or module_mark(x.checks) in marks)
+        ],
+    )
+
+
+def _if_whole(result: Result, choice: Choice) -> Result:
+    """A part of a range's winners must not serve all of it."""
+    ranged = (
+        {name.partition(".")[0] for name, low, high in result.serves.bounds if low < high}
+        if result.serves
+        else set()
+    )
+    return (
+        replace(result, serves=None) if ranged and (choice.variant or ranged & {*choice.problem}) else result
     )
 
 

@@ -17,7 +17,7 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.core.fields import Field, Values, parse_values
+from warptune.kernels.core.fields import Field, Values, format_values, parse_values
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.space import Config
 from warptune.service.descriptions import check_variant, checked, continues
@@ -31,6 +31,8 @@ from warptune.tuner.records import Device, Fingerprint, now
 
 # The timing method of whatever a program measured by itself.
 EXTERNAL = "external"
+# That of a config which a file names as the best, without a time.
+UNTIMED = "untimed"
 # How far ahead of the server's a sender's clock may be.
 CLOCK_SKEW = timedelta(minutes=5)
 
@@ -158,6 +160,73 @@ def store_timings(
     return Receipt(device.id, len(new), sorted(result.id for result in new if result.id in winners))
 
 
+def read_untimed(
+    catalog: Catalog,
+    description: KernelDescription,
+    named: str | ModelForm,
+    variant: str,
+    compiler: str,
+    entries: Sequence[tuple[Values, Mapping[str, Knob]]],
+) -> tuple[Device, list[Result]]:
+    """Problems with their configs, as unverified winners that have no time."""
+    declared = next(item for item in description.variants if item.name == variant)
+    device, results = _model(catalog, named, declared.backend), []
+    fingerprint = Fingerprint(device.id, "", compiler, declared.source, UNTIMED)
+    checks = description.checks if description.external or description.drop_in else ""
+    for problem, knobs in entries:
+        try:
+            config = _declared(description, device, variant, knobs)
+        except InputError as error:
+            raise InputError(f"at {format_values(problem)}, {error} Nothing was stored.") from None
+        result = Result(
+            id=digest([description.name, vars(fingerprint), problem, variant, config, checks]),
+            kernel=description.name,
+            problem=problem,
+            fingerprint=fingerprint,
+            variant=variant,
+            config=config,
+            status="ok",
+            reason="",
+            stage="imported",
+            verified=False,
+            checks=checks,
+            time_us=None,
+            samples_us=(),
+            share_of_roof=None,
+            launches=(),
+            clocks_mhz={},
+            measured_at=now(),
+            winner="overall",
+        )
+        results.append(result)
+    return device, results
+
+
+def store_untimed(
+    catalog: Catalog,
+    description: KernelDescription,
+    device: Device,
+    results: list[Result],
+    declare: Callable[[sa.Connection], KernelDescription] | None,
+) -> tuple[int, int]:
+    """Returns how many were new, and how many of those yield to a winner that has a time, or have failed."""
+    store = catalog.writable
+    catalog.adopt(device, None if description.external else description)
+    held = store.results({"kernel": description.name, "device": device.id}, winning=True, limit=sys.maxsize)
+    timed = {digest(winner.problem) for winner in held if winner.time_us and description.takes(winner)}
+    with store.changing() as connection:
+        if declare is not None:
+            declare(connection)
+        new = store.insert(connection, results)
+        winners = [x for x in new if digest(x.problem) not in timed and not store.has_failed(connection, x)]
+        store.set_winners(connection, winners)
+    return len(new), len(new) - len(winners)
+
+
+def can_win(result: Result) -> bool:
+    return bool(result.time_us) or (result.status, result.fingerprint.timing) == ("ok", UNTIMED)
+
+
 def _no_later_than_now(at: datetime | None, leeway: timedelta) -> datetime:
     """One that is further ahead than `leeway` stays, to be refused."""
     return now() if at is None or now() < at <= now() + leeway else at
@@ -224,7 +293,7 @@ def _races(catalog: Catalog, problem_type: ProblemType, results: Sequence[Result
     races = {
         (place, replace(result.fingerprint, source=""), result.checks): (result, index.spellings(place))
         for result in results
-        if (place := problem_type.stored_place(result.problem))
+        if result.fingerprint.timing != UNTIMED and (place := problem_type.stored_place(result.problem))
     }
     return list(races.values())
 
@@ -306,7 +375,8 @@ def _declared(
 
 
 def plausible(result: Result) -> Result:
-    if (result.status == "ok" and result.stage != "check") != (result.time_us is not None):
+    is_timed = result.stage != "check" and result.fingerprint.timing != UNTIMED
+    if (result.status == "ok" and is_timed) != (result.time_us is not None):
         raise InputError("a config that ran needs time_us or samples_us, and one that failed takes neither.")
     times = (*result.samples_us, *[result.time_us] * (result.time_us is not None))
     if not all(time and MIN_US <= time <= MAX_US for time in times):

@@ -8,21 +8,24 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import structlog
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import WarptuneError
-from warptune.service import limits, logs, tuning
+from warptune.kernels.core.ranges import RangedProblem
+from warptune.service import limits, logs, range_tuning, tuning
 from warptune.service.jobs import tasks
 from warptune.service.lookup.catalog import Catalog
+from warptune.service.range_tuning import RangeOrder
 from warptune.service.results import StoredResults
 from warptune.service.shipped import shipments
 from warptune.service.store.database import StoreError
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
 from warptune.tuner.backends.failures import explain
+from warptune.tuner.search import ranges
 from warptune.tuner.workers.processes import exit_with_parent
 from warptune.tuner.workers.session import open_session
 
@@ -42,15 +45,21 @@ def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None
             registry.load_file(module)
         local, source = devices.find_attached(uuid), StoredResults(Catalog(store, shipments()))
         seconds = work.seconds or limits.SECONDS
-        trials = work.trials or (limits.TRIALS if work.seconds else tuning.DEFAULT_TRIALS)
-        order = tuning.Order.of(work.kernel, work.problem, local, trials=trials, seconds=seconds)
-        if work.fresh:  # it forgets the trials from before it began, but not its own
-            order = replace(order, since=work.started_at)
+        order = _order(work, local, seconds)
         busy = "Waiting for another tune or benchmark on its device."
-        with open_session(local, waiting=partial(note, reason=busy), kernel=order.space.kernel) as session:
+        with open_session(
+            local, waiting=partial(note, reason=busy), kernel=registry.get(work.kernel)
+        ) as session:
             note(reason="")
             _stop_after(int(seconds) + OVERTIME_S)
-            if work.kind == "bench":
+            if isinstance(order, RangeOrder):
+                steps = lru_cache(maxsize=1)(note)  # most of its trials change neither count
+                found = range_tuning.tune(
+                    source, session, order, lambda _, done, planned: steps(done=done, planned=planned)
+                )
+                note(summary=found.summary)
+                result = (found.winners or found.kept)[-1]
+            elif work.kind == "bench":
                 result = tuning.time_served(source, session, order.space, attempt.task)
             else:
                 tuned = tuning.tune(source, session, order, _progress(note, seconds))
@@ -64,6 +73,22 @@ def run(url: str, attempt: tasks.Attempt, uuid: str, modules: list[str]) -> None
         tasks.fail(database, attempt, explain(error))
     else:
         tasks.finish(database, attempt, result.id)
+
+
+def _order(work: tasks.Work, local: devices.Attached, seconds: float) -> tuning.Order | RangeOrder:
+    """One that is fresh forgets the trials from before it began, but not its own."""
+    kernel = registry.get(work.kernel)
+    ranged = RangedProblem.of(kernel.name, kernel.fields, work.problem)
+    usual = ranges.DEFAULT_TRIALS if ranged else tuning.DEFAULT_TRIALS
+    trials = work.trials or (limits.TRIALS if work.seconds else usual)
+
+    def since(order: tuning.Order) -> tuning.Order:
+        return replace(order, since=work.started_at) if work.fresh else order
+
+    if ranged is None:
+        return since(tuning.Order.of(kernel, work.problem, local, trials=trials, seconds=seconds))
+    whole = RangeOrder.of(kernel, ranged, local, trials=trials, seconds=seconds, configs=work.configs)
+    return replace(whole, order=since(whole.order))
 
 
 def _progress(note: Callable[..., None], seconds: float) -> tuning.Progress:

@@ -12,12 +12,14 @@ import sqlalchemy as sa
 from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, listing, quoted
 from warptune.kernels.core.fields import Values, format_values, tupled
 from warptune.kernels.core.hashing import digest
+from warptune.kernels.core.ranges import ONLY_FOR_RANGES, RangedProblem
 from warptune.service import limits
 from warptune.service.forms import JobForm
 from warptune.service.jobs import advice, leases
 from warptune.service.jobs.tasks import LOST, OPEN
 from warptune.service.lookup.answers import check_fits
-from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import Job, Task, Worker
 from warptune.service.store.database import JOBS_LOCK
 from warptune.service.store.paging import Mark, newest_first
@@ -53,7 +55,7 @@ def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
         "kind": form.kind,
         "kernel": form.kernel,
         "device": device.id,
-        "budget": {"trials": form.trials, "seconds": form.seconds, "fresh": form.fresh},
+        "budget": _budget(form),
     }
     return _queue(store, asked, problems, by)
 
@@ -61,9 +63,13 @@ def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
 def again(store: Store, job_id: str, by: str) -> Job:
     """Queues what an earlier job asked for."""
     old = job(store, job_id)
-    budget = {"trials": old.trials, "seconds": old.seconds, "fresh": old.fresh}
-    asked = {"kind": old.kind, "kernel": old.kernel, "device": old.device, "budget": budget}
+    asked = {"kind": old.kind, "kernel": old.kernel, "device": old.device, "budget": _budget(old)}
     return _queue(store, asked, [task.problem for task in old.tasks], by)
+
+
+def _budget(asked: JobForm | Job) -> dict[str, Any]:
+    budget = {"trials": asked.trials, "seconds": asked.seconds, "fresh": asked.fresh}
+    return budget | ({"configs": asked.configs} if asked.configs else {})
 
 
 def _queue(store: Store, asked: dict[str, Any], problems: list[Values], by: str) -> Job:
@@ -125,6 +131,7 @@ def listed(store: Store, filters: Mapping[str, str], *, limit: int, after: Mark 
     by_job = defaultdict(list)
     for row in task_rows:
         plain = {n: getattr(row, n) for n in ("state", "reason", "warning", "worker", "attempts", "done")}
+        plain["summary"] = row.summary
         plain |= {"state": "waiting", "reason": LOST} if row.orphaned else {}
         by_job[row.job_id].append(
             Task(problem=tupled(row.problem), planned=row.planned, result=results.get(row.trial_id), **plain)
@@ -161,15 +168,34 @@ def _problems(catalog: Catalog, form: JobForm, device: Device) -> list[Values]:
         raise InputError(f"{quoted(name)} is in both the problem and the sweep; keep one.")
     if (count := math.prod(map(len, form.sweep.values()))) > limits.SWEEP:
         raise InputError(f"The sweep has {quoted(count)} problems; the limit is {limits.SWEEP}.")
-    first = {name: values[0] for name, values in form.sweep.items()}
-    _, problem_type = catalog.kernel(form.kernel, form.problem | first)
-    points = (dict(zip(form.sweep, point, strict=True)) for point in itertools.product(*form.sweep.values()))
-    problems = [place.values for place in dict.fromkeys(problem_type.place(form.problem | p) for p in points)]
-    if (code := problem_type.code) is not None:
-        for problem in (code.problem(**values) for values in problems):
-            if code.bytes(problem) > (device.memory_bytes or 0):
-                check_fits(code, problem, device)
-    return problems
+    points = [
+        form.problem | dict(zip(form.sweep, point, strict=True))
+        for point in itertools.product(*form.sweep.values())
+    ]
+    types = [problem_type_of(description) for description in catalog.descriptions(form.kernel)]
+    faults = []
+    for problem_type in types:
+        try:
+            _problem(problem_type, points[0], form, None)
+        except InputError as fault:
+            faults.append(fault)
+        else:
+            problems = (_problem(problem_type, point, form, device) for point in points)
+            return list({digest(problem): problem for problem in problems}.values())
+    raise faults[0]
+
+
+def _problem(problem_type: ProblemType, given: Values, form: JobForm, device: Device | None) -> Values:
+    """In canonical form, or with its ranges as text, whose sizes are left for the worker to judge."""
+    if form.kind == "tune" and (ranged := RangedProblem.of(form.kernel, problem_type.fields, given)):
+        return ranged.typed
+    if form.configs:
+        raise InputError(ONLY_FOR_RANGES)
+    values = problem_type.place(given).values
+    code = problem_type.code
+    if device and code and code.bytes(problem := code.problem(**values)) > (device.memory_bytes or 0):
+        check_fits(code, problem, device)
+    return values
 
 
 def _job(row: Any, parts: list[Task], staff: Sequence[Worker]) -> Job:

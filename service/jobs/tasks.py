@@ -47,6 +47,7 @@ class Work:
     trials: int | None
     seconds: float | None
     fresh: bool
+    configs: int | None = None
 
 
 def unfinished(database: Database, device: str) -> dict[str, str]:

@@ -192,6 +192,7 @@ tasks = Table(
     Column("state", String(16), nullable=False),
     Column("reason", Text, nullable=False, default=""),
     Column("warning", Text, nullable=False, default=""),
+    Column("summary", Text, nullable=False, server_default=""),
     Column("attempts", Integer, nullable=False, default=0),
     Column("done", Integer, nullable=False, default=0),
     Column("planned", Integer),

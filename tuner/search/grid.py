@@ -60,11 +60,19 @@ class Grid:
         self.spread = sorted(set(spread))
         self.held_back = sorted(set(self._drawn()) - set(self.spread))
 
-    def between(self, first: Sizes, second: Sizes) -> Sizes | None:
-        middle = [math.sqrt(one * other) for one, other in zip(first, second, strict=True)]
-        found = self._near(middle, kind_of(first))
-        is_inside = found and gap(first, second) > max(gap(first, found), gap(found, second))
-        return found if is_inside else None
+    def between(self, first: Sizes, second: Sizes) -> list[Sizes]:
+        """Those on either side of the roundest size between two. A kernel's time steps where it needs one
+        more tile, which is just above a multiple of a power of two."""
+        kind, edges = kind_of(first), list(map(_roundest, first, second))
+        below = [edge if aligned else edge - 1 for edge, aligned in zip(edges, kind, strict=True)]
+        above = [edge + (ALIGNMENT if aligned else 1) for edge, aligned in zip(edges, kind, strict=True)]
+        found = []
+        for side in (below, above):
+            target = [a if a == b else size for a, b, size in zip(first, second, side, strict=True)]
+            sizes = self._near(target, kind)
+            if sizes and gap(first, second) > max(gap(first, sizes), gap(sizes, second)):
+                found.append(sizes)
+        return found
 
     def beside(self, sizes: Sizes) -> Sizes | None:
         """The next of its kind along the first axis."""
@@ -106,6 +114,15 @@ class Grid:
             if all(sizes) and sizes not in self.held_back and self._takes(sizes):
                 return sizes
         return None
+
+
+def _roundest(one: int, other: int) -> int:
+    """Of the sizes from the lesser to just under the greater, the one with the most factors of two."""
+    low, last = min(one, other), max(one, other) - 1
+    if low >= last:
+        return low
+    shift = (low ^ last).bit_length() - 1
+    return last >> shift << shift
 
 
 def _rounded(target: float, bounds: tuple[int, int], aligned: bool, level: int, odd: bool) -> int:

@@ -28,8 +28,10 @@ SHARES = (2 / 3, 1 / 3)
 # No anchor gets more trials than this share of the whole, however few configs there are to compile.
 ANCHOR_SHARE = 1 / 3
 # How many of a size's fastest configs are tried at its neighbours, and how many race at one size.
-PASSED_ON, FINALISTS = 5, 4
+PASSED_ON, FINALISTS = 4, 4
 ROUNDS, CHOICES = 5, 4
+# Each size's fastest config is tried at those within this gap of it, and that so many times over.
+REACH, SPREADS = 8.0, 3
 # Sizes that are added where the winner changes: at the most, and at a time.
 MORE_SIZES, MORE_AT_ONCE = 64, 8
 # In logarithms of times: a config that may yet win nearby, one that may be chosen, and what noise explains.
@@ -75,9 +77,10 @@ class RangeSearch:
             if anchors:
                 self._explore(anchors, searched, self.budget.trials * share / sum(shares))
                 searched += anchors
-        self.trials.measure(
-            {sizes: [self._default(sizes), *self._passed_on(sizes, searched)] for sizes in spread}
-        )
+        self.trials.measure({x: [self._start(x), *self._passed_on(x, searched)] for x in spread})
+        for _ in range(SPREADS):
+            if not self.trials.measure({sizes: self._winners_around(sizes) for sizes in spread}):
+                break
 
     def settle(self) -> dict[Sizes, Raced]:
         """Chooses, and races the chosen. If one of them proves faulty, it starts again without that."""
@@ -158,14 +161,16 @@ class RangeSearch:
         return proposer
 
     def _contenders(self, sizes: Sizes, anchors: list[Sizes]) -> list[Config]:
-        return [x for other in neighbours(sizes, anchors) for x in self._fastest(other, 2 * PASSED_ON)]
+        return [x for other in neighbours(sizes, anchors) for x in self._fastest(other, 2 * PASSED_ON, sizes)]
 
     def _passed_on(self, sizes: Sizes, others: list[Sizes], count: int = PASSED_ON) -> list[Config]:
         near = neighbours(sizes, others) or neighbours(sizes, others, alike=False)
-        return [config for other in near for config in self._fastest(other, count)]
+        return [config for other in near for config in self._fastest(other, count, sizes)]
 
-    def _fastest(self, sizes: Sizes, count: int) -> list[Config]:
-        return [config for config, loss in self._losses(sizes).items() if loss < _CONTENDER][:count]
+    def _fastest(self, sizes: Sizes, count: int, legal_at: Sizes | None = None) -> list[Config]:
+        may_run = self.trials[legal_at or sizes].may_run
+        legal = list(islice(((x, loss) for x, loss in self._losses(sizes).items() if may_run(x)), count))
+        return [config for config, loss in legal if loss < legal[0][1] + _CONTENDER]
 
     def _losses(self, sizes: Sizes) -> dict[Config, float]:
         """Of those that may be chosen."""
@@ -173,9 +178,14 @@ class RangeSearch:
         least = min(losses.values(), default=0.0)
         return {config: loss - least for config, loss in losses.items()}
 
-    def _default(self, sizes: Sizes) -> Config:
+    def _start(self, sizes: Sizes) -> Config:
         space = self.trials[sizes].space
         return next(space.ranked(space.order()[0]))
+
+    def _winners_around(self, sizes: Sizes) -> list[Config]:
+        """A config's place among the others jumps from size to size, as its last wave of blocks fills."""
+        near = (other for other in self.grid.spread if gap(sizes, other) <= REACH)
+        return [config for other in near for config in self._fastest(other, 1)]
 
     def _choose(self) -> None:
         """What is not measured is estimated from the nearest size, and measured if a choice rests on it."""
@@ -259,7 +269,7 @@ class RangeSearch:
             for other in neighbours(sizes, raced):
                 stake = math.log2(gap(sizes, other)) * _stake(race.losses, raced[other].losses)
                 if stake > _WORTH_A_SIZE:
-                    worth.setdefault(self.grid.between(*sorted([sizes, other])), stake)
+                    worth |= dict.fromkeys(self.grid.between(*sorted([sizes, other])), stake)
         ranked = sorted(worth, key=worth.__getitem__, reverse=True)
         return sorted([sizes for sizes in ranked if sizes and sizes not in tried][:MORE_AT_ONCE])
 

@@ -20,12 +20,14 @@ app = typer.Typer()
 @app.command("import")
 def import_(
     file: Annotated[
-        Path, typer.Argument(help="A warptune export, Kernel Tuner cache or T4 file, or its .gz.")
+        Path,
+        typer.Argument(help="A warptune export, Kernel Tuner cache, T4 file or vLLM's configs, or its .gz."),
     ],
     problem: Problem = None,
     kernel: Annotated[str | None, typer.Option(help="The kernel, in place of the file's.")] = None,
     device: Annotated[str | None, typer.Option(help="A known device, or the full name of a new one.")] = None,
     variant: Annotated[str | None, typer.Option(help="The variant that was measured.")] = None,
+    key: Annotated[str | None, typer.Option(help="The size that keys vLLM's configs, such as m.")] = None,
     module: Modules = None,
     json: Json = False,
 ) -> None:
@@ -34,7 +36,7 @@ def import_(
     from warptune.service.exchange.importing import Choice
 
     load(module)
-    choice = Choice(kernel, read_words(problem or ()), device, variant)
+    choice = Choice(kernel, read_words(problem or ()), device, variant, key)
     output.show(source.current().import_file(file, choice), json, _imported)
 
 
@@ -45,10 +47,12 @@ def export(
     format: Annotated[
         str | None,
         typer.Option(
-            help="warptune, kernel-tuner, t4, csv, triton, sizes or python. By default by its name."
+            help="warptune, kernel-tuner, t4, csv, triton, sizes, python or cpp. By default by its name."
         ),
     ] = None,
-    kernel: Annotated[str | None, typer.Option(help="Only this kernel.")] = None,
+    kernel: Annotated[
+        str | None, typer.Option(help="Only this kernel; NAME@MODULE for one of namesakes.")
+    ] = None,
     device: Annotated[str | None, typer.Option(help="Only this device.")] = None,
     variant: Annotated[str | None, typer.Option(help="Only this variant.")] = None,
     winners: Annotated[
@@ -67,7 +71,8 @@ def export(
     target = exporting.Target.of(file, format, winners, key, force)
     load(module)
     choice = Choice(kernel, read_words(problem or ()), device, variant)
-    output.show(exporting.export(source.current().export(kernel), choice, target), json, _exported)
+    stored = source.current().export(kernel and kernel.partition("@")[0])
+    output.show(exporting.export(stored, choice, target), json, _exported)
 
 
 def _imported(done: "Imported") -> None:

@@ -119,14 +119,15 @@ def answer(found: "Answer") -> None:
         share = f", {_share(found.share_of_roof)} of the roof" if found.share_of_roof else ""
         print(f"time:    {_time(found.time_us)}{share}")
     elif (source := found.measured) is not None:
-        took = f"{_time(source.time_us)} on {source.fingerprint.device}"
+        took = f"took {_time(source.time_us)}" if source.time_us else "has no time"
+        took += f" on {source.fingerprint.device}"
         took += f" with {source.fingerprint.compiler}" if source.fingerprint.compiler else ""
-        print(f"from:    {format_values(source.problem)}, which took {took}")
+        print(f"from:    {format_values(source.problem)}, which {took}")
     if found.pin is not None:
         print(f"pinned:  by {found.pin.pinned_by}" + (f": {found.pin.note}" if found.pin.note else ""))
         pin_cost(found.pin)
     if found.measured is not None and not found.measured.verified:
-        print("It is unverified: warptune has its time, but has not checked its output.")
+        print("It is unverified: it was measured elsewhere, and warptune has not checked its output.")
     elif not found.verified:
         print("This config has not been checked on this problem with today's code.")
     if not found.checked:

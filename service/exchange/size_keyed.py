@@ -1,0 +1,117 @@
+"""Reads configs keyed by one size, as vLLM and SGLang keep them. Such a file has no times.
+
+Its name has the rest, as in `E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3,dtype=fp8_w8a8.json`.
+"""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from warptune.kernels.core.declarations import Knob
+from warptune.kernels.core.errors import InputError, listing, quoted
+from warptune.kernels.core.fields import Field, Values
+from warptune.kernels.core.ranges import sizes_of, with_sizes
+from warptune.kernels.core.space import UNSET
+from warptune.service import limits
+from warptune.service.exchange.recording import UNNAMED, Labels
+from warptune.service.lookup.distances import ProblemType
+
+VERSION, KEY = "triton_version", "M"
+# The fields in the names of vLLM's files, each with a value of its kind.
+_USUAL = {"E": "1", "N": "1", "K": "1", "dtype": "", "block_shape": "", "per_channel_quant": ""}
+_DEFAULTS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1}
+_NAMED = re.compile(r"(?:^|,)\s*([A-Za-z]\w*)=(\[[^\]]*\]|[^,]*)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class SizeKeyed:
+    """Every config has every knob. `fields` and `device` are from the file's name."""
+
+    configs: dict[int, dict[str, Knob]]
+    fields: dict[str, str]
+    device: str
+    compiler: str
+
+    def declared(self, key: str | None, given: Mapping[str, str]) -> tuple[Field, ...]:
+        """The fields of a kernel that is known only from files, with all that vLLM's later ones may have."""
+        named = _USUAL | self.fields | dict(given)
+        others = [
+            Field(name, "int", "size", False) if value.isdecimal() else Field(name, "text", "option", False)
+            for name, value in named.items()
+            if name != (key or KEY)
+        ]
+        if not re.fullmatch(r"[A-Za-z]\w*", key or KEY, re.ASCII):
+            raise InputError(f"--key {quoted(key)} cannot name a field of a new kernel.")
+        return Field(key or KEY, "int", "size", help="the size that keys its files"), *others
+
+    def problems(self, problem_type: ProblemType, key: str | None, given: Mapping[str, str]) -> list[Values]:
+        """One for each size. Without a `key` that is M, or else the one size field that has no value."""
+        fields = {field.name: field for field in problem_type.fields}
+        spelt = {name.lower(): name for name in fields}
+        own = {
+            name if name in fields else spelt.get(name.lower(), name): x for name, x in self.fields.items()
+        }
+        if lacking := [name for name in own if name not in fields]:
+            logging.getLogger("warptune").warning(
+                "%s has no field %s, so that part of the file's name is not used.",
+                problem_type.name,
+                listing(lacking),
+            )
+        rest = {name: value for name, value in own.items() if name in fields} | dict(given)
+        sizes = [field for field in fields.values() if field.role == "size"]
+        unset = [field.name for field in sizes if field.type == "int" and field.name not in rest]
+        if key is None and len(found := [name for name in unset if name.upper() == KEY] or unset) == 1:
+            key = found[0]
+        shapes = {x.name: x.parse(rest[x.name]) for x in sizes if x.type == "ints" and x.name in rest}
+        keys = [*unset, *sizes_of(sizes, shapes)]
+        if key is None or key not in keys:
+            fault = "say which size keys the file" if key is None else f"{quoted(key)} cannot key the file"
+            raise InputError(f"{fault}: --key takes {listing(keys) or 'an axis of a shape that is given'}.")
+        given_too = {key: 1} if key in unset else shapes
+        return [problem_type.place(with_sizes(rest | given_too, {key: size})).values for size in self.configs]
+
+
+def completed(config: dict[str, Knob], knobs: Mapping[str, list[Knob]]) -> dict[str, Knob]:
+    """With the knobs that it leaves to Triton, or that have only one value."""
+    left = {
+        name: next(
+            (x for x in (_DEFAULTS.get(name), UNSET) if x in values), values[0] if len(values) == 1 else None
+        )
+        for name, values in knobs.items()
+        if config.get(name, UNSET) == UNSET
+    }
+    return config | {name: value for name, value in left.items() if value is not None}
+
+
+def is_one(document: dict[str, Any]) -> bool:
+    return VERSION in document or any(map(str.isdecimal, document))
+
+
+def read(document: dict[str, Any], name: str) -> SizeKeyed:
+    version, configs = document.get(VERSION), dict[int, dict[str, Knob]]()
+    if version is not None and not (isinstance(version, str) and re.fullmatch(r"[!-~]{1,64}", version)):
+        raise InputError(f"its {VERSION} is {quoted(version)}, where text such as '3.5.0' belongs")
+    if len(document) > limits.RESULTS:
+        raise InputError(f"it has {len(document):,} sizes; the limit is {limits.RESULTS:,}")
+    for key, entry in document.items():
+        if key == VERSION:
+            continue
+        if not re.fullmatch(r"[1-9][0-9]{0,14}", key):
+            raise InputError(f"its key {quoted(key)} is not a size, such as 128")
+        if not (isinstance(entry, dict) and entry):
+            raise InputError(f"the size {key} has {quoted(entry)}, where knobs and their values belong")
+        labels = Labels(variants={UNNAMED: list(entry)})
+        configs[int(key)] = labels.config(entry, f"the size {key}").knobs
+    if not configs:
+        raise InputError("it holds no configs")
+    unset = {knob: UNSET for knobs in configs.values() for knob in knobs}
+    fields = dict(_NAMED.findall(re.sub(r"(?i)(\.json)?(\.gz)?$", "", name)))
+    device = fields.pop("device_name", "").replace("_", " ")
+    return SizeKeyed(
+        {size: unset | configs[size] for size in sorted(configs)},
+        {name: re.sub(r"[\[\] ]", "", value).replace(",", "x") for name, value in fields.items()},
+        device,
+        f"triton {version}" if version else "",
+    )

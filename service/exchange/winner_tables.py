@@ -1,0 +1,194 @@
+"""Winners as the tables that an exported module or header looks configs up in."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import Kernel, Knob
+from warptune.kernels.core.dtypes import ITEMSIZE
+from warptune.kernels.core.errors import InputError, listing, warn
+from warptune.kernels.core.fields import MAX_SIZE, Field, Values
+from warptune.kernels.core.ranges import Bounds, Sizes, sizes_of, with_sizes
+from warptune.kernels.core.space import Config, Space
+from warptune.service.descriptions import describe
+from warptune.service.exchange.archive import Archive, label_of
+from warptune.service.exchange.configs import settings_of
+from warptune.service.exchange.legality import Run, runs_of
+from warptune.service.lookup import ranges
+from warptune.service.lookup.answers import config_of
+from warptune.service.records import KernelDescription, Result, module_mark
+from warptune.tuner.records import Device
+
+
+class Option(NamedTuple):
+    """A config, each axis's sizes at which it is `legal` (None for all), and the sizes that it `failed`."""
+
+    variant: str
+    knobs: dict[str, Knob]
+    legal: list[list[Run]] | None
+    failed: list[Sizes]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Winners that differ only in their `sizes`: those of a tuned range within `bounds`, or else all.
+
+    `fixed` has the other fields. Those that it `needs` are not what leaving them out would mean. A row has a
+    problem's sizes and the number of its config. `vector` elements fill 16 bytes.
+    """
+
+    fixed: Values
+    needs: list[str]
+    sizes: list[str]
+    defaults: dict[str, int]
+    bounds: Bounds | None
+    vector: int
+    configs: list[Option]
+    rows: list[tuple[Sizes, int]]
+
+
+@dataclass(frozen=True)
+class KernelTables:
+    """By a device's name. Its ranges come first, the newest first."""
+
+    fields: dict[str, Field] = field(default_factory=dict)
+    tables: dict[str, list[Table]] = field(default_factory=dict)
+
+
+def tables_of(archive: Archive, winners: Sequence[Result]) -> dict[str, KernelTables]:
+    """By `label_of`. Of one problem's `winners`, the one to serve comes first."""
+    devices, groups = {device.id: device for device in archive.devices}, defaultdict(list)
+    for winner in winners:
+        groups[label_of(winner), winner.fingerprint.device].append(winner)
+    found: dict[str, KernelTables] = {}
+    for (label, device), own in sorted(groups.items()):
+        maker = _Maker(archive, own, devices[device])
+        kernel = found.setdefault(label, KernelTables())
+        kernel.fields.update((x.name, x) for x in maker.description.fields if x.name not in kernel.fields)
+        kernel.tables.setdefault(devices[device].name, []).extend(maker.tables())
+    return found
+
+
+class _Maker:
+    """Of one kernel on one device."""
+
+    def __init__(self, archive: Archive, winners: list[Result], device: Device) -> None:
+        first, self._winners, self._device = winners[0], winners, device
+        code = registry.find(first.kernel)
+        known = [*([describe(code)] if code else []), *archive.kernels]
+        self.description = max(
+            (item for item in known if item.name == first.kernel),
+            key=lambda item: (module_mark(item.checks) == module_mark(first.checks), item.takes(first)),
+        )
+        self._code: Kernel | None = code if self.description is known[0] else None
+        place = label_of(first), device.id
+        self._trials = [x for x in archive.results if (label_of(x), x.fingerprint.device) == place]
+        latest = {(config_of(x), x.fingerprint.source, *x.problem.items()): x for x in self._trials}
+        self._failures = [x for x in latest.values() if x.status != "ok" and not x.out_of_memory]
+        self._untold: set[str] = set()
+
+    def tables(self) -> Iterator[Table]:
+        description = self.description
+        for tuned in ranges.tables(description.fields, self._trials):
+            for own in self._alike(tuned.winners):
+                if all(_is_current(description, winner) for winner in own):
+                    ends = {name: (low, high) for name, low, high in tuned.range.bounds}
+                    yield self._table(own, tuple(ends[name] for name in self._sizes(own[0])))
+        for own in self._alike(self._winners):
+            yield self._table(own, None)
+        if self._untold:
+            cause = "follow no simple rule" if self._code else "are not here; give --module to apply them"
+            warn(
+                f"The constraints of {description.name} ({listing(sorted(self._untold))}) {cause}. "
+                "The export offers the configs concerned only at the sizes that they won."
+            )
+
+    def _alike(self, results: Sequence[Result]) -> list[list[Result]]:
+        groups = defaultdict(list)
+        for result in results:
+            groups[self._group(result)].append(result)
+        return list(groups.values())
+
+    def _group(self, result: Result) -> tuple[object, ...]:
+        return *sorted(self._fixed(result).items()), *self._sizes(result)
+
+    def _fixed(self, result: Result) -> Values:
+        sizes = {item.name for item in self.description.fields if item.role == "size"}
+        return {name: x for name, x in result.problem.items() if x is not None and name not in sizes}
+
+    def _sizes(self, result: Result) -> dict[str, int]:
+        return sizes_of(self.description.fields, result.problem)
+
+    def _table(self, winners: list[Result], bounds: Bounds | None) -> Table:
+        first, fields = winners[0], self.description.fields
+        names, group = list(self._sizes(first)), self._group(first)
+        failures = [failure for failure in self._failures if self._group(failure) == group]
+        won: dict[Config, list[Result]] = {}
+        for winner in winners:
+            won.setdefault(config_of(winner), []).append(winner)
+
+        def sizes(result: Result) -> Sizes:
+            return tuple(self._sizes(result).values())
+
+        @functools.cache
+        def space(at: Sizes) -> Space | None:
+            assert self._code is not None
+            try:
+                problem = self._code.parse(with_sizes(first.problem, dict(zip(names, at, strict=True))))
+            except InputError:
+                return None
+            return Space(self._code, problem, self._device.backend, arch=self._device.arch)
+
+        def legal(config: Config) -> list[list[Run]] | None:
+            def allows(at: Sizes) -> bool | None:
+                return None if (found := space(at)) is None else found.allows(config)
+
+            rules = [x for v in self.description.variants if v.name == config.variant for x in v.constraints]
+            # A drop-in's list is pruned where it is launched, and making its calls may take real memory.
+            if not (rules and names) or (self.description.drop_in and not (bounds and self._code)):
+                return None
+            whole = bounds or ((1, MAX_SIZE),) * len(names)
+            if not self._code or (runs := runs_of(allows, whole, list(map(sizes, won[config])))) is None:
+                self._untold.update(rules)
+                return [[] for _ in names]
+            return runs
+
+        def option(config: Config) -> Option:
+            sources = {winner.fingerprint.source for winner in won[config]}
+            failed = {
+                sizes(x) for x in failures if config_of(x) == config and x.fingerprint.source in sources
+            }
+            return Option(config.variant, settings_of(config.knobs), legal(config), sorted(failed))
+
+        numbers = {config: number for number, config in enumerate(won)}
+        dtype = next((first.problem.get(item.name) for item in fields if item.type == "dtype"), None)
+        return Table(
+            fixed=self._fixed(first),
+            needs=[name for name in self._fixed(first) if not self._may_omit(first.problem, name)],
+            sizes=names,
+            defaults=sizes_of(fields, {item.name: item.default for item in fields}),
+            bounds=bounds,
+            vector=max(16 // ITEMSIZE.get(str(dtype), 1), 1),
+            configs=list(map(option, won)),
+            rows=list(dict.fromkeys((sizes(winner), numbers[config_of(winner)]) for winner in winners)),
+        )
+
+    def _may_omit(self, problem: Values, name: str) -> bool:
+        """A drop-in's fields have no defaults, and any may be left out."""
+        if self.description.drop_in:
+            return True
+        if self._code is None:
+            return any((item.name, item.default) == (name, problem[name]) for item in self.description.fields)
+        try:
+            others = {key: value for key, value in problem.items() if key != name}
+            return bool(self._code.parse(others) == self._code.parse(problem))
+        except InputError:
+            return False
+
+
+def _is_current(description: KernelDescription, winner: Result) -> bool:
+    same = (description.sources.get(winner.variant), description.checks or winner.checks)
+    return description.takes(winner) and same == (winner.fingerprint.source, winner.checks)
