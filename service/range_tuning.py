@@ -107,8 +107,7 @@ class _RangeTune:
         self._source, self._session, self._order, self._progress = source, session, order, progress
         self._kernel, self._began = order.order.space.kernel, time.monotonic()
         self._known = functools.cache(self._results_of)
-        # A race's trials wait until its winner can say which range it serves.
-        self._finals: dict[Sizes, list[Trial]] = {}
+        self._raced: set[Sizes] = set()
         self._resumed: set[Config] = set()
         # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
         stored = sum(len(self._known(sizes).trials()) for own in order.grid.anchors for sizes in own)
@@ -125,7 +124,8 @@ class _RangeTune:
             held_back = self._assess(raced)
             if not any(map(self._trials.is_faulty, search.chosen)):
                 break
-        winners, kept = self._store(raced)
+        loss = geometric_mean(1 + item.loss for item in held_back) - 1 if held_back else None
+        winners, kept = self._store(raced, replace(self._range(), loss=loss))
         failed = [(at, x) for at in sizes for x in sizes[at].trials.latest.values() if x.status != "ok"]
         if not raced:
             asked = f"{self._kernel.name} {format_values(problem.typed)} at all its sizes"
@@ -141,7 +141,7 @@ class _RangeTune:
             kept=kept,
             unserved=[self._known(at).values for at in self._order.grid.spread if at not in raced],
             held_back=held_back,
-            loss=geometric_mean(1 + item.loss for item in held_back) - 1 if held_back else None,
+            loss=loss,
             failures=[self._result(at, trial) for at, trial in failed],
             trials=len({config for size in sizes.values() for config in size.trials.latest}),
             resumed=len(self._resumed),
@@ -161,10 +161,9 @@ class _RangeTune:
 
     def _record(self, sizes: Sizes, trials: list[Trial]) -> None:
         results = [self._result(sizes, trial) for trial in trials]
-        if waiting := [trial for trial in trials if trial.stage == "final" and trial.status == "ok"]:
-            self._finals.setdefault(sizes, []).extend(waiting)
-        if landed := [result for result, trial in zip(results, trials, strict=True) if trial not in waiting]:
-            self._known(sizes).add(landed, self._session.device)
+        self._known(sizes).add(results, self._session.device)
+        if any(trial.stage == "final" for trial in trials):
+            self._raced.add(sizes)
         if self._progress is not None:
             steps = self._steps()
             for result in results:
@@ -172,29 +171,28 @@ class _RangeTune:
 
     def _steps(self) -> tuple[int, int]:
         """Done and planned: the configs to compile, and then the most sizes that may be raced."""
-        grid, compiled, raced = self._order.grid, self._search.compiled(), len(self._finals)
+        grid, compiled, raced = self._order.grid, self._search.compiled(), len(self._raced)
         budget = self._order.order.budget.trials
         configs = compiled if raced or budget == math.inf else max(int(budget), compiled)
         return compiled + raced, configs + max(
             len(grid.spread) + ranges.MORE_SIZES + len(grid.held_back), raced
         )
 
-    def _store(self, raced: dict[Sizes, Raced]) -> tuple[list[Result], list[Result]]:
-        """The waiting trials, with the new winners. It returns those, and the standing ones that stay."""
-        size_range, winners, kept = self._range(), [], []
-        for sizes, trials in sorted(self._finals.items()):
-            results = {trial.id: self._result(sizes, trial) for trial in trials}
-            if (race := raced.get(sizes)) and race.winner.config in self._search.chosen:
-                # A variant's own winner is only set to take the place of one that was raced.
-                held = {holder.variant for holder in self._trials[sizes].holders}
-                for trial in (x for name, x in race.by_variant.items() if name in held):
-                    results[trial.id] = replace(results[trial.id], winner="variant")
-                winners.append(replace(results.pop(race.winner.id), winner="overall", serves=size_range))
-                results = {race.winner.id: winners[-1]} | results
-            elif race:
-                kept.append(results[race.winner.id])
-            last_the_winners = sorted(results.values(), key=lambda result: result.winner is not None)
-            self._known(sizes).add(last_the_winners, self._session.device)
+    def _store(self, raced: dict[Sizes, Raced], size_range: SizeRange) -> tuple[list[Result], list[Result]]:
+        """Sets the new winners. It returns those, and the standing ones that stay."""
+        winners, kept = [], []
+        for sizes, race in sorted(raced.items()):
+            result = self._result(sizes, race.winner)
+            if race.winner.config not in self._search.chosen:
+                kept.append(result)
+                continue
+            winners.append(replace(result, winner="overall", serves=size_range))
+            # Another variant's own winner is only set to take the place of one that was raced.
+            held = {holder.variant for holder in self._trials[sizes].holders} - {result.variant}
+            others = (self._result(sizes, trial) for name, trial in race.by_variant.items() if name in held)
+            self._known(sizes).add(
+                [winners[-1], *(replace(other, winner="variant") for other in others)], self._session.device
+            )
             self._source.send()  # a server takes the winners of one problem at a time
         return winners, kept
 

@@ -93,10 +93,14 @@ class KernelDescription:
 
 @dataclass(frozen=True)
 class SizeRange:
-    """One tune of a range. `bounds` has each size's name, as `shape.0`, with its least and greatest value."""
+    """One tune of a range. `bounds` has each size's name, as `shape.0`, with its least and greatest value.
+
+    `loss` is that of `TunedRange`.
+    """
 
     bounds: tuple[tuple[str, int, int], ...]
     tuned_at: AwareDatetime
+    loss: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -141,7 +141,7 @@ def session(toy):
 
 def tune(kernel, problem, toy=None, progress=None, **options):
     """`warptune.tune` with a toy in place of the workers, of a range or of one problem."""
-    with mock.patch.object(workers, "open_session", lambda *_, **__: session(toy or Toy())):
+    with mock.patch.object(workers, "open_session", return_value=session(toy or Toy())):
         return warptune.tune(kernel, problem, device="cpu", progress=progress, **options)
 
 

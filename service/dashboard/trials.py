@@ -203,5 +203,5 @@ def _searched() -> sa.ColumnElement[bool]:
     """A bench job's timing and a call's check are no part of a search, unless they failed. Nor is a shipped
     winner, which is stored when it is pinned."""
     shipped = [winner.id for shipment in shipments() for winner in shipment.winners]
-    timed = sa.or_(trials.c.stage.not_in(["bench", "check"]), trials.c.status != "ok")
+    timed = sa.or_((trials.c.stage != "bench") & trials.c.time_us.is_not(None), trials.c.status != "ok")
     return sa.and_(timed, sa.or_(trials.c.stage != "final", trials.c.id.not_in(shipped)))

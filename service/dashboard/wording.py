@@ -49,7 +49,9 @@ def size(count: float | None) -> str:
     return f"{count / 1024**power:.4g}\N{NO-BREAK SPACE}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
-def rate(flops: int, time_us: float) -> str:
+def rate(flops: int, time_us: float | None) -> str:
+    if time_us is None:
+        return NOTHING
     giga = flops / time_us / 1e3
     return (
         f"{giga / 1e3:,.1f}\N{NO-BREAK SPACE}TFLOP/s"

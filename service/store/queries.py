@@ -58,9 +58,13 @@ def of_result(result: Result) -> dict[sa.Table, dict[str, Any]]:
             "reason": storable(result.reason),
             "roof_us": share * result.time_us if share and result.time_us else None,
             "launches": [asdict(launch) for launch in result.launches],
-            "serves": result.serves and _RANGE.dump_python(result.serves, mode="json"),
+            "serves": of_range(result.serves),
         },
     }
+
+
+def of_range(serves: SizeRange | None) -> Any:
+    return _RANGE.dump_python(serves, mode="json")
 
 
 def to_result(row: Any) -> Result:

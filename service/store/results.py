@@ -174,7 +174,8 @@ class Store:
             overall = result.winner == "overall"
             self.database.upsert(connection, winners, key | {"trial_id": result.id, "overall": overall})
             if overall:
-                connection.execute(sa.update(trials).where(trials.c.id == result.id).values(has_won=True))
+                won = {"has_won": True, "serves": queries.of_range(result.serves)}
+                connection.execute(sa.update(trials).where(trials.c.id == result.id).values(won))
             queries.touch(connection, [key["problem_id"]])
             if result.verified:
                 used = result.fingerprint

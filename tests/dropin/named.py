@@ -17,8 +17,8 @@ def fits(configs, args, **_):
     return [config for config in configs if config.kwargs["BLOCK"] <= 2 * args["n"]]
 
 
-def declare(name):
-    configs = [*blocks(128, FAULT=1), *blocks(64, 256, 1024), triton.Config({"BLOCK": 128}, maxnreg=64)]
+def declare(name, fault=1):
+    configs = [*blocks(128, FAULT=fault), *blocks(64, 256, 1024), triton.Config({"BLOCK": 128}, maxnreg=64)]
     options = {"name": name, "inputs": inputs, "prune_configs_by": {"early_config_prune": fits}}
     kernel = warptune.autotune(configs, ["n"], do_bench=lambda call, quantiles: [1.0], **options)(twofold)
     if DEVICE == "cpu":
@@ -27,3 +27,4 @@ def declare(name):
 
 
 kernel = declare("named_double")
+sound = declare("named_sound", fault=0)

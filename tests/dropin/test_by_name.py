@@ -1,7 +1,9 @@
 """With `inputs=`, an autotuned function is a registered kernel too."""
 
+import runpy
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -11,7 +13,11 @@ from examples import drop_in
 from tests.conftest import HAS_GPU
 from tests.dropin import named
 from tests.dropin.subjects import run
+from tests.dropin.subjects import tuned as autotuned
+from tests.dropin.test_storing import stored
 from tests.processes import ROOT
+from tests.service import exchanging
+from warptune.dropin import selection
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Space
 from warptune.tuner.measure.verification import Fixture
@@ -71,3 +77,19 @@ def test_a_flag_in_the_key_is_a_field_that_can_be_typed():
 def test_the_example_runs():
     printed = subprocess.check_output([sys.executable, "-m", "examples.drop_in"], cwd=ROOT, text=True)
     assert printed.startswith("tuned, checked against the reference: BLOCK")
+
+
+@pytest.mark.slow
+def test_a_range_serves_calls_and_the_exported_module_without_timing(card, tmp_path):
+    tuned = warptune.tune(
+        "named_sound", {"n": "100..140"}, device=None if HAS_GPU else "fake-card", configs=1
+    )
+    (config,) = (item.config for item in tuned.configs)
+    n = min(set(range(101, 140)) - {x.problem["n"] for x in stored("named_sound")})
+    assert (run(named.sound, n), named.sound.origin) == (config["BLOCK"], "nearest")
+    assert [x.stage for x in stored("named_sound") if x.problem["n"] == n] == ["check"]
+    exchanging.run("export", file := tmp_path / "winners.py", "--format=python")
+    scope = runpy.run_path(str(file))["lookup"].__globals__
+    scope["gpu_model"] = lambda: selection.measuring_device().device.name
+    alone = autotuned(named.sound.configs, autotune=partial(scope["autotune"], name="named_sound"))
+    assert (run(alone, n), alone.fn.timed) == (config["BLOCK"], [])

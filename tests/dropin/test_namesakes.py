@@ -1,6 +1,7 @@
 """Kernels under `warptune.autotune` that have one name in different modules."""
 
 import importlib
+import re
 import runpy
 import sys
 
@@ -10,6 +11,7 @@ import warptune
 from tests.dropin.subjects import blocks, run, tuned
 from tests.dropin.test_shipping import module, move, routes  # noqa: F401 (fixtures)
 from tests.dropin.test_storing import stored
+from tests.service import exchanging
 from warptune import api
 from warptune.dropin import identity
 from warptune.kernels.core.hashing import source_hash
@@ -97,3 +99,17 @@ def test_a_script_is_the_module_that_it_would_be_imported_as(call, tmp_path):
     fn = runpy.run_path(str(tmp_path / "one/ops.py"), run_name="__main__")["kernel"]
     kernel = tuned(blocks(16, 32, 64, 128), fn)
     assert (run(kernel), kernel.origin) == (32, "stored")
+
+
+@pytest.mark.parametrize("format", ["triton", "sizes", "kernel-tuner"])
+def test_a_format_of_one_kernel_does_not_merge_them(call, tmp_path, format):
+    call("one")
+    call("other")
+    words = ["export", file := tmp_path / "out", "--force", "--winners", "--format", format]
+    with pytest.raises(ValueError, match=r"holds one kernel, and there are 2 .* --kernel kernel@MODULE"):
+        exchanging.run(*words, "--kernel=kernel")
+    for package in ("one", "other"):
+        exchanging.run(*words, f"--kernel=kernel@{package}.ops")
+        assert set(re.findall(r"BLOCK.: (\d+)", file.read_text())) == {str(BEST[package])}
+    with pytest.raises(LookupError, match=r"in the module 'third\.ops'"):
+        exchanging.run(*words, "--kernel=kernel@third.ops")

@@ -238,7 +238,5 @@ def test_the_command_tunes_a_built_in_kernel_in_real_workers():
     for rows in (1, 2, 18, 38):
         ranking = source.current().rank(api._question("reduce", {"shape": (rows, 64), "dim": 1}, "cpu"))
         first = ranking.winners[0]
-        assert (first.in_range or first.match == "exact") and (
-            first.result.variant,
-            first.result.config,
-        ) in configs
+        assert first.in_range or first.match == "exact"
+        assert (first.result.variant, first.result.config) in configs

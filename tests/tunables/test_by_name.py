@@ -37,3 +37,12 @@ def test_inputs_constraints_and_the_vote_serve_a_worker_as_they_do_a_call():
 def test_a_missing_field_is_named():
     with pytest.raises(InputError, match="shifted needs the parameter n"):
         registry.get("shifted").parse({"x": 4})
+
+
+@pytest.mark.slow
+def test_a_range_serves_calls_at_sizes_that_were_not_measured():
+    tuned = warptune.tune("shifted", {"x": "100..140x8", "n": 3}, device="cpu", trials=12)
+    assert [item.config for item in tuned.configs] == [{"way": "quick"}]
+    rows = min(set(range(101, 140)) - {winner.problem["x"][0] for winner in tuned.winners})
+    assert named.shifted(torch.ones(rows, 8), 3).unique().tolist() == [4]
+    assert (named.shifted.origin, named.shifted.config) == ("nearest", {"way": "quick"})

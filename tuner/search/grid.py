@@ -55,6 +55,8 @@ class Grid:
             spread += filter(takes, itertools.product(*(range(low, high + 1) for low, high in bounds)))
         elif axes == 1:
             spread += (sizes for kind in kinds for sizes in self._even([kind], self._count(*SPREAD)))
+            powers = (1 << power for power in range(bounds[0][1].bit_length()))  # which callers favour
+            spread += filter(takes, ((size,) for size in powers if size >= bounds[0][0]))
         else:
             spread += self._even(kinds, 3 * self._count(*SPREAD))
         self.spread = sorted(set(spread))
@@ -64,12 +66,12 @@ class Grid:
         """Those on either side of the roundest size between two. A kernel's time steps where it needs one
         more tile, which is just above a multiple of a power of two."""
         kind, edges = kind_of(first), list(map(_roundest, first, second))
-        below = [edge if aligned else edge - 1 for edge, aligned in zip(edges, kind, strict=True)]
+        below = [x - (not aligned and x % ALIGNMENT == 0) for x, aligned in zip(edges, kind, strict=True)]
         above = [edge + (ALIGNMENT if aligned else 1) for edge, aligned in zip(edges, kind, strict=True)]
         found = []
         for side in (below, above):
             target = [a if a == b else size for a, b, size in zip(first, second, side, strict=True)]
-            sizes = self._near(target, kind)
+            sizes = self._near(target, kind, odd=False)
             if sizes and gap(first, second) > max(gap(first, sizes), gap(sizes, second)):
                 found.append(sizes)
         return found

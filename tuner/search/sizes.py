@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 
+from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.ranges import Sizes
 from warptune.kernels.core.space import Config, Space
 from warptune.tuner.measure.engine import Compiler, Runner
@@ -92,7 +94,11 @@ class RangeTrials:
     def turn(self, sizes: Sizes) -> Iterator[ProblemTrials]:
         """On new inputs. Its trials are recorded even if it is interrupted."""
         size, self._seed = self[sizes], self._seed + 1
-        self._runner.prepare(size.space, self._seed)
+        try:
+            self._runner.prepare(size.space, self._seed)
+        except WarptuneError as error:
+            error.args = (f"At {format_values(size.space.kernel.values(size.space.problem))}: {error}",)
+            raise
         try:
             yield size.trials
         finally:

@@ -242,7 +242,7 @@ BAD = {
     "not utf-8 text": b'{"a": "caf\xe9"}',
     "gzip data is damaged or cut short": gzip.compress(TEXT.encode())[:-20],
     "nested too deeply": b"[" * 100_000,
-    "not a Kernel Tuner cache, a T4 file or a warptune export": [1, 2],
+    "not a Kernel Tuner cache, a T4 file, configs keyed by size or a warptune export": [1, 2],
     "Kernel Tuner cache that is damaged, or was interrupted within an entry": TEXT[:-30].encode(),
     "holds no results": cache(cache={}),
     "lacks 'tune_params_keys'": {"cache": {}},

@@ -1,0 +1,166 @@
+"""Exported look-ups, as Python and as C++, beside the answers that are served."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import warptune
+from tests.programs.conftest import program  # noqa: F401 (fixture)
+from tests.ranged import Toy, blocks_us, served, tune
+from tests.service.conftest import client, serve, url  # noqa: F401 (fixtures)
+from tests.service.exchanging import run
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import NoConfigError
+from warptune.kernels.core.fields import MAX_SIZE
+from warptune.service.exchange.legality import runs_of
+from warptune.tuner.records import Failure
+
+needs_gxx = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+RANGE = {"m": "1..300"}
+
+
+@pytest.fixture
+def python(tmp_path):
+    def export(*words):
+        run("export", file := tmp_path / "winners.py", "--format=python", "--force", *words)
+        return runpy.run_path(str(file))["best"]
+
+    return export
+
+
+@pytest.fixture
+def cpp(tmp_path):
+    """Prints from two units that include the header, of which one has another export too."""
+
+    def printed(body):
+        for name in ("winners.hpp", "again.h"):
+            run("export", tmp_path / name, "--force")
+        other = (tmp_path / "again.h").read_text().replace("namespace tuned::", "namespace tuned::again_")
+        (tmp_path / "again.h").write_text(other)
+        (tmp_path / "other.cpp").write_text('#include "winners.hpp"\n#include "again.h"\n')
+        (tmp_path / "main.cpp").write_text(
+            f'#include <iostream>\n#include "winners.hpp"\nint main() {{ {body} }}'
+        )
+        flags = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
+        subprocess.run(["g++", *flags, "main.cpp", "other.cpp"], cwd=tmp_path, check=True)
+        return subprocess.check_output(tmp_path / "a.out", text=True)
+
+    return printed
+
+
+def block_served(kernel, m):
+    try:
+        answer = served(kernel, m=m)
+    except (NoConfigError, ValueError):
+        return 0
+    return answer.config["block"]
+
+
+@pytest.mark.slow
+@needs_gxx
+def test_both_look_ups_give_the_served_config_at_every_size_of_a_range(python, cpp):
+    def short_of_room(problem, block):
+        if block == 128 and problem.m > 150:
+            raise Failure("out_of_resources", "planted")
+        return blocks_us(problem, block)
+
+    kernels = ["toy_blocks", "toy_rows", "toy_divided"]
+    tune("toy_blocks", {"m": 102}, Toy(lambda p, block: block))
+    tune("toy_blocks", RANGE, Toy(short_of_room))
+    tune("toy_blocks", {"m": "40..60"}, Toy(lambda p, block: 1000 - block), fresh=True)
+    tune("toy_rows", RANGE)
+    tune("toy_divided", RANGE)
+    run("pin", "toy_rows", "m=1", "--config", "block=32")
+    expected = [block_served(kernel, m) for kernel in kernels for m in range(1, 301)]
+    best = python()
+    assert [best(kernel, m=m).config["block"] for kernel in kernels for m in range(1, 301)] == expected
+    loop = """for (int m = 1; m <= 300; ++m) {{
+        tuned::{0}::Problem p; p.m = m; std::cout << tuned::{0}::best(p)->block << ' '; }}"""
+    assert list(map(int, cpp("".join(map(loop.format, kernels))).split())) == expected
+    assert [best("toy_rows", m=m).match for m in (300, 298, 400)] == ["exact", "range", "nearest"]
+    assert (best("toy_rows", m=513), best("toy_rows", m=8, dtype="float16"), best("other", m=8)) == (
+        None,
+    ) * 3
+
+
+@pytest.mark.slow
+@needs_gxx
+def test_a_programs_range_needs_neither_warptune_nor_triton(program, cpp, tmp_path):  # noqa: F811
+    program(("pace == 2 or fault == 'none'", "pace == 3 or n <= 5"))
+    tuned = warptune.tune("paced", {"n": "3..8"})
+    assert [item.config["pace"] for item in tuned.configs] == [2, 3]
+    run("export", tmp_path / "winners.py", "--format=python")
+    code = """import winners
+for p in [{'n': 1}, {'n': 5}, {'n': 6}, {}]: print(winners.best('paced', **p).config['pace'])"""
+    printed = subprocess.check_output([sys.executable, "-ES", "-c", code], cwd=tmp_path, text=True)
+    body = """using namespace tuned::paced;
+        for (auto p : {Problem{1}, {5}, {6}, {}}) std::cout << best(p)->pace << ' ';"""
+    assert printed.split() == cpp(body).split() == ["2", "2", "3", "3"]
+
+
+@pytest.mark.slow
+@needs_gxx
+def test_winners_of_single_problems_keep_their_types_and_text(client, python, cpp):  # noqa: F811
+    text = 'a"\\\n??/ é*/'
+    fields = [
+        {"name": "shape", "type": "ints"},
+        {"name": "dtype", "type": "dtype", "default": "float32"},
+        {"name": "new", "type": "bool", "default": False},
+    ]
+    knobs = {"int": [1, 2], "a.b": [0.5, 1], "note": [text, 3]}
+    variants = [{"name": "one", "knobs": knobs}, {"name": "two", "knobs": {"int": [7]}}]
+    client.register({"name": "my-blur", "fields": fields, "variants": variants})
+    rows = [
+        ({"shape": "64x64"}, "one", {"int": 1, "a.b": 0.5, "note": text}),
+        ({"shape": "99x99"}, "one", {"int": 2, "a.b": 1, "note": 3}),
+        ({"shape": "4096x64"}, "two", {"int": 7}),
+        ({"shape": "70x64", "new": True}, "two", {"int": 7}),
+    ]
+    results = [{"problem": p, "variant": v, "config": c, "time_us": 1.0} for p, v, c in rows]
+    client.upload("my-blur", {"name": "NVIDIA A100-SXM4-40GB"}, results)
+    shapes = [(64, 64), (70, 64), (65, 65), (96, 96), (2000, 100), (9000, 7)]
+    expected = [client.best("my-blur", {"shape": shape}, device="A100").config["int"] for shape in shapes]
+    best = python()
+    assert [best("my-blur", shape=shape).config["int"] for shape in shapes] == expected
+    assert best("my-blur", shape=[64, 64], dtype="torch.float32") == ("one", rows[0][2], "exact")
+    assert (best("my-blur", shape=(64, 64), new=True).variant, best("my-blur", shape=64)) == ("two", None)
+    calls = "".join(f"p.shape = {{{m}, {n}}}; std::cout << best(p)->int_;" for m, n in shapes)
+    body = f"""using namespace tuned::my_blur; Problem p; {calls}
+        p.shape = {{64, 64}}; std::cout << *best(p)->note << *best(p)->a_b << !best(p, "another GPU");
+        p.new_ = true; std::cout << best(p)->variant << (best(p)->match == tuned::Match::nearest);"""
+    assert cpp(body) == "".join(map(str, expected)) + text + "0.51two1"
+
+
+def test_constraints_that_cannot_be_applied_leave_only_what_was_measured(python, monkeypatch):
+    tune("toy_rows", {"m": "1..40"})
+    assert python()("toy_rows", m=41).config == {"block": 128}
+    monkeypatch.delitem(registry._kernels, "toy_rows")
+    with pytest.warns(RuntimeWarning, match=r"holds_the_row\) are not here; give --module"):
+        best = python()
+    assert (best("toy_rows", m=40).match, best("toy_rows", m=41)) == ("exact", None)
+
+
+def test_a_part_of_a_range_does_not_serve_all_of_it(tmp_path):
+    tune("toy_blocks", {"m": "1..8"})
+    for words, ranged in [("m=8", False), ("n=4096", True)]:
+        run("export", file := tmp_path / "part.json", "--force", "--winners", "--kernel=toy_blocks", words)
+        assert {bool(x["serves"]) for x in json.loads(file.read_text())["results"]} == {ranged}
+
+
+@pytest.mark.parametrize(
+    ("allows", "bounds", "runs"),
+    [
+        (lambda at: at[0] <= 5000, [(1, MAX_SIZE)], [[(1, 5000, 1)]]),
+        (lambda at: at[0] % 64 == 0 and at[0] > 100, [(1, 10**9)], [[(128, 10**9, 64)]]),
+        (lambda at: at[0] not in (7, 8), [(1, 99)], [[(1, 6, 1), (9, 99, 1)]]),
+        (lambda at: at[1] >= 30, [(1, 10**6)] * 2, [[(1, 10**6, 1)], [(30, 10**6, 1)]]),
+        (lambda at: at[0] * at[1] < 10**6, [(1, 10**6)] * 2, None),
+        (lambda at: at[0] % 1000 < 900, [(1, 10**7)], None),
+    ],
+)
+def test_constraints_become_runs_of_sizes_or_nothing(allows, bounds, runs):
+    assert runs_of(allows, bounds, [(128,) * len(bounds) if bounds[0][1] > 99 else (1,)]) == runs
