@@ -29,6 +29,9 @@ from warptune.tuner.search.ranges import Raced, RangeSearch
 from warptune.tuner.search.sizes import RangeTrials
 from warptune.tuner.workers.session import Session
 
+# So many are raced even when the seconds are spent.
+FEWEST_HELD_BACK = 4
+
 
 @dataclass(frozen=True)
 class RangeOrder:
@@ -139,7 +142,7 @@ class _RangeTune:
             configs=[Candidate(x.variant, x.config, "exact", x.problem) for x in winners if x.id in firsts],
             winners=winners,
             kept=kept,
-            unserved=[self._known(at).values for at in self._order.grid.spread if at not in raced],
+            unserved=[self._known(at).values for at in search.spread if at not in raced],
             held_back=held_back,
             loss=loss,
             failures=[self._result(at, trial) for at, trial in failed],
@@ -216,7 +219,10 @@ class _RangeTune:
         won = {sizes: x.winner.config for sizes, x in raced.items() if x.winner.config in self._search.chosen}
         rows = [Candidate(x.variant, x.knobs, "nearest", self._known(at).values) for at, x in won.items()]
         table, found = RangeTable(self._kernel.fields, self._range(), rows), []
-        for sizes in self._order.grid.held_back:
+        held_back = self._order.grid.held_back
+        for sizes in (*held_back[1::3], *held_back[::3], *held_back[2::3]):  # any part spans the range
+            if len(found) >= FEWEST_HELD_BACK and self._search.is_late(1):
+                break
             values = self._known(sizes).values
             offered = [Config.of(row.variant, row.config) for row in table.nearest(values)]
             if pair := self._search.assess(sizes, offered):

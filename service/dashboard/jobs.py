@@ -21,6 +21,7 @@ from warptune.service.lookup.catalog import Catalog
 from warptune.service.records import JobState
 from warptune.service.store import paging
 from warptune.service.tuning import DEFAULT_TRIALS
+from warptune.tuner.search import ranges
 
 # Sets the form's inputs apart from the list's filters.
 PREFIX = "new."
@@ -48,7 +49,8 @@ def submit(request: Request, catalog: Current, caller: Caller, posted: Posted) -
 def job_page(request: Request, catalog: Current, id: str = "") -> Response:
     job = submissions.job(catalog.writable, id)
     fields = next((kernel.fields for kernel in catalog.kernels() if kernel.name == job.kernel), ())
-    return pages.render(request, "job", job=job, fields=fields, default_trials=DEFAULT_TRIALS)
+    usual = ranges.DEFAULT_TRIALS if ".." in str(job.tasks[0].problem) else DEFAULT_TRIALS
+    return pages.render(request, "job", job=job, fields=fields, default_trials=usual)
 
 
 @router.post("/job")

@@ -17,7 +17,7 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.core.fields import Field, Values, format_values, parse_values
+from warptune.kernels.core.fields import MAX_SIZE, Field, Values, format_values, parse_values
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.space import Config
 from warptune.service.descriptions import check_variant, checked, continues
@@ -386,6 +386,15 @@ def plausible(result: Result) -> Result:
     at = result.measured_at
     if not (at.tzinfo and datetime(2000, 1, 1, tzinfo=UTC) <= at <= now() + CLOCK_SKEW):
         raise InputError(f"measured_at={at.isoformat()} needs a zone, and must lie between 2000 and now.")
+    if (serves := result.serves) is not None and not (
+        all(1 <= low <= high <= MAX_SIZE for _, low, high in serves.bounds)
+        and len({name for name, _, _ in serves.bounds}) == len(serves.bounds) > 0
+        and serves.tuned_at <= now() + CLOCK_SKEW
+        and 0 <= (serves.loss or 0) < math.inf
+    ):
+        raise InputError(
+            "the range that it serves needs distinct sizes of 1 or more, a past date and a real loss."
+        )
     return result
 
 

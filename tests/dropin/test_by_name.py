@@ -93,3 +93,12 @@ def test_a_range_serves_calls_and_the_exported_module_without_timing(card, tmp_p
     scope["gpu_model"] = lambda: selection.measuring_device().device.name
     alone = autotuned(named.sound.configs, autotune=partial(scope["autotune"], name="named_sound"))
     assert (run(alone, n), alone.fn.timed) == (config["BLOCK"], [])
+
+
+def test_configs_keyed_by_size_gain_what_they_leave_to_triton(card, tmp_path):
+    file = exchanging.saved(
+        tmp_path / "sizes.json", {"64": {"BLOCK": 64}, "512": {"BLOCK": 256, "num_warps": 4}}
+    )
+    exchanging.run("import", file, "--kernel=named_sound", "--device", selection.measuring_device().device.id)
+    answer = warptune.best("named_sound", {"n": 500}, device=selection.measuring_device().device.id)
+    assert (answer.match, answer.config["BLOCK"], answer.config["num_stages"]) == ("nearest", 256, 3)

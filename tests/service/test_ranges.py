@@ -3,6 +3,7 @@
 import math
 import random
 from statistics import geometric_mean
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from warptune.runtime import choosing
 from warptune.service.jobs import attempt, tasks
 from warptune.tuner.backends import devices
 from warptune.tuner.records import Failure
+from warptune.tuner.search import ranges
 
 BLOCKS = (8, 32, 128, 512)
 RANGE = {"m": "1..600"}
@@ -55,6 +57,7 @@ def test_a_few_configs_are_nearly_the_best_at_unseen_sizes_and_each_compiles_onc
     assert toy.counts["checked"] > 4 * len(toy.compiled)
 
 
+@pytest.mark.slow
 def test_every_source_serves_the_best_on_both_sides_of_each_change(team):  # noqa: F811
     tuned = tune("toy_blocks", RANGE)
     team.elsewhere()
@@ -77,6 +80,7 @@ def test_the_loss_is_that_of_what_is_served_at_sizes_that_the_search_never_saw()
     assert 1 + tuned.loss == pytest.approx(geometric_mean(map(loss_at, held)), rel=0.01)
 
 
+@pytest.mark.slow
 def test_it_resumes_and_its_progress_only_grows():
     def interrupt(trial, done, planned):
         if len(searched()) > 30:
@@ -92,6 +96,23 @@ def test_it_resumes_and_its_progress_only_grows():
     assert steps == sorted(steps, key=lambda step: step[0])
     assert all(0 < done <= planned for done, planned in steps)
     assert tune("toy_blocks", RANGE, fresh=True).resumed == 0
+
+
+def test_seconds_thin_the_sizes_and_the_whole_range_is_still_served(monkeypatch):
+    toy = Toy()
+    monkeypatch.setattr(ranges, "time", SimpleNamespace(monotonic=lambda: toy.counts["samples"]))
+    tuned = tune("toy_product", {"m": "1..8192"}, toy, seconds=2000)
+    assert toy.counts["samples"] < 3000
+    assert (13 <= len(tuned.winners) < 50, len(tuned.held_back) >= 4) == (True, True)
+    assert source.current().rank(api._question("toy_product", {"m": 2}, "cpu")).winners[0].result.serves
+
+
+def test_an_import_refuses_a_range_that_cannot_be(tmp_path):
+    tune("toy_blocks", {"m": "1..2"})
+    run("export", file := tmp_path / "all.json")
+    file.write_text(file.read_text().replace('["m",1,2]', '["k",0,2]'))
+    with pytest.raises(InputError, match="the range that it serves"):
+        run("import", file)
 
 
 def test_a_config_that_is_wrong_at_any_size_serves_none():
@@ -132,6 +153,7 @@ def test_equal_configs_keep_their_places_in_later_tunes():
     assert served("toy_blocks", m=20).measured.serves is not None
 
 
+@pytest.mark.slow
 def test_constraints_pins_and_a_newer_range_come_first():
     tuned = tune("toy_rows", RANGE)
     assert [served("toy_rows", m=m).config["block"] for m in (8, 9, 32, 33, 128, 129, 512)] == [
@@ -163,6 +185,7 @@ def test_an_edit_ends_a_range(branch):  # noqa: F811
     assert not any(item.in_range for item in ranking.winners)
 
 
+@pytest.mark.slow
 def test_two_ranges_at_once():
     toy = Toy(lambda p, block: 10 + abs(math.log2(block / (8 if p.m * p.n < 4096 else 512))))
     tuned = tune("toy_blocks", {"m": "1..1024", "n": "1..1024"}, toy)
@@ -173,6 +196,7 @@ def test_two_ranges_at_once():
     assert found == [8, 8, 512, 512]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["toy_blocks", "toy_promised"])
 def test_calls_launch_what_is_served_and_count_as_tuned(kernel, monkeypatch):
     tune(kernel, RANGE)

@@ -60,7 +60,16 @@ class Grid:
         else:
             spread += self._even(kinds, 3 * self._count(*SPREAD))
         self.spread = sorted(set(spread))
-        self.held_back = sorted(set(self._drawn()) - set(self.spread))
+        self.held_back = sorted(set(self._drawn()))
+
+    def coarse_first(self, measured: Collection[Sizes]) -> list[Sizes]:
+        """The rest of the spread, each as far as can be from all before it."""
+        gaps = {x: min((gap(x, y) for y in measured), default=1.0) for x in self.spread if x not in measured}
+        order = []
+        while gaps:
+            order.append(last := max(gaps, key=gaps.__getitem__))
+            gaps = {sizes: min(least, gap(sizes, last)) for sizes, least in gaps.items() if sizes != last}
+        return order
 
     def between(self, first: Sizes, second: Sizes) -> list[Sizes]:
         """Those on either side of the roundest size between two. A kernel's time steps where it needs one
@@ -95,14 +104,23 @@ class Grid:
         return sorted(set(filter(None, found)))
 
     def _drawn(self) -> Iterator[Sizes]:
-        """The same for every tune of these bounds, so that one which resumes has not seen them either."""
+        """The same for every tune of these bounds, so that one which resumes has not seen them either.
+
+        Each has a part of the range, and comes from anywhere if the spread has all the sizes there.
+        """
         draw = random.Random(repr(self.bounds))
+
+        def attempt(share: float) -> Sizes | None:
+            target = self._at([share, *(draw.random() for _ in self.bounds[1:])])
+            kind = tuple(draw.random() < 1 / 3 for _ in self.bounds)
+            tries = (
+                self._near(target, x, odd=False) for x in (kind, (False,) * len(kind), (True,) * len(kind))
+            )
+            return next((sizes for sizes in tries if sizes and sizes not in self.spread), None)
+
         for number in range(HELD_BACK):
-            shares = [(number + draw.random()) / HELD_BACK, *(draw.random() for _ in self.bounds[1:])]
-            target, kind = self._at(shares), tuple(draw.random() < 1 / 3 for _ in self.bounds)
-            tries = (kind, (False,) * len(kind), (True,) * len(kind))
-            if found := next(filter(None, (self._near(target, x, odd=False) for x in tries)), None):
-                yield found
+            shares = [(number + draw.random()) / HELD_BACK, draw.random(), draw.random(), draw.random()]
+            yield from itertools.islice(filter(None, map(attempt, shares)), 1)
 
     def _at(self, shares: Sequence[float]) -> list[float]:
         return [low * (high / low) ** share for (low, high), share in zip(self.bounds, shares, strict=True)]

@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from statistics import median
 
 from warptune.kernels.core.ranges import Sizes, gap
@@ -34,6 +34,8 @@ ROUNDS, CHOICES = 5, 4
 REACH, SPREADS = 8.0, 3
 # Sizes that are added where the winner changes: at the most, and at a time.
 MORE_SIZES, MORE_AT_ONCE = 64, 8
+# The shares of the seconds at which the search ends, the spread does, and no more sizes are added.
+SEARCH_UNTIL, SPREAD_UNTIL, MORE_UNTIL = 0.4, 0.6, 0.85
 # In logarithms of times: a config that may yet win nearby, one that may be chosen, and what noise explains.
 _CONTENDER, _CANDIDATE, _NOISE = math.log(CONTENDER_RATIO), 0.05, 0.02
 # A size is added where the doublings between two others, times the loss that a wrong side means, exceed this.
@@ -64,22 +66,33 @@ class RangeSearch:
 
     def __post_init__(self) -> None:
         self.chosen: list[Config] = []
+        self.spread: list[Sizes] = []
         self._began = time.monotonic()
 
     def compiled(self) -> int:
         return sum(map(self._compiled, self.grid.anchors))
 
     def search(self) -> None:
-        """Finds the configs to choose from."""
-        spread, searched = self.grid.spread, list[Sizes]()
+        """Finds the configs to choose from, and times them at as much of the grid as the seconds allow."""
+        searched = list[Sizes]()
         shares = [share * bool(own) for share, own in zip(SHARES, self.grid.anchors, strict=True)]
-        for anchors, share in zip(self.grid.anchors, shares, strict=True):
+        for anchors, share, so_far in zip(self.grid.anchors, shares, accumulate(shares), strict=True):
             if anchors:
-                self._explore(anchors, searched, self.budget.trials * share / sum(shares))
+                budget, until = self.budget.trials * share / sum(shares), SEARCH_UNTIL * so_far / sum(shares)
+                self._explore(anchors, searched, budget, until)
                 searched += anchors
-        self.trials.measure({x: [self._start(x), *self._passed_on(x, searched)] for x in spread})
+        batch, left = searched, self.grid.coarse_first(searched)
+        at_once = len(left) if self.budget.seconds == math.inf else MORE_AT_ONCE
+        while batch or (left and not self.spread):
+            self.trials.measure({x: [self._start(x), *self._passed_on(x, searched)] for x in sorted(batch)})
+            self.spread = sorted({*self.spread, *batch})
+            if self.spread and self.is_late(SPREAD_UNTIL):
+                break
+            batch, left = left[:at_once], left[at_once:]
         for _ in range(SPREADS):
-            if not self.trials.measure({sizes: self._winners_around(sizes) for sizes in spread}):
+            if self.is_late(SPREAD_UNTIL) or not self.trials.measure(
+                {x: self._winners_around(x) for x in self.spread}
+            ):
                 break
 
     def settle(self) -> dict[Sizes, Raced]:
@@ -87,9 +100,11 @@ class RangeSearch:
         while True:
             self._choose()
             raced: dict[Sizes, Raced] = {}
-            self._race(self.grid.spread, raced)
+            self._race(self.spread, raced)
             limit, tried = len(raced) + MORE_SIZES, {*raced}
-            while len(raced) < limit and not self._is_late(1) and (more := self._doubtful(raced, tried)):
+            while (
+                len(raced) < limit and not self.is_late(MORE_UNTIL) and (more := self._doubtful(raced, tried))
+            ):
                 tried.update(more)
                 self._race(more, raced)
             if not any(map(self.trials.is_faulty, self.chosen)):
@@ -101,7 +116,7 @@ class RangeSearch:
         offered = list(filter(self.trials[sizes].may_run, offered))
         if not offered:
             return None
-        rivals = self._passed_on(sizes, self.grid.spread, 2 * PASSED_ON)
+        rivals = self._passed_on(sizes, self.spread, 2 * PASSED_ON)
         self.trials.measure({sizes: [*offered, *rivals]})
         with self.trials.turn(sizes) as trials:
 
@@ -113,7 +128,7 @@ class RangeSearch:
         fastest, _ = final.winners([])
         return (next(final.trials[x] for x in offered if x in final.trials), fastest) if fastest else None
 
-    def _explore(self, anchors: list[Sizes], searched: list[Sizes], budget: float) -> None:
+    def _explore(self, anchors: list[Sizes], searched: list[Sizes], budget: float, until: float) -> None:
         """Each anchor has a sampler, which is also told how its neighbours' good configs do there."""
         trials, most = self.trials, max(self.budget.trials * ANCHOR_SHARE, 1)
         known = {config for sizes in anchors for config in trials[sizes].trials.latest}
@@ -139,7 +154,7 @@ class RangeSearch:
             return plan
 
         plan = propose()
-        while any(plan.values()) and not (self._is_late(1 / 2) and any(trials[x].losses() for x in anchors)):
+        while any(plan.values()) and not (self.is_late(until) and any(trials[x].losses() for x in anchors)):
             coming = propose()  # it compiles while this round is timed
             trials.measure({x: [*plan[x], *self._contenders(x, anchors)] for x in anchors})
             plan = coming if any(coming.values()) else propose()
@@ -154,7 +169,7 @@ class RangeSearch:
         related = [*(list(self.trials[other].trials.latest.values()) for other in near), *earlier.related]
         configs = [config for name in space.order() for config in space.ranked(name)]
         prior = prior_of(space, related)
-        sampler = "exhaustive" if len(configs) <= budget and isinstance(self.sampler, str) else self.sampler
+        sampler = "exhaustive" if len(configs) <= budget < math.inf else self.sampler
         proposer = Proposer(configs, sampler, budget=budget, prior=prior, seed=self.seed + sum(sizes))
         starts = [next(space.ranked(name)) for name in space.order()]
         proposer.seed([*size.holders, *starts, *self._passed_on(sizes, searched, 3), *earlier.hints[:1]])
@@ -184,12 +199,12 @@ class RangeSearch:
 
     def _winners_around(self, sizes: Sizes) -> list[Config]:
         """A config's place among the others jumps from size to size, as its last wave of blocks fills."""
-        near = (other for other in self.grid.spread if gap(sizes, other) <= REACH)
+        near = (other for other in self.spread if gap(sizes, other) <= REACH)
         return [config for other in near for config in self._fastest(other, 1)]
 
     def _choose(self) -> None:
         """What is not measured is estimated from the nearest size, and measured if a choice rests on it."""
-        spread, trials = self.grid.spread, self.trials
+        spread, trials = self.spread, self.trials
         for sizes in spread:
             self._rescue(sizes)
         standing = {holder for sizes in spread for holder in trials[sizes].holders[:1]}
@@ -206,7 +221,7 @@ class RangeSearch:
         self.chosen = cover(list(self._estimates().values()), self.most_configs, standing)
 
     def _estimates(self) -> dict[Sizes, dict[Config, float]]:
-        measured = {sizes: self._losses(sizes) for sizes in self.grid.spread}
+        measured = {sizes: self._losses(sizes) for sizes in self.spread}
         candidates = dict.fromkeys(x for row in measured.values() for x in row if row[x] < _CANDIDATE)
         estimates: dict[Sizes, dict[Config, float]] = {sizes: {} for sizes in measured}
         for sizes, row in estimates.items():
@@ -221,7 +236,7 @@ class RangeSearch:
         space = self.trials[sizes].space
         picks = (defaults.shortlist(space, name) for name in space.order())
         others = (list(islice(space.ranked(name), defaults.FURTHER)) for name in space.order())
-        for configs in chain([self._passed_on(sizes, self.grid.spread)], picks, others):
+        for configs in chain([self._passed_on(sizes, self.spread)], picks, others):
             if self._losses(sizes):
                 return
             self.trials.measure({sizes: configs})
@@ -229,7 +244,7 @@ class RangeSearch:
     def _plausible(self, sizes: Sizes, raced: dict[Sizes, Raced]) -> list[Config]:
         """The chosen configs that may run there, in the order of their losses there or nearby."""
         rows = [self._losses(sizes), *(raced[other].losses for other in neighbours(sizes, raced))]
-        rows += map(self._losses, neighbours(sizes, self.grid.spread))
+        rows += map(self._losses, neighbours(sizes, self.spread))
         losses = {
             config: rows[0].get(config, min(row.get(config, math.inf) for row in rows))
             for config in filter(self.trials[sizes].may_run, self.chosen)
@@ -276,7 +291,7 @@ class RangeSearch:
     def _compiled(self, anchors: list[Sizes]) -> int:
         return len({config for sizes in anchors for config in self.trials[sizes].trials.latest})
 
-    def _is_late(self, share: float) -> bool:
+    def is_late(self, share: float) -> bool:
         return time.monotonic() - self._began > share * self.budget.seconds
 
 
