@@ -42,3 +42,12 @@ def test_a_launch_reads_the_same_in_a_shared_process(n):
     timers = {shared: CudaTimer("cuda:0", shared=shared).wrap(run) for shared in (False, True)}
     own, shared = map(median, race(lambda shared: timers[shared](), list(timers), 100).values())
     assert shared == pytest.approx(own, rel=0.02, abs=0.5)
+
+
+def test_a_range_serves_a_size_that_it_never_measured():
+    tuned = warptune.tune("scan", {"shape": "512x100..3000", "dim": 1}, trials=12, configs=2)
+    assert (len(tuned.configs) <= 2, len(tuned.held_back) >= 8) == (True, True)
+    held = tuned.held_back[0]
+    assert warptune.best("scan", held.problem).config == held.served.config
+    x = torch.rand(held.problem["shape"], device="cuda")
+    torch.testing.assert_close(warptune.scan(x, dim=1), x.double().cumsum(1).float(), rtol=1e-4, atol=1e-4)
