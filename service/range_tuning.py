@@ -218,7 +218,7 @@ class _RangeTune:
         """With the table that look-ups will have."""
         won = {sizes: x.winner.config for sizes, x in raced.items() if x.winner.config in self._search.chosen}
         rows = [Candidate(x.variant, x.knobs, "nearest", self._known(at).values) for at, x in won.items()]
-        table, found = RangeTable(self._kernel.fields, self._range(), rows), []
+        table, found = RangeTable(self._kernel.fields, self._range(), rows), list[HeldBack]()
         held_back = self._order.grid.held_back
         for sizes in (*held_back[1::3], *held_back[::3], *held_back[2::3]):  # any part spans the range
             if len(found) >= FEWEST_HELD_BACK and self._search.is_late(1):
