@@ -196,7 +196,6 @@ class _RangeTune:
             self._known(sizes).add(
                 [winners[-1], *(replace(other, winner="variant") for other in others)], self._session.device
             )
-            self._source.send()  # a server takes the winners of one problem at a time
         return winners, kept
 
     def _range(self) -> SizeRange:

@@ -84,9 +84,9 @@ class ServerSource(Client):
             results = list({result.id: result for tuning in tunings for result in tuning.results}.values())
             trials = [result for result in results if not result.winner]
             batches = [trials[start : start + BATCH] for start in range(0, len(trials), BATCH)]
-            for batch in [*batches, [result for result in results if result.winner]]:
-                if batch or not results:
-                    self._post(replace(tunings[0], results=batch))
+            winners = groupby((result for result in results if result.winner), key=lambda x: x.problem)
+            for batch in [*batches, *(list(own) for _, own in winners)] or [[]]:  # a race is of one problem
+                self._post(replace(tunings[0], results=batch))
 
     def export(self, kernel: str | None) -> Archive:
         pins, results = list(self.pins(kernel)), list(self.results(kernel))
