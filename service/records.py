@@ -13,6 +13,7 @@ from warptune.kernels.core.hashing import digest
 from warptune.tuner.records import Device, Fingerprint, Launch, Stage, Status
 
 Match = Literal["exact", "stale", "nearest", "other_device", "heuristic"]
+ChosenBy = Literal["tuning", "pin", "neighbour", "model", "default"]
 Scope = Literal["read", "ci", "write"]
 JobKind = Literal["tune", "bench"]
 JobState = Literal["waiting", "running", "done", "failed", "cancelled"]
@@ -206,6 +207,9 @@ class Ranked:
     differs: list[str]
     fingerprint: Fingerprint
     pin: Pin | None = None
+    # A model's choice, of which `result` is a trial on another problem.
+    predicted: bool = False
+    expected_loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -264,6 +268,7 @@ class Answer:
     it borrows from in `measured`. `fingerprint` is the one that was looked for. When `checked` is
     false the server lacks the kernel's code: apply its constraints to `candidates`, in order.
     `verified` says that warptune has checked this config on this very problem, under that fingerprint.
+    `expected_loss` is how much slower than the best config it is likely to be, as a fraction, if known.
     """
 
     kernel: str
@@ -282,6 +287,8 @@ class Answer:
     verified: bool = False
     pin: Pin | None = None
     candidates: list[Candidate] = field(default_factory=list)
+    chosen_by: ChosenBy | None = None
+    expected_loss: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.errors import InputError, warn
 from warptune.kernels.core.fields import Values
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.space import Config
 from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.learning import learn
 from warptune.service.lookup.ranking import look_up
 from warptune.service.records import ClientQuestion, KernelDescription, Ranking, Result, Tuning
 from warptune.tuner.backends.devices import Attached
@@ -40,12 +41,13 @@ class Results(Protocol):
         """Its winners are set unless a config that they did not race has won meanwhile."""
 
     def send(self) -> None:
-        """Passes on what was added, if that is kept elsewhere."""
+        """Passes on what was added, if that is kept elsewhere, or else learns from it."""
 
 
 class StoredResults:
     def __init__(self, catalog: Catalog, by: str = "") -> None:
         self.catalog, self._by = catalog, by
+        self._tuned: dict[str, KernelDescription] = {}
 
     def rank(self, question: ClientQuestion) -> Ranking:
         return look_up(self.catalog, question, self._by).ranking()
@@ -87,9 +89,16 @@ class StoredResults:
                 )
                 store.set_winners(connection, [x for x in winners if not store.has_failed(connection, x)])
                 store.describe(connection, description, self._by)
+        self._tuned[description.name] = description
 
     def send(self) -> None:
-        pass
+        """Fits the models that the new winners have made due. No tune fails for that."""
+        tuned, self._tuned = self._tuned, {}
+        for description in tuned.values():
+            try:
+                learn(self.catalog, description)
+            except Exception as error:
+                warn(f"warptune could not fit a model of {description.name}, and goes on without: {error}")
 
     def _save_device(self, catalog: Catalog, device: Device) -> None:
         """A model that was described in full keeps all but its bandwidth, which every tune measures anew."""
@@ -142,7 +151,7 @@ class ProblemResults:
         here, runs = self.local.device.id, []
         places = [
             (self.values, here),
-            *((x.result.problem, x.result.fingerprint.device) for x in ranking.winners),
+            *((x.result.problem, x.result.fingerprint.device) for x in ranking.winners if not x.predicted),
         ]
         places.sort(key=lambda place: place[0] != self.values)
         for problem, device in {digest(place): place for place in places}.values():

@@ -88,6 +88,14 @@ class Space:
             raise InputError(self._why_empty())
         return names
 
+    def start(self, name: str) -> Knobs:
+        """The knob values that a variant declares as its starting point, which may be none."""
+        declared = self.variants[name].start
+        return self._ask(declared) if declared else {}
+
+    def preferred(self) -> str | None:
+        return self._ask(self.kernel.prefer) if self.kernel.prefer else None
+
     def position(self, config: Config) -> tuple[int, ...]:
         """Each knob's index among its declared values."""
         knobs = config.knobs
@@ -104,7 +112,7 @@ class Space:
         return next(filter(None, firsts), None)
 
     def _preference(self) -> list[str]:
-        first = self._ask(self.kernel.prefer) if self.kernel.prefer else None
+        first = self.preferred()
         return sorted(self.variants, key=lambda name: name != first)
 
     def _ranked(self, variant: Variant) -> Iterator[Config]:

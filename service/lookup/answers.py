@@ -9,7 +9,7 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NoConfigError, NotFoundError
 from warptune.kernels.core.fields import Values, format_values
 from warptune.kernels.core.space import Config, Space
-from warptune.service.records import Answer, Candidate, Ranked, Ranking, Result, Tried
+from warptune.service.records import Answer, Candidate, ChosenBy, Ranked, Ranking, Result, Tried
 from warptune.tuner.records import Device, Trial
 from warptune.tuner.search import defaults
 from warptune.tuner.search.listed import ListedSpace
@@ -118,7 +118,23 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
             for x in ranking.winners
             if (config := config_of(x.result)) not in failed and (space is None or space.allows(config))
         ],
+        chosen_by=_chosen_by(ranked),
+        expected_loss=_expected_loss(ranked) if ranked else None,
     )
+
+
+def _chosen_by(ranked: Ranked | None) -> ChosenBy:
+    if ranked is None:
+        return "default"
+    if ranked.match in ("exact", "stale"):
+        return "pin" if ranked.pin else "tuning"
+    return "model" if ranked.predicted else "neighbour"
+
+
+def _expected_loss(ranked: Ranked) -> float | None:
+    if ranked.match != "exact":
+        return ranked.expected_loss
+    return round(ranked.pin.cost, 3) if ranked.pin else 0.0
 
 
 def space_of(kernel: Kernel, values: Values, device: Device, variant: str | None = None) -> Space:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.lookup.index import WinnerIndex
+from warptune.service.lookup.model import read_models
 from warptune.service.records import Token
 from warptune.service.shipped import Shipment
-from warptune.service.store import tokens
+from warptune.service.store import models, tokens
 from warptune.service.store.results import Described, Store
 from warptune.tuner.records import Device
 
@@ -16,7 +17,7 @@ INDEXES_A_KERNEL = 8
 
 
 class StoreCache:
-    """`edition` counts the changes of kernels and devices, which can alter any answer."""
+    """`edition` counts the changes of kernels, devices and models, which can alter any answer."""
 
     def __init__(self, store: Store | None, shipments: tuple[Shipment, ...]) -> None:
         self._store, self._shipments = store, shipments
@@ -44,12 +45,15 @@ class StoreCache:
             restored = revision < self._revision
             if restored:
                 self._indexes = {}
-            for indexes in self._indexes.values():
+            refitted = models.changed(store, self._revision)
+            for name, indexes in self._indexes.items():
                 for index in indexes.values():
                     self._fill(index, self._revision)
+                    if name in refitted:
+                        self._read_models(index)
             altered = kernels != self.kernels or _for_lookup(devices) != _for_lookup(self.devices)
             self.kernels, self.devices = kernels, devices
-            self.edition += altered or restored
+            self.edition += altered or restored or bool(refitted)
             self._revision = revision
 
     def holds(self, problem_type: ProblemType) -> WinnerIndex | None:
@@ -63,6 +67,7 @@ class StoreCache:
         with self._lock:
             if (found := self.holds(problem_type)) is None:
                 self._fill(found := WinnerIndex(problem_type, self._shipments), 0)
+                self._read_models(found)
                 if problem_type.code is None and problem_type.name not in self.kernels:
                     return found  # or callers could fill the memory with made-up names
                 indexes = self._indexes.setdefault(problem_type.name, {})
@@ -76,6 +81,12 @@ class StoreCache:
         store, name = self._store, index.problem_type.name
         if store is not None and (changed := store.changed(name, since)):
             index.update(changed, store.winners(name, since), store.pins({"kernel": name}, active=True))
+
+    def _read_models(self, index: WinnerIndex) -> None:
+        name = index.problem_type.name
+        stored = models.contents(self._store, name) if self._store else []
+        shipped = [content for item in self._shipments if (content := item.model(name))]
+        index.models = read_models([*stored, *shipped], index.problem_type)
 
 
 def _for_lookup(devices: list[tuple[Device, str, str]]) -> list[object]:

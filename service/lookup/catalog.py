@@ -57,6 +57,9 @@ class Catalog:
         """For a burst of reads: it asks the store what has changed once, and not at each."""
         if self._current:
             return self
+        return self.refreshed()
+
+    def refreshed(self) -> "Catalog":
         self.cache.refresh()
         return self.lately()
 
@@ -219,6 +222,10 @@ class Catalog:
                 for key, value in wanted.items()
             )
         ]
+
+    def shipped_trials(self, kernel: str, device: str) -> list[Result]:
+        """Those that the shipped model was fitted to."""
+        return [x for item in self._shipments if item.device.id == device for x in item.fitted_to(kernel)]
 
     def _measured(self) -> list[tuple[Device, str, str]]:
         prints = [(item.device, [*item.winners, *item.trials][0].fingerprint) for item in self._shipments]

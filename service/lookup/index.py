@@ -9,6 +9,7 @@ import numpy as np
 
 from warptune.kernels.core.fields import Values
 from warptune.service.lookup.distances import Place, Places, ProblemType
+from warptune.service.lookup.model import Model
 from warptune.service.records import Pin, Result
 from warptune.service.shipped import Shipment
 
@@ -99,6 +100,7 @@ class WinnerIndex:
         self._groups: dict[Hashable, Group] = {}
         self._older: dict[Hashable, list[Values]] = {}
         self._buckets: dict[Hashable, dict[Hashable, None]] = {}
+        self.models: list[Model] = []
         held: list[tuple[Result, Pin | None]] = [
             (winner, None) for item in shipments for winner in item.winners
         ]

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 from warptune.kernels.core.errors import InputError, NotFoundError
@@ -12,6 +13,7 @@ from warptune.service.lookup import answers
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.criteria import MATCHES, Criteria
 from warptune.service.lookup.index import IndexEntry, Kind
+from warptune.service.lookup.predicting import forecast
 from warptune.service.records import (
     Answer,
     ClientQuestion,
@@ -27,6 +29,8 @@ from warptune.service.records import (
 from warptune.service.store.database import StoreError
 
 MAX_CANDIDATES = 16
+# How many of a model's choices precede them. Without the code to tell which are legal, there are as many.
+PREDICTED = 3
 # For a caller that sends no description: how many of a name's are tried, and how many edits of any one.
 MAX_DESCRIPTIONS, MAX_EDITS = 32, 4
 # In an entry's score, its tier outweighs its architecture, and that outweighs any distance.
@@ -89,7 +93,7 @@ class Lookup:
         self._index = catalog.cache.index(problem_type)
         self._unchanged = self._index.watch(self._place)
         self._entries = list(islice(self._ordered(), MAX_CANDIDATES))
-        self._winners = [self._ranked(entry) for entry in self._entries]
+        self._winners = self._with_model([self._ranked(entry) for entry in self._entries])
         self.match: Match = self._winners[0].match if self._winners else "heuristic"
         self.compared = [self]
 
@@ -192,6 +196,34 @@ class Lookup:
                     not space or space.allows(answers.config_of(entry.result))
                 ):
                     yield entry
+
+    def _with_model(self, winners: list[Ranked]) -> list[Ranked]:
+        """Its choices come first where problems that were held out show that they beat the nearest winner."""
+        criteria, space, place = self._criteria, self.space, self._place
+        if not self._index.models or (winners and winners[0].match in ("exact", "stale")):
+            return winners
+        alike = {device.id for device in self._catalog.devices() if device.arch == criteria.device.arch}
+
+        def remoteness(device: str) -> int:
+            return 0 if device == criteria.device.id else 1 if device in alike else 2
+
+        models = [x for x in self._index.models if x.sources.keys() <= criteria.sources.keys()]
+        whole = space and (
+            answers.space_of(space.kernel, place.values, criteria.device) if criteria.variant else space
+        )
+        trials, loss = forecast(models, place, next(iter(self._entries), None), criteria, whole, remoteness)
+        if trials is None:
+            return [replace(item, expected_loss=loss) for item in winners[:1]] + winners[1:]
+        entries = (
+            IndexEntry(trial, other)
+            for trial in trials
+            if criteria.variant in (None, trial.variant)
+            and (space.allows(answers.config_of(trial)) if space else criteria.takes(trial))
+            and (other := self._index.problem_type.stored_place(trial.problem))
+            and other.items != place.items  # which would read as a winner of its own
+        )
+        chosen = map(self._ranked, islice(entries, PREDICTED if space else MAX_CANDIDATES))
+        return [replace(item, predicted=True, expected_loss=loss) for item in chosen] + winners
 
     def _ranked(self, entry: IndexEntry) -> Ranked:
         result, criteria = entry.result, self._criteria

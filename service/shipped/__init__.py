@@ -1,9 +1,13 @@
-"""Winners that come with the package, one JSON file for each device. `benchmarks.ship` writes them."""
+"""What comes with the package for each device, as `benchmarks.ship` writes it.
+
+A JSON file has the winners. A zip file of the same name has each kernel's model, and the trials behind it.
+"""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
+from pathlib import Path
+from zipfile import ZipFile
 
 from pydantic import TypeAdapter
 
@@ -12,12 +16,16 @@ from warptune.kernels.core.fields import tupled
 from warptune.service.records import KernelDescription, Pin, Result
 from warptune.tuner.records import Device
 
+FOLDER = Path(__file__).parent
+MODEL_FILE, TRIALS_FILE = "{}.model.json", "{}.trials.json"
+TRIALS = TypeAdapter(list[Result])
+
 
 @dataclass(frozen=True)
 class Shipment:
     """One device's results in a file.
 
-    An export also has `pins`, `kernels`, and `trials` that are no winners.
+    An export also has `pins`, `kernels`, and `trials` that are no winners. `archive` is the zip file.
     """
 
     device: Device
@@ -27,6 +35,19 @@ class Shipment:
     pins: Sequence[Pin] = ()
     kernels: Sequence[KernelDescription] = ()
     trials: Sequence[Result] = ()
+    archive: Path | None = None
+
+    def model(self, kernel: str) -> bytes | None:
+        return self._member(MODEL_FILE.format(kernel))
+
+    def fitted_to(self, kernel: str) -> list[Result]:
+        return _as_shipped(TRIALS.validate_json(self._member(TRIALS_FILE.format(kernel)) or "[]"))
+
+    def _member(self, name: str) -> bytes | None:
+        if self.archive is None:
+            return None
+        with ZipFile(self.archive) as archive:
+            return archive.read(name) if name in archive.namelist() else None
 
 
 SHIPMENT = TypeAdapter(Shipment)
@@ -34,18 +55,18 @@ SHIPMENT = TypeAdapter(Shipment)
 
 @functools.cache
 def shipments() -> tuple[Shipment, ...]:
-    loaded = [
-        SHIPMENT.validate_json(file.read_bytes())
-        for file in files(__name__).iterdir()
-        if file.name.endswith(".json")
-    ]
-    return tuple(
-        replace(
-            shipment,
-            winners=[replace(w, problem=tupled(w.problem), origin="shipped") for w in shipment.winners],
-        )
-        for shipment in loaded
+    return tuple(map(read, sorted(FOLDER.glob("*.json"))))
+
+
+def read(file: Path) -> Shipment:
+    shipment, archive = SHIPMENT.validate_json(file.read_bytes()), file.with_suffix(".zip")
+    return replace(
+        shipment, winners=_as_shipped(shipment.winners), archive=archive if archive.exists() else None
     )
+
+
+def _as_shipped(results: list[Result]) -> list[Result]:
+    return [replace(result, problem=tupled(result.problem), origin="shipped") for result in results]
 
 
 def to_json(shipment: Shipment) -> bytes:

@@ -17,13 +17,13 @@ from sqlalchemy.exc import DBAPIError
 from warptune.kernels.core.errors import WarptuneError, quoted
 from warptune.service.store import addresses
 
-HEAD = "0005"
+HEAD = "0006"
 VERSION_TABLE = "warptune_version"
 BUSY_TIMEOUT_S = 60
 # Postgres ends the transaction of a process that froze inside it, and so frees its locks.
 IDLE_TIMEOUT_S = 15
 # Keys of Postgres's advisory locks. SQLite has one writer at a time anyway.
-SCHEMA_LOCK, JOBS_LOCK, HISTORY_LOCK = 0x77617270, 0x77617271, 0x77617272
+SCHEMA_LOCK, JOBS_LOCK, HISTORY_LOCK, DEMAND_LOCK = 0x77617270, 0x77617271, 0x77617272, 0x77617273
 
 _CLOCKS = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400)",

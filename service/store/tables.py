@@ -136,6 +136,29 @@ winners = Table(
     Index("ix_winners_trial", "trial_id"),
 )
 
+# Each can be fitted again from the trials. `basis` is a hash of the code that it is a model of.
+models = Table(
+    "models",
+    metadata,
+    Column("kernel", String(64), primary_key=True),
+    Column("device", String(200), primary_key=True),
+    Column("basis", String(32), primary_key=True),
+    Column("revision", BigInteger, nullable=False),
+    Column("content", Text, nullable=False),
+)
+
+# How often a server was asked for a problem without a winner of its own, and when last.
+demand = Table(
+    "demand",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("kernel", String(64), nullable=False),
+    Column("device", String(200), nullable=False),
+    Column("problem", JSON, nullable=False),
+    Column("count", BigInteger, nullable=False),
+    Column("asked_at", Time, nullable=False),
+)
+
 pins = Table(
     "pins",
     metadata,

@@ -22,7 +22,9 @@ class Bucket:
         places = [problem_type.stored_place(item.result.problem) or origin for item in first.winners]
         # Of a distance, only the sizes' part differs within a bucket.
         self._parts = [
-            (item.match == "other_device", origin.penalty(place), place.logs)
+            (False, -math.inf, place.logs)  # a model's choices keep their order
+            if item.predicted
+            else (item.match == "other_device", origin.penalty(place), place.logs)
             for item, place in zip(first.winners, places, strict=True)
         ]
         self.built: dict[Config, bool] = {}

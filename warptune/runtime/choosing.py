@@ -136,6 +136,7 @@ class Choosing:
             and (place := self._type.stored_place(item.result.problem)) is not None
             and place.bucket == self._place.bucket
             for item in ranking.winners
+            if not item.predicted
         )
 
 

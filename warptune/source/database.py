@@ -17,7 +17,7 @@ from warptune.service.forms import JobForm, PinForm
 from warptune.service.history import baselines, projects, regressions, runs
 from warptune.service.history.records import BaselineQuestion, Baselines, Origin, Placement, Regression, Run
 from warptune.service.jobs import submissions
-from warptune.service.lookup import pinning
+from warptune.service.lookup import learning, pinning
 from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Answer, ClientQuestion, Job, KernelDescription, Pin, Tuning
 from warptune.service.results import StoredResults
@@ -41,7 +41,9 @@ class DatabaseSource(StoredResults):
         return selecting.stored(self.catalog, kernel)
 
     def import_file(self, path: Path, choice: importing.Choice) -> importing.Imported:
-        return importing.import_file(self.catalog, path, choice)
+        imported = importing.import_file(self.catalog, path, choice)
+        learning.learn_all(self.catalog)
+        return imported
 
     def pin(self, kernel: str, problem: Problem, **choice: Any) -> Pin:
         return pinning.pin(self.catalog, _form(PinForm, kernel=kernel, problem=problem, **choice), _user())

@@ -1,0 +1,72 @@
+"""Keeps the store's models up with its trials. A tune does so as it ends, and a server in the background."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from warptune.service.lookup import fitting
+from warptune.service.lookup.answers import config_of
+from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.criteria import Criteria
+from warptune.service.lookup.model import MODEL, Model
+from warptune.service.records import KernelDescription, Result
+from warptune.service.store import models
+from warptune.tuner.records import Device
+
+# A model is fitted again when its tuned problems have grown by this factor, to this many of the last trials.
+GROWTH, MOST_TRIALS = 1.25, 12_000
+
+
+def learn(catalog: Catalog, description: KernelDescription) -> None:
+    """Fits and stores the kernel's models that are due."""
+    catalog = catalog.now()
+    for device, count in _due(catalog, description):
+        sources = [variant.source for variant in description.variants]
+        stored = models.trials(catalog.writable, description.name, device.id, sources, MOST_TRIALS)
+        trials = [*catalog.shipped_trials(description.name, device.id), *stored]
+        model = fitted(description, device, trials, count)
+        content = MODEL.dump_json(model).decode()
+        models.save(catalog.writable, model.kernel, model.device, model.basis, content)
+
+
+def learn_all(catalog: Catalog) -> None:
+    """Of every stored kernel: under its code here, and the latest description of each of its senders."""
+    catalog = catalog.now()
+    for name, stored in catalog.cache.kernels.items():
+        latest = {item.owner: item.description for item in reversed(stored)}
+        for description in [catalog.descriptions(name)[0], *latest.values()]:
+            learn(catalog, description)
+            catalog = catalog.refreshed()
+
+
+def fitted(description: KernelDescription, device: Device, trials: Iterable[Result], count: int) -> Model:
+    """`count` problems have winners."""
+    problem_type = problem_type_of(description)
+    empty = Model.of(description, problem_type, device, count)
+    return fitting.fit(empty, problems_of(description, device, trials), problem_type, device)
+
+
+def problems_of(
+    description: KernelDescription, device: Device, trials: Iterable[Result]
+) -> list[fitting.Measured]:
+    """With the trials of today's code, but not of a config that was ever wrong, crashed or hung."""
+    criteria = Criteria(description, device, "", "")
+    own = [x for x in trials if criteria.counts(x) and (x.stage != "imported" or description.external)]
+    unsound = {config_of(x) for x in own if x.status in ("wrong", "crashed", "timed_out")}
+    sound = (x for x in own if x.status == "ok" and config_of(x) not in unsound)
+    return fitting.measured(sound, problem_type_of(description), device)
+
+
+def _due(catalog: Catalog, description: KernelDescription) -> Iterator[tuple[Device, int]]:
+    """Each device with its number of tuned problems, of which the store must have enough of its own."""
+    index, sources = catalog.cache.index(problem_type_of(description)), set(description.sources.values())
+    tuned, stored = Counter[str](), Counter[str]()
+    for entries in index.by_problem():
+        current = [x.result for x in entries if x.result.fingerprint.source in sources]
+        tuned.update({x.fingerprint.device for x in current})
+        stored.update({x.fingerprint.device for x in current if x.origin == "store"})
+    for device in catalog.devices():
+        ours = Criteria(description, device, "", "").sources
+        own = [x for x in index.models if (x.device, x.sources) == (device.id, ours)]
+        before = max((x.problems for x in own if x.holds_for(description)), default=0)
+        if stored[device.id] >= fitting.FEWEST_PROBLEMS and tuned[device.id] >= GROWTH * before:
+            yield device, tuned[device.id]
