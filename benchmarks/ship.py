@@ -1,23 +1,42 @@
-"""Tunes the problems whose winners ship with the package, and rewrites this device's shipped file.
+"""Measures what ships with the package for a device: winners, and a model with the trials behind it.
 
-Usage: python -m benchmarks.ship [--stale] [--only KERNEL or CASE] [--commit HASH]
+Usage: python -m benchmarks.ship [--stale] [--seconds N] [--generated] [--only KERNEL or CASE]
+
+It tunes the listed problems. With --seconds it tunes only the stale ones, and spends the rest of the time on
+generated problems that earlier runs have not reached. The models are then fitted to the generated ones alone.
 """
 
 import argparse
+import math
 import tempfile
+import time
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from benchmarks import survey
 from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.run import current_commit, model_name, versions
 from warptune.bench.training import BACKWARD
 from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError, NoConfigError
+from warptune.kernels.core.fields import format_values
 from warptune.service import shipped, tuning
-from warptune.service.lookup.catalog import Catalog
+from warptune.service.descriptions import describe
+from warptune.service.lookup import learning
+from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.model import MODEL, Model, read_models
+from warptune.service.records import Result, Tuned
 from warptune.service.results import StoredResults
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
-from warptune.tuner.workers.session import open_session
+from warptune.tuner.records import Device
+from warptune.tuner.workers.session import Session, open_session
+
+# No problem is added beyond the first, which leaves room for the models to grow within the second.
+FULL_BYTES, MOST_BYTES = 4_300_000, 5_000_000
+SAVE_EVERY_S = 30
 
 # Odd sizes spread over the ways a tensor can fold, for untuned shapes to borrow from.
 SPREAD = [
@@ -64,40 +83,176 @@ PROBLEMS = [
 ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+class Files:
+    """One device's two files. Of the generated problems it keeps those that today's variants all raced on."""
+
+    def __init__(self, file: Path, device: Device, commit: str, used: dict[str, str]) -> None:
+        self._file, self._head = file, shipped.Shipment(device, commit, used, [])
+        self.earlier = shipped.read(file) if file.exists() else self._head
+        self.listed: dict[Hashable, list[Result]] = {key_of(case): [] for case, _ in PROBLEMS}
+        self.generated: dict[Hashable, Result] = {}
+        for winner in self.earlier.winners:
+            code = registry.find(winner.kernel)
+            place = code and problem_type_of(describe(code)).stored_place(winner.problem)
+            if not (code and place):
+                continue
+            sources = {item.source for item in registry.variants(code, device.backend).values()}
+            if (key := survey.key_of(code.name, place.values)) in self.listed:
+                self.listed[key].append(winner)
+            elif (set(winner.rivals), winner.space, winner.checks) == (
+                sources,
+                describe(code).space,
+                code.checks,
+            ):
+                self.generated[key] = winner
+        kernels = {winner.kernel for winner in self.generated.values()}
+        trials = [trial for name in sorted(kernels) for trial in self.earlier.fitted_to(name)]
+        self.trials = [x for x in trials if survey.key_of(x.kernel, x.problem) in self.generated]
+        self.models: dict[str, Model] = {}
+        for name in kernels:
+            description = describe(registry.get(name))
+            found = read_models(filter(None, [self.earlier.model(name)]), problem_type_of(description))
+            self.models |= {model.kernel: model for model in found if model.holds_for(description)}
+
+    def fit(self) -> Iterator[Model]:
+        """Those that have gained problems."""
+        for name in sorted({trial.kernel for trial in self.trials}):
+            count = sum(winner.kernel == name for winner in self.generated.values())
+            if name not in self.models or self.models[name].problems != count:
+                trials = [trial for trial in self.trials if trial.kernel == name]
+                self.models[name] = learning.fitted(
+                    describe(registry.get(name)), self._head.device, trials, count
+                )
+                yield self.models[name]
+
+    def save(self) -> int:
+        """Gives their bytes. The trials go first, since a problem counts as done once it has its winner."""
+        archive, draft = self._file.with_suffix(".zip"), self._file.with_suffix(".tmp")
+        members = {shipped.MODEL_FILE.format(name): MODEL.dump_json(x) for name, x in self.models.items()}
+        for name in {trial.kernel for trial in self.trials}:
+            own = [replace(x, samples_us=(), rivals=(), winner=None) for x in self.trials if x.kernel == name]
+            members[shipped.TRIALS_FILE.format(name)] = shipped.TRIALS.dump_json(own, exclude_defaults=True)
+        if members:
+            with ZipFile(draft, "w") as written:
+                for name in sorted(members):
+                    written.writestr(ZipInfo(name), members[name], ZIP_DEFLATED, 9)
+            draft.replace(archive)
+        else:
+            archive.unlink(missing_ok=True)
+        winners = [*(x for group in self.listed.values() for x in group), *self.generated.values()]
+        if winners:
+            draft.write_bytes(shipped.to_json(replace(self._head, winners=winners)))
+            draft.replace(self._file)
+        return sum(file.stat().st_size for file in (self._file, archive) if file.exists())
+
+
+class Unlearning(StoredResults):
+    def send(self) -> None:
+        """The models are fitted once, when the device is no longer needed."""
+
+
+def key_of(case: BenchCase) -> Hashable:
+    kernel = registry.get(case.kernel)
+    return survey.key_of(kernel.name, kernel.values(kernel.parse(case.fields)))
+
+
+def winners_of(tuned: Tuned) -> list[Result]:
+    """The overall one first. It also prints them."""
+    share = f"{tuned.share_of_roof or 0:.3f}"
+    print(tuned.kernel, format_values(tuned.problem), share, tuned.variant, f"{tuned.seconds} s", flush=True)
+    for failure in tuned.failures:
+        print("  ", failure.status, failure.variant, failure.config, failure.reason)
+    return [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]
+
+
+def tune_listed(
+    files: Files,
+    results: StoredResults,
+    session: Session,
+    cases: Iterable[tuple[BenchCase, int]],
+    until: float,
+) -> None:
+    for case, trials in cases:
+        if time.monotonic() < until:
+            order = tuning.Order.of(case.kernel, case.fields, session.local, trials)
+            files.listed[key_of(case)] = winners_of(tuning.tune(results, session, order))
+            files.save()
+
+
+def tune_generated(
+    files: Files, results: StoredResults, session: Session, kernels: Collection[str], until: float
+) -> None:
+    """The next problem compiles while one is timed."""
+    surveyed, taken = survey.Survey(results, session, files.trials), {*files.listed, *files.generated}
+    size, saved_at, waiting = files.save(), time.monotonic(), None
+    for order in survey.orders(session.local, kernels):
+        space = order.space
+        if time.monotonic() > until or size > FULL_BYTES:
+            return
+        if (key := survey.key_of(space.kernel.name, space.kernel.values(space.problem))) in taken:
+            continue
+        taken.add(key)
+        started, waiting = waiting, surveyed.start(space)
+        try:
+            tuned = started and surveyed.finish(started)
+        except (InputError, NoConfigError) as error:
+            print("Left out:", error)
+            continue
+        if tuned:
+            done = survey.key_of(tuned.kernel, tuned.problem)
+            files.generated[done] = winners_of(tuned)[0]
+            files.trials += surveyed.trials[done]
+        if time.monotonic() > saved_at + SAVE_EVERY_S:
+            size, saved_at = files.save(), time.monotonic()
+
+
+def main(words: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--stale", action="store_true", help="keep the problems whose winners are current")
+    parser.add_argument("--seconds", type=float, help="to start problems in; fitting follows")
+    parser.add_argument("--generated", action="store_true", help="leave the listed problems as they are")
     parser.add_argument("--commit", default=current_commit(), help="to record, where git cannot tell")
     parser.add_argument(
         "--only", action="append", metavar="NAME", help="keep other kernels' and cases' winners"
     )
-    arguments = parser.parse_args()
-    local = devices.find_attached("cuda:0")
-    file = Path(shipped.__file__).with_name(f"{model_name(local.device)}.json")
-    earlier = [w for item in shipped.shipments() if item.device.id == local.device.id for w in item.winners]
-    winners = {}
-    for case, _ in PROBLEMS:
-        kernel = registry.get(case.kernel)
-        problem = kernel.parse(case.fields)  # which may have gained fields since
-        winners[case] = [w for w in earlier if w.kernel == case.kernel and kernel.parse(w.problem) == problem]
+    parser.add_argument("--device", default="cuda:0")
+    parser.add_argument("--folder", type=Path, default=shipped.FOLDER, help="of the two files")
+    arguments = parser.parse_args(words)
+    only, budgeted = set(arguments.only or ()), arguments.seconds is not None
+    if unknown := only - {name for case, _ in PROBLEMS for name in (case.kernel, case.id)}:
+        parser.error(f"there is no kernel or case {min(unknown)}")
+    until = time.monotonic() + (arguments.seconds if budgeted else math.inf)
+    local = devices.find_attached(arguments.device)
     with tempfile.TemporaryDirectory() as folder, open_session(local) as session:
-        results = StoredResults(Catalog(Store(f"sqlite:///{folder}/ship.db"), shipped.shipments()))
-        for case, trials in PROBLEMS:
-            if arguments.stale and winners[case] and not shipped.stale(winners[case]):
-                continue
-            if arguments.only and not {case.kernel, case.id} & set(arguments.only):
-                continue
-            tuned = tuning.tune(results, session, tuning.Order.of(case.kernel, case.fields, local, trials))
-            winners[case] = [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]
-            print(
-                case.kernel, case.problem, f"{tuned.share_of_roof:.3f}", tuned.variant, f"{tuned.seconds} s"
-            )
-            for failure in tuned.failures:
-                print("  ", failure.status, failure.variant, failure.config, failure.reason)
-            found = [winner for group in winners.values() for winner in group]
-            file.write_bytes(
-                shipped.to_json(shipped.Shipment(session.device, arguments.commit, versions(local), found))
-            )
+        file = arguments.folder / f"{model_name(local.device)}.json"
+        files = Files(file, session.device, arguments.commit, versions(local))
+        earlier = (files.earlier,) if files.earlier.winners else ()
+        results = Unlearning(Catalog(Store(f"sqlite:///{folder}/ship.db"), earlier))
+        current = {key for key, winners in files.listed.items() if winners and not shipped.stale(winners)}
+        cases = [
+            (case, trials)
+            for case, trials in PROBLEMS
+            if not (arguments.generated or ((arguments.stale or budgeted) and key_of(case) in current))
+            and (not only or {case.kernel, case.id} & only)
+        ]
+        try:
+            tune_listed(files, results, session, cases, until)
+            if budgeted:
+                tune_generated(files, results, session, only, until)
+        finally:
+            files.save()
+    for model in files.fit():
+        loss = model.predictor and model.predictor.loss
+        verdict = (
+            "does not beat the nearest winner" if loss is None else f"loses {loss:.1%} on those held out"
+        )
+        print(f"The model of {model.kernel}, from {model.problems} problems, {verdict}.")
+    size, stale = files.save(), sum(not own or bool(shipped.stale(own)) for own in files.listed.values())
+    print(f"{size:,} bytes; {len(files.generated)} generated problems; {stale} listed ones stale or missing.")
+    if size > MOST_BYTES:
+        raise SystemExit(f"That is over the limit of {MOST_BYTES:,} bytes.")
 
 
 if __name__ == "__main__":

@@ -1,79 +1,94 @@
-"""How much an untuned shape loses by borrowing a shipped winner: the served config against a fresh tune.
+"""What an untuned problem loses: the config that an empty database serves, raced against a fresh tune's.
 
-Usage: python -m benchmarks.transfer [--seed N] [--output FILE]
+Usage: python -m benchmarks.transfer [--seed N] [--output FILE] [CASE ...]
+
+The problems are those of `warptune bench --seed`, to which no shipped model is fitted. The nearest shipped
+winner runs in the same race. Cases are added to the file as they finish.
 """
 
 import argparse
 import json
-import math
-import random
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from warptune.kernels.core.space import Config
-from warptune.service import tuning
+from warptune.bench.cases import BenchCase, select
+from warptune.bench.generated import generate
+from warptune.bench.run import current_commit
+from warptune.service import shipped, tuning
 from warptune.service.descriptions import describe
+from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.ranking import look_up
 from warptune.service.results import StoredResults, question_for
-from warptune.service.shipped import shipments
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
+from warptune.tuner.measure.engine import race
 from warptune.tuner.workers.session import Session, open_session
 
-SHAPES = 12
+ROUNDS = 16
 
 
-def random_problems(seed: int) -> list[tuple[str, dict[str, Any]]]:
-    """Scans and sums in turn: 2^20 to 2^27 floats, cut at random into 1 to 3 axes, along any one."""
-    generator, problems = random.Random(seed), []
-    for number in range(SHAPES):
-        bits, rank = generator.uniform(20, 27), generator.choice([1, 2, 2, 3])
-        cuts = [0, *sorted(generator.uniform(0, bits) for _ in range(rank - 1)), bits]
-        shape = [math.ceil(2 ** (cuts[axis + 1] - cuts[axis])) for axis in range(rank)]
-        problems.append((("scan", "reduce")[number % 2], {"shape": shape, "dim": generator.randrange(rank)}))
-    return problems
-
-
-def compare(session: Session, kernel: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """A default tune on an empty database, whose winner is then raced against the served config."""
-    order = tuning.Order.of(kernel, fields, session.local)
-    question = question_for(describe(order.space.kernel), fields, session.local)
-    served = look_up(Catalog(None, shipments()), question).answer()
+def compare(session: Session, shipments: tuple[shipped.Shipment, ...], case: BenchCase) -> dict[str, Any]:
+    """The tune is a default one on an empty database, so it starts from what is shipped."""
+    order = tuning.Order.of(case.kernel, case.fields, session.local)
+    question = question_for(describe(order.space.kernel), case.fields, session.local)
+    without_models = tuple(replace(item, archive=None) for item in shipments)
+    served, nearest = (look_up(Catalog(None, x), question).answer() for x in (shipments, without_models))
     with tempfile.TemporaryDirectory() as folder:
-        tuned = tuning.tune(
-            StoredResults(Catalog(Store(f"sqlite:///{folder}/fresh.db"), shipments())), session, order
-        )
-    configs = [Config.of(answer.variant, answer.config) for answer in (served, tuned)]
-    rounds = [[median(session.runner.sample(config, 3)) for config in configs] for _ in range(15)]
-    served_us, tuned_us = map(median, zip(*rounds, strict=True))
+        results = StoredResults(Catalog(Store(f"sqlite:///{folder}/fresh.db"), shipments))
+        tuned = tuning.tune(results, session, order)
+    configs = {"served": config_of(served), "nearest": config_of(nearest), "tuned": config_of(tuned)}
+    entrants = list(dict.fromkeys(configs.values()))
+    rounds = race(lambda config: median(session.runner.sample(config, 3)), entrants, ROUNDS)
+    times = {f"{name}_us": median(rounds[config]) for name, config in configs.items()}
     return {
-        "kernel": kernel,
-        "problem": fields,
-        "match": served.match,
-        "served": str(configs[0]),
-        "tuned": str(configs[1]),
-        "served_us": served_us,
-        "tuned_us": tuned_us,
+        "id": case.id,
+        "kernel": case.kernel,
+        "problem": case.problem,
+        **{name: getattr(served, name) for name in ("match", "chosen_by", "expected_loss")},
+        **{name: str(config) for name, config in configs.items()},
+        **times,
+        "share_of_roof": round((tuned.share_of_roof or 0) * times["tuned_us"] / times["served_us"], 4),
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def summary(cases: list[dict[str, Any]]) -> dict[str, float]:
+    served, nearest = ([x[f"{name}_us"] / x["tuned_us"] for x in cases] for name in ("served", "nearest"))
+    figures = {
+        "ratio": geometric_mean(served),
+        "worst": max(served),
+        "nearest_ratio": geometric_mean(nearest),
+        "nearest_worst": max(nearest),
+        "share_of_roof": geometric_mean(x["share_of_roof"] for x in cases),
+    }
+    return {name: round(figure, 4) for name, figure in figures.items()}
+
+
+def main(words: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("cases", nargs="*", help="patterns, as for warptune bench")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--device", default="cuda:0")
+    parser.add_argument("--folder", type=Path, default=shipped.FOLDER, help="of the shipped files")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/transfer.json"))
-    arguments = parser.parse_args()
-    local, cases = devices.find_attached("cuda:0"), []
+    arguments = parser.parse_args(words)
+    local, file = devices.find_attached(arguments.device), arguments.output
+    shipments = tuple(map(shipped.read, sorted(arguments.folder.glob("*.json"))))
+    header = {"device": local.device.name, "seed": arguments.seed, "commit": current_commit()}
+    earlier = json.loads(file.read_text()) if file.exists() else {}
+    done = {case["id"]: case for case in earlier["cases"]} if header.items() <= earlier.items() else {}
     with open_session(local) as session:
-        for kernel, fields in random_problems(arguments.seed):
-            cases.append(case := compare(session, kernel, fields))
-            print(kernel, fields, f"{case['served_us'] / case['tuned_us']:.3f}")
-    ratio = round(geometric_mean(case["served_us"] / case["tuned_us"] for case in cases), 4)
-    print(f"served / tuned, geometric mean: {ratio}")
-    report = {"device": local.device.name, "seed": arguments.seed, "ratio": ratio, "cases": cases}
-    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+        for case in select(arguments.cases, generate(arguments.seed, local.device.backend)):
+            done[case.id] = found = compare(session, shipments, case)
+            print(case.id, found["chosen_by"], f"{found['served_us'] / found['tuned_us']:.3f}", flush=True)
+            figures = summary(cases := list(done.values()))
+            file.write_text(json.dumps(header | figures | {"cases": cases}, indent=1) + "\n")
+    print(f"Over a fresh tune, on {len(done)} problems:", json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from warptune.kernels.core.errors import InputError, warn
+from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import Values
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.space import Config
@@ -92,13 +92,10 @@ class StoredResults:
         self._tuned[description.name] = description
 
     def send(self) -> None:
-        """Fits the models that the new winners have made due. No tune fails for that."""
+        """Fits the models that the new winners have made due."""
         tuned, self._tuned = self._tuned, {}
         for description in tuned.values():
-            try:
-                learn(self.catalog, description)
-            except Exception as error:
-                warn(f"warptune could not fit a model of {description.name}, and goes on without: {error}")
+            learn(self.catalog, description)
 
     def _save_device(self, catalog: Catalog, device: Device) -> None:
         """A model that was described in full keeps all but its bandwidth, which every tune measures anew."""

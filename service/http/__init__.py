@@ -3,7 +3,7 @@
 import gc
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 import uvicorn
@@ -14,6 +14,7 @@ from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.concurrency import run_in_threadpool
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import WarptuneError
@@ -22,11 +23,15 @@ from warptune.service.http.guard import Guard
 from warptune.service.http.metrics import Metrics, Observing
 from warptune.service.http.refusals import REFUSALS, Refusal, handle
 from warptune.service.http.remembered import Memory, Remembering
+from warptune.service.lookup import learning
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.store.database import StoreError
+from warptune.service.store.demand import Demand
 
 # How soon the server sees what another process has written: a winner, a pin, a revoked token.
 FOLLOW_S = 0.25
+# How often it stores what was asked for, and fits the models that are due.
+UPKEEP_S = 20.0
 
 
 def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = False) -> FastAPI:
@@ -38,15 +43,19 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
         threading.Thread(target=_follow, args=(catalog, stop), daemon=True).start()
+        threading.Thread(target=_keep_up, args=(catalog, demand, stop), daemon=True).start()
         yield
         stop.set()
+        with suppress(StoreError):
+            await run_in_threadpool(demand.flush)
 
     registry.load_built_ins()
     for name in catalog.now().cache.kernels:
         catalog.cache.index(catalog.kernel(name)[1])
     # Addresses are relative, so that a proxy may add a prefix.
     app = FastAPIOffline(None, None, title="warptune", version="1", servers=[{"url": "."}], lifespan=lifespan)
-    app.state.catalog, app.state.memory = catalog, Memory()
+    demand = Demand(catalog.writable.database)
+    app.state.catalog, app.state.demand, app.state.memory = catalog, demand, Memory(catalog, demand)
     metrics = Metrics(catalog.writable)
     # The guard checks tokens. HTTPBearer only gives /docs its Authorize button.
     checks = [Depends(HTTPBearer(auto_error=False)), Depends(bodies.check)]
@@ -93,6 +102,18 @@ def server(app: FastAPI) -> uvicorn.Server:
     gc.freeze()  # or each full collection would walk every winner, and all of torch
     config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
     return uvicorn.Server(config)
+
+
+def _keep_up(catalog: Catalog, demand: Demand, stop: threading.Event) -> None:
+    learnt = None
+    while not stop.wait(UPKEEP_S):
+        try:
+            demand.flush()
+            if (revision := catalog.writable.revision()) != learnt:
+                learning.learn_all(catalog)
+                learnt = revision
+        except StoreError:  # which `_follow` logs
+            continue
 
 
 def _follow(catalog: Catalog, stop: threading.Event) -> None:

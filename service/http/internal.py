@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from warptune.service.descriptions import checked
 from warptune.service.exchange import uploads
 from warptune.service.forms import TuningForm
-from warptune.service.http.parameters import Caller, Known
+from warptune.service.http.parameters import Asked, Caller, Known
 from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Answer, ClientQuestion, Ranking, Result
 from warptune.service.results import StoredResults
@@ -16,15 +16,17 @@ router = APIRouter(tags=["internal"])
 
 
 @router.post("/answers")
-def answer(catalog: Known, caller: Caller, question: ClientQuestion) -> Answer:
+def answer(catalog: Known, caller: Caller, asked: Asked, question: ClientQuestion) -> Answer:
     """`GET /best`, also for a device model that the server has never met. Nothing is changed."""
-    return look_up(catalog, _checked(question), caller).answer()
+    asked.count((lookup := look_up(catalog, _checked(question), caller)).missed)
+    return lookup.answer()
 
 
 @router.post("/rankings")
-def rank(catalog: Known, caller: Caller, question: ClientQuestion) -> Ranking:
+def rank(catalog: Known, caller: Caller, asked: Asked, question: ClientQuestion) -> Ranking:
     """The winners and failures of a problem, for a caller with the code to pick from. Nothing is changed."""
-    return StoredResults(catalog, caller).rank(_checked(question))
+    asked.count((lookup := look_up(catalog, _checked(question), caller)).missed)
+    return lookup.ranking()
 
 
 @router.post("/trials")

@@ -11,6 +11,7 @@ from warptune.kernels.core.fields import read_words, unique_pairs
 from warptune.service import limits
 from warptune.service.forms import printable
 from warptune.service.lookup.catalog import Catalog
+from warptune.service.store.demand import Demand
 
 
 async def _catalog(request: Request) -> Catalog:
@@ -21,6 +22,11 @@ async def _caller(request: Request) -> str:
     return request.scope.get("caller", "")
 
 
+async def _demand(request: Request) -> Demand:
+    return request.app.state.demand
+
+
+Asked = Annotated[Demand, Depends(_demand)]
 Known = Annotated[Catalog, Depends(_catalog)]
 Caller = Annotated[str, Depends(_caller)]
 Text = Annotated[str, AfterValidator(printable)]

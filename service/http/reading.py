@@ -1,16 +1,15 @@
 """Routes that read: kernels, devices, results and the best config."""
 
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request, Response
-from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
 
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.fields import LOOKUP_NAMES
 from warptune.service import limits
 from warptune.service.http.parameters import (
+    Asked,
     Caller,
     Cursor,
     Known,
@@ -21,16 +20,13 @@ from warptune.service.http.parameters import (
     problem_words,
 )
 from warptune.service.http.refusals import Refusal
-from warptune.service.http.remembered import Remembered
-from warptune.service.lookup.catalog import Catalog, problem_type_of
-from warptune.service.lookup.ranking import Lookup, look_up
+from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Answer, KernelDescription, Page, Question, Result
 from warptune.service.store import paging
 from warptune.service.store.database import StoreError
 from warptune.service.store.tables import storable
 from warptune.tuner.records import Device, Status
 
-_ANSWER = TypeAdapter(Answer)
 _FIELDS = {
     "name": "fields",
     "in": "query",
@@ -57,34 +53,28 @@ async def get_best(
     """What to launch. The problem's fields are further parameters, as in `&shape=4096x1000&dim=1`."""
     problem = other_parameters(request, LOOKUP_NAMES)
     question = Question(kernel, problem, device, variant, driver, compiler, source)
-    catalog, by = request.app.state.catalog, request.scope.get("caller", "")
-    # A thread would cost more than the look-up itself, so only what may have to wait gets one.
-    lookup = _from_memory(catalog.lately(), question, by) or await run_in_threadpool(
-        look_up, catalog, question, by
+    lookup = await run_in_threadpool(
+        look_up, request.app.state.catalog, question, request.scope.get("caller", "")
     )
-    body = _ANSWER.dump_json(lookup.answer() if lookup.settled else await run_in_threadpool(lookup.answer))
-    request.app.state.memory.keep(request.scope, Remembered(body, lookup.watch()))
-    return Response(body, media_type="application/json")
-
-
-def _from_memory(catalog: Catalog, question: Question, by: str) -> Lookup | None:
-    with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
-        described = catalog.descriptions(question.kernel, question.source)
-        if all(catalog.cache.holds(problem_type_of(description)) for description in described):
-            return look_up(catalog, question, by)
-    return None
+    return Response(
+        await request.app.state.memory.answer(request.scope, lookup), media_type="application/json"
+    )
 
 
 @router.post("/best")
 def post_best(
-    catalog: Known, caller: Caller, questions: Annotated[list[Question], Body(max_length=limits.QUESTIONS)]
+    catalog: Known,
+    caller: Caller,
+    asked: Asked,
+    questions: Annotated[list[Question], Body(max_length=limits.QUESTIONS)],
 ) -> list[Answer | Refusal]:
     """Many questions at once; each gets its answer or its refusal. Nothing is changed."""
     answers: list[Answer | Refusal] = []
     catalog = catalog.now()
     for question in questions:
         try:
-            answers.append(look_up(catalog, question, caller).answer())
+            asked.count((lookup := look_up(catalog, question, caller)).missed)
+            answers.append(lookup.answer())
         except StoreError:
             raise
         except WarptuneError as error:

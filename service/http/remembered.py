@@ -1,4 +1,4 @@
-"""Answers that were given before, and still hold, are sent again without routing, a thread or a query."""
+"""`GET /best` without routing, a thread or a query: from an earlier answer that holds, or else the index."""
 
 import zlib
 from collections.abc import Callable
@@ -6,21 +6,31 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from warptune.kernels.core.errors import WarptuneError
+from warptune.kernels.core.fields import LOOKUP_NAMES, unique_pairs
 from warptune.service.lookup.cache import StoreCache
+from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.ranking import Lookup, look_up
+from warptune.service.records import Answer, Question
 from warptune.service.store.database import StoreError
+from warptune.service.store.demand import Demand, Key
 
 BEST, JOBS = "/api/v1/best", "/api/v1/jobs"
 MEMORY_BYTES = 96 * 2**20
 # For an entry's key and its test, beside the body.
-_OVERHEAD_BYTES = 2048
+_OVERHEAD_BYTES = 2560
+_ANSWER = TypeAdapter(Answer)
 
 
 class Remembered(NamedTuple):
     body: bytes
     holds: Callable[[], bool]
+    missed: Key | None
 
 
 class Memory:
@@ -29,18 +39,35 @@ class Memory:
     Use it on the event loop alone.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, catalog: Catalog, demand: Demand) -> None:
+        self._catalog, self._demand = catalog, demand
         self._answers: LRUCache[bytes, Remembered] = LRUCache(
             MEMORY_BYTES, lambda answer: len(answer.body) + _OVERHEAD_BYTES
         )
 
-    def keep(self, scope: Scope, answer: Remembered) -> None:
+    async def answer(self, scope: Scope, lookup: Lookup) -> bytes:
+        # A thread would cost more than the look-up itself, so only what may have to wait gets one.
+        body = _ANSWER.dump_json(
+            lookup.answer() if lookup.settled else await run_in_threadpool(lookup.answer)
+        )
+        self._demand.count(missed := lookup.missed)
         if len(query := _key(scope)) < _OVERHEAD_BYTES // 2:
-            self._answers[query] = answer._replace(body=zlib.compress(answer.body, 1))
+            self._answers[query] = Remembered(zlib.compress(body, 1), lookup.watch(), missed)
+        return body
 
-    def recall(self, scope: Scope) -> bytes | None:
-        answer = self._answers.get(_key(scope))
-        return zlib.decompress(answer.body) if answer is not None and answer.holds() else None
+    async def recall(self, scope: Scope) -> bytes | None:
+        """None leaves it to the route, which reads the store and words every refusal."""
+        if (answer := self._answers.get(_key(scope))) is not None and answer.holds():
+            self._demand.count(answer.missed)
+            return zlib.decompress(answer.body)
+        with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
+            problem = unique_pairs(QueryParams(scope["query_string"]).multi_items())
+            named = {name: problem.pop(name) for name in LOOKUP_NAMES if name in problem}
+            question, catalog = Question(**{"kernel": "", **named}, problem=problem), self._catalog.lately()
+            described = catalog.descriptions(question.kernel, question.source)
+            if all(catalog.cache.holds(problem_type_of(description)) for description in described):
+                return await self.answer(scope, look_up(catalog, question, scope.get("caller", "")))
+        return None
 
 
 def _key(scope: Scope) -> bytes:
@@ -54,7 +81,7 @@ class Remembering:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method, best = scope.get("method"), scope.get("path") == BEST
-        if best and method == "GET" and (body := self._memory.recall(scope)) is not None:
+        if best and method == "GET" and (body := await self._memory.recall(scope)) is not None:
             headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": body})

@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from warptune.kernels.core import registry
+from warptune.kernels.core.errors import warn
+from warptune.service.descriptions import describe
 from warptune.service.lookup import fitting
 from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import Catalog, problem_type_of
@@ -17,25 +20,33 @@ GROWTH, MOST_TRIALS = 1.25, 12_000
 
 
 def learn(catalog: Catalog, description: KernelDescription) -> None:
-    """Fits and stores the kernel's models that are due."""
-    catalog = catalog.now()
+    """Fits and stores the kernel's models that are due. Where a fit fails, winners serve as before."""
+    catalog = catalog.refreshed()
     for device, count in _due(catalog, description):
         sources = [variant.source for variant in description.variants]
         stored = models.trials(catalog.writable, description.name, device.id, sources, MOST_TRIALS)
-        trials = [*catalog.shipped_trials(description.name, device.id), *stored]
-        model = fitted(description, device, trials, count)
+        try:
+            model = fitted(
+                description, device, [*catalog.shipped_trials(description.name, device.id), *stored], count
+            )
+        except (
+            Exception
+        ) as error:  # a declaration may raise on a stored problem, and an upload holds anything
+            warn(f"warptune could not fit a model of {description.name}, and goes on without: {error}")
+            model = Model.of(description, problem_type_of(description), device, count)
         content = MODEL.dump_json(model).decode()
         models.save(catalog.writable, model.kernel, model.device, model.basis, content)
 
 
 def learn_all(catalog: Catalog) -> None:
     """Of every stored kernel: under its code here, and the latest description of each of its senders."""
-    catalog = catalog.now()
+    catalog = catalog.refreshed()
     for name, stored in catalog.cache.kernels.items():
         latest = {item.owner: item.description for item in reversed(stored)}
-        for description in [catalog.descriptions(name)[0], *latest.values()]:
+        here = [describe(code)] if (code := registry.loaded().get(name)) else []
+        # More than the store keeps would be fitted, and dropped, over and over.
+        for description in [*here, *(x for x in latest.values() if x not in here)][: models.KEPT // 2]:
             learn(catalog, description)
-            catalog = catalog.refreshed()
 
 
 def fitted(description: KernelDescription, device: Device, trials: Iterable[Result], count: int) -> Model:

@@ -27,6 +27,7 @@ from warptune.service.records import (
     module_mark,
 )
 from warptune.service.store.database import StoreError
+from warptune.service.store.demand import Key
 
 MAX_CANDIDATES = 16
 # How many of a model's choices precede them. Without the code to tell which are legal, there are as many.
@@ -122,6 +123,14 @@ class Lookup:
         return self._catalog.trials(
             self._index, self._place, criteria.device.id, imported=imported, samples=samples
         )
+
+    @property
+    def missed(self) -> Key | None:
+        """The question, if a tune could improve on its answer."""
+        device = self._criteria.device
+        if self.match in ("exact", "stale") or device.id == device.arch:
+            return None
+        return self._criteria.description.name, device.id, self._place.items
 
     @property
     def settled(self) -> bool:

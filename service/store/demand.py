@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
@@ -16,6 +16,7 @@ from warptune.tuner.records import now
 # The table keeps this many of the most asked for, and as many of the latest, which may yet overtake them.
 KEPT = 1000
 MOST_PENDING, LONGEST_PROBLEM = 2 * KEPT, 2000
+FORGOTTEN_AFTER = timedelta(days=30)
 
 # A kernel, a device and a problem's items.
 Key = tuple[str, str, tuple[tuple[str, Hashable], ...]]
@@ -36,14 +37,17 @@ class Demand:
         self._pending: dict[Key, int] = {}
         self._counting, self._flushing = threading.Lock(), threading.Lock()
 
-    def count(self, key: Key) -> None:
-        with self._counting:
-            self._add(key, 1)
+    def count(self, key: Key | None) -> None:
+        if key is not None:
+            with self._counting:
+                self._add(key, 1)
 
     def _add(self, key: Key, count: int) -> None:
-        if key not in self._pending and len(self._pending) >= MOST_PENDING:
-            most = sorted(self._pending.items(), key=lambda pair: pair[1])[-MOST_PENDING // 2 :]
-            self._pending = dict(most)
+        if key not in self._pending:
+            if len(repr(key)) > LONGEST_PROBLEM:
+                return
+            if len(self._pending) >= MOST_PENDING:
+                self._pending = dict(sorted(self._pending.items(), key=lambda pair: pair[1])[-KEPT:])
         self._pending[key] = self._pending.get(key, 0) + count
 
     def flush(self) -> None:
@@ -64,7 +68,6 @@ class Demand:
             {"id": digest(key), "kernel": key[0], "device": key[1], "problem": dict(key[2])}
             | {"count": count, "asked_at": at}
             for key, count in counts.items()
-            if len(repr(key)) <= LONGEST_PROBLEM
         ]
         if not rows:
             return
@@ -73,6 +76,7 @@ class Demand:
         orders = ((demand.c.count, demand.c.asked_at), (demand.c.asked_at, demand.c.count))
         kept = [sa.select(demand.c.id).order_by(*map(sa.desc, order)).limit(KEPT) for order in orders]
         with self._database.writing(DEMAND_LOCK) as connection:
+            connection.execute(sa.delete(demand).where(demand.c.asked_at < at - FORGOTTEN_AFTER))
             connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=added), rows)
             connection.execute(sa.delete(demand).where(*map(demand.c.id.not_in, kept)))
 

@@ -21,8 +21,9 @@ from warptune.service.jobs import submissions
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Question
-from warptune.service.store import tables, tokens
+from warptune.service.store import models, tables, tokens
 from warptune.service.store.database import HEAD, Database
+from warptune.service.store.demand import Demand
 from warptune.service.store.results import Store
 from warptune.tuner.records import now
 
@@ -87,6 +88,9 @@ def test_a_copy_into_postgres_and_its_backup_lose_nothing(postgres, tmp_path):
         tmp_path / "out/saved.db",
     )
     projects.place(store := Store(source), Origin(name="a", named_by="suite", address="b", claim=True))
+    models.save(store, "scan", "h100", "basis", "{}")
+    (asked := Demand(store.database)).count(("scan", "h100", (("shape", (8, 8)),)))
+    asked.flush()
     store.database.close()
     original = contents(source)
     assert all(original.values())
