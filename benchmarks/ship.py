@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, pairwise
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -184,24 +185,26 @@ def tune_generated(
 ) -> None:
     """The next problem compiles while one is timed."""
     surveyed, taken = survey.Survey(results, session, files.trials), {*files.listed, *files.generated}
-    size, saved_at, waiting = files.save(), time.monotonic(), None
-    for order in survey.orders(session.local, kernels):
-        space = order.space
-        if time.monotonic() > until or size > FULL_BYTES:
+
+    def new_problems() -> Iterator[survey.Started]:
+        for order in survey.orders(session.local, kernels):
+            kernel, problem = order.space.kernel, order.space.problem
+            if (key := survey.key_of(kernel.name, kernel.values(problem))) not in taken:
+                taken.add(key)
+                yield surveyed.start(order.space)
+
+    size, saved_at = files.save(), time.monotonic()
+    for started, _ in pairwise(chain(new_problems(), [None])):
+        if started is None or time.monotonic() > until or size > FULL_BYTES:
             return
-        if (key := survey.key_of(space.kernel.name, space.kernel.values(space.problem))) in taken:
-            continue
-        taken.add(key)
-        started, waiting = waiting, surveyed.start(space)
         try:
-            tuned = started and surveyed.finish(started)
+            tuned = surveyed.finish(started)
         except (InputError, NoConfigError) as error:
             print("Left out:", error)
             continue
-        if tuned:
-            done = survey.key_of(tuned.kernel, tuned.problem)
-            files.generated[done] = winners_of(tuned)[0]
-            files.trials += surveyed.trials[done]
+        key = survey.key_of(tuned.kernel, tuned.problem)
+        files.generated[key] = winners_of(tuned)[0]
+        files.trials += surveyed.trials[key]
         if time.monotonic() > saved_at + SAVE_EVERY_S:
             size, saved_at = files.save(), time.monotonic()
 

@@ -19,6 +19,7 @@ from warptune.service.dashboard import (
     search,
     searches,
     signing,
+    untuned,
 )
 from warptune.service.dashboard.parameters import check_query
 from warptune.service.dashboard.standings import Standings
@@ -41,8 +42,8 @@ _HEADERS = {
 def attach(app: FastAPI, catalog: Catalog) -> None:
     """It gets what the app has no route for, so it costs the API nothing and is not in its schema."""
     site = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(check_query)])
-    site.state.catalog = catalog
-    for module in (overview, kernel, searches, search, history, runs, jobs, signing):
+    site.state.catalog, site.state.demand = catalog, app.state.demand
+    for module in (overview, kernel, searches, search, history, runs, jobs, untuned, signing):
         site.include_router(module.router)
     _warm_up(catalog)
     site.mount(browsers.ASSETS, assets.Assets())

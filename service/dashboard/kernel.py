@@ -12,7 +12,7 @@ from fastapi.responses import Response
 from warptune.kernels.core.declarations import as_tuple, call_declared
 from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
 from warptune.kernels.core.fields import Field
-from warptune.service.dashboard import asking, pages, wording
+from warptune.service.dashboard import asking, pages, winning, wording
 from warptune.service.dashboard.parameters import Current, leaf, one_of, thinned
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.descriptions import check_variant
@@ -42,6 +42,8 @@ def kernel_page(
     variant: str = "",
     where: str = "",
     x: str = "",
+    across: str = "",
+    up: str = "",
     sort: str = "",
     rivals: str = "",
     page: str = "",
@@ -84,6 +86,7 @@ def kernel_page(
         axes=axes,
         x=x,
         chart=_chart(standings, drawn, x) if drawn else None,
+        wins=winning.wins(standings, chosen, across, up),
         thinned=(len(drawn), len(chosen)),
         roofless=not all(item.result.share_of_roof for item in drawn),
         winners=leaf(listed, page),

@@ -2,7 +2,7 @@
 
 import math
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,9 @@ class Criteria:
     compiler: str
     sent: tuple[str, ...] = ()
     variant: str | None = None
+    _compared: dict[object, tuple[Fingerprint, tuple[str, ...]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def of(
@@ -81,10 +84,18 @@ class Criteria:
 
     def changes(self, variant: str, used: Fingerprint, checks: str = "") -> tuple[str, ...]:
         """What is not as it was when a result was measured."""
-        ours = self.fingerprint(variant, used)
-        names = ("driver", "compiler", "source", "timing")
-        changed = tuple(name for name in names if getattr(ours, name) not in ("", getattr(used, name)))
-        return changed if self._judged_alike(checks) else (*changed, "checks")
+        return self.compared(variant, used, checks)[1]
+
+    def compared(self, variant: str, used: Fingerprint, checks: str) -> tuple[Fingerprint, tuple[str, ...]]:
+        """`fingerprint` and `changes`, which most of a kernel's results share."""
+        if (found := self._compared.get(key := (variant, used, checks))) is None:
+            ours, names = self.fingerprint(variant, used), ("driver", "compiler", "source", "timing")
+            changed = tuple(name for name in names if getattr(ours, name) not in ("", getattr(used, name)))
+            self._compared[key] = found = (
+                ours,
+                changed if self._judged_alike(checks) else (*changed, "checks"),
+            )
+        return found
 
     def stale(self, result: Result) -> tuple[str, ...]:
         return self.changes(result.variant, result.fingerprint, result.checks)

@@ -93,6 +93,7 @@ class Lookup:
         )
         self._index = catalog.cache.index(problem_type)
         self._unchanged = self._index.watch(self._place)
+        self._legal: dict[tuple[str, int, str], bool] = {}
         self._entries = list(islice(self._ordered(), MAX_CANDIDATES))
         self._winners = self._with_model([self._ranked(entry) for entry in self._entries])
         self.match: Match = self._winners[0].match if self._winners else "heuristic"
@@ -189,7 +190,7 @@ class Lookup:
         ]
 
     def _ordered(self) -> Iterator[IndexEntry]:
-        criteria, space = self._criteria, self.space
+        criteria = self._criteria
         archs = {device.id: device.arch for device in (*self._catalog.devices(), criteria.device)}
 
         def other_arch(kind: Kind) -> float:
@@ -201,10 +202,17 @@ class Lookup:
             lambda entry: criteria.own_tier(entry) * _PER_TIER + other_arch(entry.kind),
         ):
             for entry in sorted(ties, key=criteria.tie_break) if len(ties) > 1 else ties:
-                if criteria.takes(entry.result) and (
-                    not space or space.allows(answers.config_of(entry.result))
-                ):
+                if self._is_legal(entry.result):
                     yield entry
+
+    def _is_legal(self, result: Result) -> bool:
+        """Many winners have the same config, which the store then gives as the same object."""
+        key = result.variant, id(result.config), result.checks
+        if key not in self._legal:
+            self._legal[key] = self._criteria.takes(result) and (
+                not self.space or self.space.allows(answers.config_of(result))
+            )
+        return self._legal[key]
 
     def _with_model(self, winners: list[Ranked]) -> list[Ranked]:
         """Its choices come first where problems that were held out show that they beat the nearest winner."""
@@ -227,7 +235,7 @@ class Lookup:
             IndexEntry(trial, other)
             for trial in trials
             if criteria.variant in (None, trial.variant)
-            and (space.allows(answers.config_of(trial)) if space else criteria.takes(trial))
+            and self._is_legal(trial)
             and (other := self._index.problem_type.stored_place(trial.problem))
             and other.items != place.items  # which would read as a winner of its own
         )
@@ -237,8 +245,8 @@ class Lookup:
     def _ranked(self, entry: IndexEntry) -> Ranked:
         result, criteria = entry.result, self._criteria
         pairs = zip(self._place.items, entry.place.items, strict=True)
-        problem = [name for (name, value), (_, other) in pairs if other != value]
-        stale, wanted = criteria.stale(result), criteria.fingerprint(result.variant, result.fingerprint)
+        problem = [ours[0] for ours, theirs in pairs if ours != theirs]
+        wanted, stale = criteria.compared(result.variant, result.fingerprint, result.checks)
         if wanted.device != result.fingerprint.device:
             return Ranked(result, "other_device", [*problem, "device", *stale], wanted, entry.pin)
         return Ranked(

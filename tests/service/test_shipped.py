@@ -1,15 +1,85 @@
-"""The winners that come with the package."""
+"""The winners and models that come with the package."""
 
 import json
+from contextlib import nullcontext
+from itertools import islice
+from types import SimpleNamespace
 
+import pytest
+
+from benchmarks import ship, survey
 from benchmarks.ship import PROBLEMS
+from tests import tails
 from tests.processes import ROOT
+from tests.service import modelled
+from tests.service.seeding import H100
+from warptune.bench.cases import CASES
+from warptune.bench.generated import generate
+from warptune.bench.run import model_name
 from warptune.kernels.core import registry
+from warptune.service import shipped, tuning
+from warptune.service.lookup.catalog import Catalog
+from warptune.service.lookup.ranking import look_up
+from warptune.service.records import Question
 from warptune.service.shipped import shipments
+from warptune.tuner.backends import devices
+from warptune.tuner.backends.devices import Attached
+from warptune.tuner.measure.local import LocalRunner
 
 
 def test_every_listed_problem_has_a_winner_unless_its_case_has_no_figure_either():
     timed = {case["id"] for case in json.loads((ROOT / "benchmarks/results/h100.json").read_text())["cases"]}
     listed = {(case.kernel, registry.get(case.kernel).parse(case.fields)): case.id for case, _ in PROBLEMS}
     found = {(w.kernel, registry.get(w.kernel).parse(w.problem)) for w in shipments()[0].winners}
-    assert {problem for problem, name in listed.items() if name in {"", *timed}} <= found <= listed.keys()
+    assert {problem for problem, name in listed.items() if name in {"", *timed}} <= found
+
+
+def test_the_files_are_within_their_limit_and_no_model_is_fitted_to_a_benchmark():
+    assert sum(file.stat().st_size for file in shipped.FOLDER.glob("h100.*")) <= ship.MOST_BYTES
+    judged = {ship.key_of(case) for case in (*CASES, *generate(1, "cuda"))}
+    spaces = [order.space for order in islice(survey.orders(Attached(H100, "cuda:0", "", "", "")), 300)]
+    assert {space.kernel.name for space in spaces} == set(registry.BUILT_IN)
+    assert not judged & {survey.key_of(x.kernel.name, x.kernel.values(x.problem)) for x in spaces}
+
+
+@pytest.mark.slow
+def test_runs_add_up_and_drop_what_is_stale_and_a_new_install_answers_from_their_model(tmp_path, monkeypatch):
+    """The times come from a formula."""
+    waiting = modelled.problems(30, 0)
+
+    def orders(local, kernels):
+        return (tuning.Order.of("modelled", problem, local) for problem in waiting[:count])
+
+    def sample(runner, config, count):
+        return [modelled.time_us(vars(runner._space.problem), config.knobs)] * count
+
+    def run():
+        ship.main([*place, "--generated", "--seconds=600"])
+        return shipped.read(file)
+
+    local, runner = devices.cpu(), LocalRunner("cpu")
+    runner.deadline_s = 20.0
+    session = SimpleNamespace(
+        local=local, device=local.device, compiler=tails._NothingToCompile(), runner=runner
+    )
+    monkeypatch.setattr(ship, "open_session", lambda _: nullcontext(session))
+    monkeypatch.setattr(survey, "orders", orders)
+    monkeypatch.setattr(LocalRunner, "prepare", lambda runner, space, seed: setattr(runner, "_space", space))
+    monkeypatch.setattr(LocalRunner, "check", lambda *_: None)
+    monkeypatch.setattr(LocalRunner, "sample", sample)
+    (folder := tmp_path / "shipped").mkdir()
+    place, file = ["--device=cpu", f"--folder={folder}"], folder / f"{model_name(local.device)}.json"
+
+    count = 4
+    first, *others = run().winners
+    file.write_text(file.read_text().replace(first.checks, "older", 1))
+    count = 30
+    whole = run()
+    ids = [winner.id for winner in whole.winners]
+    assert (len(ids), first.id in ids, ids[:3]) == (30, False, [winner.id for winner in others])
+    assert len(whole.fitted_to("modelled")) == sum(len(modelled.configs(problem)) for problem in waiting)
+    answer = look_up(
+        Catalog(None, (whole,)), Question("modelled", unseen := {"m": 4, "n": 1000}, "cpu")
+    ).answer()
+    assert (answer.chosen_by, answer.measured.origin) == ("model", "shipped")
+    assert modelled.loss(unseen, answer.config) < 0.2

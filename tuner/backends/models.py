@@ -1,5 +1,6 @@
 """The ids of device models, and the common NVIDIA models, so that one can be named without being seen."""
 
+import functools
 import re
 
 from warptune.tuner.records import Device
@@ -87,6 +88,7 @@ def device_id(name: str) -> str:
     return "-".join(word for word in words if word not in ("nvidia", "processor", "cpu"))
 
 
+@functools.lru_cache(maxsize=256)
 def common(name: str) -> Device | None:
     """The first model that has all the words of a name, among which must be the model's number."""
     given = set(_words(name))

@@ -122,6 +122,12 @@ def answer(found: "Answer") -> None:
         took = f"{_time(source.time_us)} on {source.fingerprint.device}"
         took += f" with {source.fingerprint.compiler}" if source.fingerprint.compiler else ""
         print(f"from:    {format_values(source.problem)}, which took {took}")
+    if found.chosen_by in ("model", "neighbour"):
+        how = "a model of the stored trials" if found.chosen_by == "model" else "the nearest winner"
+        loss = (
+            "" if found.expected_loss is None else f", likely {found.expected_loss:.1%} slower than the best"
+        )
+        print(f"chosen:  by {how}{loss}")
     if found.pin is not None:
         print(f"pinned:  by {found.pin.pinned_by}" + (f": {found.pin.note}" if found.pin.note else ""))
         pin_cost(found.pin)

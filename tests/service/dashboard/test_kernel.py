@@ -9,7 +9,7 @@ from tests.processes import environment
 from tests.service.dashboard import world
 from tests.service.dashboard.reading import Page
 from tests.service.dashboard.world import HOSTILE
-from tests.service.seeding import serial, store_winner
+from tests.service.seeding import H200, serial, store_winner
 from warptune.service.dashboard.standings import Standings
 from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Question
@@ -103,3 +103,21 @@ def test_the_snippets_ask_the_same_question(store, catalog, site):
             "exact",
             HOSTILE,
         )
+
+
+def test_each_config_is_drawn_where_it_wins(site, store):
+    for rows, tile in [(10, 512), (100, 512), (1000, 1024)]:
+        store_winner(store, {"shape": (rows, 4096)}, serial(tile), device=H200)
+
+    def drawn(**query):
+        chart = Page(site.get("/kernel", params={"kernel": "scan", "device": "H200", **query})).chart("wins")
+        return chart["y"]["name"], [
+            [(p["x"], p["y"]) for p in series["points"]] for series in chart["series"]
+        ]
+
+    assert drawn(across="shape[0]") == ("Config", [[(10, 0), (100, 0)], [(1000, 1)]])
+    store_winner(store, {"shape": (10, 2048)}, serial(512), device=H200)
+    assert drawn(up="none") == (
+        "shape[-1]",
+        [[(20480, 2048), (40960, 4096), (409600, 4096)], [(4096000, 4096)]],
+    )

@@ -64,3 +64,15 @@ def test_a_sweep_outlasts_a_server_that_is_killed_and_started_at_once(team, brow
         expect(page.locator("#state")).to_have_text("done", timeout=120_000)
         expect(page.locator("#offline")).to_be_hidden()
         assert old.wait(60) is not None
+
+
+def test_a_problem_that_is_asked_for_is_tuned_by_its_button(team, store, visit):
+    team.serve(f"--module={GATED}")
+    (worker,) = wait_for(lambda: list(team.client.workers()), team.log.read_text)
+    assert team.client.best("gated", {"n": 64}, device=worker.device).match == "heuristic"
+    page = visit(f"{team.url}/jobs")
+    page.get_by_role("link", name="Untuned problems").click()
+    page.get_by_role("button", name="Tune gated n=64").click()
+    expect(page.locator("#state")).to_have_text("done", timeout=120_000)
+    page.goto(f"{team.url}/untuned")
+    expect(page.locator("main")).to_contain_text("has not been asked")

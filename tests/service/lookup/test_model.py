@@ -1,0 +1,198 @@
+"""The model of the stored trials. Their times come from a formula, so these test logic and not accuracy."""
+
+import random
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from statistics import fmean
+
+import numpy as np
+import pytest
+import torch
+
+import warptune
+from tests import tails
+from tests.conftest import both_databases
+from tests.processes import ROOT, environment, wait_for
+from tests.service import modelled
+from tests.service.modelled import KERNEL, fill, loss, problems
+from warptune.service.descriptions import describe
+from warptune.service.lookup import features, fitting, learning
+from warptune.service.lookup.answers import config_of
+from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.model import MODEL
+from warptune.service.lookup.ranking import look_up
+from warptune.service.records import ClientQuestion, Question, Tuning
+from warptune.service.results import StoredResults
+from warptune.service.store import models
+from warptune.tuner.backends import devices
+
+TUNED, UNSEEN = problems(40, 0), problems(30, 1)
+FAR = {"m": 3, "n": 1000}
+
+
+@cache
+def fitted():
+    trials = [trial for problem in TUNED for trial in modelled.trials(problem)]
+    return learning.fitted(describe(KERNEL), devices.cpu().device, trials, len(TUNED))
+
+
+def save(store, model):
+    models.save(store, model.kernel, model.device, model.basis, MODEL.dump_json(model).decode())
+
+
+@pytest.fixture
+def learnt(store, cold):
+    fill(store, TUNED)
+    save(store, fitted())
+    return Catalog(store)
+
+
+def ask(catalog, problem, **more):
+    return look_up(catalog, Question("modelled", problem, "cpu", **more)).answer()
+
+
+def test_it_beats_the_nearest_winner_on_unseen_problems_and_says_by_how_much(store):
+    fill(store, TUNED)
+    catalog = Catalog(store)
+    before = [ask(catalog, problem) for problem in UNSEEN]
+    save(store, fitted())
+    after = [ask(catalog, problem) for problem in UNSEEN]
+    nearest, model = (fmean(map(loss, UNSEEN, [x.config for x in found])) for found in (before, after))
+    assert {(x.chosen_by, x.expected_loss) for x in before} == {("neighbour", None)}
+    assert model < min(nearest / 3, 0.04)
+    predicted = [x for x in after if x.chosen_by == "model"]
+    assert {(x.match, x.time_us, x.verified) for x in predicted} == {("nearest", None, False)}
+    assert predicted[0].expected_loss == pytest.approx(model, abs=0.03)
+    assert all(x.config in modelled.configs(problem) for x, problem in zip(after, UNSEEN, strict=True))
+
+
+def test_a_tuned_problem_and_one_next_to_it_keep_their_winner(learnt, store):
+    odd = {"m": 777, "n": 1024}
+    fill(store, [odd], times=lambda problem, config: config["block"] + config["unroll"])
+    own, beside = ask(learnt, odd), ask(learnt, odd | {"m": 778})
+    assert (own.chosen_by, own.expected_loss, beside.chosen_by) == ("tuning", 0, "neighbour")
+    assert own.config == beside.config == {"block": 16, "unroll": 1}
+    assert ask(learnt, odd, driver="another").chosen_by == "tuning"
+
+
+@pytest.mark.parametrize("problem", [FAR | {"dtype": "int8"}, {"m": 2**26, "n": 1000}])
+def test_it_says_nothing_of_options_and_sizes_that_it_never_met(learnt, problem):
+    assert ask(learnt, FAR).chosen_by == "model"
+    assert ask(learnt, problem).chosen_by == ("default" if "dtype" in problem else "neighbour")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_is_not_used_where_there_is_nothing_to_learn(seed):
+    chance = random.Random(seed)
+    trials = [
+        x
+        for problem in problems(16, seed)
+        for x in modelled.trials(problem, lambda *_: chance.uniform(9, 11))
+    ]
+    model = learning.fitted(describe(KERNEL), devices.cpu().device, trials, 16)
+    assert model.predictor is None
+    assert 0.02 < model.neighbours[0][1] < 0.22
+
+
+def test_gains_far_from_every_winner_do_not_let_it_replace_near_ones():
+    far = [fitting.HeldOut(5.0, 0.3 + number / 100, 0.0) for number in range(8)]
+    assert fitting.takes_over_at([*far, fitting.HeldOut(0.1, 0.2, 0.0)]) == 4
+    assert fitting.takes_over_at([*far, *[fitting.HeldOut(0.3, 0.0, 0.05)] * 6]) == 4
+    assert fitting.takes_over_at([*far, *[fitting.HeldOut(0.3, 0.2, 0.0)] * 6]) == 0.25
+
+
+def test_a_choice_that_is_wrong_here_is_checked_and_never_launched(learnt):
+    assert (ask(learnt, FAR).chosen_by, ask(learnt, FAR).config["unroll"]) == ("model", 3)
+    x = torch.rand(3, 1000) + 1
+    with pytest.warns(RuntimeWarning, match="set aside"):
+        assert torch.equal(warptune.launch("modelled", x), 2 * x)
+    answer = ask(learnt, FAR)
+    assert (answer.config["unroll"] < 3, answer.verified) == (True, True)
+    assert modelled.ran[-1] == (answer.config["block"], answer.config["unroll"])
+
+
+def test_a_config_that_was_wrong_anywhere_is_left_out_of_the_fit():
+    trials = [trial for problem in TUNED[:3] for trial in modelled.trials(problem)]
+    wrong = replace(trials[0], status="wrong", time_us=None)
+    found = learning.problems_of(describe(KERNEL), devices.cpu().device, [*trials, wrong])
+    assert [config_of(wrong) in item.losses for item in found] == [False] * 3
+
+
+@pytest.mark.parametrize("change", [{"sources": {"rows": "old"}}, {"checks": "old"}, {"frame": "old"}])
+def test_a_model_of_other_code_is_not_used(store, change):
+    fill(store, TUNED)
+    save(store, replace(fitted(), **change))
+    assert ask(Catalog(store), FAR).chosen_by == "neighbour"
+
+
+def test_another_devices_model_serves_until_this_one_has_a_winner(learnt, store):
+    other = replace(devices.cpu().device, id="cpu-other")
+    question = ClientQuestion("modelled", FAR, other.id, model=other)
+    answer = look_up(learnt, question).answer()
+    assert (answer.match, answer.chosen_by, answer.expected_loss) == ("other_device", "model", None)
+    fill(store, [{"m": 9000, "n": 256}], device=other)
+    assert look_up(learnt, question).answer().chosen_by == "neighbour"
+
+
+def test_a_search_starts_from_its_choices(learnt):
+    guess = ask(learnt, problem := {"m": 4, "n": 1000})
+    modelled.ran.clear()
+    tails.tune("modelled", problem, trials=2)
+    assert guess.chosen_by == "model"
+    assert (guess.config["block"], guess.config["unroll"]) in modelled.ran
+
+
+@both_databases
+def test_a_tune_fits_when_the_problems_have_grown(store, monkeypatch):
+    fits, fit = [], fitting.fit
+    monkeypatch.setattr(
+        fitting, "fit", lambda model, *rest: fits.append(model.problems) or fit(model, [], *rest[1:])
+    )
+    results = StoredResults(Catalog(store))
+    for problem in TUNED[:14]:
+        results.add(Tuning(describe(KERNEL), devices.cpu().device, modelled.trials(problem)))
+        results.send()
+    assert (fits, len(models.contents(store, "modelled"))) == ([8, 10, 13], 1)
+
+
+def test_a_fit_that_fails_costs_one_warning(store, monkeypatch, recwarn):
+    fill(store, TUNED[:8])
+    monkeypatch.setattr(fitting, "fit", lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="could not fit a model of modelled"):
+        learning.learn_all(Catalog(store))
+    learning.learn_all(Catalog(store))
+    assert (len(recwarn), ask(Catalog(store), FAR).chosen_by) == (0, "neighbour")
+
+
+@pytest.mark.slow
+def test_a_server_learns_by_itself_and_answers_as_a_local_look_up_does(store, serve, monkeypatch):
+    monkeypatch.setattr("warptune.service.http.UPKEEP_S", 0.5)
+    fill(store, TUNED)
+    client, device = warptune.Client(serve()), devices.cpu().device.id
+    wait_for(lambda: client.best("modelled", FAR, device=device).chosen_by == "model", str)
+    for problem in UNSEEN:
+        theirs, ours = client.best("modelled", problem, device=device), ask(Catalog(store), problem)
+        assert (theirs.config, theirs.chosen_by, theirs.expected_loss) == (
+            ours.config,
+            ours.chosen_by,
+            ours.expected_loss,
+        )
+
+
+@pytest.mark.slow
+def test_answering_does_not_import_the_fitting_library(learnt):
+    script = f"""import sys, warptune, tests.service.modelled
+print(warptune.best("modelled", {FAR}).chosen_by, "sklearn" in sys.modules)"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment(), text=True)
+    assert printed.split() == ["model", "False"]
+
+
+def test_the_grid_of_an_unseen_problem_is_worked_out_from_the_trials():
+    problem_type = problem_type_of(describe(KERNEL))
+    trials = [(problem_type.place(p), trial) for p in TUNED[:6] for trial in modelled.trials(p)]
+    numbers = {}
+    configs = np.array([numbers.setdefault(config_of(trial), len(numbers)) for _, trial in trials])
+    rule, left = features.grid_rule(trials, configs)
+    assert (rule, np.abs(left).max()) == ([features.EACH, "block"], pytest.approx(0, abs=1e-9))
