@@ -32,9 +32,12 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.fields import format_value
 from warptune.kernels.core.space import Space
 from warptune.service import http, logs
-from warptune.service.lookup.catalog import Catalog
+from warptune.service.descriptions import describe
+from warptune.service.lookup import fitting, learning
+from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.model import MODEL, Model
 from warptune.service.records import Result
-from warptune.service.store import tokens
+from warptune.service.store import models, tokens
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
 
@@ -77,6 +80,7 @@ def fill(store: Store, size: int) -> list[Result]:
     samples = tuple(round(chance.uniform(10, 11), 3) for _ in range(20))
     stored = list(islice(problems(0), -(-size // TRIALS_A_PROBLEM)))
     store_winner(store, stored[0], knobs["serial"][0])
+    fitted_to: list[Result] = []
     for start in range(0, len(stored), 200):
         trials, winners = [], []
         for problem in stored[start : start + 200]:
@@ -84,17 +88,34 @@ def fill(store: Store, size: int) -> list[Result]:
                 first = result(problem, knobs[name][chance.randrange(3)], variant=name, samples_us=samples)
                 winners.append(replace(first, winner=rank))
                 others = (knobs[name] * 30)[: TRIALS_A_PROBLEM // 2 - 1]
-                trials += [first, *[replace(first, id=uuid4().hex, config=item) for item in others]]
+                trials += [
+                    replace(first, id=uuid4().hex, config=item, time_us=chance.uniform(10, 11))
+                    for item in others
+                ]
+                trials.append(first)
         store.add(*trials)
         set_winners(store, winners)
         overall += winners[1::2]
+        fitted_to = fitted_to or trials
+    add_model(store, fitted_to, len(stored))
     return overall
 
 
-def path_of(problem: dict[str, object]) -> str:
+def add_model(store: Store, trials: list[Result], tuned: int) -> None:
+    """Of full size, for problems with another layout. Made-up times would never earn it that place."""
+    description = describe(registry.get("scan"))
+    problem_type = problem_type_of(description)
+    fit = fitting.Fit(learning.problems_of(description, H100, trials), problem_type, H100)
+    empty = Model.of(description, problem_type, H100, tuned)
+    content = MODEL.dump_json(replace(empty, predictor=replace(fit.predictor(), radius=1.0)))
+    models.save(store, "scan", H100.id, empty.basis, content.decode())
+
+
+def path_of(problem: dict[str, object], shifted: bool = False) -> str:
     """With the caller's sources last, where the load script can add one that is never used."""
     sources = ",".join(variant.source for variant in registry.variants(registry.get("scan"), "cuda").values())
     fields = f"shape={format_value(problem['shape'])}&dtype={problem['dtype']}"
+    fields += "&offset=1" * shifted
     return f"/api/v1/best?kernel=scan&device={H100.id}&{fields}&source={sources}"
 
 
@@ -130,11 +151,12 @@ class Server:
             "empty": ["/empty"],
             "exact": [path_of(winner.problem) for winner in self.winners],
             "nearest": [path_of(problem) for problem in islice(problems(1), NEAREST_KEYS)],
+            "predicted": [path_of(problem, True) for problem in islice(problems(1), NEAREST_KEYS)],
         }
         for match, paths in keys.items():
             (self._folder / match).write_text("\n".join(paths))
-        for match in ("exact", "nearest"):
-            assert {self._http.get(path).json()["match"] for path in keys[match]} == {match}
+        for match, chooser in (("exact", "tuning"), ("nearest", "neighbour"), ("predicted", "model")):
+            assert {self._http.get(path).json()["chosen_by"] for path in keys[match]} == {chooser}
 
     def rate(self, keys: str, *, first_time: bool = False, writing: bool = False) -> float:
         command = [
@@ -183,6 +205,7 @@ LOADS = {
     "nearest, with a new winner every second": ("nearest", {"writing": True}),
     "exact, never asked before": ("exact", {"first_time": True}),
     "nearest, never asked before": ("nearest", {"first_time": True}),
+    "predicted, never asked before": ("predicted", {"first_time": True}),
 }
 
 

@@ -120,7 +120,7 @@ class Files:
         for name in sorted({trial.kernel for trial in self.trials}):
             count = sum(winner.kernel == name for winner in self.generated.values())
             if name not in self.models or self.models[name].problems != count:
-                trials = [trial for trial in self.trials if trial.kernel == name]
+                trials = [replace(x, origin="shipped") for x in self.trials if x.kernel == name]
                 self.models[name] = learning.fitted(
                     describe(registry.get(name)), self._head.device, trials, count
                 )

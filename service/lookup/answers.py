@@ -16,6 +16,8 @@ from warptune.tuner.search.listed import ListedSpace
 
 # Once the winners and each variant's pick have failed, how many more configs one call may try.
 LAST_RESORTS = 64
+# How many candidates an answer lists where the kernel's constraints have been applied.
+LISTED = 4
 
 
 class Pick(NamedTuple):
@@ -117,7 +119,7 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
             Candidate(x.result.variant, x.result.config, x.match, x.result.problem, x.pin is not None)
             for x in ranking.winners
             if (config := config_of(x.result)) not in failed and (space is None or space.allows(config))
-        ],
+        ][: LISTED if space else None],
         chosen_by=_chosen_by(ranked),
         expected_loss=_expected_loss(ranked) if ranked else None,
     )

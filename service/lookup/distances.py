@@ -80,8 +80,9 @@ class ProblemType:
     code: Kernel | None
 
     def place(self, given: Mapping[str, object]) -> Place:
-        values = parse_values(self.name, self.fields, given)
-        return _place(self, values, None) if self.code is None else self.place_of(self.code.parse(values))
+        if self.code is None:
+            return _place(self, parse_values(self.name, self.fields, given), None)
+        return self.place_of(self.code.parse(given))
 
     def place_of(self, problem: object) -> Place:
         """For a kernel with its code."""

@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from warptune.kernels.core.errors import InputError, NotFoundError
+from warptune.kernels.core.errors import InputError, NoConfigError, NotFoundError
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import check_variant
 from warptune.service.lookup import answers
@@ -94,14 +95,20 @@ class Lookup:
         self._index = catalog.cache.index(problem_type)
         self._unchanged = self._index.watch(self._place)
         self._legal: dict[tuple[str, int, str], bool] = {}
-        self._entries = list(islice(self._ordered(), MAX_CANDIDATES))
-        self._winners = self._with_model([self._ranked(entry) for entry in self._entries])
+        # With the code here to tell which are legal, an answer seldom needs more than the first.
+        self._rank(answers.LISTED if self.space else MAX_CANDIDATES)
         self.match: Match = self._winners[0].match if self._winners else "heuristic"
         self.compared = [self]
 
+    def _rank(self, most: int) -> None:
+        self._most, self._entries = most, list(islice(self._ordered(), most))
+        self._winners = self._with_model([self._ranked(entry) for entry in self._entries])
+
     def ranking(self, *, brief: bool = False) -> Ranking:
-        """One that is `brief` leaves out what an exact winner makes needless."""
+        """One that is `brief` leaves out what an exact winner, or the lack of any failure, makes needless."""
         criteria = self._criteria
+        if not (brief and (self._is_decided or self._untried)):
+            self._rank_all()
         known = criteria.driver or criteria.description.external
         shareable = self.space and all(variant.any_size for variant in self.space.variants.values())
         return Ranking(
@@ -115,7 +122,26 @@ class Lookup:
         )
 
     def answer(self) -> Answer:
-        return answers.answer(self.ranking(brief=True), self.space)
+        ranking = self.ranking(brief=True)
+        if self._is_whole:
+            return answers.answer(ranking, self.space)
+        with suppress(NoConfigError):
+            if (found := answers.answer(ranking, self.space)).measured:
+                return found
+        self._rank_all()  # none of the first builds
+        return self.answer()
+
+    def _rank_all(self) -> None:
+        if not self._is_whole:
+            self._rank(MAX_CANDIDATES)
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._most >= MAX_CANDIDATES or len(self._entries) < self._most
+
+    @property
+    def _untried(self) -> bool:
+        return self._place.items not in self._index.revisions
 
     def trials(self, *, samples: bool = True) -> list[Result]:
         """Of the problem on the device, under any fingerprint, oldest first."""
@@ -136,8 +162,7 @@ class Lookup:
     @property
     def settled(self) -> bool:
         """Whether `answer` will neither query nor compile."""
-        untried = self._place.items not in self._index.revisions
-        return self._is_decided or (untried and (self.space is None or self.match == "exact"))
+        return self._is_decided or (self._untried and (self.space is None or self.match == "exact"))
 
     def watch(self) -> Callable[[], bool]:
         """Says whether the answer still holds as of the catalog's last refresh. It keeps little alive."""
@@ -147,7 +172,7 @@ class Lookup:
 
     def _radius(self) -> float:
         """A change beyond the last candidate cannot alter a full list of this device's winners."""
-        if len(self._entries) < MAX_CANDIDATES or self._winners[-1].match == "other_device":
+        if len(self._entries) < self._most or self._winners[-1].match == "other_device":
             return math.inf
         last = self._entries[-1]
         doubted = last.imported and not self._criteria.description.external
@@ -161,7 +186,7 @@ class Lookup:
         return len(self._index.spellings(self._place)) == 1
 
     def _tried(self) -> list[Tried]:
-        if self._place.items not in self._index.revisions:
+        if self._untried:
             return []
         try:
             trials = self.trials(samples=False)

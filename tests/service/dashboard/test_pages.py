@@ -18,6 +18,7 @@ PAGES = {
     "/run",
     "/compare",
     "/jobs",
+    "/untuned",
     "/job",
 }
 
@@ -41,7 +42,7 @@ def test_every_link_leads_to_a_page_on_which_users_text_is_text(furnished, site)
         texts += address.path * (HOSTILE in page.text()) + " "
         waiting += page.links()
     assert {path for path, _ in visits} == PAGES
-    assert set(texts.split()) >= PAGES - {"/jobs", "/job"}
+    assert set(texts.split()) >= PAGES - {"/jobs", "/job", "/untuned"}
 
 
 def test_a_fresh_install_shows_the_shipped_winners_and_how_to_fill_the_rest(url, site):

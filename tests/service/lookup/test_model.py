@@ -77,7 +77,7 @@ def test_a_tuned_problem_and_one_next_to_it_keep_their_winner(learnt, store):
     assert ask(learnt, odd, driver="another").chosen_by == "tuning"
 
 
-@pytest.mark.parametrize("problem", [FAR | {"dtype": "int8"}, {"m": 2**26, "n": 1000}])
+@pytest.mark.parametrize("problem", [FAR | {"dtype": "int8"}, {"m": 1, "n": 64}])
 def test_it_says_nothing_of_options_and_sizes_that_it_never_met(learnt, problem):
     assert ask(learnt, FAR).chosen_by == "model"
     assert ask(learnt, problem).chosen_by == ("default" if "dtype" in problem else "neighbour")
