@@ -90,7 +90,7 @@ class Encoding:
         for field in self.fields:
             value = values[field.name]
             if field.name in self.categories:
-                row += [str(value) == known for known in self.categories[field.name][1:]]
+                row += [str(value) == known for known in self.categories[field.name]]
             elif field.role == "layout":
                 own = [n for n in as_tuple(value or 0) if n > 1 or field.type == "int"]
                 row.append(bool(value))

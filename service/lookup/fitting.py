@@ -27,6 +27,8 @@ NEAR_BEST, MOST_CANDIDATES = math.log(1.03), 160
 # The distances beyond which the model might take over. Under the first, only where there is no neighbour.
 RADII = (1e6, 4.0, 2.0, 1.0, 0.5, 0.25, 0.0)
 STANDARD_ERRORS = 2.0
+# Of a field that is no number, the values that the model tells apart and answers for.
+MOST_CATEGORIES = 32
 DEPTH = 6
 
 
@@ -49,8 +51,8 @@ class Measured:
     def loss_of(self, choices: Iterable[Config]) -> float | None:
         """That of the first legal choice. If it was not measured here, the next few that were stand in."""
         legal = filter(self.allows, choices)
-        if (first := next(legal, None)) is None or first in self.losses:
-            return first and self.losses[first]
+        if (first := next(legal, None)) in self.losses:
+            return self.losses[first]
         others = list(islice((self.losses[x] for x in legal if x in self.losses), STAND_INS))
         return fmean(others) if others else None
 
@@ -78,7 +80,9 @@ def measured(trials: Iterable[Result], problem_type: ProblemType, device: Device
         latest = {config_of(trial): trial for trial in own if _conditions(trial) == last}
         if len(latest) >= FEWEST_CONFIGS:
             logs = {config: math.log(trial.time_us or 1) for config, trial in latest.items()}
-            space = code and Space(code, code.problem(**place.values), device.backend, arch=device.arch)
+            space = (
+                Space(code, code.problem(**place.values), device.backend, arch=device.arch) if code else None
+            )
             least = min(logs.values())
             found.append(Measured(place, space, latest, {key: log - least for key, log in logs.items()}))
     return found
@@ -219,7 +223,7 @@ def _describe(
     encoding = Encoding(
         fields=tuple(replace(field, default=None, choices=(), help="") for field in problem_type.fields),
         categories={
-            field.name: sorted({str(item.place.values[field.name]) for item in problems})
+            field.name: _commonest(str(item.place.values[field.name]) for item in problems)
             for field in problem_type.fields
             if field.type not in ("int", "ints")
         },
@@ -229,6 +233,10 @@ def _describe(
         grids=dict(grids),
     )
     return encoding, profiles
+
+
+def _commonest(values: Iterable[str]) -> list[str]:
+    return sorted(value for value, _ in Counter(values).most_common(MOST_CATEGORIES))
 
 
 def _resources(trial: Result) -> Resources:
