@@ -54,5 +54,6 @@ def test_an_upgrade_keeps_every_row_and_every_reference(tmp_path):
         upgraded = {name: len(rows) for name, rows in contents(url).items()}
         assert connection.execute("PRAGMA foreign_key_check").fetchall() == []
     assert upgraded.pop("repositories") == 0
+    assert upgraded.pop("models") == upgraded.pop("demand") == 0
     assert upgraded.pop("descriptions") == counts["kernels"]
     assert upgraded == {name: counts[name] for name in upgraded}
