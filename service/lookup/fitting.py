@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from heapq import nlargest
 from itertools import chain, islice
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -22,11 +23,12 @@ from warptune.tuner.search.listed import is_number, levels
 
 FEWEST_PROBLEMS, FEWEST_CONFIGS, FEWEST_HELD_OUT = 8, 2, 5
 FOLDS, MOST_HELD_OUT, STAND_INS = 4, 400, 3
-# A config is a candidate if it was this close to the best somewhere. Each rank keeps the most often so.
-NEAR_BEST, MOST_CANDIDATES = math.log(1.03), 160
+# Each rank's candidates are the configs that were most often the best, or within about this much of it.
+NEAR, MOST_CANDIDATES = 0.03, 160
 # The distances beyond which the model might take over. Under the first, only where there is no neighbour.
 RADII = (1e6, 4.0, 2.0, 1.0, 0.5, 0.25, 0.0)
-STANDARD_ERRORS = 2.0
+# A gain is clear at this many standard errors. A few large ones would drown it, so each counts up to a limit.
+STANDARD_ERRORS, LARGEST_GAIN = 1.65, 0.2
 # Of a field that is no number, the values that the model tells apart and answers for.
 MOST_CATEGORIES = 32
 DEPTH = 6
@@ -111,16 +113,19 @@ class Fit:
         kept = [at for at in range(len(self._problems)) if at not in without]
         problems = [self._problems[at] for at in kept]
         losses = np.array([loss for item in problems for loss in item.losses.values()])
-        # The logarithm spreads out the fast configs, and draws in the slow ones, whose order is of no use.
-        trees = _boosted(np.vstack([self._rows[at] for at in kept]), np.log(np.minimum(losses, 2) + 0.1))
+        # The order of configs that are several times too slow is of no use.
+        trees = _boosted(np.vstack([self._rows[at] for at in kept]), np.minimum(losses, 1))
         profiles: list[Profile] = []
         for rank, own in self._profiles.items():
-            counts: Counter[Config] = Counter()
+            # Each problem has one vote for its best, and one to share among those near it.
+            votes: dict[Config, float] = defaultdict(float)
             for item in problems:
                 if len(item.place.sizes) == rank:
-                    near = [config for config, loss in item.losses.items() if loss <= NEAR_BEST]
-                    counts.update([item.best, *near])
-            profiles += [own[config] for config, _ in counts.most_common(MOST_CANDIDATES)]
+                    nearness = {config: math.exp(-loss / NEAR) for config, loss in item.losses.items()}
+                    total = sum(nearness.values())
+                    for config, share in nearness.items():
+                        votes[config] += share / total + (config == item.best)
+            profiles += [own[config] for config in nlargest(MOST_CANDIDATES, votes, votes.__getitem__)]
         sizes = [self._encoding.log_bytes(item.place) for item in problems]
         return Predictor(self._encoding, profiles, trees, (min(sizes), max(sizes)))
 
@@ -186,8 +191,8 @@ def takes_over_at(held_out: Sequence[HeldOut]) -> float | None:
             if x.distance > radius and x.nearest is not None and x.model is not None
         ]
         if len(gains) - outer >= FEWEST_HELD_OUT:
-            outer = len(gains)
-            if fmean(gains) > STANDARD_ERRORS * stdev(gains) / len(gains) ** 0.5:
+            outer, limited = len(gains), np.clip(gains, -LARGEST_GAIN, LARGEST_GAIN).tolist()
+            if sum(gains) > 0 and fmean(limited) > STANDARD_ERRORS * stdev(limited) / len(gains) ** 0.5:
                 totals[radius] = sum(gains)
     return max(totals, key=totals.__getitem__, default=None)
 
