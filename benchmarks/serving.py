@@ -107,7 +107,7 @@ def add_model(store: Store, trials: list[Result], tuned: int) -> None:
     problem_type = problem_type_of(description)
     fit = fitting.Fit(learning.problems_of(description, H100, trials), problem_type, H100)
     empty = Model.of(description, problem_type, H100, tuned)
-    content = MODEL.dump_json(replace(empty, predictor=replace(fit.predictor(), radius=1.0)))
+    content = MODEL.dump_json(replace(empty, predictor=replace(fit.predictor(), radius=1.9)))
     models.save(store, "scan", H100.id, empty.basis, content.decode())
 
 

@@ -51,7 +51,7 @@ def test_every_page_draws_fits_and_is_labelled(furnished, url, visit, width, sch
         for chart in drawn(page):
             assert chart.evaluate(INKED) > 0.005, page.url
             charts += 1
-    assert charts == 10
+    assert charts == 12
 
 
 def test_the_list_of_runs_fits_a_phone_with_its_longest_outcome(store, url, visit):
