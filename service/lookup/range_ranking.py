@@ -24,8 +24,9 @@ def with_range(
         if _stand(found := table.nearest(place.values), criteria):
             own = takewhile(lambda x: x.match == "exact" or (x.pin and x.match == "stale"), winners)
             entries = (IndexEntry(x, index.problem_type.stored_place(x.problem) or place) for x in found)
+            ranged = (replace(ranked(x), in_range=True, expected_loss=table.range.loss) for x in entries)
             ordered: dict[str, Ranked] = {}
-            for item in (*own, *(replace(ranked(entry), in_range=True) for entry in entries), *winners):
+            for item in (*own, *ranged, *winners):
                 ordered.setdefault(item.result.id, item)
             return list(ordered.values())
     return winners

@@ -3,15 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
-from warptune.kernels.core.errors import InputError, NotFoundError
+from warptune.kernels.core.errors import InputError, NoConfigError, NotFoundError
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import check_variant
 from warptune.service.lookup import answers
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.criteria import MATCHES, Criteria
 from warptune.service.lookup.index import IndexEntry, Kind
+from warptune.service.lookup.predicting import forecast
 from warptune.service.lookup.range_ranking import ranges_near, with_range
 from warptune.service.records import (
     Answer,
@@ -26,8 +29,11 @@ from warptune.service.records import (
     module_mark,
 )
 from warptune.service.store.database import StoreError
+from warptune.service.store.demand import Key
 
 MAX_CANDIDATES = 16
+# How many of a model's choices precede them. Without the code to tell which are legal, there are as many.
+PREDICTED = 3
 # For a caller that sends no description: how many of a name's are tried, and how many edits of any one.
 MAX_DESCRIPTIONS, MAX_EDITS = 32, 4
 # In an entry's score, its tier outweighs its architecture, and that outweighs any distance.
@@ -89,15 +95,23 @@ class Lookup:
         )
         self._index = catalog.cache.index(problem_type)
         self._unchanged = self._index.watch(self._place)
-        self._entries = list(islice(self._ordered(), MAX_CANDIDATES))
-        self._winners = [self._ranked(entry) for entry in self._entries]
-        self._winners = with_range(self._winners, self._index, self._place, self._criteria, self._ranked)
+        self._legal: dict[tuple[str, int, str], bool] = {}
+        # With the code here to tell which are legal, an answer seldom needs more than the first.
+        self._rank(answers.LISTED if self.space else MAX_CANDIDATES)
         self.match: Match = self._winners[0].match if self._winners else "heuristic"
         self.compared = [self]
 
+    def _rank(self, most: int) -> None:
+        self._most, self._entries = most, list(islice(self._ordered(), most))
+        nearest = [self._ranked(entry) for entry in self._entries]
+        ranged = with_range(nearest, self._index, self._place, self._criteria, self._ranked)
+        self._winners = self._with_model(nearest) if ranged is nearest else ranged
+
     def ranking(self, *, brief: bool = False) -> Ranking:
-        """One that is `brief` leaves out what an exact winner makes needless."""
+        """One that is `brief` leaves out what an exact winner, or the lack of any failure, makes needless."""
         criteria = self._criteria
+        if not (brief and (self._is_decided or self._untried)):
+            self._rank_all()
         known = criteria.driver or criteria.description.external
         shareable = self.space and all(variant.any_size for variant in self.space.variants.values())
         return Ranking(
@@ -112,7 +126,26 @@ class Lookup:
         )
 
     def answer(self) -> Answer:
-        return answers.answer(self.ranking(brief=True), self.space)
+        ranking = self.ranking(brief=True)
+        if self._is_whole:
+            return answers.answer(ranking, self.space)
+        with suppress(NoConfigError):
+            if (found := answers.answer(ranking, self.space)).measured:
+                return found
+        self._rank_all()  # none of the first builds
+        return self.answer()
+
+    def _rank_all(self) -> None:
+        if not self._is_whole:
+            self._rank(MAX_CANDIDATES)
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._most >= MAX_CANDIDATES or len(self._entries) < self._most
+
+    @property
+    def _untried(self) -> bool:
+        return self._place.items not in self._index.revisions
 
     def trials(self, *, samples: bool = True) -> list[Result]:
         """Of the problem on the device, under any fingerprint, oldest first."""
@@ -123,10 +156,18 @@ class Lookup:
         )
 
     @property
+    def missed(self) -> Key | None:
+        """The question, if a tune could improve on its answer."""
+        device = self._criteria.device
+        in_range = any(item.in_range for item in self._winners)
+        if self.match in ("exact", "stale") or in_range or device.id == device.arch:
+            return None
+        return self._criteria.description.name, device.id, self._place.items
+
+    @property
     def settled(self) -> bool:
         """Whether `answer` will neither query nor compile."""
-        untried = self._place.items not in self._index.revisions
-        return self._is_decided or (untried and (self.space is None or self.match == "exact"))
+        return self._is_decided or (self._untried and (self.space is None or self.match == "exact"))
 
     def watch(self) -> Callable[[], bool]:
         """Says whether the answer still holds as of the catalog's last refresh. It keeps little alive."""
@@ -136,7 +177,7 @@ class Lookup:
 
     def _radius(self) -> float:
         """A change beyond the last candidate cannot alter a full list of this device's winners."""
-        if len(self._entries) < MAX_CANDIDATES or self._winners[-1].match == "other_device":
+        if len(self._entries) < self._most or self._winners[-1].match == "other_device":
             return math.inf
         last = self._entries[-1]
         doubted = last.imported and not self._criteria.description.external
@@ -150,7 +191,7 @@ class Lookup:
         return len(self._index.spellings(self._place)) == 1
 
     def _tried(self) -> list[Tried]:
-        if self._place.items not in self._index.revisions:
+        if self._untried:
             return []
         try:
             trials = self.trials(samples=False)
@@ -179,7 +220,7 @@ class Lookup:
         ]
 
     def _ordered(self) -> Iterator[IndexEntry]:
-        criteria, space = self._criteria, self.space
+        criteria = self._criteria
         archs = {device.id: device.arch for device in (*self._catalog.devices(), criteria.device)}
 
         def other_arch(kind: Kind) -> float:
@@ -191,16 +232,51 @@ class Lookup:
             lambda entry: criteria.own_tier(entry) * _PER_TIER + other_arch(entry.kind),
         ):
             for entry in sorted(ties, key=criteria.tie_break) if len(ties) > 1 else ties:
-                if criteria.takes(entry.result) and (
-                    not space or space.allows(answers.config_of(entry.result))
-                ):
+                if self._is_legal(entry.result):
                     yield entry
+
+    def _is_legal(self, result: Result) -> bool:
+        """Many winners have the same config, which the store then gives as the same object."""
+        key = result.variant, id(result.config), result.checks
+        if key not in self._legal:
+            self._legal[key] = self._criteria.takes(result) and (
+                not self.space or self.space.allows(answers.config_of(result))
+            )
+        return self._legal[key]
+
+    def _with_model(self, winners: list[Ranked]) -> list[Ranked]:
+        """Its choices come first where problems that were held out show that they beat the nearest winner."""
+        criteria, space, place = self._criteria, self.space, self._place
+        if not self._index.models or (winners and winners[0].match in ("exact", "stale")):
+            return winners
+        alike = {device.id for device in self._catalog.devices() if device.arch == criteria.device.arch}
+
+        def remoteness(device: str) -> int:
+            return 0 if device == criteria.device.id else 1 if device in alike else 2
+
+        models = [x for x in self._index.models if x.sources.keys() <= criteria.sources.keys()]
+        whole = space and (
+            answers.space_of(space.kernel, place.values, criteria.device) if criteria.variant else space
+        )
+        trials, loss = forecast(models, place, next(iter(self._entries), None), criteria, whole, remoteness)
+        if trials is None:
+            return [replace(item, expected_loss=loss) for item in winners[:1]] + winners[1:]
+        entries = (
+            IndexEntry(trial, other)
+            for trial in trials
+            if criteria.variant in (None, trial.variant)
+            and self._is_legal(trial)
+            and (other := self._index.problem_type.stored_place(trial.problem))
+            and other.items != place.items  # which would read as a winner of its own
+        )
+        chosen = map(self._ranked, islice(entries, PREDICTED if space else MAX_CANDIDATES))
+        return [replace(item, predicted=True, expected_loss=loss) for item in chosen] + winners
 
     def _ranked(self, entry: IndexEntry) -> Ranked:
         result, criteria = entry.result, self._criteria
         pairs = zip(self._place.items, entry.place.items, strict=True)
-        problem = [name for (name, value), (_, other) in pairs if other != value]
-        stale, wanted = criteria.stale(result), criteria.fingerprint(result.variant, result.fingerprint)
+        problem = [ours[0] for ours, theirs in pairs if ours != theirs]
+        wanted, stale = criteria.compared(result.variant, result.fingerprint, result.checks)
         if wanted.device != result.fingerprint.device:
             return Ranked(result, "other_device", [*problem, "device", *stale], wanted, entry.pin)
         return Ranked(

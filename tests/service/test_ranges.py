@@ -67,6 +67,7 @@ def test_every_source_serves_the_best_on_both_sides_of_each_change(team):  # noq
     sizes = {winner.problem["m"] for winner in tuned.winners}
     unseen = served("toy_blocks", m=min(set(range(300, 600)) - sizes))
     assert (unseen.match, unseen.verified, unseen.time_us) == ("nearest", False, None)
+    assert (unseen.chosen_by, unseen.expected_loss) == ("range", tuned.loss)
     assert served("toy_blocks", m=600).match == "exact"
 
 

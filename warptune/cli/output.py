@@ -123,6 +123,16 @@ def answer(found: "Answer") -> None:
         took += f" on {source.fingerprint.device}"
         took += f" with {source.fingerprint.compiler}" if source.fingerprint.compiler else ""
         print(f"from:    {format_values(source.problem)}, which {took}")
+    ways = {
+        "range": "a tuned range",
+        "model": "a model of the stored trials",
+        "neighbour": "the nearest winner",
+    }
+    if how := ways.get(found.chosen_by or ""):
+        loss = (
+            "" if found.expected_loss is None else f", likely {found.expected_loss:.1%} slower than the best"
+        )
+        print(f"chosen:  by {how}{loss}")
     if found.pin is not None:
         print(f"pinned:  by {found.pin.pinned_by}" + (f": {found.pin.note}" if found.pin.note else ""))
         pin_cost(found.pin)
