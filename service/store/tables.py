@@ -119,6 +119,7 @@ trials = Table(
     Column("checked_against", String(16)),
     Column("out_of_memory", Boolean, nullable=False, server_default=false()),
     Column("offered", JSON, nullable=False, server_default="[]"),
+    Column("serves", JSON(none_as_null=True)),
     Index("ix_trials_problem", "problem_id", "fingerprint_id"),
     Index("ix_trials_measured_at", "measured_at"),
 )
@@ -134,6 +135,29 @@ winners = Table(
     Column("trial_id", String(32), ForeignKey("trials.id"), nullable=False),
     Column("overall", Boolean, nullable=False),
     Index("ix_winners_trial", "trial_id"),
+)
+
+# Each can be fitted again from the trials. `basis` is a hash of the code that it is a model of.
+models = Table(
+    "models",
+    metadata,
+    Column("kernel", String(64), primary_key=True),
+    Column("device", String(200), primary_key=True),
+    Column("basis", String(32), primary_key=True),
+    Column("revision", BigInteger, nullable=False),
+    Column("content", Text, nullable=False),
+)
+
+# How often a server was asked for a problem without a winner of its own, and when last.
+demand = Table(
+    "demand",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("kernel", String(64), nullable=False),
+    Column("device", String(200), nullable=False),
+    Column("problem", JSON, nullable=False),
+    Column("count", BigInteger, nullable=False),
+    Column("asked_at", Time, nullable=False),
 )
 
 pins = Table(
@@ -191,6 +215,7 @@ tasks = Table(
     Column("state", String(16), nullable=False),
     Column("reason", Text, nullable=False, default=""),
     Column("warning", Text, nullable=False, default=""),
+    Column("summary", Text, nullable=False, server_default=""),
     Column("attempts", Integer, nullable=False, default=0),
     Column("done", Integer, nullable=False, default=0),
     Column("planned", Integer),

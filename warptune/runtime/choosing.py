@@ -136,8 +136,9 @@ class Choosing:
             and (place := self._type.stored_place(item.result.problem)) is not None
             and place.bucket == self._place.bucket
             for item in ranking.winners
+            if not item.predicted
         )
 
 
 def _is_own(item: Ranked) -> bool:
-    return item.match == "exact" or (item.match == "stale" and item.pin is not None)
+    return item.match == "exact" or item.in_range or (item.match == "stale" and item.pin is not None)
