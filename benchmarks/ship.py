@@ -95,7 +95,7 @@ class Files:
         for winner in self.earlier.winners:
             code = registry.find(winner.kernel)
             place = code and problem_type_of(describe(code)).stored_place(winner.problem)
-            if not (code and place):
+            if not (code and place and winner.variant in registry.variants(code)):
                 continue
             sources = {item.source for item in registry.variants(code, device.backend).values()}
             if (key := survey.key_of(code.name, place.values)) in self.listed:
@@ -155,6 +155,11 @@ class Unlearning(StoredResults):
 def key_of(case: BenchCase) -> Hashable:
     kernel = registry.get(case.kernel)
     return survey.key_of(kernel.name, kernel.values(kernel.parse(case.fields)))
+
+
+def is_current(winners: list[Result]) -> bool:
+    """The overall one may have gone with its variant."""
+    return any(winner.winner == "overall" for winner in winners) and not shipped.stale(winners)
 
 
 def winners_of(tuned: Tuned) -> list[Result]:
@@ -233,7 +238,7 @@ def main(words: list[str] | None = None) -> None:
         files = Files(file, session.device, arguments.commit, versions(local))
         earlier = (files.earlier,) if files.earlier.winners else ()
         results = Unlearning(Catalog(Store(f"sqlite:///{folder}/ship.db"), earlier))
-        current = {key for key, winners in files.listed.items() if winners and not shipped.stale(winners)}
+        current = {key for key, winners in files.listed.items() if is_current(winners)}
         cases = [
             (case, trials)
             for case, trials in PROBLEMS
@@ -252,7 +257,7 @@ def main(words: list[str] | None = None) -> None:
             "does not beat the nearest winner" if loss is None else f"loses {loss:.1%} on those held out"
         )
         print(f"The model of {model.kernel}, from {model.problems} problems, {verdict}.")
-    size, stale = files.save(), sum(not own or bool(shipped.stale(own)) for own in files.listed.values())
+    size, stale = files.save(), sum(not is_current(own) for own in files.listed.values())
     print(f"{size:,} bytes; {len(files.generated)} generated problems; {stale} listed ones stale or missing.")
     if size > MOST_BYTES:
         raise SystemExit(f"That is over the limit of {MOST_BYTES:,} bytes.")

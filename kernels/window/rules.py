@@ -4,6 +4,7 @@ from typing import Any
 
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import shared_limit
+from warptune.kernels.window import staged
 from warptune.kernels.window.runs import Ring
 
 RING_KNOBS = {
@@ -18,10 +19,6 @@ LEVEL_KNOBS = {"run": (15, 23), "lines": (1, 2, 4, 8, 16, 32), "num_warps": (1, 
 def shifts_are_few(problem: Any, knobs: Any) -> bool:
     """Its sum is serial, so a longer one would miss the tolerance now and then."""
     return problem.radius <= 128
-
-
-def tile_holds_windows(problem: Any, knobs: Any) -> bool:
-    return knobs["tile"] >= 16 * next_power_of_2(problem.width)
 
 
 def segments_are_few(problem: Any, knobs: Any) -> bool:
@@ -81,6 +78,8 @@ def _shared_bytes(problem: Any, knobs: Any) -> int:
 def prefer(problem: Any) -> str:
     if problem.radius <= 1:
         return "shifts"
+    if staged.takes_problem(problem, {}) and problem.radius <= (128 if problem.lines.cols == 1 else 12):
+        return "staged"
     held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)
     return "ring" if held <= (shared_limit(problem) // 2 if problem.lines.cols > 1 else 2**15) else "levels"
 

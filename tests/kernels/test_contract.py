@@ -134,6 +134,8 @@ AWKWARD = {
         "rows=2 entries=9 basis=custom size=37 nonzeros=2500",
         "rows=2 entries=3 basis=custom size=3 nonzeros=1",
         "rows=2 entries=20 variables=6 degree=3",
+        "rows=2 entries=11 variables=4 degree=4 basis=hermite dtype=f32",
+        "rows=2 entries=19 basis=custom size=45 nonzeros=400 dtype=f32",
     ],
 }
 # Too slow without a GPU.
@@ -221,6 +223,8 @@ def configs_to_try(space, variant):
     chosen = [min(legal, key=space.position)]
     if variant == "tiles":
         chosen.append(max(legal, key=space.position))
+    if variant == "unrolled":
+        chosen += {config.knobs["staging"]: config for config in legal}.values()
     if HAS_GPU:
         chosen += [legal[0], *random.Random(0).sample(legal, min(len(legal), 2))]
     return dict.fromkeys(chosen)
