@@ -25,6 +25,8 @@ ABSENT = -64.0
 NO_BLOCKS, EACH = "", "/"
 # Features are rounded, so that a last bit that differs between machines changes no answer.
 DECIMALS = 3
+# The last columns say how a config departs from its author's choice: how far, whether at all, and in variant.
+DEPARTURES = 3
 
 
 class Resources(NamedTuple):
@@ -141,18 +143,21 @@ class Table:
         launch = [blocks, np.log2(waves), waves / np.ceil(waves), filled, a_block, a_block - threads]
         itemsize, innermost = math.log2(self._encoding.itemsize(place)), (0, *place.logs)[-1]
         relative = [knobs + itemsize - threads[:, None], knobs - innermost]
+        departures = [np.zeros(len(knobs))] * DEPARTURES
         if space is not None:
             names, variants = self._encoding.variants, self._variants[chosen]
             starts = np.array([self._of_knobs(space.start(name)) for name in names])[variants]
-            relative.append(steps := np.where(present, knobs - starts, 0))
-            first = np.array([name == space.preferred() for name in names])
-            launch += [np.abs(steps).sum(axis=1), first[variants]]
+            relative.append(steps := np.where(present & (starts != ABSENT), knobs - starts, 0))
+            preferred = space.preferred()
+            first = np.array([preferred in (name, None) for name in names])
+            far = np.abs(steps).sum(axis=1)
+            departures = [np.minimum(far, 4), far > 0, ~first[variants]]
         problem = self._encoding.of_problem(place)
         columns = [
             np.broadcast_to(problem, (len(knobs), len(problem))),
             self._fixed[chosen],
             *[np.where(present, item, ABSENT) for item in relative],
-            np.array(launch).T,
+            np.array([*launch, *departures]).T,
         ]
         return np.hstack(columns).round(DECIMALS)
 

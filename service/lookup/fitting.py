@@ -15,7 +15,15 @@ import numpy as np
 from warptune.kernels.core.space import Config, Space
 from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.distances import Place, ProblemType
-from warptune.service.lookup.features import DECIMALS, Encoding, Profile, Resources, Table, grid_rule
+from warptune.service.lookup.features import (
+    DECIMALS,
+    DEPARTURES,
+    Encoding,
+    Profile,
+    Resources,
+    Table,
+    grid_rule,
+)
 from warptune.service.lookup.model import Model, Predictor, Trees
 from warptune.service.records import Result
 from warptune.tuner.records import Device
@@ -28,10 +36,9 @@ NEAR, MOST_CANDIDATES = 0.03, 160
 # The distances beyond which the model might take over. Under the first, only where there is no neighbour.
 RADII = (1e6, 4.0, 2.0, 1.0, 0.5, 0.25, 0.0)
 # A gain is clear at this many standard errors. A few large ones would drown it, so each counts up to a limit.
-STANDARD_ERRORS, LARGEST_GAIN = 1.65, 0.2
+STANDARD_ERRORS, LARGEST_GAIN = 2.0, 0.2
 # Of a field that is no number, the values that the model tells apart and answers for.
 MOST_CATEGORIES = 32
-DEPTH = 6
 
 
 @dataclass(frozen=True)
@@ -117,14 +124,15 @@ class Fit:
         trees = _boosted(np.vstack([self._rows[at] for at in kept]), np.minimum(losses, 1))
         profiles: list[Profile] = []
         for rank, own in self._profiles.items():
-            # Each problem has one vote for its best, and one to share among those near it.
+            # Each problem has a vote for its best, one for its default, and one to share by nearness.
             votes: dict[Config, float] = defaultdict(float)
-            for item in problems:
+            for at, item in zip(kept, problems, strict=True):
                 if len(item.place.sizes) == rank:
+                    default = list(item.losses)[self._rows[at][:, -DEPARTURES:].sum(axis=1).argmin()]
                     nearness = {config: math.exp(-loss / NEAR) for config, loss in item.losses.items()}
                     total = sum(nearness.values())
                     for config, share in nearness.items():
-                        votes[config] += share / total + (config == item.best)
+                        votes[config] += share / total + (config == item.best) + (config == default)
             profiles += [own[config] for config in nlargest(MOST_CANDIDATES, votes, votes.__getitem__)]
         sizes = [self._encoding.log_bytes(item.place) for item in problems]
         return Predictor(self._encoding, profiles, trees, (min(sizes), max(sizes)))
@@ -255,17 +263,20 @@ def _boosted(rows: np.ndarray, targets: np.ndarray) -> Trees:
     # It takes a second to import, and only fitting needs it. Unlike its faster sibling, this one starts no
     # threads and has public trees.
     from sklearn.ensemble import GradientBoostingRegressor
+    from sklearn.linear_model import Ridge
 
-    count = int(min(max(len(rows) ** 0.5 * 2, 40), 160))
+    # So that where the trials say little, the author's own choice comes first.
+    prior = Ridge(positive=True).fit(rows[:, -DEPARTURES:], targets)
+    count, depth = int(min(max(len(rows) ** 0.5 * 2, 40), 128)), 4 if len(rows) < 2000 else 5
     booster = GradientBoostingRegressor(
         n_estimators=count,
         learning_rate=8 / count,
-        max_depth=DEPTH,
+        max_depth=depth,
         min_samples_leaf=4,
         subsample=min(0.7, 4000 / len(rows)),
         max_features=0.25,
         random_state=0,
-    ).fit(rows, targets)
+    ).fit(rows, targets - prior.predict(rows[:, -DEPARTURES:]))
     columns: dict[str, list[Any]] = {"roots": [], "features": [], "children": [], "numbers": []}
     for (estimator,) in booster.estimators_:
         tree, root = estimator.tree_, len(columns["features"])
@@ -276,4 +287,4 @@ def _boosted(rows: np.ndarray, targets: np.ndarray) -> Trees:
         columns["features"] += np.where(leaf, 0, tree.feature).tolist()
         columns["children"] += children.ravel().tolist()
         columns["numbers"] += numbers.round(DECIMALS + 1).tolist()
-    return Trees(DEPTH, **columns)
+    return Trees(depth, prior.coef_.round(DECIMALS + 1).tolist(), **columns)

@@ -24,9 +24,13 @@ MARGIN = 1.0
 
 @dataclass(frozen=True)
 class Trees:
-    """Regression trees whose leaves add up. A node has two `children`, and a leaf is both of its own."""
+    """Regression trees whose leaves add up. A node has two `children`, and a leaf is both of its own.
+
+    They correct a weighted sum of the last features, with the `weights`.
+    """
 
     depth: int
+    weights: list[float]
     roots: list[int]
     features: list[int]
     children: list[int]
@@ -41,7 +45,7 @@ class Trees:
             nodes = children.take(
                 2 * nodes + (flat.take(features.take(nodes) + starts) > numbers.take(nodes))
             )
-        return numbers.take(nodes).sum(axis=0)
+        return rows[:, -len(self.weights) :] @ self.weights + numbers.take(nodes).sum(axis=0)
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, ...]:

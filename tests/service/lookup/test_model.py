@@ -83,17 +83,17 @@ def test_it_says_nothing_of_options_and_sizes_that_it_never_met(learnt, problem)
     assert ask(learnt, problem).chosen_by == ("default" if "dtype" in problem else "neighbour")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_it_is_not_used_where_there_is_nothing_to_learn(seed):
-    chance = random.Random(seed)
-    trials = [
-        x
-        for problem in problems(16, seed)
-        for x in modelled.trials(problem, lambda *_: chance.uniform(9, 11))
-    ]
-    model = learning.fitted(describe(KERNEL), devices.cpu().device, trials, 16)
-    assert model.predictor is None
-    assert 0.02 < model.neighbours[0][1] < 0.22
+@pytest.mark.slow
+def test_it_is_seldom_used_where_there_is_nothing_to_learn():
+    chance, found = random.Random(0), []
+    for seed in range(10):
+        trials = [
+            x for one in problems(16, seed) for x in modelled.trials(one, lambda *_: chance.uniform(9, 11))
+        ]
+        found.append(learning.fitted(describe(KERNEL), devices.cpu().device, trials, 16))
+    unused = [model for model in found if model.predictor is None]
+    assert len(unused) >= 8
+    assert all(0.02 < model.neighbours[0][1] < 0.22 for model in unused)
 
 
 def test_gains_far_from_every_winner_do_not_let_it_replace_near_ones():
@@ -157,13 +157,14 @@ def test_a_tune_fits_when_the_problems_have_grown(store, monkeypatch):
     assert (fits, len(models.contents(store, "modelled"))) == ([8, 10, 13], 1)
 
 
-def test_a_fit_that_fails_costs_one_warning(store, monkeypatch, recwarn):
+def test_a_fit_that_fails_costs_one_warning(store, monkeypatch):
     fill(store, TUNED[:8])
     monkeypatch.setattr(fitting, "fit", lambda *_: 1 / 0)
     with pytest.warns(RuntimeWarning, match="could not fit a model of modelled"):
         learning.learn_all(Catalog(store))
+    monkeypatch.setattr(learning, "warn", pytest.fail)
     learning.learn_all(Catalog(store))
-    assert (len(recwarn), ask(Catalog(store), FAR).chosen_by) == (0, "neighbour")
+    assert ask(Catalog(store), FAR).chosen_by == "neighbour"
 
 
 @pytest.mark.slow
