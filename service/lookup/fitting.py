@@ -145,7 +145,7 @@ class Fit:
             predictor = self.predictor(without := order[fold::FOLDS])
             for at in without[: MOST_HELD_OUT // FOLDS]:
                 item, loss = self._problems[at], None
-                if predictor.covers(item.place):
+                if predictor.covers(item.place, item.space):
                     trials = predictor.ordered(item.place, self._processors, item.space)
                     loss = item.loss_of(map(config_of, trials))
                 found[at] = HeldOut(*self._nearest(item), loss)

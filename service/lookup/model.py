@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from warptune.kernels.core.fields import tupled
 from warptune.kernels.core.hashing import digest
-from warptune.kernels.core.space import Space
+from warptune.kernels.core.space import Config, Space
 from warptune.service.lookup.distances import Place, ProblemType
 from warptune.service.lookup.features import Encoding, Profile, Table
 from warptune.service.records import KernelDescription, Result
@@ -63,14 +63,27 @@ class Predictor:
     radius: float = 0.0
     loss: float | None = None
 
-    def covers(self, place: Place) -> bool:
+    def covers(self, place: Place, space: Space | None) -> bool:
         """Whether it has met problems of this rank, with each of these options, and of about this size."""
         least, most = self.log_bytes
         return (
             len(place.sizes) in self._tables
             and self.encoding.knows(place)
             and least - MARGIN <= self.encoding.log_bytes(place) <= most + MARGIN
+            and (space is None or self._has_default(len(place.sizes), space))
         )
+
+    def _has_default(self, rank: int, space: Space) -> bool:
+        """Without the author's own choice among its configs, its best may be far worse than no model's."""
+        if (name := space.preferred()) is None or name not in space.variants:
+            return True
+        start = space.start(name)
+        config = Config.of(name, {knob: start[knob] for knob in space.variants[name].knobs if knob in start})
+        return (rank, config) in self._configs or not space.allows(config)
+
+    @cached_property
+    def _configs(self) -> set[tuple[int, Config]]:
+        return {(item.rank, Config.of(item.example.variant, item.example.config)) for item in self.profiles}
 
     def ordered(self, place: Place, processors: int, space: Space | None) -> Iterator[Result]:
         """A trial of each config on some other problem, the most promising first. Some may not be legal."""

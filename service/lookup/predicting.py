@@ -42,7 +42,7 @@ def forecast(
             continue
         # Losses were measured on the model's own device, among all variants.
         measured = ours == 0 and criteria.variant is None
-        if predictor and distance and gap > predictor.radius and predictor.covers(place):
+        if predictor and distance and gap > predictor.radius and predictor.covers(place, space):
             trials = predictor.ordered(place, criteria.device.processors, space)
             return Forecast(trials, predictor.loss if measured else None)
         if measured and distance and loss is None:

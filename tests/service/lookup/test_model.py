@@ -17,6 +17,7 @@ from tests.conftest import both_databases
 from tests.processes import ROOT, environment, wait_for
 from tests.service import modelled
 from tests.service.modelled import KERNEL, fill, loss, problems
+from warptune.kernels.core.space import Space
 from warptune.service.descriptions import describe
 from warptune.service.lookup import features, fitting, learning
 from warptune.service.lookup.answers import config_of
@@ -94,6 +95,15 @@ def test_it_is_seldom_used_where_there_is_nothing_to_learn():
     unused = [model for model in found if model.predictor is None]
     assert len(unused) >= 8
     assert all(0.02 < model.neighbours[0][1] < 0.22 for model in unused)
+
+
+def test_it_says_nothing_where_it_cannot_weigh_the_authors_default(monkeypatch):
+    predictor, place = fitted().predictor, problem_type_of(describe(KERNEL)).place(FAR)
+    space, start = Space(KERNEL, KERNEL.parse(FAR), "cpu"), {"block": 256, "unroll": 1}
+    monkeypatch.setattr(space, "preferred", lambda: "rows")
+    monkeypatch.setattr(space, "start", lambda _: start)
+    without = replace(predictor, profiles=[x for x in predictor.profiles if x.example.config != start])
+    assert (predictor.covers(place, space), without.covers(place, space)) == (True, False)
 
 
 def test_gains_far_from_every_winner_do_not_let_it_replace_near_ones():
