@@ -17,6 +17,7 @@ from tests.conftest import both_databases
 from tests.processes import ROOT, environment, wait_for
 from tests.service import modelled
 from tests.service.modelled import KERNEL, fill, loss, problems
+from tests.service.seeding import set_winners
 from warptune.kernels.core.space import Space
 from warptune.service.descriptions import describe
 from warptune.service.lookup import features, fitting, learning
@@ -24,10 +25,11 @@ from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.model import MODEL
 from warptune.service.lookup.ranking import look_up
-from warptune.service.records import ClientQuestion, Question, Tuning
+from warptune.service.records import ClientQuestion, Question, SizeRange, Tuning
 from warptune.service.results import StoredResults
 from warptune.service.store import models
 from warptune.tuner.backends import devices
+from warptune.tuner.records import now
 
 TUNED, UNSEEN = problems(40, 0), problems(30, 1)
 FAR = {"m": 3, "n": 1000}
@@ -104,6 +106,16 @@ def test_it_says_nothing_where_it_cannot_weigh_the_authors_default(monkeypatch):
     monkeypatch.setattr(space, "start", lambda _: start)
     without = replace(predictor, profiles=[x for x in predictor.profiles if x.example.config != start])
     assert (predictor.covers(place, space), without.covers(place, space)) == (True, False)
+
+
+def test_a_tuned_range_precedes_it(learnt, store):
+    serves = SizeRange((("m", 1, 100_000), ("n", 1000, 1000)), now())
+    won = replace(modelled.trials({"m": 90_000, "n": 1000})[-1], winner="overall", serves=serves)
+    assert ask(learnt, FAR).chosen_by == "model"
+    store.add(won)
+    set_winners(store, [won])
+    lookup = look_up(learnt, Question("modelled", FAR, "cpu"))
+    assert (lookup.answer().chosen_by, lookup.answer().config, lookup.missed) == ("range", won.config, None)
 
 
 def test_gains_far_from_every_winner_do_not_let_it_replace_near_ones():
