@@ -1,0 +1,1 @@
+"""Stencils with any formula: traced from Python, and compiled to CUDA C++ or to SIMD code."""

@@ -1,0 +1,1 @@
+def launch(*a, **k): raise NotImplementedError

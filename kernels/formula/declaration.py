@@ -1,0 +1,41 @@
+"""Registers the kernel of a user's stencil function."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from warptune.kernels.core import registry
+from warptune.kernels.core.built_in import kernel_of
+from warptune.kernels.core.declarations import Kernel, Variant
+from warptune.kernels.cpu.variant import threaded
+from warptune.kernels.formula import cpu, rules
+from warptune.kernels.formula.definition import CustomProblem, Definition
+
+
+def variants() -> list[Variant]:
+    on_cpu = threaded(cpu.launch, "rows of vectors, which share intermediate fields", rows=(1, 2, 4))
+    return [*rules.variants(), on_cpu]
+
+
+def register_stencil(caller: Mapping[str, Any], given: Definition) -> Kernel:
+    """A module may define a stencil again, as a notebook does."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class OwnStencil(CustomProblem):
+        definition = given
+
+    def own(variant: Variant) -> Variant:
+        """So that the formula is part of the variant's hash."""
+        general = variant.launch
+
+        def launch(problem: Any, *arguments: Any, **knobs: Any) -> None:
+            assert problem.definition is given
+            general(problem, *arguments, **knobs)
+
+        return replace(variant, launch=launch)
+
+    OwnStencil.__module__ = caller["__name__"]  # it is the caller's kernel
+    kernel = kernel_of(given.name, "a stencil with its own formula", OwnStencil, OwnStencil.describe, rules.prefer)
+    return registry.register_for(
+        caller, kernel, *map(own, variants()), replacing=lambda old: issubclass(old.problem, CustomProblem)
+    )

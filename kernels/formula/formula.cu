@@ -1,0 +1,101 @@
+// What generated stencils are made of. T is the element type, and Index is int, or Long where offsets need it.
+
+typedef decltype(widen(T())) Real;
+
+__device__ __forceinline__ Real stored(Real x) {
+  T narrowed;
+  narrow(narrowed, x);
+  return widen(narrowed);
+}
+
+// NaN propagates, and -0 is less than +0.
+template <bool MOST, class V> __device__ __forceinline__ V extreme(V a, V b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(V) == 4) {
+    if constexpr (MOST) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    else asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  return a != a || (a == b ? (copysign(1.0, double(a)) > 0) == MOST : MOST ? a > b : a < b) ? a : b;
+}
+
+enum Total { SUM, MIN, MAX };
+template <class V> __device__ __forceinline__ V combined(Total kind, V a, V b) {
+  return kind == SUM ? a + b : kind == MIN ? extreme<false>(a, b) : extreme<true>(a, b);
+}
+__device__ __forceinline__ Real neutral(Total kind) {
+  return kind == SUM ? 0 : __uint_as_float(kind == MIN ? 0x7f800000 : 0xff800000);
+}
+
+// Of a whole block, in its first thread. `by_warp` is shared memory that nothing else is using.
+template <class V> __device__ __forceinline__ V block_total(Total kind, V x, V* by_warp) {
+#pragma unroll
+  for (int apart = 16; apart; apart /= 2) x = combined(kind, x, __shfl_xor_sync(ALL_LANES, x, apart));
+  if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = x;
+  __syncthreads();
+  if (threadIdx.x == 0)
+    for (int warp = 1; warp < THREADS / 32; ++warp) x = combined(kind, x, by_warp[warp]);
+  return x;
+}
+
+// The nearest place at which N elements lie in the field, for reads that no stored result depends on.
+template <int N> __device__ __forceinline__ Index within(Index at, Index n) { return most(least(at, n - N), Index(0)); }
+
+template <int N> __device__ __forceinline__ Pack<T, N> fetch(const T* __restrict__ from, bool exists = true) {
+  Pack<T, N> part = {};
+  if (exists) part = *(const Pack<T, N>*)from;
+  return part;
+}
+
+// Under a branch, the compiler would move the loads in too, and each would wait for the one before.
+template <class... V> __device__ __forceinline__ void store(T* to, bool wanted, V... values) {
+  constexpr int N = sizeof...(V), BYTES = N * sizeof(T);
+  union { Pack<T, N> part; unsigned words[4]; unsigned short half; } all;
+  const Real given[N] = {values...};
+#pragma unroll
+  for (int e = 0; e < N; ++e) narrow(all.part.at[e], given[e]);
+#ifdef __CUDA_ARCH__
+#define STORE(text, ...) asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p st.global" text ";}" ::"l"(__cvta_generic_to_global(to)), "r"(int(wanted)), __VA_ARGS__)
+  if constexpr (BYTES == 16) STORE(".v4.b32 [%0], {%2, %3, %4, %5}", "r"(all.words[0]), "r"(all.words[1]), "r"(all.words[2]), "r"(all.words[3]));
+  else if constexpr (BYTES == 8) STORE(".v2.b32 [%0], {%2, %3}", "r"(all.words[0]), "r"(all.words[1]));
+  else if constexpr (BYTES == 4) STORE(".b32 [%0], %2", "r"(all.words[0]));
+  else STORE(".b16 [%0], %2", "h"(all.half));
+#else
+  if (wanted) *(Pack<T, N>*)to = all.part;
+#endif
+}
+
+// DEPTH planes of a field's tile in shared memory, each of ROWS rows of PITCH elements, copied MOVE at a time.
+template <int DEPTH, int ROWS, int PITCH, int MOVE, Boundary Y, Boundary X> struct Ring {
+  static constexpr int ACROSS = PITCH / MOVE, PARTS = ROWS * ACROSS, COPIES = (PARTS + THREADS - 1) / THREADS;
+  T* planes;
+  Index source[COPIES];  // in a plane, or -1 outside the field
+  int head = 0;
+
+  __device__ __forceinline__ Ring(int bytes, Index top, Index left, Index ny, Index nx, Index step_y, Index step_x)
+      : planes((T*)(dynamic_shared + bytes)) {
+#pragma unroll
+    for (int c = 0; c < COPIES; ++c) {
+      const int slot = c * THREADS + threadIdx.x;
+      const Index row = wrapped<Y>(top + slot / ACROSS, ny), col = wrapped<X>(left + slot % ACROSS * MOVE, nx);
+      source[c] = inside<Y>(row, ny) && inside<X>(col, nx) ? row * step_y + col * step_x : -1;
+    }
+  }
+
+  // The plane that is this many steps ahead of the newest complete one, or behind it.
+  __device__ __forceinline__ T* plane(int ahead) const {
+    const int at = head + ahead;
+    return planes + (ahead < 0 ? (at < 0 ? at + DEPTH : at) : at >= DEPTH ? at - DEPTH : at) * (ROWS * PITCH);
+  }
+
+  __device__ __forceinline__ void request(int ahead, const T* from, bool exists) {
+    Pack<T, MOVE>* const to = (Pack<T, MOVE>*)plane(ahead) + threadIdx.x;
+#pragma unroll
+    for (int c = 0; c < COPIES; ++c)
+      if (c + 1 < COPIES || c * THREADS + threadIdx.x < PARTS)
+        start_copy(to + c * THREADS, (const Pack<T, MOVE>*)(from + most(source[c], Index(0))), exists && source[c] >= 0);
+  }
+
+  __device__ __forceinline__ void advance() { head = head + 1 < DEPTH ? head + 1 : 0; }
+};

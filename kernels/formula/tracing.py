@@ -1,0 +1,285 @@
+"""Runs a user's function once, on stand-ins for its arguments that record what is done with them."""
+
+import functools
+import inspect
+import operator
+import traceback
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from warptune.kernels.core.errors import InputError, quoted
+from warptune.kernels.formula.graph import TOTALS, Builder, Formula, Ref, Result
+from warptune.kernels.formula.operations import BINARY, COMPARISONS, UNARY
+
+MAX_OPERATIONS, MAX_REACH, MAX_RESULTS = 4000, 64, 16
+_LIBRARIES = ("torch", "numpy", __name__)
+
+
+class _Trace(Builder):
+    """`rank` is the number of shifted axes, once a shift has shown it."""
+
+    rank = 0
+
+
+def _refusal(message: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise InputError(message)
+
+    return refuse
+
+
+class Expression:
+    """A field, or something computed from fields and numbers. `truth` says that it is a comparison."""
+
+    def __init__(self, trace: _Trace, ref: Ref, truth: bool = False) -> None:
+        self._trace, self._ref, self._truth = trace, ref, truth
+
+    def __getitem__(self, shift: Any) -> "Expression":
+        parts = shift if isinstance(shift, tuple | list) else (shift,)
+        if not all(isinstance(part, int | np.integer) for part in parts) or not 1 <= len(parts) <= 3:
+            raise InputError(
+                "a shift is one to three constant whole numbers, as in u[0, -1]; "
+                "to choose between shifts, use torch.where"
+            )
+        if self._trace.rank not in (0, len(parts)):
+            raise InputError(
+                f"this shift has {len(parts)} axes and an earlier one {self._trace.rank}; "
+                "write 0 for an axis that is not shifted"
+            )
+        self._trace.rank = len(parts)
+        z, y, x = (0, 0, *map(int, parts))[-3:]
+        return Expression(self._trace, self._trace.shifted(self._ref, (z, y, x)), self._truth)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name == "where":
+            return lambda condition, other: _where(condition, self, other)
+        return functools.partial(_function(name, f".{name}"), self)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = function.__name__.removeprefix("special_")
+        return _function(name, f"torch.{name}")(*args, **(kwargs or {}))
+
+    def __array_ufunc__(self, function: Any, _: str, *args: Any, **kwargs: Any) -> Any:
+        return _function(function.__name__, f"numpy.{function.__name__}")(*args, **kwargs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        return _function(function.__name__, f"numpy.{function.__name__}")(*args, **kwargs)
+
+    __hash__ = object.__hash__
+    __bool__ = _refusal(
+        "an argument has no value yet, so if, and, or, not, min() and max() cannot test it; "
+        "use torch.where, &, |, ~, torch.minimum or torch.maximum"
+    )
+    __float__ = _refusal("an argument has no value yet; use torch's functions on it, not those of math")
+    __index__ = __int__ = _refusal(
+        "an argument has no value yet; take counts and shifts from constants outside the function"
+    )
+    __iter__ = __len__ = _refusal("a field has no items to loop over; shift it, as in u[0, 1]")
+    __setitem__ = _refusal("a field cannot be assigned to; build a new one with torch.where")
+
+
+class Total:
+    """A sum, minimum or maximum over the whole field, which can only be returned."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+    __bool__ = __float__ = __getitem__ = __getattr__ = __torch_function__ = refuse = staticmethod(
+        _refusal("a sum, min or max is known only after the pass; return it, and use it after the call")
+    )
+
+
+def _trace_of(*values: Any) -> _Trace:
+    return next(x._trace for x in values if isinstance(x, Expression))
+
+
+def _ref(trace: _Trace, x: Any) -> Ref:
+    if isinstance(x, Expression) and x._trace is trace:
+        return x._ref
+    if isinstance(x, Total):
+        x.refuse()
+    if isinstance(x, torch.Tensor | np.ndarray) and not (x.ndim or getattr(x, "requires_grad", False)):
+        x = x.item()
+    if not isinstance(x, Real | np.bool_):
+        raise InputError(f"a {type(x).__name__} from outside cannot be used; pass it as an argument")
+    return trace.constant(float(x))
+
+
+def _apply(op: str, *args: Any) -> Expression:
+    trace = _trace_of(*args)
+    if len(trace.nodes) > 4 * MAX_OPERATIONS:
+        raise InputError(f"a stencil has at most {MAX_OPERATIONS:,} operations; split it into several")
+    return Expression(trace, trace.add(op, *[_ref(trace, x) for x in args]), op in COMPARISONS)
+
+
+def _is_truth(x: Any) -> bool:
+    return x._truth if isinstance(x, Expression) else isinstance(x, bool | np.bool_)
+
+
+def _marked(x: Expression, truth: bool) -> Expression:
+    return Expression(x._trace, x._ref, truth)
+
+
+def _where(condition: Any, input: Any, other: Any) -> Expression:
+    return _marked(_apply("where", condition, input, other), _is_truth(input) and _is_truth(other))
+
+
+def _truth(x: Any) -> Any:
+    return x if _is_truth(x) else x != 0
+
+
+def _add(a: Any, b: Any) -> Expression:
+    return _where(a, True, b) if _is_truth(a) and _is_truth(b) else _apply("add", a, b)
+
+
+def _power(x: Any, exponent: Any) -> Any:
+    if not isinstance(exponent, Real) or exponent not in (0.5, *range(-8, 9)):
+        return _apply("pow", x, exponent)
+    if exponent == 0.5:
+        return _apply("sqrt", x)
+    if (n := int(float(exponent))) <= 1:
+        return x if n == 1 else 1 / _power(x, -n) if n else _full(x, 1)
+    half = _power(x, n // 2)
+    return half * half * x if n % 2 else half * half
+
+
+def _full(like: Expression, fill_value: Any) -> Expression:
+    return Expression(like._trace, _ref(like._trace, fill_value))
+
+
+def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+    """At a constant bound the gradient passes, as in torch."""
+    if min is not None:
+        x = _apply("maximum", x, min) if isinstance(min, Expression) else _where(x < min, min, x)
+    if max is not None:
+        x = _apply("minimum", x, max) if isinstance(max, Expression) else _where(x > max, max, x)
+    return x
+
+
+def _remainder(a: Any, b: Any) -> Expression:
+    rest = _apply("fmod", a, b)
+    return _where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+def _total(kind: str, x: Expression, *others: Any, **options: Any) -> Any:
+    if kind != "sum" and len(others) == 1 and isinstance(others[0], Expression | torch.Tensor):
+        return _apply(f"{kind}imum", x, *others)
+    if others or options:
+        raise InputError(f"{kind} is over the whole field, and takes no axis; reduce the result after the call")
+    return Total(Result(kind, x._ref))
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{op: functools.partial(lambda op, x: _apply(op, x), op) for op in UNARY},
+    **{op: functools.partial(lambda op, x, other: _apply(op, x, other), op) for op in BINARY},
+    **{kind: functools.partial(_total, kind) for kind in TOTALS},
+    "add": _add,
+    "mul": lambda a, b: _marked(_apply("mul", a, b), _is_truth(a) and _is_truth(b)),
+    "gt": lambda a, b: _apply("lt", b, a),
+    "ge": lambda a, b: _apply("le", b, a),
+    "pow": _power,
+    "remainder": _remainder,
+    "where": _where,
+    "masked_fill": lambda x, mask, value: _where(mask, value, x),
+    "clamp": _clamp,
+    "clamp_min": _clamp,
+    "clamp_max": lambda x, max: _clamp(x, None, max),
+    "relu": lambda x, inplace=False: _where(x <= 0, 0, x),
+    "sign": lambda x: _apply("sub", x > 0, x < 0),
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / _apply("sqrt", x),
+    "lerp": lambda start, end, weight: start + weight * (end - start),
+    "isnan": lambda x: _apply("ne", x, x),
+    "isinf": lambda x: abs(x) == np.inf,
+    "isfinite": lambda x: abs(x) < np.inf,
+    "logical_and": lambda a, b: _where(a, _truth(b), False),
+    "logical_or": lambda a, b: _where(a, True, _truth(b)),
+    "logical_xor": lambda a, b: _apply("ne", _truth(a), _truth(b)),
+    "logical_not": lambda x: _apply("eq", x, 0),
+    "zeros_like": lambda x: _full(x, 0),
+    "ones_like": lambda x: _full(x, 1),
+    "full_like": _full,
+    "float": lambda x: _marked(x, False),
+    "positive": lambda x: x,
+}
+_ALIASES = {
+    "absolute": "abs", "fabs": "abs", "negative": "neg", "subtract": "sub", "multiply": "mul", "divide": "div",
+    "true_divide": "div", "truediv": "div", "power": "pow", "mod": "remainder", "clip": "clamp", "rint": "round",
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "less": "lt", "less_equal": "le",
+    "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne", "amin": "min", "amax": "max",
+    "double": "float", "pos": "positive", "and": "logical_and", "or": "logical_or", "xor": "logical_xor",
+    "invert": "logical_not",
+}  # fmt: skip
+
+
+def _function(name: str, written: str) -> Callable[..., Any]:
+    if (function := _FUNCTIONS.get(_ALIASES.get(name, name))) is None:
+        advice = {
+            "roll": "shift the field, as in u[0, 1], and call with boundary='periodic'",
+            "mean": "return the sum, and divide it after the call",
+        }.get(name, "use shifts, arithmetic, comparisons, torch.where and element-wise functions")
+        raise InputError(f"{written} is not known in a stencil; {advice}")
+    return function
+
+
+def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
+    function = _function(name, name)
+    return lambda *args: function(*(args[::-1] if reflected else args))
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or", "xor"):
+    for _prefix in ("", "r"):
+        setattr(Expression, f"__{_prefix}{_name}__", _method(_name, bool(_prefix)))
+        setattr(Total, f"__{_prefix}{_name}__", Total.refuse)
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
+    setattr(Expression, f"__{_name}__", _method(_name))
+    setattr(Total, f"__{_name}__", Total.refuse)
+
+
+def trace(function: Callable[..., Any], names: tuple[str, ...]) -> tuple[Formula, int, bool]:
+    """The formula with every argument as a field, its number of shifted axes, and whether it gives a tuple."""
+    builder, parameters = _Trace(), inspect.signature(function).parameters
+    given = {name: Expression(builder, builder.add("field", value=at)) for at, name in enumerate(names)}
+    named = {name: given.pop(name) for name in names if parameters[name].kind == inspect.Parameter.KEYWORD_ONLY}
+    try:
+        returned = function(*given.values(), **named)
+    except Exception as error:
+        raise InputError(_with_line(function, error)) from error
+    several = isinstance(returned, tuple | list)
+    items, title = returned if several else [returned], _title(function)
+    if not 1 <= len(items) <= MAX_RESULTS or not all(isinstance(x, Expression | Total) for x in items):
+        raise InputError(
+            f"{title} must return 1 to {MAX_RESULTS} expressions of its arguments, not {quoted(returned)}."
+        )
+    formula = builder.formula([x.result if isinstance(x, Total) else Result("field", x._ref) for x in items])
+    if (count := sum(map(bool, map(operator.attrgetter("args"), formula.nodes)))) > MAX_OPERATIONS:
+        raise InputError(f"{title} has {count:,} operations, and the limit is {MAX_OPERATIONS:,}; split it.")
+    if (reach := max(map(max, formula.reach))) > MAX_REACH:
+        raise InputError(f"{title} reads {reach:,} points away, and the limit is {MAX_REACH}.")
+    return formula, builder.rank, several
+
+
+def _title(function: Any) -> str:
+    code = getattr(function, "__code__", None)
+    return f"{code.co_name} ({code.co_filename}, line {code.co_firstlineno})" if code else quoted(function)
+
+
+def _with_line(function: Any, error: Exception) -> str:
+    frames = zip(traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True)
+    own = [
+        summary
+        for (frame, _), summary in frames
+        if not f"{frame.f_globals.get('__name__')}.".startswith(tuple(f"{name}." for name in _LIBRARIES))
+    ]
+    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    if not own:
+        return f"{_title(function)} cannot be traced: {cause}."
+    return f"{own[-1].filename}, line {own[-1].lineno}, cannot be traced: {cause}.\n    {own[-1].line}".rstrip()
