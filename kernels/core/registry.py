@@ -19,7 +19,7 @@ from warptune.kernels.core.hashing import digest, source_hash
 BUILT_IN = {
     **dict.fromkeys(("scan", "linear_recurrence", "linear_recurrence_backward"), "scan"),
     **dict.fromkeys(("reduce", "dot", "dots"), "reduction"),
-    **dict.fromkeys(("stencil", "stencil_dots"), "stencil"),
+    **dict.fromkeys(("stencil", "stencil_dots", "general_stencil"), "stencil"),
     "window_sum": "window",
     "galerkin_matvec": "product_tensor",
 }

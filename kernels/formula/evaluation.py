@@ -75,10 +75,7 @@ def in_steps(
     dtype: torch.dtype,
     reach: tuple[Sequence[int], Sequence[int]] | None = None,
 ) -> list[Tensor]:
-    """What a kernel writes, in the dtype of the fields. Between steps, those `fed` are rounded to `dtype`.
-
-    A sum comes with that of its terms' sizes, which tells a check how far off it may be if they cancel.
-    """
+    """What a kernel writes, in the dtype of the fields. Between steps, those `fed` are rounded to `dtype`."""
     fields, (before, _) = list(fields), reach or formula.reach
     for _ in range(steps - 1):
         terms = evaluate(formula, fields, numbers, boundaries, reach)
@@ -87,13 +84,14 @@ def in_steps(
         for field, x in zip(fed, stored, strict=False):
             fields[field] = x.to(dtype).to(x.dtype)
     terms = evaluate(formula, fields, numbers, boundaries, reach)
-    return [_total(kind, x) for x, (kind, _) in zip(terms, formula.results, strict=True)]
-
-
-def _total(kind: str, x: Tensor) -> Tensor:
-    if kind == "sum":
-        return torch.stack([x.sum(), x.detach().abs().sum()])
-    return x if kind == "field" else x.amin() if kind == "min" else x.amax()
+    totals = {"sum": torch.sum, "next_sum": torch.sum, "min": torch.amin, "max": torch.amax}
+    results = [
+        x if kind == "field" else totals[kind](x) for x, (kind, _) in zip(terms, formula.results, strict=True)
+    ]
+    return [
+        torch.stack([results.pop(0) for _ in range(shape[0])]) if shape else results.pop(0)
+        for shape in formula.outputs
+    ]
 
 
 def cropped(x: Tensor, before: Sequence[int], shape: Sequence[int]) -> Tensor:

@@ -20,7 +20,7 @@ template <bool MOST, class V> __device__ __forceinline__ V extreme(V a, V b) {
   return a != a || (a == b ? (copysign(1.0, double(a)) > 0) == MOST : MOST ? a > b : a < b) ? a : b;
 }
 
-enum Total { SUM, MIN, MAX };
+enum Total { SUM, MIN, MAX, NEXT_SUM = SUM };
 template <class V> __device__ __forceinline__ V combined(Total kind, V a, V b) {
   return kind == SUM ? a + b : kind == MIN ? extreme<false>(a, b) : extreme<true>(a, b);
 }

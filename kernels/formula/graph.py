@@ -40,7 +40,7 @@ class Node(NamedTuple):
 
 
 class Result(NamedTuple):
-    """`kind` is "field", or one of `TOTALS`."""
+    """`kind` is "field", one of `TOTALS`, or "next_sum" for a sum that shares the output before it."""
 
     kind: str
     ref: Ref
@@ -86,6 +86,17 @@ class Formula:
     @cached_property
     def stored(self) -> list[Ref]:
         return [ref for kind, ref in self.results if kind == "field"]
+
+    @cached_property
+    def outputs(self) -> list[tuple[int, ...] | None]:
+        """The shape of each output of totals, and None for a field."""
+        shapes: list[tuple[int, ...] | None] = []
+        for kind, _ in self.results:
+            if kind == "next_sum":
+                shapes[-1] = (1 + (shapes[-1] or (1,))[0],)
+            else:
+                shapes.append(None if kind == "field" else ())
+        return shapes
 
 
 def box_of(offsets: Iterable[Offset]) -> tuple[Offset, Offset]:

@@ -11,7 +11,7 @@ from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
 from warptune.kernels.formula.passes import Pass, passes
 from warptune.kernels.formula.schedule import schedule
-from warptune.kernels.formula.source import Form, Operand, Writer, total_rows
+from warptune.kernels.formula.source import Form, Operand, Writer
 from warptune.kernels.formula.tiles import Tile
 
 _PARTS = ("../stencil/boundaries.cu", "formula.cu")
@@ -35,7 +35,7 @@ def tile_of(one: Pass, knobs: Any, limit: int = 2**30) -> Tile | None:
     return Tile(plan, knobs["lanes"], threads, marches, knobs.get("stages", 0), one.dtype, one.origin)
 
 
-def launch(problem: Any, *arguments: Any, fuse: int, **knobs: Any) -> None:
+def launch(problem: Any, *arguments: Any, fuse: int = 1, live: Any = None, **knobs: Any) -> None:
     for one, operands, numbers, totals in passes(problem, arguments, fuse, marches=True):
         tile = tile_of(one, knobs)
         assert tile is not None
@@ -45,29 +45,34 @@ def launch(problem: Any, *arguments: Any, fuse: int, **knobs: Any) -> None:
             Operand(strides.index(own), own[-1] if own[-1] <= 1 else None, vector)
             for own, vector in zip(strides, one.vectors, strict=True)
         )
-        whole = one.out_sizes[2] % width == 0
-        form = Form(tile, one.boundaries, described, len(one.outer), len(numbers.values), whole, _unroll(tile))
+        whole, count = one.out_sizes[2] % width == 0, len(numbers.values)
+        form = Form(tile, one.boundaries, described, len(one.outer), count, live, whole, _unroll(tile))
         planes = _planes(one, tile, knobs["planes"]) if tile.marches else batch
-        blocks, rows = tile.blocks(one, planes), total_rows(form)
+        blocks, kinds = tile.blocks(one, planes), [kind.upper() for kind, _ in one.formula.totals]
         wide = getattr(torch, working_dtype(one.dtype))
-        partial = torch.empty(len(rows) * blocks, dtype=wide, device=operands[0].device) if rows else None
-        # Threads work out the offsets of positions up to a tile and a reach past the edge, without using them.
-        margins = (0,) * len(one.outer) + (1024, 4096, 8192)
-        padded = [n + more for n, more in zip((*[a.size for a in one.outer], *one.sizes), margins, strict=True)]
-        padded[-3] = one.sizes[0] + tile.schedule.warm_up + sum(side[0] for side in one.formula.reach) + 16
-        far = max(2 * max(padded), *[sum(map(int.__mul__, padded, own)) for own in strides]) >= 2**31
+        partial = torch.empty(len(kinds) * blocks, dtype=wide, device=operands[0].device) if kinds else 0
         _kernel(form)[(blocks,)](
             *operands, partial, *one.sizes, *one.out_sizes, planes, *[axis.size for axis in one.outer],
             *[step for like in sorted({x.like for x in described}) for step in strides[like]], numbers,
             num_warps=tile.threads // 32, shared=tile.shared_bytes,
-            THREADS=tile.threads, T=one.dtype, Index="Long" if far else "int",
+            THREADS=tile.threads, T=one.dtype, Index=_index_type(one, tile, strides),
         )  # fmt: skip
-        if rows:
-            _TOTALS[(len(rows),)](
-                partial, blocks, (tuple(totals[at] for _, at, _ in rows),), num_warps=16,
-                THREADS=512, T=one.dtype, Index="int", COUNT=len(rows), KINDS=",".join(row[0] for row in rows),
-                PLACES=",".join(str(place and totals[at].stride(0)) for _, at, place in rows),
+        if kinds:
+            targets = [(x, at * sum(x.stride())) for x in totals for at in range(x.numel())]
+            _TOTALS[(len(kinds),)](
+                partial, blocks, (tuple(x for x, _ in targets),), num_warps=16,
+                THREADS=512, T=one.dtype, Index="int", COUNT=len(kinds), KINDS=",".join(kinds),
+                PLACES=",".join(str(place) for _, place in targets),
             )  # fmt: skip
+
+
+def _index_type(one: Pass, tile: Tile, strides: list[tuple[int, ...]]) -> str:
+    """Threads work out the offsets of positions up to a block and a reach past the edge, without using them."""
+    (planes, rows, width), (before, after) = tile.schedule.patch, one.formula.reach
+    block = (planes + tile.stages, tile.threads // tile.lanes * rows, tile.lanes * width + 16)
+    padded = [axis.size for axis in one.outer] + [*map(sum, zip(one.sizes, block, before, after, strict=True))]
+    furthest = max(2 * max(padded), *[sum(map(int.__mul__, padded, own)) for own in strides])
+    return "Long" if furthest >= 2**31 else "int"
 
 
 def _planes(one: Pass, tile: Tile, planes: int) -> int:
@@ -80,6 +85,6 @@ def _planes(one: Pass, tile: Tile, planes: int) -> int:
 def _unroll(tile: Tile) -> int:
     """Unrolled, a march renames its carried values instead of moving them."""
     plan = tile.schedule
-    if not tile.stages or 8 * plan.kept < plan.operations:
+    if not tile.stages or 8 * plan.moves < plan.operations:
         return 1
     return 3 if plan.operations <= 600 else 1

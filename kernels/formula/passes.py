@@ -11,7 +11,7 @@ from torch import Tensor
 
 from warptune.kernels.formula.evaluation import cropped
 from warptune.kernels.formula.graph import Formula, Offset, lowered, repeated, turned
-from warptune.kernels.stencil.frame import Axis, axes_in_memory, innermost
+from warptune.kernels.formula.frame import Axis, axes_in_memory, innermost
 from warptune.kernels.tensors import Shape, dense_like
 
 # A tensor's shape and strides, and the elements by which it starts past a 16-byte boundary.
@@ -50,18 +50,17 @@ def passes(
     problem: Any, arguments: Sequence[Any], fuse: int, marches: bool
 ) -> Iterator[tuple[Pass, list[Tensor], Any, list[Tensor]]]:
     """Each with its operands, the numbers and its totals. A launch's arguments are fields, numbers, results."""
-    count = len(arguments) - len(problem.formula.results)
+    count = len(arguments) - len(shapes := problem.formula.outputs)
     (*fields, numbers), outs = arguments[:count], arguments[count:]
-    kinds = [kind for kind, _ in problem.formula.results]
     spares: dict[tuple[int, int], Tensor] = {}
     for turn, done in enumerate(range(0, problem.steps, fuse)):
         steps = min(fuse, problem.steps - done)
         shape, last = problem.shape_after(done + steps), done + steps == problem.steps
         if last:
-            stored = [x for x, kind in zip(outs, kinds, strict=True) if kind == "field"]
+            stored = [x for x, own in zip(outs, shapes, strict=True) if own is None]
         else:
             stored = [_spare(spares, (turn % 2, at), shape, problem, outs[0]) for at in problem.fed]
-        totals = [x for x, kind in zip(outs, kinds, strict=True) if kind != "field" and last]
+        totals = [x for x, own in zip(outs, shapes, strict=True) if own is not None and last]
         layouts = tuple(map(layout, (*fields, *stored)))
         yield plan(problem, problem.shape_after(done), steps, last, layouts, marches), fields + stored, numbers, totals
         if not last:

@@ -16,7 +16,7 @@ from warptune.kernels.formula.graph import Formula, Offset
 from warptune.kernels.stencil import boundaries
 from warptune.kernels.tensors import Shape, TensorProblem, axis_order, dense_like, require_dtype
 
-MAX_STEPS = 100_000
+MAX_STEPS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +88,9 @@ class FormulaProblem:
         strides, dtype = dense_like(self.interior, self.field.steps), getattr(torch, self.dtype)
         results = tuple(
             torch.empty_strided(self.interior, strides, dtype=dtype, device=device)
-            if kind == "field"
-            else torch.empty((2,) * (kind == "sum"), dtype=dtype, device=device)
-            for kind, _ in self.formula.results
+            if shape is None
+            else torch.empty(shape, dtype=dtype, device=device)
+            for shape in self.formula.outputs
         )
         return results if len(results) > 1 else results[0]
 

@@ -18,12 +18,13 @@ from warptune.kernels.stencil.boundaries import FOLDED
 
 KNOBS = {
     "fuse": (1, 2, 4, 8),
-    "width": (1, 2, 4, 8),
+    "width": (1, 2, 4, 8, 12),
     "rows": (1, 2, 4),
     "lanes": (8, 16, 32, 64, 128, 256),
-    "num_warps": (2, 4, 8),
+    "num_warps": (1, 2, 4, 8),
 }
-MARCHING = {**KNOBS, "planes": (4, 8, 16, 32, 64, 128), "share": (False, True)}
+MARCHING = {**KNOBS, "planes": (4, 8, 16, 32, 64, 128, 256), "share": (False, True)}
+STAGED = {**MARCHING, "stages": (2, 3, 4)}
 MAX_OPERATIONS, MAX_REGISTERS = 3000, 168
 
 
@@ -61,7 +62,7 @@ def tile_fits_field(problem: Any, knobs: Any) -> bool:
         return False
     if knobs.get("planes", 0) > max(nz, 4) or knobs.get("batch", 1) > min(nz, knobs.get("planes", nz)):
         return False
-    smallest = (threads, knobs["rows"], lanes) == (64, 1, min(max(nx, 8), 64))
+    smallest = (threads, knobs["rows"], lanes) == (32, 1, min(max(nx, 8), 32))
     return threads // lanes * knobs["rows"] <= ny or smallest
 
 
@@ -106,6 +107,14 @@ def tile_fits_shared_memory(problem: Any, knobs: Any) -> bool:
     )
 
 
+RULES = (steps_can_fuse, tile_fits_field, patch_fits_registers)
+MARCH_RULES = (*RULES, march_outlasts_halo, sharing_saves_work, tile_fits_shared_memory)
+
+
+def start_staged(problem):
+    return start(problem)
+
+
 def prefer(problem: Any) -> str:
     return "direct"
 
@@ -115,26 +124,24 @@ def start(problem: Any) -> dict[str, Any]:
 
 
 def variants() -> list[Variant]:
-    rules = (steps_can_fuse, tile_fits_field, patch_fits_registers)
-    marching = (*rules, march_outlasts_halo, sharing_saves_work, tile_fits_shared_memory)
     declare = functools.partial(Variant, launch=launch, replayable=True, any_size=True, start=start)
     return [
         declare(
             name="direct",
             summary="a patch in registers, read through the cache; intermediate fields are computed again",
             knobs={**KNOBS, "batch": (1, 2, 4, 8)},
-            constraints=rules,
+            constraints=RULES,
         ),
         declare(
             name="march",
             summary="carries fields and intermediates from plane to plane; threads may share the latter",
             knobs={**MARCHING, "batch": (1, 2, 4)},
-            constraints=marching,
+            constraints=MARCH_RULES,
         ),
         declare(
             name="staged",
             summary="the same march, over rings of tiles that are copied ahead into shared memory",
-            knobs={**MARCHING, "stages": (2, 3, 4)},
-            constraints=marching,
+            knobs=STAGED,
+            constraints=MARCH_RULES,
         ),
     ]

@@ -37,6 +37,11 @@ class Schedule:
         return sum(map(len, self.carried))
 
     @functools.cached_property
+    def moves(self) -> int:
+        """The carried values that only pass from one variable to the next."""
+        return sum(plus(at, (self.patch[0], 0, 0)) in places for places in self.carried for at in places)
+
+    @functools.cached_property
     def reads(self) -> dict[int, set[Offset]]:
         """By the node of each field."""
         return {at: self.computed[at] for at, node in enumerate(self.formula.nodes) if node.op == "field"}
@@ -63,9 +68,33 @@ def shareable(formula: Formula) -> frozenset[int]:
     return frozenset(at for at, node in enumerate(formula.nodes) if node.args and len(uses[at]) > 1)
 
 
-@functools.lru_cache(maxsize=512)
+@functools.lru_cache(maxsize=1024)
 def schedule(formula: Formula, patch: Offset, carry: bool, share: bool, limit: int = 2**30) -> Schedule | None:
-    """None if it takes more than `limit` operations."""
+    """None if it takes more than `limit` operations.
+
+    A march computes each value when it is needed or, if that carries no more, as soon as its fields are there.
+    """
+    late = _schedule(formula, patch, carry, share, limit, {})
+    if late is None or not late.warm_up:
+        return late
+    early = _schedule(formula, patch, carry, share, limit, _leads(formula))
+    return early if early is not None and early.kept <= late.kept else late
+
+
+def _leads(formula: Formula) -> dict[int, int]:
+    """The furthest plane at which each node can be computed from the planes that are read anyway."""
+    leads: dict[int, int] = {}
+    for at, node in enumerate(formula.nodes):
+        if node.op == "field":
+            leads[at] = formula.boxes[at][1][0]
+        elif limits := [leads[ref.node] - ref.offset[0] for ref in node.args if ref.node in leads]:
+            leads[at] = min(limits)
+    return leads
+
+
+def _schedule(
+    formula: Formula, patch: Offset, carry: bool, share: bool, limit: int, leads: dict[int, int]
+) -> Schedule | None:
     needed, carried, borrowed = ([set[Offset]() for _ in formula.nodes] for _ in range(3))
     shared = shareable(formula) if share else frozenset()
     for _, ref in formula.results:
@@ -76,7 +105,7 @@ def schedule(formula: Formula, patch: Offset, carry: bool, share: bool, limit: i
             homes = {(z, y % patch[1], x % patch[2]) for z, y, x in places}
             places, borrowed[index] = homes, places - homes
         if carry and not node.uniform and node.op != "inside":
-            places, carried[index] = _newest(places, patch[0])
+            places, carried[index] = _newest(places, patch[0], leads.get(index))
         needed[index] = places
         if (limit := limit - len(places)) < 0:
             return None
@@ -89,14 +118,14 @@ def schedule(formula: Formula, patch: Offset, carry: bool, share: bool, limit: i
     return Schedule(formula, patch, needed, carried, borrowed, (y, x), warm_up)
 
 
-def _newest(places: set[Offset], planes: int) -> tuple[set[Offset], set[Offset]]:
-    """The last `planes` of each column, and all that lie between those and its first."""
+def _newest(places: set[Offset], planes: int, lead: int | None) -> tuple[set[Offset], set[Offset]]:
+    """The `planes` of each column from `lead` on, or else its last, and all that lie between those and its first."""
     columns: dict[tuple[int, int], list[int]] = {}
     for z, y, x in places:
         columns.setdefault((y, x), []).append(z)
     new, old = set[Offset](), set[Offset]()
     for (y, x), zs in columns.items():
-        first_new = max(zs) + 1 - planes
+        first_new = max(zs) + 1 - planes if lead is None else lead
         new.update((z, y, x) for z in range(first_new, first_new + planes))
         old.update((z, y, x) for z in range(min(zs), first_new))
     return new, old

@@ -35,21 +35,19 @@ class Operand(NamedTuple):
 
 
 class Form(NamedTuple):
-    """All that the code depends on. `whole` says that no thread's patch crosses the end of a row."""
+    """All that the code depends on. `whole` says that no thread's patch crosses the end of a row.
+
+    Numbers come by value, or else are `live` in device memory, with that dtype and at those offsets.
+    """
 
     tile: Tile
     boundaries: tuple[str, ...]
     operands: tuple[Operand, ...]
     outer: int
     numbers: int
+    live: tuple[str, tuple[int, ...]] | None
     whole: bool
     unroll: int
-
-
-def total_rows(form: Form) -> list[tuple[str, int, int]]:
-    """The kind of each partial total, which total it belongs to, and its place there."""
-    totals = enumerate(form.tile.schedule.formula.totals)
-    return [(kind.upper(), at, place) for at, (kind, _) in totals for place in range(1 + (kind == "sum"))]
 
 
 class Writer:
@@ -59,6 +57,7 @@ class Writer:
         self.form, self.tile, self.plan = form, form.tile, form.tile.schedule
         self.formula, self.origin = self.plan.formula, form.tile.origin
         self.fields = len(form.operands) - len(self.formula.stored)
+        self.kinds = [kind.upper() for kind, _ in self.formula.totals]
         self.before: list[str] = []
         self.body: list[str] = []
         self.names: dict[Value, str] = {}
@@ -100,8 +99,9 @@ class Writer:
         for like in sorted({operand.like for operand in form.operands}):
             sizes += [f"Index s{like}_{axis}" for axis in (*range(form.outer), "z", "y", "x")]
         parameters = ", ".join([*pointers, "Real* partial", *sizes, "const Numbers numbers"])
+        held = f"const {form.live[0]}* at" if form.live else f"Real at[{max(form.numbers, 1)}]"
         return [
-            f"struct Numbers {{ Real at[{max(form.numbers, 1)}]; }};",
+            f"struct Numbers {{ {held}; }};",
             f'extern "C" __global__ void __launch_bounds__(THREADS) formula({parameters}) {{',
         ]
 
@@ -124,7 +124,7 @@ class Writer:
         for axis in reversed(range(self.form.outer)):
             self.before.append(f"const Index i{axis} = next(n{axis});")
             self.before += [f"p{at} += i{axis} * s{x.like}_{axis};" for at, x in enumerate(self.form.operands)]
-        self.before += [f"Real t{at} = neutral({row[0]});" for at, row in enumerate(total_rows(self.form))]
+        self.before += [f"Real t{at} = neutral({kind});" for at, kind in enumerate(self.kinds)]
 
     def _step_x(self, operand: int) -> str:
         like, step, _ = self.form.operands[operand]
@@ -243,6 +243,8 @@ class Writer:
         if node.op == "inside":
             places = zip(("z + step", "y", "x"), at, ("nz", "ny", "nx"), self.form.boundaries, strict=True)
             return " && ".join([f"inside<ZERO>({a} + {d}, {n})" for a, d, n, b in places if b == "zero"] or "1")
+        if node.op == "number" and self.form.live:
+            return f"widen(numbers.at[{self.form.live[1][int(node.value)]}])"
         if not node.args:
             special = {"inf": "neutral(MIN)", "-inf": "neutral(MAX)", "nan": "__uint_as_float(0x7fc00000)"}
             leaves = {"number": f"numbers.at[{node.value}]", "point": f"widen(*p{node.value})"}
@@ -286,17 +288,16 @@ class Writer:
                     place = f"(z + step + {z}) * s{like}_z + (y + {y}) * s{like}_y + x * {self._step_x(operand)}"
                     address = f"p{operand} + ({place}) + {x} * {self._step_x(operand)}"
                     self.body.append(f"store({address}, {self._wanted(z, y, x)}, {names});")
-            for row, (kind, total, sizes) in enumerate(total_rows(self.form)):
-                names = self._values(self.formula.totals[total].ref, [(z, y, x) for x in range(width)])
+            for row, kind in enumerate(self.kinds):
+                names = self._values(self.formula.totals[row].ref, [(z, y, x) for x in range(width)])
                 for x, name in enumerate(names):
-                    term = f"fabs{'f' * (self.tile.dtype != 'float64')}({name})" if sizes else name
                     wanted = self._wanted(z, y, x)
-                    self.body.append(f"t{row} = combined({kind}, t{row}, {wanted} ? {term} : neutral({kind}));")
+                    self.body.append(f"t{row} = combined({kind}, t{row}, {wanted} ? {name} : neutral({kind}));")
 
     def _publish(self) -> list[str]:
-        rows = total_rows(self.form)
+        rows = self.kinds
         lines = [f"__shared__ Real by_warp[{len(rows)}][THREADS / 32];"] if rows else []
-        for at, (kind, _, _) in enumerate(rows):
+        for at, kind in enumerate(rows):
             lines.append(f"t{at} = block_total({kind}, t{at}, by_warp[{at}]);")
             lines.append(f"if (threadIdx.x == 0) partial[Long({at}) * gridDim.x + blockIdx.x] = t{at};")
         return lines

@@ -259,7 +259,12 @@ def trace(function: Callable[..., Any], names: tuple[str, ...]) -> tuple[Formula
         raise InputError(
             f"{title} must return 1 to {MAX_RESULTS} expressions of its arguments, not {quoted(returned)}."
         )
-    formula = builder.formula([x.result if isinstance(x, Total) else Result("field", x._ref) for x in items])
+    results = []
+    for item in items:
+        results.append(item.result if isinstance(item, Total) else Result("field", item._ref))
+        if results[-1].kind == "sum":  # its terms' sizes tell a check how far off it may be if they cancel
+            results.append(Result("next_sum", builder.add("abs", results[-1].ref)))
+    formula = builder.formula(results)
     if (count := sum(map(bool, map(operator.attrgetter("args"), formula.nodes)))) > MAX_OPERATIONS:
         raise InputError(f"{title} has {count:,} operations, and the limit is {MAX_OPERATIONS:,}; split it.")
     if (reach := max(map(max, formula.reach))) > MAX_REACH:

@@ -1,11 +1,14 @@
-"""Registers `stencil` and `stencil_dots`."""
+"""Registers `stencil`, `stencil_dots` and `general_stencil`."""
 
 from warptune.kernels.core.built_in import kernel_of
 from warptune.kernels.core.declarations import Variant
 from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.stencil import sweep, sweep_rules
+from warptune.kernels.formula import declaration as formulas
+from warptune.kernels.formula import rules
+from warptune.kernels.stencil import sweep, sweep_rules, wide
 from warptune.kernels.stencil.cpu import stencil_dots_threaded, stencil_threaded
+from warptune.kernels.stencil.general import GeneralProblem
 from warptune.kernels.stencil.problem import StencilDotsProblem, StencilProblem
 from warptune.kernels.stencil.redo import redo
 
@@ -21,7 +24,7 @@ for name, summary, problem, on_cpu in (
     ("stencil_dots", "r.r, r.Lr and Lr.Lr without storing Lr", StencilDotsProblem, stencil_dots_threaded),
 ):
     register(
-        kernel_of(name, summary, problem, problem.describe, sweep_rules.prefer, after=redo),
+        kernel_of(name, summary, problem, problem.describe, wide.prefer, after=redo),
         Variant(
             name="march",
             summary="carries planes in registers; neighbours come through the cache or by shuffles",
@@ -42,6 +45,7 @@ for name, summary, problem, on_cpu in (
             constraints=(*_MARCH_RULES, sweep_rules.ring_fits_shared_memory),
             start=sweep_rules.start_staged,
         ),
+        wide.variant(),
         Variant(
             name="loads",
             summary="a load for each weight: for patterns too large for registers",
@@ -53,3 +57,14 @@ for name, summary, problem, on_cpu in (
         ),
         threaded(on_cpu, "shifted loads summed in registers", lanes=(32, 64, 128), rows=(16, 128, 1024)),
     )
+
+register(
+    kernel_of(
+        "general_stencil",
+        "weights with batch axes, walls, mixed boundaries or steps",
+        GeneralProblem,
+        GeneralProblem.describe,
+        rules.prefer,
+    ),
+    *formulas.variants(),
+)

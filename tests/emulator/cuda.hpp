@@ -13,6 +13,15 @@
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
 
+// <math.h> would take longer to compile than most kernels.
+#define FROM_C(name, ...) extern "C" double name(double __VA_OPT__(, double)); extern "C" float name##f(float __VA_OPT__(, float));
+FROM_C(sqrt) FROM_C(exp) FROM_C(exp2) FROM_C(expm1) FROM_C(log) FROM_C(log2) FROM_C(log10) FROM_C(log1p)
+FROM_C(sin) FROM_C(cos) FROM_C(tan) FROM_C(asin) FROM_C(acos) FROM_C(atan) FROM_C(sinh) FROM_C(cosh) FROM_C(tanh)
+FROM_C(erf) FROM_C(erfc) FROM_C(floor) FROM_C(ceil) FROM_C(trunc) FROM_C(fabs) FROM_C(rint)
+FROM_C(pow, 2) FROM_C(atan2, 2) FROM_C(hypot, 2) FROM_C(copysign, 2) FROM_C(fmod, 2)
+extern "C" double fma(double, double, double);
+extern "C" float fmaf(float, float, float);
+
 struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 constexpr int MOST_SHARED = 228 * 1024, STACK = 64 * 1024;
 alignas(16) unsigned char dynamic_shared[MOST_SHARED + 4096];

@@ -1,6 +1,5 @@
 """Lays a field's axes out as the z, y and x of a kernel, and outer axes that only repeat it."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,7 +32,3 @@ def innermost(axes: list[Axis]) -> tuple[list[Axis], list[Axis]]:
     """The outer axes, and up to three others: every shifted one, and the innermost of the rest."""
     ranked = sorted(range(len(axes)), key=lambda at: axes[at].index is not None)
     return [axes[at] for at in sorted(ranked[:-3])], [axes[at] for at in sorted(ranked[-3:])]
-
-
-def count(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.size for axis in axes)

@@ -1,0 +1,75 @@
+"""The generated `staged` march as a variant of `stencil`, for wide stars and long filters.
+
+Its threads own adjacent points and read shared memory in whole vectors, however the field is aligned.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from warptune.kernels.core.declarations import Variant
+from warptune.kernels.formula import launches, rules
+from warptune.kernels.stencil import sweep_rules
+from warptune.kernels.stencil.general import GeneralProblem, can_be_written_out
+from warptune.kernels.stencil.problem import pattern
+from warptune.kernels.stencil.weights import Weights
+
+_FIXED = {"fuse": 1, "share": False}
+LEAST_WIDTH = 7
+
+
+@functools.lru_cache(maxsize=256)
+def _general(problem: Any) -> GeneralProblem:
+    names = ("shape", "dtype", "strides", "offset", "footprint", "taps", "boundary", "deterministic")
+    return GeneralProblem(**{name: getattr(problem, name) for name in names}, dots=problem.fused)
+
+
+def launch(problem: Any, x: torch.Tensor, weights: Weights, out: torch.Tensor, **knobs: Any) -> None:
+    live = None
+    if weights.live:
+        dtype, strides = weights.live
+        places = (np.array(problem.offsets) + np.array(problem.footprint) // 2) @ strides
+        live = dtype, tuple(places.tolist())
+    launches.launch(_general(problem), x, weights, out, live=live, **_FIXED, **knobs)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_wide(problem: Any) -> bool:
+    footprint, mask = problem.footprint, pattern(problem.footprint, problem.taps).mask
+    return min(max(footprint), mask.bit_count()) >= LEAST_WIDTH and can_be_written_out(footprint, mask)
+
+
+def weights_are_wide(problem: Any, _: Any) -> bool:
+    return _is_wide(problem)
+
+
+def _on_weights(rule: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    @functools.wraps(rule)
+    def holds(problem: Any, knobs: Any) -> bool:
+        return rule(_general(problem), _FIXED | knobs)
+
+    return holds
+
+
+def _start(problem: Any) -> dict[str, Any]:
+    return rules.start_staged(_general(problem)) if _is_wide(problem) else {}
+
+
+def prefer(problem: Any) -> str:
+    return sweep_rules.prefer(problem)
+
+
+def variant() -> Variant:
+    return Variant(
+        name="wide",
+        summary="a staged march in which threads own adjacent points: for wide stars and long filters",
+        launch=launch,
+        replayable=True,
+        any_size=True,
+        knobs={name: values for name, values in rules.STAGED.items() if name not in _FIXED},
+        constraints=(weights_are_wide, *map(_on_weights, rules.MARCH_RULES)),
+        start=_start,
+    )
