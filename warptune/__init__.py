@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from warptune.api import best, tune
     from warptune.client import Client
     from warptune.comparing import compare
+    from warptune.custom import custom_stencil
     from warptune.dropin.decorator import autotune
     from warptune.dropin.patching import patch
     from warptune.functions import (
@@ -45,6 +46,7 @@ __all__ = [
     "autotune",
     "best",
     "compare",
+    "custom_stencil",
     "dot",
     "dots",
     "galerkin_matvec",
@@ -73,6 +75,7 @@ _HOMES = {
     "autotune": "dropin.decorator",
     "best": "api",
     "compare": "comparing",
+    "custom_stencil": "custom",
     "launch": "runtime.ops",
     "patch": "dropin.patching",
     "register": "kernels.core.registry",

@@ -13,7 +13,7 @@ from warptune.kernels.formula.definition import CustomProblem, Definition
 
 
 def variants() -> list[Variant]:
-    on_cpu = threaded(cpu.launch, "rows of vectors, which share intermediate fields", rows=(1, 2, 4))
+    on_cpu = threaded(cpu.launch, "rows of vectors, which share intermediate fields", rows=(1, 2, 4), band=(16, 64, 256))
     return [*rules.variants(), on_cpu]
 
 

@@ -60,6 +60,15 @@ class Definition(Text):
             )
         return formula, rank, several
 
+    def formula_for(self, shapes: list[Any]) -> Formula:
+        """From each argument's shape, or None for a number."""
+        kinds = tuple("number" if shape is None else "field" if len(shape) else "point" for shape in shapes)
+        return bound(self.traced[0], kinds)
+
+    def require_rank(self, shape: Shape) -> None:
+        if len(shape) < (least := max(self.traced[1], 1)):
+            raise InputError(f"{self.name} needs a field of {least} or more axes, not of shape {shape}.")
+
     def hashed(self) -> list[str]:
         return [repr(self.traced), *self.names, str(self.state)]
 
@@ -102,8 +111,7 @@ class CustomProblem(FormulaProblem):
                 raise InputError(f"broadcast needs a field, and scalar or a 0 or 1 for each axis: {key}:{mask}.")
         self._set("numbers", ",".join(key for key in names if key in numbers) or "none")
         self._set("broadcast", ",".join(f"{key}:{masks[key]}" for key in names if key in masks) or "none")
-        if "field" not in self.kinds:
-            raise InputError(f"{name} needs a field: a tensor of one axis or more.")
+        self.definition.require_rank(self.shape if any(self.shapes.values()) else ())
         super().__post_init__()
         if self.steps > 1 and min(len(self.formula.stored), len(self.fed)) < self.definition.state:
             raise InputError(f"With steps, {name} must take and return {self.definition.state} field(s) or more.")
@@ -122,12 +130,8 @@ class CustomProblem(FormulaProblem):
         }
 
     @cached_property
-    def kinds(self) -> tuple[str, ...]:
-        return kinds_of([self.shapes.get(key) for key in self.definition.names])
-
-    @cached_property
     def formula(self) -> Formula:
-        return bound(self.definition.traced[0], self.kinds)
+        return self.definition.formula_for([self.shapes.get(key) for key in self.definition.names])
 
     @property
     def rank(self) -> int:
@@ -162,7 +166,7 @@ class CustomProblem(FormulaProblem):
             )
             for shape in self.shapes.values()
         ]
-        drawn = ((1 + torch.rand(len(self.kinds), dtype=torch.float64)) / max(8, 2 * self.steps)).tolist()
+        drawn = ((1 + torch.rand(len(self.definition.names), dtype=torch.float64)) / max(8, 2 * self.steps)).tolist()
         values = [
             default if isinstance(default := self.definition.defaults.get(key), Real) else value
             for key, value in zip(self.definition.names, drawn, strict=True)
@@ -196,11 +200,6 @@ def _items(text: str) -> list[str]:
 
 def _padded(x: Tensor, shape: Shape) -> Shape:
     return (1,) * (len(shape) - x.dim()) + tuple(x.shape)
-
-
-def kinds_of(shapes: list[Any]) -> tuple[str, ...]:
-    """From each argument's shape, or None for a number."""
-    return tuple("number" if shape is None else "field" if len(shape) else "point" for shape in shapes)
 
 
 def common_shape(name: str, tensors: Any) -> Any:

@@ -70,7 +70,8 @@ template <class... V> __device__ __forceinline__ void store(T* to, bool wanted, 
 template <int DEPTH, int ROWS, int PITCH, int MOVE, Boundary Y, Boundary X> struct Ring {
   static constexpr int ACROSS = PITCH / MOVE, PARTS = ROWS * ACROSS, COPIES = (PARTS + THREADS - 1) / THREADS;
   T* planes;
-  Index source[COPIES];  // in a plane, or -1 outside the field
+  Index source[COPIES];  // in a plane
+  unsigned present = 0;  // a bit for each source that lies in the field
   int head = 0;
 
   __device__ __forceinline__ Ring(int bytes, Index top, Index left, Index ny, Index nx, Index step_y, Index step_x)
@@ -79,7 +80,9 @@ template <int DEPTH, int ROWS, int PITCH, int MOVE, Boundary Y, Boundary X> stru
     for (int c = 0; c < COPIES; ++c) {
       const int slot = c * THREADS + threadIdx.x;
       const Index row = wrapped<Y>(top + slot / ACROSS, ny), col = wrapped<X>(left + slot % ACROSS * MOVE, nx);
-      source[c] = inside<Y>(row, ny) && inside<X>(col, nx) ? row * step_y + col * step_x : -1;
+      const bool exists = inside<Y>(row, ny) && inside<X>(col, nx);
+      source[c] = exists ? row * step_y + col * step_x : 0;
+      present |= unsigned(exists) << c;
     }
   }
 
@@ -91,10 +94,14 @@ template <int DEPTH, int ROWS, int PITCH, int MOVE, Boundary Y, Boundary X> stru
 
   __device__ __forceinline__ void request(int ahead, const T* from, bool exists) {
     Pack<T, MOVE>* const to = (Pack<T, MOVE>*)plane(ahead) + threadIdx.x;
+    const unsigned wanted = exists ? present : 0;
+#ifdef __CUDA_ARCH__
+    asm("" : "+l"(from));  // or each copy would work out the plane's address again
+#endif
 #pragma unroll
     for (int c = 0; c < COPIES; ++c)
       if (c + 1 < COPIES || c * THREADS + threadIdx.x < PARTS)
-        start_copy(to + c * THREADS, (const Pack<T, MOVE>*)(from + most(source[c], Index(0))), exists && source[c] >= 0);
+        start_copy(to + c * THREADS, (const Pack<T, MOVE>*)(from + source[c]), wanted >> c & 1);
   }
 
   __device__ __forceinline__ void advance() { head = head + 1 < DEPTH ? head + 1 : 0; }

@@ -2,9 +2,13 @@
 
 import functools
 import itertools
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from warptune.kernels.formula.graph import HERE, Formula, Offset, box_of, plus
+from warptune.kernels.formula.graph import HERE, Formula, Offset, Ref, box_of, plus
+
+# A node at a position.
+Value = tuple[int, Offset]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,26 @@ class Schedule:
     def home(self, at: Offset) -> Offset:
         """A position as the thread that owns it sees it."""
         return at[0], at[1] % self.patch[1], at[2] % self.patch[2]
+
+    def at(self, ref: Ref, at: Offset) -> Value:
+        return ref.node, HERE if self.formula.nodes[ref.node].uniform else plus(at, ref.offset)
+
+    def needs(self, value: Value) -> list[Value]:
+        node, at = value
+        if at in self.borrowed[node]:
+            return [(node, self.home(at))]
+        return [] if at in self.carried[node] else [self.at(ref, at) for ref in self.formula.nodes[node].args]
+
+    def missing(self, wanted: Value, known: Container[Value]) -> Iterator[Value]:
+        """What the caller must add to `known`, in turn. Depth first, which keeps few values alive."""
+        pending = [wanted]
+        while pending:
+            if (value := pending.pop()) in known:
+                continue
+            if lacking := [need for need in self.needs(value) if need not in known]:
+                pending += [value, *reversed(lacking)]
+            else:
+                yield value
 
     @functools.cached_property
     def operations(self) -> int:

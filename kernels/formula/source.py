@@ -5,13 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from warptune.kernels.core.dtypes import ITEMSIZE
-from warptune.kernels.formula.graph import HERE, Offset, Ref, plus
+from warptune.kernels.formula.graph import Offset, Ref, plus
 from warptune.kernels.formula.operations import ARITHMETIC, COMPARISONS, LIBRARY
-from warptune.kernels.formula.schedule import points
+from warptune.kernels.formula.schedule import Value, points
 from warptune.kernels.formula.tiles import Tile
 from warptune.kernels.stencil.boundaries import FOLDED
-
-Value = tuple[int, Offset]
 
 _EXPRESSIONS = {
     **{op: f"{{0}} {sign} {{1}}" for op, sign in (ARITHMETIC | COMPARISONS).items()},
@@ -85,7 +83,9 @@ class Writer:
         if not tile.shuffles:
             self._lend()
         self._finish_points()
-        moves = [f"c{number} = {self.value(value)};" for number, value in enumerate(newer)]
+        for value in reversed(newer):  # each then finds the register of the one after it free
+            self.value(value)
+        moves = [f"c{number} = {self.names[value]};" for number, value in enumerate(newer)]
         self.body += [*moves, *[f"ring{node}.advance();" for node in tile.rings]]
         loop = f"for (int step = {-plan.warm_up}; step < count; step += {plan.patch[0]}) {{"
         opening = [f"#pragma unroll {self.form.unroll}", loop] if tile.marches else ["{", "constexpr int step = 0;"]
@@ -205,32 +205,15 @@ class Writer:
         address = f"p{field} + ({line} + {column[0]} * {self._step_x(field)}) + {skipped}"
         return f"fetch<{count}>({address}, {plane[1]} && {row[1]} && {column[1]})"
 
-    def _needs(self, value: Value) -> list[Value]:
-        node, at = value
-        if at in self.plan.borrowed[node]:
-            return [(node, self.plan.home(at))]
-        return [] if at in self.plan.carried[node] else [self._at(ref, at) for ref in self.formula.nodes[node].args]
-
-    def _at(self, ref: Ref, at: Offset) -> Value:
-        return ref.node, HERE if self.formula.nodes[ref.node].uniform else plus(at, ref.offset)
-
     def value(self, wanted: Value) -> str:
-        """Depth first, which keeps few values alive."""
-        pending = [wanted]
-        while pending:
-            value = pending.pop()
-            if value in self.names:
-                continue
-            if missing := [need for need in self._needs(value) if need not in self.names]:
-                pending += [value, *reversed(missing)]
-                continue
+        for value in self.plan.missing(wanted, self.names):
             lines = self.before if self.formula.nodes[value[0]].uniform else self.body
             self.names[value] = self.let(lines, self._expression(value), "Real")
         return self.names[wanted]
 
     def _expression(self, value: Value) -> str:
         (index, at), tile = value, self.tile
-        node, args = self.formula.nodes[index], [self.names[need] for need in self._needs(value)]
+        node, args = self.formula.nodes[index], [self.names[need] for need in self.plan.needs(value)]
         if at in self.plan.borrowed[index]:
             apart = at[1] // self.plan.patch[1] * tile.lanes + at[2] // self.plan.patch[2]
             if tile.shuffles:
@@ -263,7 +246,7 @@ class Writer:
         for node in range(len(self.formula.nodes)):
             for places, wait in ((self.plan.carried, 0), (self.plan.computed, 0), (self.plan.borrowed, 1)):
                 for at in places[node]:
-                    rounds[node, at] = wait + max((rounds[need] for need in self._needs((node, at))), default=0)
+                    rounds[node, at] = wait + max((rounds[need] for need in self.plan.needs((node, at))), default=0)
         for turn in sorted({rounds[value] for value in self._slots}):
             for value, slot in self._slots.items():
                 if rounds[value] == turn:
@@ -276,7 +259,7 @@ class Writer:
         return self.let(self.body, f"{here} && unsigned(step + {z}) < unsigned(count)")
 
     def _values(self, ref: Ref, places: Iterable[Offset]) -> list[str]:
-        return [self.value(self._at(ref, at)) for at in places]
+        return [self.value(self.plan.at(ref, at)) for at in places]
 
     def _finish_points(self) -> None:
         planes, rows, width = self.plan.patch

@@ -1,0 +1,126 @@
+"""The call of any `custom_stencil`. Its gradients are those of the same formula in torch."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warptune.kernels.core import registry
+from warptune.kernels.core.declarations import Kernel, as_tuple
+from warptune.kernels.core.dtypes import FLOATS, dtype_name
+from warptune.kernels.core.errors import InputError
+from warptune.kernels.formula.definition import Numbers, common_shape
+from warptune.kernels.formula.evaluation import in_steps
+from warptune.kernels.formula.graph import Formula
+from warptune.kernels.formula.problem import shape_after
+from warptune.kernels.stencil.boundaries import per_axis
+from warptune.kernels.tensors import require_dtype
+from warptune.runtime import dispatch
+from warptune.runtime.modes import constant_in_graphs, is_plain, needs_derivative
+from warptune.runtime.ops.op import Op, fill
+from warptune.runtime.ops.rules import widened
+
+Options = dict[str, Any]
+
+
+def call(
+    kernel: Kernel, name: str, tensors: list[Tensor], scalars: str, numbers: list[Any], out: Any, options: Options
+) -> Any:
+    """`numbers` are the arguments that `scalars` names, and `tensors` the others."""
+    tensors, (several, totals) = _alike(name, tensors), _results(name)
+    if out is not None:
+        outs = [*as_tuple(out)]
+        if len(outs) != totals.count(False):
+            raise InputError(f"out must have a tensor for each of the {totals.count(False)} fields of {name}.")
+    if is_plain(tuple(tensors), out):
+        if out is not None:
+            spare = (tensors[0].new_empty(shape) for shape in _outputs(name) if shape is not None)
+            out = tuple([next(spare) if total else outs.pop(0) for total in totals])
+        results = as_tuple(dispatch.launch(kernel, (*tensors, Numbers(scalars, numbers)), out, options))
+    else:
+        if out is not None and needs_derivative(tensors):  # `out` may overlap what the backward pass reads
+            tensors = [x.clone() for x in tensors]
+        # A compiled graph takes a float that changes as a tensor, and would be compiled again for an argument.
+        held = [torch.ones((), dtype=torch.float64, device="cpu") * x for x in numbers]
+        results = CUSTOM_STENCIL(*tensors, *held, kernel=name, scalars=scalars, **options)
+        if out is not None:
+            results = tuple([x if total else fill(outs.pop(0), x) for x, total in zip(results, totals)])  # noqa: B905
+    shown = [x[0] if total and x.dim() else x for x, total in zip(results, totals)]  # noqa: B905
+    return tuple(shown) if several else shown[0]
+
+
+def _alike(name: str, tensors: list[Tensor]) -> list[Tensor]:
+    """In one dtype, promoted as in torch, where a tensor of no axes may also be on the CPU."""
+    first = tensors[0]
+    if first.is_floating_point() and all(x.dtype == first.dtype and x.dim() for x in tensors):
+        return tensors
+    fields = [x for x in tensors if x.dim()] or tensors
+    dtype = reduce(torch.promote_types, [x.dtype for x in fields + [x for x in tensors if x.is_complex()]])
+    if not dtype.is_floating_point:
+        require_dtype(dtype_name(dtype), FLOATS, name)
+    return [x.to(dtype) if x.dim() else x.to(fields[0].device, dtype) for x in tensors]
+
+
+def _definition(name: str) -> Any:
+    return registry.get(name).problem.definition  # type: ignore[attr-defined]
+
+
+def _outputs(name: str) -> list[Any]:
+    return list(_definition(name).traced[0].outputs)
+
+
+@constant_in_graphs
+def _results(name: str) -> tuple[bool, tuple[bool, ...]]:
+    """Whether the function gives a tuple, and which of its results are totals."""
+    formula, _, several = _definition(name).traced
+    return several, tuple([shape is not None for shape in formula.outputs])
+
+
+def _split(operands: Sequence[Any], scalars: str) -> tuple[Sequence[Any], Sequence[Any]]:
+    count = len(operands) - len(scalars.split(",")) * bool(scalars)
+    return operands[:count], operands[count:]
+
+
+def _run(operands: tuple[Tensor, ...], out: Any, given: Options) -> list[Tensor]:
+    options = dict(given)
+    name, scalars = options.pop("kernel"), options.pop("scalars")
+    tensors, numbers = _split(operands, scalars)
+    inputs = (*tensors, Numbers(scalars, [x.item() for x in numbers]))
+    return list(as_tuple(dispatch.launch(registry.get(name), inputs, out and tuple(out), options)))
+
+
+def _bound(kernel: str, scalars: str, tensors: Sequence[Tensor], boundary: str) -> tuple[Formula, Any, Any]:
+    """The formula for these arguments, their common shape, and the boundary of each axis."""
+    definition, rest = _definition(kernel), iter(tensors)
+    shapes = [None if key in scalars.split(",") else next(rest).shape for key in definition.names]
+    shape, rank = common_shape(kernel, tensors), definition.traced[1]
+    definition.require_rank(shape)
+    return definition.formula_for(shapes), shape, per_axis(boundary, max(rank, 1))
+
+
+def _empty(*operands: Tensor, kernel: str, scalars: str, boundary: str, steps: int, **_: Any) -> list[Tensor]:
+    tensors, _numbers = _split(operands, scalars)
+    formula, shape, boundaries = _bound(kernel, scalars, tensors, boundary)
+    interior = shape_after(shape, formula.reach, boundaries, steps)
+    return [tensors[0].new_empty(interior if own is None else own) for own in formula.outputs]
+
+
+def _in_torch(*operands: Tensor, kernel: str, scalars: str, boundary: str, steps: int, **_: Any) -> Any:
+    tensors, numbers = _split(operands, scalars)
+    formula, shape, boundaries = _bound(kernel, scalars, tensors, boundary)
+    fed = [at for at, x in enumerate(tensors) if x.dim()][: _definition(kernel).state]
+    fields = [widened(x).expand(shape) if x.dim() else widened(x) for x in tensors]
+    results = in_steps(formula, fields, numbers, boundaries, steps=steps, fed=fed, dtype=tensors[0].dtype)
+    return [x.to(tensors[0].dtype) for x in results]
+
+
+CUSTOM_STENCIL = Op(
+    "custom_stencil",
+    "(Tensor[] operands, *, str kernel, str scalars, str boundary, int steps, bool? deterministic) -> Tensor[]",
+    run=_run,
+    empty=_empty,
+    #in_torch
+    captures=False,
+)
