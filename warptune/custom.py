@@ -1,6 +1,7 @@
 """`custom_stencil`: a Python function over fields as a registered kernel."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor
 
 from warptune.kernels.core.errors import InputError, listing, quoted
-from warptune.kernels.formula.declaration import register_stencil
+from warptune.kernels.formula.declaration import free_name, register_stencil
 from warptune.kernels.formula.definition import Definition
 from warptune.kernels.formula.problem import require_steps
+from warptune.kernels.formula.tracing import Expression, called
 from warptune.kernels.stencil.boundaries import as_text
 from warptune.runtime import arrays
 from warptune.runtime.ops import formulas
@@ -34,7 +36,8 @@ def custom_stencil(
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         if not callable(function):
             raise InputError(f"custom_stencil decorates a function, not {quoted(function)}.")
-        return _stencil(caller, Definition(function, name or getattr(function, "__name__", ""), state))
+        own = re.sub(r"^[^A-Za-z]+|\W", "", getattr(function, "__name__", ""), flags=re.ASCII)[:64]
+        return _stencil(caller, Definition(function, free_name(name or own or "formula"), state))
 
     return decorate if function is None else decorate(function)
 
@@ -66,6 +69,8 @@ def _stencil(caller: Mapping[str, Any], definition: Definition) -> Callable[...,
             elif isinstance(x, (float, int, torch.SymFloat, torch.SymInt, Real, np.bool_)):
                 numbers.append(x)
                 scalars.append(key)
+            elif isinstance(x, Expression):  # as a helper of another stencil
+                return _inlined(definition, values, options, out)
             elif arrays.is_array(x):
                 return arrays.call(name, with_arrays, {"values": list(values), "out": out, **options}, x)
             else:
@@ -78,8 +83,18 @@ def _stencil(caller: Mapping[str, Any], definition: Definition) -> Callable[...,
     return call
 
 
+def _inlined(definition: Definition, values: tuple[Any, ...], options: dict[str, Any], out: Any) -> Any:
+    if options["boundary"] != "zero" or options["steps"] != 1 or out is not None:
+        raise InputError(f"within a stencil, {definition.name} takes no boundary, steps or out")
+    return called(definition.function, values)
+
+
 def _in_order(
-    name: str, names: tuple[str, ...], defaults: dict[str, Any], values: tuple[Any, ...], named: dict[str, Any]
+    name: str,
+    names: tuple[str, ...],
+    defaults: dict[str, Any],
+    values: tuple[Any, ...],
+    named: dict[str, Any],
 ) -> tuple[Any, ...]:
     rest, known = names[len(values) :], {**defaults, **named}
     if len(values) > len(names) or any(key not in rest for key in named) or any(k not in known for k in rest):

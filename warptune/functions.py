@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from warptune.kernels.core.errors import InputError
+from warptune.kernels.formula.problem import require_steps
 from warptune.kernels.product_tensor.tensor import ProductTensor, parts
 from warptune.kernels.reduction.problem import MAX_PAIRS
+from warptune.kernels.stencil.boundaries import as_text
 from warptune.kernels.stencil.weights import Weights
 from warptune.runtime import arrays, dispatch, operands, ops
 from warptune.runtime.modes import is_exporting, is_plain
@@ -149,31 +151,36 @@ def stencil(
     x: Array,
     weights: Any,
     *,
-    boundary: str = "zero",
+    boundary: str | Sequence[str] = "zero",
+    steps: int = 1,
     deterministic: bool | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The correlation of `x` with centred, odd-sized weights of as many axes.
+    """The correlation of the last axes of `x` with centred, odd-sized weights, applied `steps` times.
 
-    Outside `x` lies "zero", or `x` again if "periodic". With "valid" the result is just the interior.
+    Outside `x` lies "zero", or `x` again: "periodic", or "reflect", "mirror" or "nearest" as in scipy.ndimage.
+    With "valid" the result is just the interior. Each axis of the weights may have its own `boundary`.
     """
     if not isinstance(x, Tensor):
         return arrays.call("stencil", stencil, dict(locals()), x)
-    return _stencil(ops.STENCIL, x, weights, out, {"boundary": boundary, "deterministic": deterministic})
+    require_steps(steps)
+    options = {"boundary": as_text(boundary), "steps": steps, "deterministic": deterministic}
+    return _stencil(ops.STENCIL, x, weights, out, options)
 
 
 def stencil_dots(
     r: Array,
     weights: Any,
     *,
-    boundary: str = "zero",
+    boundary: str | Sequence[str] = "zero",
     deterministic: bool | None = None,
     out: Array | None = None,
 ) -> Array:
     """r.r, r.Lr and Lr.Lr, where L is the stencil, without storing Lr."""
     if not isinstance(r, Tensor):
         return arrays.call("stencil_dots", stencil_dots, dict(locals()), r)
-    return _stencil(ops.STENCIL_DOTS, r, weights, out, {"boundary": boundary, "deterministic": deterministic})
+    options = {"boundary": as_text(boundary), "deterministic": deterministic}
+    return _stencil(ops.STENCIL_DOTS, r, weights, out, options)
 
 
 def _stencil(op: Op, x: Tensor, weights: Any, out: Tensor | None, options: dict[str, Any]) -> Tensor:

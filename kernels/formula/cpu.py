@@ -87,7 +87,9 @@ def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: An
                     lines[k] = 0 if min(p, q) < 0 else corners[at] + p * operands[at, 1] + q * operands[at, 2]
                 for k in range(written):
                     at, q = fields + k // rows, y + k % rows
-                    lines[count + k] = corners[at] + z * operands[at, 1] + q * operands[at, 2] if q < bottom else 0
+                    lines[count + k] = (
+                        corners[at] + z * operands[at, 1] + q * operands[at, 2] if q < bottom else 0
+                    )
                 x = box[4]
                 while x < box[5]:
                     first = x + origin[2]
@@ -126,14 +128,18 @@ def launch(problem: Any, *arguments: Any, rows: int, band: int, **split: Any) ->
             count = threads.parts(problem, problem.field.numel, **split)
             partial_totals = _run(one, flat, np.array([*points, *numbers.values], float), rows, band, count)
         found = [
-            {"min": torch.amin, "max": torch.amax}.get(kind, torch.sum)(torch.from_numpy(partial_totals[:, at]))
+            {"min": torch.amin, "max": torch.amax}.get(kind, torch.sum)(
+                torch.from_numpy(partial_totals[:, at])
+            )
             for at, (kind, _) in enumerate(one.formula.totals)
         ]
         for target in totals:
             target.copy_(torch.stack([found.pop(0) for _ in range(target.numel())]).view(target.shape))
 
 
-def _run(one: Pass, flat: list[np.ndarray], numbers: np.ndarray, rows: int, band: int, count: int) -> np.ndarray:
+def _run(
+    one: Pass, flat: list[np.ndarray], numbers: np.ndarray, rows: int, band: int, count: int
+) -> np.ndarray:
     """Gives the totals of each thread and lane. Rows are taken together only where they share values."""
     formula, size, (before, after) = one.formula, flat[0].itemsize, one.formula.reach
     shares = (before[1] or after[1]) and rows * len(formula.nodes) <= MAX_OPERATIONS
@@ -156,7 +162,10 @@ def _run(one: Pass, flat: list[np.ndarray], numbers: np.ndarray, rows: int, band
     neutral = np.array([NEUTRAL[kind] for kind, _ in formula.totals])
 
     def sweep(box: tuple[int, ...]) -> np.ndarray:
-        table, buffers = np.empty((3, lines + len(flat)), np.int64), np.zeros((1 + lines) * pitch * size, "u1")
+        table, buffers = (
+            np.empty((3, lines + len(flat)), np.int64),
+            np.zeros((1 + lines) * pitch * size, "u1"),
+        )
         totals = np.repeat(neutral[:, None], code.lanes, 1)
         scratch = table, buffers.ctypes.data, pitch * size, numbers.ctypes.data, totals.ctypes.data
         _sweep(plan, code.reads, operands, outer, frame, box, scratch)

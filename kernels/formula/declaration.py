@@ -1,5 +1,6 @@
 """Registers the kernel of a user's stencil function."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,13 +14,20 @@ from warptune.kernels.formula.definition import CustomProblem, Definition
 
 
 def variants() -> list[Variant]:
-    on_cpu = threaded(cpu.launch, "rows of vectors, which share intermediate fields", rows=(1, 2, 4), band=(16, 64, 256))
+    on_cpu = threaded(
+        cpu.launch, "rows of vectors, which share intermediate fields", rows=(1, 2, 4), band=(16, 64, 256)
+    )
     return [*rules.variants(), on_cpu]
 
 
-def register_stencil(caller: Mapping[str, Any], given: Definition) -> Kernel:
-    """A module may define a stencil again, as a notebook does."""
+def free_name(wanted: str) -> str:
+    """A notebook or a factory defines one name many times, and each function must keep its own formula."""
+    taken = set(registry.names())
+    names = (wanted if number == 1 else f"{wanted[:56]}-{number}" for number in itertools.count(1))
+    return next(name for name in names if name not in taken)
 
+
+def register_stencil(caller: Mapping[str, Any], given: Definition) -> Kernel:
     @dataclass(frozen=True, kw_only=True)
     class OwnStencil(CustomProblem):
         definition = given
@@ -35,7 +43,7 @@ def register_stencil(caller: Mapping[str, Any], given: Definition) -> Kernel:
         return replace(variant, launch=launch)
 
     OwnStencil.__module__ = caller["__name__"]  # it is the caller's kernel
-    kernel = kernel_of(given.name, "a stencil with its own formula", OwnStencil, OwnStencil.describe, rules.prefer)
-    return registry.register_for(
-        caller, kernel, *map(own, variants()), replacing=lambda old: issubclass(old.problem, CustomProblem)
+    kernel = kernel_of(
+        given.name, "a stencil with its own formula", OwnStencil, OwnStencil.describe, rules.prefer
     )
+    return registry.register_for(caller, kernel, *map(own, variants()))

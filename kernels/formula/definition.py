@@ -52,7 +52,7 @@ class Definition(Text):
 
     @cached_property
     def traced(self) -> tuple[Formula, int, bool]:
-        formula, rank, several = trace(self.function, self.names)
+        formula, rank, several = trace(self.function, len(self.names))
         if schedule(formula, (1, 1, 1), False, False, MAX_EXPANDED) is None:
             raise InputError(
                 f"With its shifts written out, {self.name} takes over {MAX_EXPANDED:,} operations a point; "
@@ -107,14 +107,20 @@ class CustomProblem(FormulaProblem):
             raise InputError(f"{name} has no argument {quoted(unknown[0])}; it has {listing(names)}.")
         for key, mask in masks.items():
             parts = mask.split("x")
-            if key in numbers or (mask != "scalar" and (len(parts) != len(self.shape) or set(parts) - {"0", "1"})):
-                raise InputError(f"broadcast needs a field, and scalar or a 0 or 1 for each axis: {key}:{mask}.")
+            if key in numbers or (
+                mask != "scalar" and (len(parts) != len(self.shape) or set(parts) - {"0", "1"})
+            ):
+                raise InputError(
+                    f"broadcast needs a field, and scalar or a 0 or 1 for each axis: {key}:{mask}."
+                )
         self._set("numbers", ",".join(key for key in names if key in numbers) or "none")
         self._set("broadcast", ",".join(f"{key}:{masks[key]}" for key in names if key in masks) or "none")
         self.definition.require_rank(self.shape if any(self.shapes.values()) else ())
         super().__post_init__()
         if self.steps > 1 and min(len(self.formula.stored), len(self.fed)) < self.definition.state:
-            raise InputError(f"With steps, {name} must take and return {self.definition.state} field(s) or more.")
+            raise InputError(
+                f"With steps, {name} must take and return {self.definition.state} field(s) or more."
+            )
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
@@ -124,7 +130,10 @@ class CustomProblem(FormulaProblem):
         return {
             key: ()
             if masks.get(key) == "scalar"
-            else tuple(n if kept == "1" else 1 for n, kept in zip(self.shape, masks.get(key, whole)[::2], strict=True))
+            else tuple(
+                n if kept == "1" else 1
+                for n, kept in zip(self.shape, masks.get(key, whole)[::2], strict=True)
+            )
             for key in self.definition.names
             if key not in _items(str(self.numbers))
         }
@@ -166,7 +175,9 @@ class CustomProblem(FormulaProblem):
             )
             for shape in self.shapes.values()
         ]
-        drawn = ((1 + torch.rand(len(self.definition.names), dtype=torch.float64)) / max(8, 2 * self.steps)).tolist()
+        drawn = (
+            (1 + torch.rand(len(self.definition.names), dtype=torch.float64)) / max(8, 2 * self.steps)
+        ).tolist()
         values = [
             default if isinstance(default := self.definition.defaults.get(key), Real) else value
             for key, value in zip(self.definition.names, drawn, strict=True)
@@ -180,7 +191,9 @@ class CustomProblem(FormulaProblem):
         So there the values repeat, with a prime period that no tile shares.
         """
         nodes = self.formula.nodes
-        ops = {node.op for node in nodes if not (nodes[node.args[1].node] if node.op == "div" else node).uniform}
+        ops = {
+            node.op for node in nodes if not (nodes[node.args[1].node] if node.op == "div" else node).uniform
+        }
         fill_random(x)
         if ops.intersection(_PARTIAL):
             x.abs_()

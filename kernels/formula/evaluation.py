@@ -26,7 +26,9 @@ def evaluate(
     before, after = (side[3 - rank :] for side in reach or formula.reach)
     sizes = [
         n - (low + high) * (boundary == "valid")
-        for n, low, high, boundary in zip(main.shape[main.dim() - rank :], before, after, boundaries, strict=True)
+        for n, low, high, boundary in zip(
+            main.shape[main.dim() - rank :], before, after, boundaries, strict=True
+        )
     ]
     last_use = {ref.node: at for at, node in enumerate(formula.nodes) for ref in node.args}
     last_use |= {ref.node: len(formula.nodes) for _, ref in formula.results}
@@ -36,7 +38,9 @@ def evaluate(
     def window(ref: Ref, low: Sequence[int], high: Sequence[int]) -> Tensor:
         x, first = values[ref.node]
         for axis in range(-rank, 0) if x.dim() else ():
-            x = x.narrow(axis, low[axis] + ref.offset[axis] - first[axis], sizes[axis] + high[axis] - low[axis])
+            x = x.narrow(
+                axis, low[axis] + ref.offset[axis] - first[axis], sizes[axis] + high[axis] - low[axis]
+            )
         return x
 
     for at, (node, (low, high)) in enumerate(zip(formula.nodes, formula.boxes, strict=True)):

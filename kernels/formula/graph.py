@@ -176,7 +176,9 @@ def lowered(formula: Formula) -> Formula:
     def simpler(node: Node, args: list[Ref]) -> Ref | None:
         one = builder.constant(1)
         if node.op == "sigmoid":
-            return builder.add("div", one, builder.add("add", one, builder.add("exp", builder.add("neg", *args))))
+            return builder.add(
+                "div", one, builder.add("add", one, builder.add("exp", builder.add("neg", *args)))
+            )
         if node.op == "div" and not node.uniform and builder.nodes[args[1].node].uniform:
             return builder.add("mul", args[0], builder.add("div", one, args[1]))
         return None
@@ -192,7 +194,9 @@ def lowered(formula: Formula) -> Formula:
             term = formula.nodes[at := node.args[side].node]
             scaled = any(formula.nodes[ref.node].uniform for ref in term.args)
             if term.op == "mul" and not term.uniform and (uses[at] == 1 or scaled):
-                a, b = [builder.shifted(ref, args[side].offset) for ref in builder.nodes[args[side].node].args]
+                a, b = [
+                    builder.shifted(ref, args[side].offset) for ref in builder.nodes[args[side].node].args
+                ]
                 return builder.add("fma" if node.op == "add" else ("fms", "fnma")[side], a, b, args[1 - side])
         return None
 

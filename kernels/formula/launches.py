@@ -22,7 +22,9 @@ _TOTALS = CudaKernel("formula_totals", read_sources(__package__, *_PARTS, "total
 @functools.lru_cache(maxsize=256)
 def _kernel(form: Form) -> CudaKernel:
     """The graph says which products are fused into sums."""
-    return CudaKernel("formula", f'{_HEAD}#line 1 "generated"\n{Writer(form).text()}', options=["--fmad=false"])
+    return CudaKernel(
+        "formula", f'{_HEAD}#line 1 "generated"\n{Writer(form).text()}', options=["--fmad=false"]
+    )
 
 
 def tile_of(one: Pass, knobs: Any, limit: int = 2**30) -> Tile | None:
@@ -70,7 +72,9 @@ def _index_type(one: Pass, tile: Tile, strides: list[tuple[int, ...]]) -> str:
     """Threads work out the offsets of positions up to a block and a reach past the edge, without using them."""
     (planes, rows, width), (before, after) = tile.schedule.patch, one.formula.reach
     block = (planes + tile.stages, tile.threads // tile.lanes * rows, tile.lanes * width + 16)
-    padded = [axis.size for axis in one.outer] + [*map(sum, zip(one.sizes, block, before, after, strict=True))]
+    padded = [axis.size for axis in one.outer] + [
+        *map(sum, zip(one.sizes, block, before, after, strict=True))
+    ]
     furthest = max(2 * max(padded), *[sum(map(int.__mul__, padded, own)) for own in strides])
     return "Long" if furthest >= 2**31 else "int"
 

@@ -62,7 +62,12 @@ def passes(
             stored = [_spare(spares, (turn % 2, at), shape, problem, outs[0]) for at in problem.fed]
         totals = [x for x, own in zip(outs, shapes, strict=True) if own is not None and last]
         layouts = tuple(map(layout, (*fields, *stored)))
-        yield plan(problem, problem.shape_after(done), steps, last, layouts, marches), fields + stored, numbers, totals
+        yield (
+            plan(problem, problem.shape_after(done), steps, last, layouts, marches),
+            fields + stored,
+            numbers,
+            totals,
+        )
         if not last:
             fields = [cropped(x, [steps * n for n in problem.reach[0]], shape) for x in fields]
             for at, x in zip(problem.fed, stored, strict=True):
@@ -78,7 +83,9 @@ def _spare(spares: dict[Any, Tensor], key: Any, shape: Shape, problem: Any, like
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(problem: Any, shape: Shape, steps: int, last: bool, layouts: tuple[Layout, ...], marches: bool) -> Pass:
+def plan(
+    problem: Any, shape: Shape, steps: int, last: bool, layouts: tuple[Layout, ...], marches: bool
+) -> Pass:
     """If it `marches`, a shifted axis is z rather than y, unless rows are too short to fill a block."""
     formula, rank = lowered(problem.formula), len(shape)
     if problem.steps > 1:
@@ -121,5 +128,3 @@ def plan(problem: Any, shape: Shape, steps: int, last: bool, layouts: tuple[Layo
         turned(formula, tuple(own)), problem.dtype, fields, tuple(outer), tuple(axes),
         sizes, origin, boundaries, vectors,
     )  # fmt: skip
-
-

@@ -37,7 +37,9 @@ class FormulaProblem:
         require_dtype(self.dtype, FLOATS, "A stencil")
         require_steps(self.steps)
         if len(self.shape) < max(self.rank, 1):
-            raise InputError(f"The stencil needs fields of {max(self.rank, 1)} axes or more, not {self.shape}.")
+            raise InputError(
+                f"The stencil needs fields of {max(self.rank, 1)} axes or more, not {self.shape}."
+            )
         self._set("strides", self.field.strides)
         self._set("offset", self.field.offset)
         self._set("boundary", boundaries.canonical(self.boundary, self.rank))

@@ -93,7 +93,9 @@ def shareable(formula: Formula) -> frozenset[int]:
 
 
 @functools.lru_cache(maxsize=1024)
-def schedule(formula: Formula, patch: Offset, carry: bool, share: bool, limit: int = 2**30) -> Schedule | None:
+def schedule(
+    formula: Formula, patch: Offset, carry: bool, share: bool, limit: int = 2**30
+) -> Schedule | None:
     """None if it takes more than `limit` operations.
 
     A march computes each value when it is needed or, if that carries no more, as soon as its fields are there.

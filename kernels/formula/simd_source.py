@@ -48,7 +48,9 @@ def compiled_rows(formula: Formula, rows: int, dtype: np.dtype, fields: int) -> 
         writer.write()
         library.add_ir_module(module)
         reads = np.array([(*key, min(xs), max(xs)) for key, xs in writer.reads.items()], np.int64)
-        return Rows(library.get_pointer_to_function("formula_rows"), writer.lanes, reads.reshape(-1, 5), library)
+        return Rows(
+            library.get_pointer_to_function("formula_rows"), writer.lanes, reads.reshape(-1, 5), library
+        )
 
 
 @functools.cache
@@ -79,7 +81,9 @@ class _Writer:
     def write(self) -> None:
         builder, formula, rows = self.builder, self.formula, self.plan.patch[1]
         sources, targets, _, totals, count, live = self.arguments
-        self.sources = {key: builder.load(self._item(sources, _INDEX, at)) for at, key in enumerate(self.reads)}
+        self.sources = {
+            key: builder.load(self._item(sources, _INDEX, at)) for at, key in enumerate(self.reads)
+        }
         outs = [builder.load(self._item(targets, _INDEX, at)) for at in range(rows * len(formula.stored))]
         sums = [cgutils.alloca_once_value(builder, self.vector(NEUTRAL[kind])) for kind, _ in formula.totals]
         words = ir.VectorType(ir.IntType(self.real.bitwidth), self.lanes)
@@ -93,7 +97,9 @@ class _Writer:
                     x = emit_convert(None, builder, x, self.real, self.held)
                     builder.store(x, self._vector_at(outs[at * rows + row], 0), align=1)
                 left = builder.select(builder.icmp_signed(">", live, _INDEX(row)), count, _INDEX(0))
-                left = emit_spread(builder, builder.trunc(builder.sub(left, self.x), words.element), self.lanes)
+                left = emit_spread(
+                    builder, builder.trunc(builder.sub(left, self.x), words.element), self.lanes
+                )
                 wanted = builder.icmp_signed("<", words(list(range(self.lanes))), left)
                 for total, (kind, ref) in zip(sums, formula.totals, strict=True):
                     x = self._value(self.plan.at(ref, (0, row, 0)))
@@ -161,8 +167,12 @@ class _Writer:
     def _from_c(self, name: str, args: list[Any]) -> Any:
         builder, name = self.builder, name + "f" * (self.real is numba.float32)
         if address := _vector_function(f"_ZGVdN{self.lanes}{'v' * len(args)}_{name}"):
-            return builder.call(builder.inttoptr(_INDEX(address), self._taking(self.vector, args).as_pointer()), args)
-        function = cgutils.get_or_insert_function(builder.module, self._taking(self.vector.element, args), name)
+            return builder.call(
+                builder.inttoptr(_INDEX(address), self._taking(self.vector, args).as_pointer()), args
+            )
+        function = cgutils.get_or_insert_function(
+            builder.module, self._taking(self.vector.element, args), name
+        )
         result = self.vector(None)
         for lane in map(_INDEX, range(self.lanes)):
             one = builder.call(function, [builder.extract_element(x, lane) for x in args])

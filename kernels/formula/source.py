@@ -88,12 +88,18 @@ class Writer:
         moves = [f"c{number} = {self.names[value]};" for number, value in enumerate(newer)]
         self.body += [*moves, *[f"ring{node}.advance();" for node in tile.rings]]
         loop = f"for (int step = {-plan.warm_up}; step < count; step += {plan.patch[0]}) {{"
-        opening = [f"#pragma unroll {self.form.unroll}", loop] if tile.marches else ["{", "constexpr int step = 0;"]
-        return "\n".join([*self._signature(), *self.before, *opening, *self.body, "}", *self._publish(), "}\n"])
+        opening = (
+            [f"#pragma unroll {self.form.unroll}", loop] if tile.marches else ["{", "constexpr int step = 0;"]
+        )
+        return "\n".join(
+            [*self._signature(), *self.before, *opening, *self.body, "}", *self._publish(), "}\n"]
+        )
 
     def _signature(self) -> list[str]:
         form = self.form
-        pointers = [f"{'const ' * (at < self.fields)}T* __restrict__ p{at}" for at in range(len(form.operands))]
+        pointers = [
+            f"{'const ' * (at < self.fields)}T* __restrict__ p{at}" for at in range(len(form.operands))
+        ]
         sizes = [f"Index {name}" for name in ("nz", "ny", "nx", "mz", "my", "mx", "planes")]
         sizes += [f"unsigned n{axis}" for axis in range(form.outer)]
         for like in sorted({operand.like for operand in form.operands}):
@@ -123,7 +129,9 @@ class Writer:
         ]
         for axis in reversed(range(self.form.outer)):
             self.before.append(f"const Index i{axis} = next(n{axis});")
-            self.before += [f"p{at} += i{axis} * s{x.like}_{axis};" for at, x in enumerate(self.form.operands)]
+            self.before += [
+                f"p{at} += i{axis} * s{x.like}_{axis};" for at, x in enumerate(self.form.operands)
+            ]
         self.before += [f"Real t{at} = neutral({kind});" for at, kind in enumerate(self.kinds)]
 
     def _step_x(self, operand: int) -> str:
@@ -163,7 +171,11 @@ class Writer:
                 f"ring{node}.request(ahead, p{field} + (exists ? at * s{like}_z : 0), exists);\n}}",
             ]
         if tile.stages:
-            self.before += ["const auto request = [&](int step, int ahead) {", *requests, "commit_copies();\n};"]
+            self.before += [
+                "const auto request = [&](int step, int ahead) {",
+                *requests,
+                "commit_copies();\n};",
+            ]
             self.before += [f"request({at - self.plan.warm_up}, {at});" for at in range(tile.stages - 1)]
             self.body += [f"await_copies<{tile.stages - 2}>();", "__syncthreads();"]
             self.body.append(f"request(step + {tile.stages - 1}, {tile.stages - 1});")
@@ -174,18 +186,24 @@ class Writer:
         """Reads from device memory are made at once, and those from shared memory when they are needed."""
         field, width = int(self.formula.nodes[node].value), self.plan.patch[2]
         ring, boundary = self.tile.rings.get(node), self._boundary(node, 2)
-        vector = math.gcd(16 // ITEMSIZE[self.tile.dtype] if ring else self.form.operands[field].vector, width)
+        vector = math.gcd(
+            16 // ITEMSIZE[self.tile.dtype] if ring else self.form.operands[field].vector, width
+        )
         groups: dict[tuple[int, int, int, int], list[int]] = {}
         for z, y, x in sorted(self.plan.reads[node]):
             own = self.form.whole and 0 <= x < width and not self._slots
             size = vector if ring or own or boundary not in FOLDED else 1
-            groups.setdefault((z, y, (x + self.origin[2]) // size * size, size), []).append(x + self.origin[2])
+            groups.setdefault((z, y, (x + self.origin[2]) // size * size, size), []).append(
+                x + self.origin[2]
+            )
         for (z, y, start, size), xs in groups.items():
             count = 1 << ((xs[0] - start) ^ (xs[-1] - start)).bit_length()
             first = xs[0] // count * count
             if ring:
                 mine = self.let(self.before, f"ty * {self.plan.patch[1] * ring.pitch} + tx * {width}")
-                plane = self.let(self.body, f"ring{node}.plane({z - self.plan.read_boxes[node][1][0]}) + {mine}")
+                plane = self.let(
+                    self.body, f"ring{node}.plane({z - self.plan.read_boxes[node][1][0]}) + {mine}"
+                )
                 place = (y + self.origin[1] - ring.top) * ring.pitch + first - ring.left
                 part = f"*(const Pack<T, {count}>*)({plane} + {place})"
             else:
@@ -225,7 +243,9 @@ class Writer:
             return f"widen({self.let(self.body, part)}.at[{place}])"
         if node.op == "inside":
             places = zip(("z + step", "y", "x"), at, ("nz", "ny", "nx"), self.form.boundaries, strict=True)
-            return " && ".join([f"inside<ZERO>({a} + {d}, {n})" for a, d, n, b in places if b == "zero"] or "1")
+            return " && ".join(
+                [f"inside<ZERO>({a} + {d}, {n})" for a, d, n, b in places if b == "zero"] or "1"
+            )
         if node.op == "number" and self.form.live:
             return f"widen(numbers.at[{self.form.live[1][int(node.value)]}])"
         if not node.args:
@@ -246,7 +266,9 @@ class Writer:
         for node in range(len(self.formula.nodes)):
             for places, wait in ((self.plan.carried, 0), (self.plan.computed, 0), (self.plan.borrowed, 1)):
                 for at in places[node]:
-                    rounds[node, at] = wait + max((rounds[need] for need in self.plan.needs((node, at))), default=0)
+                    rounds[node, at] = wait + max(
+                        (rounds[need] for need in self.plan.needs((node, at))), default=0
+                    )
         for turn in sorted({rounds[value] for value in self._slots}):
             for value, slot in self._slots.items():
                 if rounds[value] == turn:
@@ -268,14 +290,18 @@ class Writer:
                 like, _, vector = self.form.operands[operand]
                 for x in range(0, width, size := math.gcd(vector, width)):
                     names = ", ".join(self._values(ref, [(z, y, x + e) for e in range(size)]))
-                    place = f"(z + step + {z}) * s{like}_z + (y + {y}) * s{like}_y + x * {self._step_x(operand)}"
+                    place = (
+                        f"(z + step + {z}) * s{like}_z + (y + {y}) * s{like}_y + x * {self._step_x(operand)}"
+                    )
                     address = f"p{operand} + ({place}) + {x} * {self._step_x(operand)}"
                     self.body.append(f"store({address}, {self._wanted(z, y, x)}, {names});")
             for row, kind in enumerate(self.kinds):
                 names = self._values(self.formula.totals[row].ref, [(z, y, x) for x in range(width)])
                 for x, name in enumerate(names):
                     wanted = self._wanted(z, y, x)
-                    self.body.append(f"t{row} = combined({kind}, t{row}, {wanted} ? {name} : neutral({kind}));")
+                    self.body.append(
+                        f"t{row} = combined({kind}, t{row}, {wanted} ? {name} : neutral({kind}));"
+                    )
 
     def _publish(self) -> list[str]:
         rows = self.kinds

@@ -68,4 +68,6 @@ class Tile:
         return self.ring_bytes + lent * max(ITEMSIZE[self.dtype], 4)
 
     def blocks(self, one: Pass, planes: int) -> int:
-        return math.prod([*map(cdiv, one.out_sizes, (planes, *self.shape)), *[axis.size for axis in one.outer]])
+        return math.prod(
+            [*map(cdiv, one.out_sizes, (planes, *self.shape)), *[axis.size for axis in one.outer]]
+        )

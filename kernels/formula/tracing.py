@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -16,7 +16,7 @@ from warptune.kernels.formula.graph import TOTALS, Builder, Formula, Ref, Result
 from warptune.kernels.formula.operations import BINARY, COMPARISONS, UNARY
 
 MAX_OPERATIONS, MAX_REACH, MAX_RESULTS = 4000, 64, 16
-_LIBRARIES = ("torch", "numpy", __name__)
+_LIBRARIES = ("torch", "numpy", "warptune.custom", __name__)
 
 
 class _Trace(Builder):
@@ -82,6 +82,7 @@ class Expression:
         "an argument has no value yet; take counts and shifts from constants outside the function"
     )
     __iter__ = __len__ = _refusal("a field has no items to loop over; shift it, as in u[0, 1]")
+    __floordiv__ = __rfloordiv__ = _refusal("// is not known in a stencil; write torch.floor(a / b)")
     __setitem__ = _refusal("a field cannot be assigned to; build a new one with torch.where")
 
 
@@ -172,7 +173,9 @@ def _total(kind: str, x: Expression, *others: Any, **options: Any) -> Any:
     if kind != "sum" and len(others) == 1 and isinstance(others[0], Expression | torch.Tensor):
         return _apply(f"{kind}imum", x, *others)
     if others or options:
-        raise InputError(f"{kind} is over the whole field, and takes no axis; reduce the result after the call")
+        raise InputError(
+            f"{kind} is over the whole field, and takes no axis; reduce the result after the call"
+        )
     return Total(Result(kind, x._ref))
 
 
@@ -244,13 +247,20 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
     setattr(Total, f"__{_name}__", Total.refuse)
 
 
-def trace(function: Callable[..., Any], names: tuple[str, ...]) -> tuple[Formula, int, bool]:
+def called(function: Callable[..., Any], values: Sequence[Any]) -> Any:
+    """With a value for each parameter, keyword-only ones too."""
+    pairs = list(zip(inspect.signature(function).parameters.values(), values, strict=True))
+    named = {p.name: x for p, x in pairs if p.kind == p.KEYWORD_ONLY}
+    return function(*[x for p, x in pairs if p.name not in named], **named)
+
+
+def trace(function: Callable[..., Any], count: int) -> tuple[Formula, int, bool]:
     """The formula with every argument as a field, its number of shifted axes, and whether it gives a tuple."""
-    builder, parameters = _Trace(), inspect.signature(function).parameters
-    given = {name: Expression(builder, builder.add("field", value=at)) for at, name in enumerate(names)}
-    named = {name: given.pop(name) for name in names if parameters[name].kind == inspect.Parameter.KEYWORD_ONLY}
+    builder = _Trace()
     try:
-        returned = function(*given.values(), **named)
+        returned = called(
+            function, [Expression(builder, builder.add("field", value=at)) for at in range(count)]
+        )
     except Exception as error:
         raise InputError(_with_line(function, error)) from error
     several = isinstance(returned, tuple | list)
@@ -278,7 +288,9 @@ def _title(function: Any) -> str:
 
 
 def _with_line(function: Any, error: Exception) -> str:
-    frames = zip(traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True)
+    frames = zip(
+        traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True
+    )
     own = [
         summary
         for (frame, _), summary in frames
@@ -287,4 +299,6 @@ def _with_line(function: Any, error: Exception) -> str:
     cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     if not own:
         return f"{_title(function)} cannot be traced: {cause}."
-    return f"{own[-1].filename}, line {own[-1].lineno}, cannot be traced: {cause}.\n    {own[-1].line}".rstrip()
+    return (
+        f"{own[-1].filename}, line {own[-1].lineno}, cannot be traced: {cause}.\n    {own[-1].line}".rstrip()
+    )

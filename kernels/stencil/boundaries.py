@@ -16,9 +16,11 @@ HELP = f"what lies outside: {', '.join(BOUNDARIES)}; or one for each axis, with 
 
 def as_text(boundary: Any) -> Any:
     """One for each axis as a problem holds them. Anything else is left for the problem to refuse."""
+    if isinstance(boundary, str):
+        return boundary
     if isinstance(boundary, (tuple, list)) and all(isinstance(name, str) for name in boundary):
         return ",".join(boundary)
-    return boundary if isinstance(boundary, str) else repr(boundary)
+    return repr(boundary)
 
 
 def per_axis(boundary: Any, rank: int) -> tuple[str, ...]:

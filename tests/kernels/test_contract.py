@@ -126,6 +126,13 @@ AWKWARD = {
     ],
     "stencil": STENCILS,
     "stencil_dots": STENCILS,
+    "general_stencil": [
+        "shape=3x21x70 footprint=3x3 boundary=reflect,periodic",
+        "shape=21x140 footprint=3x3 steps=5",
+        "shape=2x2x5x6x9 footprint=3x3x5 strides=900x300x1x5x30 boundary=mirror,valid,nearest dots=1 dtype=f64",
+        "shape=3x301 footprint=9 boundary=valid steps=3 offset=1 dtype=f16",
+        "shape=2x1 footprint=5x3 boundary=mirror taps=0",
+    ],
     "galerkin_matvec": [
         "rows=8 variables=1 degree=3",
         "rows=5 columns=9 entries=3 variables=2 degree=2 basis=hermite dtype=f32",
@@ -176,6 +183,10 @@ LARGER = {
     ],
     "stencil": LARGER_STENCILS,
     "stencil_dots": LARGER_STENCILS,
+    "general_stencil": [
+        "shape=1000x700 footprint=3x3 steps=11 boundary=periodic",
+        "shape=3x70x101x132 footprint=5x5x5 boundary=reflect dtype=bf16",
+    ],
     "galerkin_matvec": [
         "rows=5^3 variables=3 degree=5",
         "rows=4^3 variables=10 degree=3 dtype=f32",
@@ -312,7 +323,7 @@ def test_a_call_on_a_problems_inputs_is_that_problem(name, text):
     space = space_of(name, text, "cpu")
     kernel, problem = space.kernel, space.problem
     names = ("dim", "op", "reverse", "exclusive", "radius", "pairs", "boundary")
-    names += ("out_dtype", "initial", "segmented", "fixed_gates")
+    names += ("out_dtype", "initial", "segmented", "fixed_gates", "steps", "dots")
     options = {key: value for key, value in kernel.values(problem).items() if key in names}
     assert kernel.describe(*kernel.inputs(problem, "cpu"), **options) == problem
     assert kernel.parse(kernel.values(problem)) == problem

@@ -1,11 +1,13 @@
 """The public stencils against SciPy."""
 
 import math
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+import triton
 from numba.core import event
 from scipy import ndimage
 from torch.testing import assert_close
@@ -22,13 +24,27 @@ LAPLACIAN = [[0, 1, 0], [1, -4, 1], [0, 1, 0]]
 
 
 def by_scipy(x, weights, boundary):
+    """The result, and the part of `x` under it."""
     weights = np.asarray(weights, float)
-    full = ndimage.correlate(
-        x.double().numpy(force=True), weights, mode="wrap" if boundary == "periodic" else "constant"
-    )
-    halo = [n // 2 * (boundary == "valid") for n in weights.shape]
-    interior = tuple(slice(edge, n - edge) for edge, n in zip(halo, x.shape, strict=True))
-    return torch.from_numpy(full[interior]).to(x.device), x[interior].double()
+    names = [boundary] * weights.ndim if isinstance(boundary, str) else boundary
+    modes = {"zero": "constant", "valid": "constant", "periodic": "wrap"}
+    field, inner = x.double().numpy(force=True), x.double()
+    for axis, name in enumerate(
+        names, x.dim() - weights.ndim
+    ):  # SciPy's own filters extend one axis at a time
+        radius, n = weights.shape[axis - x.dim()] // 2, x.shape[axis]
+        if name == "valid":
+            inner = inner.narrow(axis, radius, n - 2 * radius)
+            continue
+        at = np.arange(-radius, n + radius)
+        shifts = [np.eye(2 * radius + 1)[k] for k in range(2 * radius + 1)]
+        moved = [ndimage.correlate1d(field, w, axis, mode=modes.get(name, name)) for w in shifts]
+        field = np.stack(
+            [moved[radius + i - np.clip(i, 0, n - 1)].take(np.clip(i, 0, n - 1), axis) for i in at], axis
+        )
+    full = ndimage.correlate(field, weights.reshape((1,) * (x.dim() - weights.ndim) + weights.shape))
+    interior = tuple(slice(n // 2, -(n // 2) or None) for n in weights.shape)
+    return torch.from_numpy(full[(..., *interior)]).to(x.device), inner
 
 
 @pytest.mark.parametrize("boundary", slow_except(["zero"], ["zero", "periodic", "valid"]))
@@ -48,6 +64,67 @@ def test_is_a_correlation(device, boundary, shape, footprint, transposed):
     assert_close(warptune.stencil(x, weights, boundary=boundary), expected)
     products = torch.stack([(r * r).sum(), (r * expected).sum(), (expected * expected).sum()])
     assert_close(warptune.stencil_dots(x, weights, boundary=boundary), products)
+
+
+GENERAL = [
+    ((3, 7, 40), (3, 5), "reflect"),
+    ((2, 3), (9, 11), "mirror"),
+    ((3, 1, 2), (3, 7, 9), "reflect"),
+    ((2, 1, 45), (7,), "nearest"),
+    ((2, 3, 6, 7, 12), (3, 3, 3), ("valid", "periodic", "mirror")),
+    ((5, 4, 37), (3, 3), "zero"),
+    ((2, 9, 30), (21, 21), ("nearest", "zero")),  # too many to write out
+    ((2, 3, 4, 5), (9, 7, 7), "reflect"),
+]
+
+
+@pytest.mark.parametrize(("shape", "footprint", "boundary"), slow_except(GENERAL[:1], GENERAL))
+def test_walls_and_batches_are_scipys(device, shape, footprint, boundary):
+    x, weights = torch.randn(shape, dtype=torch.float64, device=device), np.random.randn(*footprint)
+    expected, r = by_scipy(x, weights, boundary)
+    assert_close(warptune.stencil(x, weights, boundary=boundary), expected)
+    products = torch.stack([(r * r).sum(), (r * expected).sum(), (expected * expected).sum()])
+    assert_close(warptune.stencil_dots(x, weights, boundary=boundary), products)
+
+
+@pytest.mark.parametrize(
+    "boundary", slow_except(["zero"], ["zero", "periodic", "valid", "reflect", ["periodic", "zero"]])
+)
+def test_steps_give_the_bits_of_single_steps(device, boundary):
+    x, weights = torch.randn(25, 140, device=device), np.array(LAPLACIAN) / 7
+    expected = x
+    for _ in range(5):
+        expected = warptune.stencil(expected, weights, boundary=boundary)
+    slack = 1e-6 * (triton.knobs.runtime.interpret)  # g++ does not fuse products into sums, as NVRTC does
+    assert_close(warptune.stencil(x, weights, boundary=boundary, steps=5), expected, rtol=0, atol=slack)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("boundary", ["reflect", ("valid", "nearest"), ("valid", "valid")])
+def test_general_stencils_have_gradients(boundary):
+    x, weights = (torch.randn(n, dtype=torch.float64, requires_grad=True) for n in ((2, 6, 4), (3, 1)))
+    for field, steps in ((x, 2), (x[0], 1)):
+        for function in (partial(warptune.stencil, steps=steps), warptune.stencil_dots):
+            call = partial(function, boundary=boundary)
+            assert_close(call(field, weights), call(field.detach(), weights.detach()))
+            assert torch.autograd.gradcheck(call, (field, weights), check_forward_ad=True, fast_mode=True)
+
+
+@pytest.mark.slow
+def test_a_general_stencil_compiles_whole():
+    def smooth(x):
+        return 2 * warptune.stencil(x, LAPLACIAN, boundary=("valid", "mirror"), steps=2)
+
+    x, compiled = torch.randn(3, 9, 8), torch.compile(smooth, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(x), smooth(x))
+    x.requires_grad_()
+    assert_close(*[torch.autograd.grad(f(x).square().sum(), x) for f in (compiled, smooth)])
+
+
+@pytest.mark.parametrize("steps", [0, -1, 1.5, True, "2", 10**9])
+def test_bad_steps_are_refused(steps):
+    with pytest.raises(ValueError, match="whole number from 1 to 10,000"):
+        warptune.stencil(torch.ones(4, 9), LAPLACIAN, steps=steps)
 
 
 def test_valid_writes_the_interior_of_a_haloed_field(device):
@@ -86,10 +163,12 @@ def test_new_weights_in_one_pattern_reuse_the_launch(device):
         assert warptune.stencil(x, torch.tensor([3, 2, 1], device=device))[:2].tolist() == [3, 6]
 
 
-@pytest.mark.parametrize("variant", ["march", "staged", "loads"])
+@pytest.mark.parametrize("variant", ["march", "staged", "loads", "wide"])
 def test_weights_in_device_memory_are_read_at_each_launch(gpu_device, variant):
     x = torch.randn(7, 50, dtype=torch.float64, device=gpu_device)
     stored = torch.tensor([[0.0, 1, 0, 9], [2, 3, 4, 9], [0, 0, 5, 9]], device=gpu_device)[:, :3].T
+    if variant == "wide":
+        stored = torch.cat([stored.T] * 3).T
     weights, kernel = Weights.of(stored, None).at(stored), registry.get("stencil")
     space = Space(kernel, kernel.describe(x, weights), "cuda")
     stored *= -3
@@ -155,13 +234,16 @@ def test_empty_fields():
     ("weights", "boundary", "message"),
     [
         ([[1, 1], [1, 1]], "zero", "odd sizes"),
-        ([1, 1, 1], "zero", "one axis for each"),
+        ([[[1, 1, 1]]], "zero", "one axis for each"),
         ([[1, 2, 3], [1]], "zero", "array of real numbers"),
         ([[1j]], "zero", "array of real numbers"),
         (np.ones((65, 65)), "zero", "at most 4,000 non-zero"),
         (np.zeros((201, 201)), "zero", "at most 32,768 elements"),
         (np.ones((5, 5)), "valid", "at least 5x5"),
-        (LAPLACIAN, "reflect", "choose from zero, periodic, valid"),
+        (LAPLACIAN, "wrap", "choose from zero, periodic, valid, reflect, mirror, nearest"),
+        (LAPLACIAN, ("zero", "zero", "zero"), "one for each of the 2 axes"),
+        (LAPLACIAN, None, "is not supported"),
+        (np.ones((5, 3)), ("valid", "mirror"), "at least 5x"),
     ],
 )
 def test_bad_stencils_are_refused(weights, boundary, message):

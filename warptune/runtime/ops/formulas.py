@@ -26,14 +26,22 @@ Options = dict[str, Any]
 
 
 def call(
-    kernel: Kernel, name: str, tensors: list[Tensor], scalars: str, numbers: list[Any], out: Any, options: Options
+    kernel: Kernel,
+    name: str,
+    tensors: list[Tensor],
+    scalars: str,
+    numbers: list[Any],
+    out: Any,
+    options: Options,
 ) -> Any:
     """`numbers` are the arguments that `scalars` names, and `tensors` the others."""
     tensors, (several, totals) = _alike(name, tensors), _results(name)
     if out is not None:
         outs = [*as_tuple(out)]
         if len(outs) != totals.count(False):
-            raise InputError(f"out must have a tensor for each of the {totals.count(False)} fields of {name}.")
+            raise InputError(
+                f"out must have a tensor for each of the {totals.count(False)} fields of {name}."
+            )
     if is_plain(tuple(tensors), out):
         if out is not None:
             spare = (tensors[0].new_empty(shape) for shape in _outputs(name) if shape is not None)
@@ -121,6 +129,6 @@ CUSTOM_STENCIL = Op(
     "(Tensor[] operands, *, str kernel, str scalars, str boundary, int steps, bool? deterministic) -> Tensor[]",
     run=_run,
     empty=_empty,
-    #in_torch
+    composed=_in_torch,
     captures=False,
 )

@@ -32,6 +32,7 @@ class Op:
     empty:     allocates the result, for symbolic shapes too.
     gradients: first takes which are needed, the result's gradient and the result. It must be made of
                differentiable calls, since tangents and higher derivatives come from differentiating it.
+    composed:  the same call made of other differentiable ones, or None where `gradients` serves.
     keeps:     from the options, the positions of what `gradients` reads: 0 is the result, 1 the first tensor.
                Of the others it gets only the shape and dtype.
     batched:   for vmap: it takes tensors with the batch as their first axis. Without it, or if it gives None,
@@ -48,6 +49,7 @@ class Op:
         run: Callable[..., Any] | None = None,
         empty: Callable[..., Any],
         gradients: Callable[..., Gradients] | None = None,
+        composed: Callable[..., Any] = lambda *_, **__: None,
         keeps: Callable[..., Container[int]] = lambda **_: (),
         batched: Callable[..., Tensor | None] | None = None,
         captures: bool = True,
@@ -56,7 +58,7 @@ class Op:
     ) -> None:
         self.name, self.gradients, self.keeps = name, gradients, keeps
         self._empty, self._batched, self._allocates = empty, batched, allocates
-        self._optional, self._required = optional, schema.count("Tensor ")
+        self._composed, self._optional, self._required = composed, optional, schema.count("Tensor ")
         self.run = run or partial(dispatch.launch, name)
         self._takes_list, self._gives_list = schema.startswith("(Tensor[]"), schema.endswith("[]")
         self._flags = [Field(flag, "bool", "option") for flag in re.findall(r"bool\?? (\w+)", schema)]
@@ -83,10 +85,14 @@ class Op:
         if torch.compiler.is_dynamo_compiling():
             result = self.through_torch(tensors, options)
         elif needs_derivative(map(unbatched, tensors)) and not is_in_vmap_rule():
-            result = differentiable(self, Options(self._with_flags(options)), *tensors)
+            result = self._differentiable(tensors, Options(self._with_flags(options)))
         else:
             result = self.forward(tensors, self._with_flags(options))
         return result if out is None else fill(out, result)
+
+    def _differentiable(self, tensors: Sequence[Tensor], options: Options) -> Any:
+        result = self._composed(*tensors, **options.values)
+        return differentiable(self, options, *tensors) if result is None else result
 
     def _with_flags(self, options: dict[str, Any]) -> dict[str, Any]:
         """Each as a bool, and `deterministic` as it is set now rather than in the backward pass."""
@@ -134,7 +140,7 @@ class Op:
     def _at_autograd(self, *tensors: Tensor, **options: Any) -> Any:
         """torch.library.register_autograd would drop a tangent, with no error."""
         if needs_derivative(tensors):
-            return differentiable(self, Options(options, through_torch=True), *tensors)
+            return self._differentiable(tensors, Options(options, through_torch=True))
         with below_autograd():
             return self.through_torch(tensors, options)
 

@@ -2,24 +2,80 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from warptune.kernels.core.dtypes import FLOATS, dtype_name
+from warptune.kernels.core.errors import InputError
+from warptune.kernels.formula.problem import shape_after
 from warptune.kernels.reduction.problem import MAX_PAIRS
+from warptune.kernels.stencil.boundaries import canonical, extended, per_axis
+from warptune.kernels.stencil.general import can_be_written_out
+from warptune.kernels.stencil.problem import BOUNDARIES
 from warptune.kernels.stencil.weights import Weights
+from warptune.kernels.tensors import require_dtype
 from warptune.runtime import dispatch
 from warptune.runtime.ops.derivatives import Gradients
-from warptune.runtime.ops.op import Op
+from warptune.runtime.ops.op import Op, fill
 from warptune.runtime.ops.reductions import DOTS
 from warptune.runtime.ops.rules import along_axis, widened
 
 
+@lru_cache(maxsize=256)
+def _basic(boundary: str, rank: int, field_rank: int, steps: int) -> str | None:
+    """The boundary, if the call is one for the kernel `stencil` or `stencil_dots`, and not `general_stencil`."""
+    name = canonical(boundary, rank)
+    return name if steps == 1 and name in BOUNDARIES and not 0 < rank < field_rank else None
+
+
 def _run(name: str, inputs: tuple[Any, ...], out: Tensor | None, options: dict[str, Any]) -> Tensor:
-    x, weights = inputs
-    return dispatch.launch(name, (x, Weights.of(weights, x, out)), out, options)
+    (x, given), steps, deterministic = inputs, options.get("steps", 1), options["deterministic"]
+    weights = Weights.of(given, x, out)
+    if boundary := _basic(options["boundary"], len(weights.footprint), x.dim(), steps):
+        return dispatch.launch(
+            name, (x, weights), out, {"boundary": boundary, "deterministic": deterministic}
+        )
+    if not weights.live and can_be_written_out(weights.footprint, weights.mask):
+        return dispatch.launch("general_stencil", (x, weights), out, options | {"dots": name != "stencil"})
+    given = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given, float))
+    result = (_composed if name == "stencil" else _composed_dots)(x, given, **options)
+    return result if out is None else fill(out, result)
+
+
+def _composed(x: Tensor, weights: Tensor, *, boundary: str, steps: int = 1, **options: Any) -> Any:
+    """A general stencil as basic ones, over the interior of an extended copy. None for a basic one."""
+    rank, radii = weights.dim(), _radii(weights)
+    if _basic(boundary, rank, x.dim(), steps):
+        return None
+    require_dtype(dtype_name(x.dtype), FLOATS, "A stencil")
+    if x.dim() < rank:
+        raise InputError(f"Weights of shape {tuple(weights.shape)} need a field of as many axes, or more.")
+    if not x.numel():
+        return x.reshape(_empty_field(x, weights, boundary=boundary, steps=steps).shape) + 0 * weights.sum()
+    outside = _basic(boundary, rank, rank, 1)
+    for _ in range(steps):
+        wide = x if outside else extended(x, radii, radii, per_axis(boundary, rank))
+        stack = wide.reshape(-1, *wide.shape[-rank:])
+        one = partial(STENCIL, boundary=outside or "valid", **options)
+        if x.dim() == rank:
+            x = one(wide, weights)
+            continue
+        stack = one(stack, weights[None]) if rank < 3 else torch.stack([one(part, weights) for part in stack])
+        x = stack.reshape(*x.shape[:-rank], *stack.shape[1:])
+    return x
+
+
+def _composed_dots(r: Tensor, weights: Tensor, *, boundary: str, deterministic: bool | None) -> Any:
+    if _basic(boundary, weights.dim(), r.dim(), 1):
+        return None
+    require_dtype(dtype_name(r.dtype), FLOATS, "A stencil")
+    applied = _composed(wide := widened(r), weights, boundary=boundary, deterministic=deterministic)
+    inner = _window(wide, [(n - m) // 2 for n, m in zip(r.shape, applied.shape, strict=True)], applied.shape)
+    return DOTS(inner, inner, inner, applied, applied, applied, deterministic=deterministic).to(r.dtype)
 
 
 def _radii(weights: Tensor) -> list[int]:
@@ -34,12 +90,10 @@ def _window(x: Tensor, corner: Sequence[int], shape: Sequence[int]) -> Tensor:
     return x[tuple(slice(at, at + n) for at, n in zip(corner, shape, strict=True))]
 
 
-def _empty_field(x: Tensor, weights: Tensor, *, boundary: str, **_: Any) -> Tensor:
-    if boundary != "valid":
+def _empty_field(x: Tensor, weights: Tensor, *, boundary: str, steps: int = 1, **_: Any) -> Tensor:
+    if "valid" not in (names := per_axis(boundary, weights.dim())) or x.dim() < weights.dim():
         return torch.empty_like(x)
-    return x.new_empty(
-        [torch.sym_max(n - 2 * radius, 0) for n, radius in zip(x.shape, _radii(weights), strict=False)]
-    )
+    return x.new_empty(shape_after(x.shape, [_radii(weights)] * 2, names, steps))
 
 
 def _stencil_gradients(
@@ -51,8 +105,11 @@ def _stencil_gradients(
     *,
     boundary: str,
     deterministic: bool | None,
+    steps: int = 1,
 ) -> Gradients:
+    """Of a basic stencil, so of one step."""
     by_field = by_weights = None
+    boundary = canonical(boundary, weights.dim())
     if not x.numel():
         return torch.zeros_like(x), torch.zeros_like(weights)
     if needed[0]:
@@ -87,7 +144,9 @@ def _stencil_dots_gradients(
     needed: Sequence[bool], g: Tensor, result: Tensor, r: Tensor, weights: Tensor, **options: Any
 ) -> Gradients:
     wide, g = widened(r), widened(g)
-    halo = _radii(weights) if options["boundary"] == "valid" and r.numel() else [0] * r.dim()
+    halo = (
+        _radii(weights) if canonical(options["boundary"], r.dim()) == "valid" and r.numel() else [0] * r.dim()
+    )
     applied = STENCIL(wide, weights, **options)
     inner = _window(wide, halo, applied.shape)
     by_field, by_weights = _stencil_gradients(
@@ -105,22 +164,23 @@ WINDOW_SUM: Op = Op(
     gradients=lambda _, g, *__, **options: [WINDOW_SUM(g, **options)],
     batched=lambda x, **options: along_axis(WINDOW_SUM, x, **options),
 )
-_SCHEMA = "(Tensor x, Tensor weights, *, str boundary, bool? deterministic) -> Tensor"
 STENCIL = Op(
     "stencil",
-    _SCHEMA,
+    "(Tensor x, Tensor weights, *, str boundary, bool? deterministic, int steps=1) -> Tensor",
     run=partial(_run, "stencil"),
     empty=_empty_field,
     gradients=_stencil_gradients,
+    composed=_composed,
     keeps=lambda **_: (1, 2),
     captures=False,
 )
 STENCIL_DOTS = Op(
     "stencil_dots",
-    _SCHEMA,
+    "(Tensor x, Tensor weights, *, str boundary, bool? deterministic) -> Tensor",
     run=partial(_run, "stencil_dots"),
     empty=lambda r, *_, **__: r.new_empty(3),
     gradients=_stencil_dots_gradients,
+    composed=_composed_dots,
     keeps=lambda **_: (1, 2),
     captures=False,
 )
