@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.sanitize [TOOL ...] [KERNEL or VARIANT ...]
 
-By default, memcheck and racecheck run on all.
+By default, memcheck and racecheck run on all. The kernel custom_stencil stands for random formulas.
 """
 
 import os
@@ -13,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from tests.kernels.formula import random_formulas
 from tests.kernels.test_contract import AWKWARD, ON_GPU, space_of
+from warptune.kernels.core.space import Config, Space
 
 # Long enough for several full tiles of the starting configs, and for two levels of the look-back tree.
 LONGER = {
@@ -23,10 +25,13 @@ LONGER = {
     "reduce": ["shape=300007 op=argmax", "shape=9001x35 dim=0"],
     "window_sum": ["shape=30011 radius=1000", "shape=3001x35 dim=0 radius=600"],
     "stencil": ["shape=21x37x260 footprint=9x9x9"],
+    "general_stencil": [
+        "shape=300x1100 footprint=3x3 steps=9",
+        "shape=2x21x37x260 footprint=5x5x5 boundary=mirror",
+    ],
 }
 PROBLEMS = [(name, text) for table in (AWKWARD, LONGER) for name in ON_GPU for text in table.get(name, ())]
-
-
+FORMULAS, RANDOM = "custom_stencil", 24
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 
@@ -34,13 +39,22 @@ def run_share(index: int, shares: int, names: list[str]) -> None:
     for name, text in PROBLEMS[index::shares]:
         space = space_of(name, text)
         for variant in [variant for variant in space.order() if name in names or variant in names]:
-            inputs = space.kernel.inputs(space.problem, "cuda")
             legal = list(space.ranked(variant))
             for config in {legal[0], min(legal, key=space.position)}:
-                outputs = space.kernel.outputs(space.problem, "cuda")
-                space.variants[variant].launch(space.problem, *inputs, *outputs, **config.knobs)
-                torch.cuda.synchronize()
-                print("ran", name, variant)
+                run(name, space, config)
+    for seed in range(index, RANDOM * (FORMULAS in names), shares):
+        stencil, fields = random_formulas.case(seed)
+        space = Space(stencil.kernel, stencil.kernel.parse(fields), "cuda")
+        for variant in space.variants:
+            for config in random_formulas.configs(space, variant, seed, 1):
+                run(FORMULAS, space, config)
+
+
+def run(name: str, space: Space, config: Config) -> None:
+    inputs, outputs = space.kernel.inputs(space.problem, "cuda"), space.kernel.outputs(space.problem, "cuda")
+    space.variants[config.variant].launch(space.problem, *inputs, *outputs, **config.knobs)
+    torch.cuda.synchronize()
+    print("ran", name, config.variant)
 
 
 def sanitize(tool: str, index: int, shares: int, names: list[str]) -> subprocess.CompletedProcess[str]:
@@ -57,7 +71,7 @@ def sanitize(tool: str, index: int, shares: int, names: list[str]) -> subprocess
 
 
 def main(words: list[str]) -> int:
-    names = [word for word in words if word not in TOOLS] or ON_GPU
+    names = [word for word in words if word not in TOOLS] or [*ON_GPU, FORMULAS]
     tools = [word for word in words if word in TOOLS] or TOOLS[:2]
     shares, failed = max(len(os.sched_getaffinity(0)) // len(tools), 1), False
     with ThreadPoolExecutor(shares * len(tools)) as pool:

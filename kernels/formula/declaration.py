@@ -9,7 +9,7 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.built_in import kernel_of
 from warptune.kernels.core.declarations import Kernel, Variant
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.formula import cpu, rules
+from warptune.kernels.formula import cpu, rules, stepwise
 from warptune.kernels.formula.definition import CustomProblem, Definition
 
 
@@ -46,4 +46,5 @@ def register_stencil(caller: Mapping[str, Any], given: Definition) -> Kernel:
     kernel = kernel_of(
         given.name, "a stencil with its own formula", OwnStencil, OwnStencil.describe, rules.prefer
     )
+    kernel = replace(kernel, reference=stepwise.reference)
     return registry.register_for(caller, kernel, *map(own, variants()))

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -168,13 +168,15 @@ class CustomProblem(FormulaProblem):
         return cls(**layout, numbers=numbers.names, broadcast=",".join(masks) or "none", **options)
 
     def inputs(self, device: Any) -> tuple[Any, ...]:
-        """Numbers without a default are small, as a time step is, so that many steps stay finite."""
-        tensors = [
-            (self.field if shape == self.shape else TensorProblem(shape=shape, dtype=self.dtype)).tensor(
-                device, self._fill
-            )
-            for shape in self.shapes.values()
-        ]
+        """Numbers without a default are small, as a time step is, and with steps so are coefficient fields.
+
+        That keeps most formulas finite.
+        """
+        tensors = []
+        for at, shape in enumerate(self.shapes.values()):
+            like = self.field if shape == self.shape else TensorProblem(shape=shape, dtype=self.dtype)
+            scale = 1 if at in self.fed else 1 / self.steps
+            tensors.append(like.tensor(device, partial(self._fill, scale=scale)))
         drawn = (
             (1 + torch.rand(len(self.definition.names), dtype=torch.float64)) / max(8, 2 * self.steps)
         ).tolist()
@@ -185,7 +187,7 @@ class CustomProblem(FormulaProblem):
         ]
         return *tensors, Numbers(str(self.numbers), values)
 
-    def _fill(self, x: Tensor) -> None:
+    def _fill(self, x: Tensor, scale: float) -> None:
         """Among millions of points, some would be on a formula's jump or pole, where any rounding shows.
 
         So there the values repeat, with a prime period that no tile shares.
@@ -197,6 +199,8 @@ class CustomProblem(FormulaProblem):
         fill_random(x)
         if ops.intersection(_PARTIAL):
             x.abs_()
+        elif scale != 1:
+            x.mul_(scale)
         if ops.intersection(_JUMPS) and len(x) > PERIOD:
             x.copy_(x[:PERIOD].repeat(len(x) // PERIOD + 1)[: len(x)])
 

@@ -24,6 +24,7 @@ from warptune.kernels.core.declarations import as_tuple
         ("stencil_dots", "shape=9x8 footprint=5x3 boundary=valid", {"torch"}),
         ("stencil", "shape=9x8x7 footprint=5x3x3", {"torch"}),
         ("stencil_dots", "shape=9x8 footprint=3x3", {"torch"}),
+        ("general_stencil", "shape=2x9x8 footprint=3x3 boundary=reflect,valid steps=2", set()),
         ("galerkin_matvec", "rows=8 variables=2 degree=2", {"torch", "stokhos"}),
     ],
 )

@@ -102,6 +102,14 @@ CASES = (
     ],
 )
 
+# A kernel named bench.* is a function of `formulas`. No winners ship for these, so untuned they show the rules.
+FORMULA_CASES = (
+    BenchCase("own-diffusion", "bench.diffusion", "shape=80x772x772 boundary=valid", 0.88),
+    BenchCase("own-diffusion-f64", "bench.diffusion", "shape=80x772x772 boundary=valid dtype=float64", 0.93),
+    BenchCase("own-variable", "bench.variable", "shape=400x400x400", 0.88),
+    BenchCase("own-wave", "bench.wave", "shape=400x400x400", 0.80),
+    BenchCase("stencil-steps", "general_stencil", "shape=8192x8192 footprint=3x3 steps=16", 0.167),
+)
 
 CPU_CASES = (
     BenchCase("scan-flat", "scan", "shape=2^25", 0.7),
@@ -114,6 +122,7 @@ CPU_CASES = (
     BenchCase("dot", "dot", "shape=2^25", 0.7),
     BenchCase("dots-3", "dots", "shape=2^25 pairs=rr,rs,ss"),
     BenchCase("stencil-7", "stencil", "shape=256x256x512 footprint=3x3x3", 0.7),
+    BenchCase("own-diffusion", "bench.diffusion", "shape=80x772x772 boundary=valid"),
     BenchCase("window-64", "window_sum", "shape=2^25 radius=64"),
     BenchCase("galerkin-5-3", "galerkin_matvec", "rows=16^3 variables=5 degree=3"),
     BenchCase("galerkin-3-5", "galerkin_matvec", "rows=16^3 variables=3 degree=5"),

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from warptune.bench.galerkin_peers import bmm_then_matmul
+from warptune.bench.stencil_peers import compiled_formula
 
 Run = Callable[[], Any]
 
@@ -89,4 +90,8 @@ def _numpy_stencil(problem: Any, x: np.ndarray, values: list[float], out: np.nda
     return run
 
 
-PEERS = {"torch": with_torch, "numpy": with_numpy, "scipy": with_scipy}
+def with_inductor(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+    return compiled_formula(problem, inputs, problem.output("cpu")) if hasattr(problem, "formula") else None
+
+
+PEERS = {"torch": with_torch, "inductor": with_inductor, "numpy": with_numpy, "scipy": with_scipy}

@@ -155,6 +155,15 @@ def _stencil(draw: Random, size: int) -> tuple[str, str]:
     return layout.kind, f"{layout} dtype={dtype} footprint={footprint} taps={taps} boundary={boundary}"
 
 
+def _walls(draw: Random, size: int) -> tuple[str, str]:
+    """A batch of images, or the levels of a model."""
+    dtype, radius = draw.choice((*SOLVER_FLOATS, "float16")), draw.choice((1, 1, 2, 3))
+    layout = Layout("images", _led(size // ITEMSIZE[dtype], *draw.choice(IMAGES)), ())
+    boundary = draw.choice(("zero", "reflect", "mirror", "nearest", "nearest,periodic"))
+    weights = f"footprint={_joined([2 * radius + 1] * 2)} taps={draw.choice(('star', 'box'))}"
+    return layout.kind, f"{layout} dtype={dtype} {weights} boundary={boundary}"
+
+
 def _galerkin(draw: Random, size: int) -> tuple[str, str]:
     dtype, basis = draw.choice(("float64", "float64", "float32")), draw.choice(("legendre", "hermite"))
     degree = draw.randint(2, 4)
@@ -174,6 +183,7 @@ FAMILIES: tuple[tuple[str, int, Callable[[Random, int], tuple[str, str]]], ...] 
     ("window_sum", 5, _window),
     ("stencil", 7, _stencil),
     ("stencil_dots", 1, _stencil),
+    ("general_stencil", 1, _walls),
     ("galerkin_matvec", 2, _galerkin),
 )
 

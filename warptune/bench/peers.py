@@ -66,6 +66,8 @@ def _bound(kernel: str, problem: Any, inputs: tuple[Any, ...], compiled: bool) -
     function: Callable[..., torch.Tensor] | None
     if _has_extras(problem):
         return None
+    if hasattr(problem, "formula"):
+        return stencil_peers.compiled_formula(problem, inputs) if compiled else None
     if kernel == "window_sum":
         function = stencil_peers.window(problem, compiled)
     elif kernel.startswith("stencil"):

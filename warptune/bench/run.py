@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -19,7 +20,7 @@ import triton
 
 from warptune import api, functions
 from warptune.bench import cpu_peers, peers, training
-from warptune.bench.cases import CASES, CPU_CASES, BenchCase, select
+from warptune.bench.cases import CASES, CPU_CASES, FORMULA_CASES, BenchCase, select
 from warptune.bench.generated import generate
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, as_tuple
@@ -49,8 +50,9 @@ class BenchPlan:
     lead_in_us: float
 
 
+OWN = "bench."
 SUITES = {
-    "cuda": BenchPlan(CASES, peers.PEERS, 101, 1.5e5, 0),
+    "cuda": BenchPlan(CASES + FORMULA_CASES, peers.PEERS, 101, 1.5e5, 0),
     "cpu": BenchPlan(CPU_CASES, cpu_peers.PEERS, 15, 1e6, 1.5e5),
 }
 
@@ -76,6 +78,8 @@ def run(
     if seed is not None:
         suite, name = replace(suite, cases=generate(seed, local.device.backend)), f"{name}-seed-{seed}"
     cases = select(patterns, suite.cases)
+    if any(case.kernel.startswith(OWN) for case in cases):
+        import_module("warptune.bench.formulas")  # which registers them
     file = file or Path("benchmarks/results") / f"{name}.json"
     known, commit = _read(file, local), commit or current_commit()
     header = {
@@ -189,16 +193,20 @@ def public_call(
     kernel: str, problem: Any, inputs: tuple[Any, ...], out: Any = None
 ) -> Callable[[], torch.Tensor]:
     """The problem as a user would call it."""
-    names = ("dim", "op", "reverse", "exclusive", "radius", "boundary", "deterministic")
+    names = ("dim", "op", "reverse", "exclusive", "radius", "boundary", "steps", "deterministic")
     options = {name: value for name, value in registry.get(kernel).values(problem).items() if name in names}
     if kernel == training.BACKWARD:
         return partial(training.step, partial(functions.linear_recurrence, **options), *inputs)
+    if kernel.startswith(OWN):
+        function = getattr(import_module("warptune.bench.formulas"), kernel.removeprefix(OWN))
+        return partial(function, *inputs[:-1], *inputs[-1].values.tolist(), out=out, **options)
     if kernel in ("scan", "linear_recurrence"):
         inputs, initial, offsets, _ = problem.split(inputs)
         options |= {"segments": offsets} | ({} if initial is None else {"initial": initial})
     elif kernel == "dots":
         inputs = ([(inputs[i], inputs[j]) for i, j in problem.index_pairs],)
-    elif kernel.startswith("stencil"):
+    elif "stencil" in kernel:
+        kernel = kernel.removeprefix("general_")
         weights = np.zeros(problem.footprint)
         weights[tuple((np.array(problem.offsets) + np.array(problem.footprint) // 2).T)] = inputs[1].values
         inputs = (inputs[0], weights)

@@ -7,10 +7,12 @@ from importlib.resources import files
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import avg_pool2d, pad
 
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda.kernel import CudaKernel
+from warptune.kernels.formula.evaluation import in_steps
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 
@@ -66,6 +68,22 @@ def stencil(problem: Any, weights: list[float], fusable: bool) -> Function:
         return torch.stack([(a * b).sum() if fusable else a.dot(b) for a, b in ((r, r), (r, s), (s, s))])
 
     return products if problem.fused else apply
+
+
+def compiled_formula(problem: Any, inputs: tuple[Any, ...], out: Any = None) -> Callable[[], torch.Tensor]:
+    """torch.compile of the same formula, as slices of padded fields, with its numbers as constants."""
+    *tensors, numbers = inputs
+
+    def apply(out: torch.Tensor | None, *fields: torch.Tensor) -> torch.Tensor:
+        (result,) = in_steps(
+            problem.formula, fields, numbers.values.tolist(), problem.boundaries,
+            steps=problem.steps, fed=problem.fed, dtype=fields[0].dtype, reach=problem.reach,
+        )  # fmt: skip
+        return result if out is None else out.copy_(result)
+
+    torch.compiler.reset()
+    graph = make_fx(apply, tracing_mode="fake")(out, *tensors)
+    return functools.partial(torch.compile(graph, dynamic=False, fullgraph=True), out, *tensors)
 
 
 def differences(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Callable[[], torch.Tensor] | None:

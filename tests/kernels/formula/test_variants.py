@@ -2,6 +2,7 @@
 
 import os
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -65,6 +66,19 @@ def test_fused_steps_give_the_bits_of_single_ones(gpu_device, dtype):
         results.append(problem.output(gpu_device))
         registry.variants(burgers.kernel)[name].launch(problem, *inputs, results[-1], **shared, **knobs)
     assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_a_chaotic_formula_passes_its_check_and_a_missing_step_does_not():
+    logistic = warptune.custom_stencil(lambda u: 0.9 * torch.cos(4 * u) + 0.1 * u[1])
+    problem = logistic.kernel.parse({"shape": 300, "steps": 60})
+    fixture, (variant,) = (
+        Fixture(logistic.kernel, problem, "cpu", 0),
+        registry.variants(logistic.kernel, "cpu").values(),
+    )
+    knobs = {"rows": 2, "band": 16, "threads": 1.0, "grain": 256}
+    assert fixture.fault(fixture.bind(variant.launch, knobs)) is None
+    short = replace(problem, steps=59)
+    assert "differ" in fixture.fault(fixture.bind(lambda _, *x, **k: variant.launch(short, *x, **k), knobs))
 
 
 FUNCTIONS = [
