@@ -1,4 +1,4 @@
-"""A hump of water collapses in a walled basin with an island: the shallow-water equations on a staggered grid.
+"""The shallow-water equations on a staggered grid: a hump collapses in a walled basin with an island.
 
 Usage: python -m examples.shallow_water [CELLS_PER_SIDE] [STEPS] [PICTURE]
 

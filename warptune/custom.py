@@ -26,8 +26,8 @@ def custom_stencil(
 ) -> Any:
     """Decorates a function of fields and numbers, in which `e[0, 1]` is `e` at the last axis's next index.
 
-    The kernel has the function's name unless given one. With `steps=`, the first `state` fields that it returns
-    replace the first `state` that it takes.
+    The kernel has the function's name unless given one. With `steps=`, the first `state` fields that it
+    returns replace the first `state` that it takes.
     """
     caller = sys._getframe(1).f_globals
     if isinstance(state, bool) or not isinstance(state, int) or state < 1:

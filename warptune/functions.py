@@ -158,7 +158,7 @@ def stencil(
 ) -> Array:
     """The correlation of the last axes of `x` with centred, odd-sized weights, applied `steps` times.
 
-    Outside `x` lies "zero", or `x` again: "periodic", or "reflect", "mirror" or "nearest" as in scipy.ndimage.
+    Outside `x` lies "zero", or `x` again: "periodic"; "reflect", "mirror" or "nearest" as in SciPy.
     With "valid" the result is just the interior. Each axis of the weights may have its own `boundary`.
     """
     if not isinstance(x, Tensor):

@@ -5,7 +5,8 @@ Rows are read in place, except where they are strided or cross a boundary: those
 
 import math
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numba
@@ -14,13 +15,19 @@ import torch
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from warptune.kernels.core.declarations import Variant
 from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.simd import compiled
+from warptune.kernels.cpu.variant import threaded
+from warptune.kernels.formula.graph import turned
+from warptune.kernels.formula.operations import LIBRARY
 from warptune.kernels.formula.passes import Pass, passes
-from warptune.kernels.formula.simd_source import NEUTRAL, SIGNATURE, compiled_rows
+from warptune.kernels.formula.schedule import schedule, shareable
+from warptune.kernels.formula.simd_source import NEUTRAL, SIGNATURE, compiled_rows, worth_staging
 from warptune.kernels.stencil.boundaries import BOUNDARIES
 
-CHUNK, MAX_OPERATIONS = 1024, 600
+MAX_OPERATIONS = 1000
+_TOTALS: dict[str, Any] = {"min": torch.amin, "max": torch.amax}
 ZERO, PERIODIC, REFLECT, MIRROR = map(BOUNDARIES.index, ("zero", "periodic", "reflect", "mirror"))
 
 
@@ -64,7 +71,10 @@ def _wrapped(at: int, n: int, boundary: int) -> int:
 @compiled
 def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: Any, scratch: Any) -> None:
     """Covers a box of planes, rows and columns. An operand is its address, and its steps in bytes."""
-    (function, lanes, rows, band, size, fields), (sizes, planes, origin, boundaries, reach) = code, frame
+    (function, lanes, chunk, rows, band, size, fields), (sizes, planes, origin, boundaries, reach) = (
+        code,
+        frame,
+    )
     table, zeros, pitch, numbers, totals = scratch
     count, written = len(reads), (len(operands) - fields) * rows
     lines, given, corners = table[0], table[1], table[2]
@@ -93,7 +103,7 @@ def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: An
                 x = box[4]
                 while x < box[5]:
                     first = x + origin[2]
-                    n = min(box[5] - x, CHUNK, sizes[2] - reach[1] - first) // lanes * lanes
+                    n = min(box[5] - x, chunk, sizes[2] - reach[1] - first) // lanes * lanes
                     if n <= 0 or first < reach[0]:
                         n = min(box[5] - x, lanes)
                     for k in range(count):
@@ -119,56 +129,78 @@ def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: An
                     x += n
 
 
-def launch(problem: Any, *arguments: Any, rows: int, band: int, **split: Any) -> None:
+def launch(problem: Any, *arguments: Any, rows: int, stage: bool, band: int, **split: Any) -> None:
+    """`grain` counts points of a light formula, so a heavy one takes more threads."""
+    count = threads.parts(problem, problem.field.numel * (1 + len(problem.formula.nodes) // 16), **split)
     for one, tensors, numbers, totals in passes(problem, arguments, 1, marches=False):
         with ExitStack() as stack:
             flat = [arrays.flat(x) for x in tensors[: one.fields]]
             flat += [stack.enter_context(arrays.flat_output(x, x.stride())) for x in tensors[one.fields :]]
-            points = [0 if x.dim() else x.item() for x in tensors[: one.fields]]
-            count = threads.parts(problem, problem.field.numel, **split)
-            partial_totals = _run(one, flat, np.array([*points, *numbers.values], float), rows, band, count)
-        found = [
-            {"min": torch.amin, "max": torch.amax}.get(kind, torch.sum)(
-                torch.from_numpy(partial_totals[:, at])
+            given = np.array(
+                [*[0 if x.dim() else x.item() for x in tensors[: one.fields]], *numbers.values], float
             )
+            jobs = _jobs(one, flat[0].dtype, rows, stage, band, count)
+            addresses = [x.ctypes.data for x in flat]
+            parts = threads.run_all(partial(job, addresses, given) for job in jobs)
+        found = [
+            _TOTALS.get(kind, torch.sum)(torch.from_numpy(np.stack([part[at] for part in parts])))
             for at, (kind, _) in enumerate(one.formula.totals)
         ]
         for target in totals:
             target.copy_(torch.stack([found.pop(0) for _ in range(target.numel())]).view(target.shape))
 
 
-def _run(
-    one: Pass, flat: list[np.ndarray], numbers: np.ndarray, rows: int, band: int, count: int
-) -> np.ndarray:
-    """Gives the totals of each thread and lane. Rows are taken together only where they share values."""
-    formula, size, (before, after) = one.formula, flat[0].itemsize, one.formula.reach
-    shares = (before[1] or after[1]) and rows * len(formula.nodes) <= MAX_OPERATIONS
-    rows = rows if shares else 1
-    code = compiled_rows(formula, rows, flat[0].dtype, one.fields)
-    steps = [[size * axis.strides[at] for axis in (*one.axes, *one.outer)] for at in range(len(flat))]
-    operands = np.array([[x.ctypes.data, *own] for x, own in zip(flat, steps, strict=True)], np.int64)
+@lru_cache(maxsize=1024)
+def _jobs(one: Pass, dtype: np.dtype, rows: int, stage: bool, band: int, count: int) -> list[Any]:
+    """Each takes the operands' addresses and the numbers, and gives its lanes' totals."""
+    formula, size, (before, after) = one.formula, dtype.itemsize, one.formula.reach
+    if not (before[1] or after[1]) or not schedule(formula, (1, rows, 1), False, False, MAX_OPERATIONS):
+        rows = 1  # they would share nothing, or take long to compile
+    code = compiled_rows(formula, rows, stage, dtype, one.fields)
+    steps = size * np.array([(0,) * len(one.vectors), *[axis.strides for axis in (*one.axes, *one.outer)]]).T
     outer = np.array([axis.size for axis in one.outer], np.int64)
     extents = [math.prod(outer.tolist()) * one.out_sizes[0], *one.out_sizes[1:]]
-    axis = next((at for at, n in enumerate(extents) if n >= 4 * count), 2)
-    boxes = [
-        tuple(end for at, n in enumerate(extents) for end in (piece if at == axis else (0, n)))
-        for piece in threads.spans(extents[axis], count)
-    ]
     boundaries = tuple(map(BOUNDARIES.index, one.boundaries))
     frame = one.sizes, one.out_sizes[0], one.origin, boundaries, (before[2], after[2])
-    plan = code.address, code.lanes, rows, band if before[0] or after[0] else extents[1], size, one.fields
+    band = band if before[0] or after[0] else extents[1]
+    plan = code.address, code.lanes, code.chunk, rows, band, size, one.fields
     lines = len(code.reads) + rows * len(formula.stored)
-    pitch = (min(CHUNK, extents[2]) + before[2] + after[2]) // 8 * 8 + 24
-    neutral = np.array([NEUTRAL[kind] for kind, _ in formula.totals])
+    pitch = size * ((min(code.chunk, extents[2]) + before[2] + after[2]) // 8 * 8 + 24)
+    neutral = (
+        np.array([NEUTRAL[kind] for kind, _ in formula.totals]).repeat(code.lanes).reshape(-1, code.lanes)
+    )
 
-    def sweep(box: tuple[int, ...]) -> np.ndarray:
-        table, buffers = (
-            np.empty((3, lines + len(flat)), np.int64),
-            np.zeros((1 + lines) * pitch * size, "u1"),
-        )
-        totals = np.repeat(neutral[:, None], code.lanes, 1)
-        scratch = table, buffers.ctypes.data, pitch * size, numbers.ctypes.data, totals.ctypes.data
+    def sweep(box: tuple[int, ...], addresses: list[int], numbers: np.ndarray) -> np.ndarray:
+        table, buffers = np.empty((3, lines + len(steps)), np.int64), np.zeros((1 + lines) * pitch, np.uint8)
+        operands, totals = steps.copy(), neutral.copy()
+        operands[:, 0] = addresses
+        scratch = table, buffers.ctypes.data, pitch, numbers.ctypes.data, totals.ctypes.data
         _sweep(plan, code.reads, operands, outer, frame, box, scratch)
         return totals
 
-    return np.stack(threads.run_all(partial(sweep, box) for box in boxes))
+    axis = next((at for at, n in enumerate(extents) if n >= 4 * count), 2)
+    return [
+        partial(
+            sweep, tuple(end for at, n in enumerate(extents) for end in (piece if at == axis else (0, n)))
+        )
+        for piece in threads.spans(extents[axis], count)
+    ]
+
+
+def staging_saves_work(problem: Any, knobs: Any) -> bool:
+    return not knobs["stage"] or any(
+        worth_staging(turned(problem.formula, (None, None, axis))) for axis in range(3)
+    )
+
+
+def start(problem: Any) -> dict[str, Any]:
+    """Memory streams best by single rows, and plain arithmetic is quicker to compute again than to stage."""
+    shares = problem.rank == 2 and bool(shareable(problem.formula))
+    costly = any(node.op in (*LIBRARY, "sigmoid") and node.op != "abs" for node in problem.formula.nodes)
+    return {**threads.START, "rows": 1 + shares, "stage": costly}
+
+
+def variant() -> Variant:
+    summary = "rows of vectors; intermediate fields are computed again, or staged in the cache"
+    plain = threaded(launch, summary, rows=(1, 2, 4), stage=(False, True), band=(16, 64, 256))
+    return replace(plain, constraints=(staging_saves_work,), start=start)

@@ -8,16 +8,12 @@ from typing import Any
 from warptune.kernels.core import registry
 from warptune.kernels.core.built_in import kernel_of
 from warptune.kernels.core.declarations import Kernel, Variant
-from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.formula import cpu, rules, stepwise
 from warptune.kernels.formula.definition import CustomProblem, Definition
 
 
 def variants() -> list[Variant]:
-    on_cpu = threaded(
-        cpu.launch, "rows of vectors, which share intermediate fields", rows=(1, 2, 4), band=(16, 64, 256)
-    )
-    return [*rules.variants(), on_cpu]
+    return [*rules.variants(), cpu.variant()]
 
 
 def free_name(wanted: str) -> str:

@@ -31,7 +31,7 @@ _JUMPS = ("lt", "le", "floor", "ceil", "trunc", "round", "copysign", "fmod", "at
 
 
 class Definition(Text):
-    """It is traced when it is first needed, and hashed by its graph. `state` results are fed back by steps."""
+    """It is traced when first needed, and hashed by its graph. `state` results are fed back by steps."""
 
     def __init__(self, function: Callable[..., Any], name: str, state: int) -> None:
         parameters = inspect.signature(function).parameters
@@ -39,7 +39,7 @@ class Definition(Text):
         for key, parameter in parameters.items():
             if key in OPTIONS or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise InputError(
-                    f"{name} cannot have the parameter {parameter}: name each one, and none {listing(OPTIONS)}."
+                    f"{name} cannot have the parameter {parameter}: name each, and none {listing(OPTIONS)}."
                 )
         if not 1 <= len(parameters) <= MAX_ARGUMENTS:
             raise InputError(f"{name} must have 1 to {MAX_ARGUMENTS} parameters, not {len(parameters)}.")

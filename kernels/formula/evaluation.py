@@ -88,7 +88,7 @@ def in_steps(
         for field, x in zip(fed, stored, strict=False):
             fields[field] = x.to(dtype).to(x.dtype)
     terms = evaluate(formula, fields, numbers, boundaries, reach)
-    totals = {"sum": torch.sum, "next_sum": torch.sum, "min": torch.amin, "max": torch.amax}
+    totals: dict[str, Any] = {"sum": torch.sum, "next_sum": torch.sum, "min": torch.amin, "max": torch.amax}
     results = [
         x if kind == "field" else totals[kind](x) for x, (kind, _) in zip(terms, formula.results, strict=True)
     ]

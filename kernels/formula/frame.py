@@ -7,9 +7,9 @@ from warptune.kernels.tensors import Shape, axis_order
 
 
 class Axis(NamedTuple):
-    """`index` is the field's own axis, or None where nothing is shifted. `strides` has each operand's."""
+    """`own` is the field's own axis, or None where nothing is shifted. `strides` has each operand's."""
 
-    index: int | None
+    own: int | None
     size: int
     strides: Shape
 
@@ -19,10 +19,10 @@ def axes_in_memory(shape: Shape, strides: Sequence[Shape], shifted: Sequence[int
     axes: list[Axis] = []
     for at in sorted(axis_order(strides[0]), key=lambda at: shape[at] > 1):
         axis = Axis(at if at in shifted else None, shape[at], tuple(s[at] * (shape[at] > 1) for s in strides))
-        if axis.index is None and axis.size == 1:
+        if axis.own is None and axis.size == 1:
             continue
         follows = axes and axes[-1].strides == tuple(step * axis.size for step in axis.strides)
-        if follows and axis.index is axes[-1].index is None:
+        if follows and axis.own is axes[-1].own is None:
             axis = axis._replace(size=axes.pop().size * axis.size)
         axes.append(axis)
     return axes
@@ -30,5 +30,5 @@ def axes_in_memory(shape: Shape, strides: Sequence[Shape], shifted: Sequence[int
 
 def innermost(axes: list[Axis]) -> tuple[list[Axis], list[Axis]]:
     """The outer axes, and up to three others: every shifted one, and the innermost of the rest."""
-    ranked = sorted(range(len(axes)), key=lambda at: axes[at].index is not None)
+    ranked = sorted(range(len(axes)), key=lambda at: axes[at].own is not None)
     return [axes[at] for at in sorted(ranked[:-3])], [axes[at] for at in sorted(ranked[-3:])]

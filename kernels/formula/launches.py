@@ -69,7 +69,7 @@ def launch(problem: Any, *arguments: Any, fuse: int = 1, live: Any = None, **kno
 
 
 def _index_type(one: Pass, tile: Tile, strides: list[tuple[int, ...]]) -> str:
-    """Threads work out the offsets of positions up to a block and a reach past the edge, without using them."""
+    """Threads work out offsets up to a block and a reach past the edge, without using them."""
     (planes, rows, width), (before, after) = tile.schedule.patch, one.formula.reach
     block = (planes + tile.stages, tile.threads // tile.lanes * rows, tile.lanes * width + 16)
     padded = [axis.size for axis in one.outer] + [

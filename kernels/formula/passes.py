@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from warptune.kernels.formula.evaluation import cropped
-from warptune.kernels.formula.graph import Formula, Offset, lowered, repeated, turned
 from warptune.kernels.formula.frame import Axis, axes_in_memory, innermost
+from warptune.kernels.formula.graph import Formula, lowered, repeated, turned
 from warptune.kernels.tensors import Shape, dense_like
 
 # A tensor's shape and strides, and the elements by which it starts past a 16-byte boundary.
@@ -49,7 +49,7 @@ def layout(x: Tensor) -> Layout:
 def passes(
     problem: Any, arguments: Sequence[Any], fuse: int, marches: bool
 ) -> Iterator[tuple[Pass, list[Tensor], Any, list[Tensor]]]:
-    """Each with its operands, the numbers and its totals. A launch's arguments are fields, numbers, results."""
+    """Each with its operands, the numbers and its totals. The arguments are fields, numbers, results."""
     count = len(arguments) - len(shapes := problem.formula.outputs)
     (*fields, numbers), outs = arguments[:count], arguments[count:]
     spares: dict[tuple[int, int], Tensor] = {}
@@ -103,9 +103,9 @@ def plan(
     outer, axes = innermost([axis._replace(strides=axis.strides[1:]) for axis in found])
     axes = [Axis(None, 1, (0,) * len(strides))] * (3 - len(axes)) + axes
     z, y, x = axes
-    if marches and z.index is None and y.index is not None and (x.size > NARROW or z.size >= NARROW):
+    if marches and z.own is None and y.own is not None and (x.size > NARROW or z.size >= NARROW):
         axes = [y, z, x]
-    own = [None if axis.index is None else axis.index - rank for axis in axes]
+    own = [None if axis.own is None else axis.own - rank for axis in axes]
     boundaries = tuple("valid" if at is None else problem.boundaries[at] for at in own)
     sizes = tuple(axis.size if at is None else shape[at] for axis, at in zip(axes, own, strict=True))
     origin = tuple(

@@ -1,4 +1,4 @@
-"""A formula on fields of one shape, for some number of steps. Each field is read once, each result written once."""
+"""A formula on fields of one shape, for some number of steps."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ MAX_STEPS = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class FormulaProblem:
-    """A subclass has the `formula`, the `rank` of its shifts, and the `inputs`: its tensors, then `Floats`."""
+    """A subclass has the `formula`, the `rank` of its shifts, and `inputs`: tensors, then `Floats`."""
 
     shape: tuple[int, ...] = field(metadata=about("sizes of the fields, such as 80x768x768"))
     dtype: str = field(default="float32", metadata=about("of the fields"))

@@ -98,7 +98,7 @@ def schedule(
 ) -> Schedule | None:
     """None if it takes more than `limit` operations.
 
-    A march computes each value when it is needed or, if that carries no more, as soon as its fields are there.
+    A march computes each value when it is needed or, if that carries no more, as soon as it can.
     """
     late = _schedule(formula, patch, carry, share, limit, {})
     if late is None or not late.warm_up:
@@ -145,7 +145,7 @@ def _schedule(
 
 
 def _newest(places: set[Offset], planes: int, lead: int | None) -> tuple[set[Offset], set[Offset]]:
-    """The `planes` of each column from `lead` on, or else its last, and all that lie between those and its first."""
+    """The `planes` of each column from `lead` on, or else its last; and all from its first up to those."""
     columns: dict[tuple[int, int], list[int]] = {}
     for z, y, x in places:
         columns.setdefault((y, x), []).append(z)

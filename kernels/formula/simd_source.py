@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numba
@@ -13,11 +14,11 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from warptune.kernels.cpu.vectors import emit_convert, emit_spread
-from warptune.kernels.formula.graph import Formula, Offset
+from warptune.kernels.formula.graph import HERE, Formula, Offset
 from warptune.kernels.formula.operations import COMPARISONS, LIBRARY
 from warptune.kernels.formula.schedule import Value, schedule
 
-VECTOR_BYTES = 32
+VECTOR_BYTES, CHUNK, MAX_STAGED = 32, 1024, 24
 _INDEX = ir.IntType(64)
 SIGNATURE = ir.FunctionType(ir.VoidType(), [_INDEX] * 6)
 _INSTRUCTIONS = ("sqrt", "abs", "floor", "ceil", "trunc", "round", "copysign")
@@ -27,30 +28,50 @@ NEUTRAL = {"sum": 0.0, "next_sum": 0.0, "min": np.inf, "max": -np.inf}
 class Rows(NamedTuple):
     """The function at `address` takes (sources, targets, numbers, totals, count, rows).
 
-    `sources` has an address for each of `reads`, and `targets` for each row of each stored result. It reads and
-    writes whole vectors of `lanes`, but only `count` points of the first `rows` rows add to the `totals`.
-    A read is a field, its offsets along z and y, and its lowest and highest along x.
+    `sources` has an address for each of `reads`, and `targets` for each row of each stored result. It reads
+    and writes whole vectors of `lanes`, but only `count` points of the first `rows` rows add to the `totals`.
+    `count` is at most `chunk`. A read is a field, its offsets along z and y, and its lowest and highest on x.
     """
 
     address: int
     lanes: int
+    chunk: int
     reads: np.ndarray
     library: Any
 
 
 @functools.lru_cache(maxsize=256)
-def compiled_rows(formula: Formula, rows: int, dtype: np.dtype, fields: int) -> Rows:
-    """`numbers` holds a place for each field, used by those of no axes, and then the formula's numbers."""
+def compiled_rows(formula: Formula, rows: int, stage: bool, dtype: np.dtype, fields: int) -> Rows:
+    """`numbers` holds a place for each field, used by those of no axes, and then the formula's numbers.
+
+    With `stage`, each intermediate field gets a loop of its own, into rows that stay in the nearest cache.
+    """
     with global_compiler_lock:
         library = cpu_target.target_context.codegen().create_library("formula")
         module = library.create_ir_module("formula")
         writer = _Writer(formula, rows, dtype, fields, ir.Function(module, SIGNATURE, "formula_rows"))
-        writer.write()
+        writer.write(worth_staging(formula) if stage else [])
         library.add_ir_module(module)
-        reads = np.array([(*key, min(xs), max(xs)) for key, xs in writer.reads.items()], np.int64)
-        return Rows(
-            library.get_pointer_to_function("formula_rows"), writer.lanes, reads.reshape(-1, 5), library
-        )
+        address = library.get_pointer_to_function("formula_rows")
+    reads = np.array([(*key, min(xs), max(xs)) for key, xs in writer.reads.items()], np.int64)
+    return Rows(address, writer.lanes, writer.chunk, reads.reshape(-1, 5), library)
+
+
+@functools.lru_cache(maxsize=256)
+def worth_staging(formula: Formula) -> list[int]:
+    """The nodes that are used at several places along x, and cost more than a store and some loads."""
+    places: list[set[int]] = [set() for _ in formula.nodes]
+    for ref in [ref for node in formula.nodes for ref in node.args] + [ref for _, ref in formula.results]:
+        places[ref.node].add(ref.offset[2])
+    costs: list[int] = []
+    staged = []
+    for at, node in enumerate(formula.nodes):
+        own = 8 if node.op in LIBRARY or node.op == "div" else 1
+        costs.append(own + sum(costs[ref.node] for ref in node.args) if node.args and not node.uniform else 0)
+        if len(places[at]) > 1 and costs[at] >= 4:
+            staged.append(at)
+            costs[at] = 0
+    return staged[:MAX_STAGED]
 
 
 @functools.cache
@@ -72,35 +93,62 @@ class _Writer:
         self.lanes = VECTOR_BYTES * 8 // self.real.bitwidth
         self.vector = ir.VectorType(ir.DoubleType() if double else ir.FloatType(), self.lanes)
         self.element = ir.IntType(16) if dtype.itemsize == 2 else self.vector.element
+        self.uniform: dict[Value, Any] = {}
         self.values: dict[Value, Any] = {}
         self.reads: dict[Offset, list[int]] = {}
-        for node, places in plan.reads.items():
-            for z, y, x in sorted(places):
-                self.reads.setdefault((int(formula.nodes[node].value), z, y), []).append(x)
+        self.staged: dict[int, dict[tuple[int, int], Any]] = {}
+        self._sources: dict[Offset, Any] = {}
+        self.chunk = CHUNK
 
-    def write(self) -> None:
+    def __contains__(self, value: object) -> bool:
+        """Whether it needs no computing."""
+        return value in self.values or (isinstance(value, tuple) and value[0] in self.staged)
+
+    @contextmanager
+    def _loop(self, low: int, high: int) -> Iterator[None]:
+        """From `low` to `high` past the last vector's end. Its own last vector may overlap the one before."""
+        builder, lanes = self.builder, _INDEX(self.lanes)
+        count = builder.select(builder.icmp_signed("<", self.arguments[4], lanes), lanes, self.arguments[4])
+        end, self.values, self._span = builder.add(count, _INDEX(high)), dict(self.uniform), (low, high)
+        last = builder.sub(end, lanes)
+        with cgutils.for_range_slice(builder, _INDEX(low), end, lanes) as (x, _):
+            self.x = builder.select(builder.icmp_signed("<", x, last), x, last) if low < high else x
+            yield
+
+    def _stage(self, node: int) -> None:
+        (_, _, low), (_, _, high) = self.formula.boxes[node]
+        rows, builder = {}, self.builder
+        for z, y in sorted({at[:2] for at in self.plan.computed[node]}):
+            row = cgutils.alloca_once(builder, self.vector, (self.chunk + high - low) // self.lanes + 1)
+            rows[z, y] = builder.gep(builder.bitcast(row, self.vector.element.as_pointer()), [_INDEX(-low)])
+        with self._loop(low, high):
+            for (z, y), row in rows.items():
+                builder.store(self._value((node, (z, y, 0))), self._vector_at(row, 0), align=1)
+        self.staged[node] = rows
+
+    def write(self, staged: list[int]) -> None:
         builder, formula, rows = self.builder, self.formula, self.plan.patch[1]
-        sources, targets, _, totals, count, live = self.arguments
-        self.sources = {
-            key: builder.load(self._item(sources, _INDEX, at)) for at, key in enumerate(self.reads)
-        }
-        outs = [builder.load(self._item(targets, _INDEX, at)) for at in range(rows * len(formula.stored))]
+        _, targets, _, totals, count, live = self.arguments
+        outs = [self._row(targets, at) for at in range(rows * len(formula.stored))]
         sums = [cgutils.alloca_once_value(builder, self.vector(NEUTRAL[kind])) for kind, _ in formula.totals]
         words = ir.VectorType(ir.IntType(self.real.bitwidth), self.lanes)
         for at, node in enumerate(formula.nodes):
             if node.uniform:
-                self._value((at, (0, 0, 0)))
-        with cgutils.for_range_slice(builder, _INDEX(0), count, _INDEX(self.lanes)) as (self.x, _):
+                self.uniform[at, HERE] = self._value((at, HERE))
+        self.chunk //= 2 if staged else 1
+        for at in staged:
+            self._stage(at)
+        with self._loop(0, 0):
             for row in range(rows):
                 for at, ref in enumerate(formula.stored):
                     x = self._value(self.plan.at(ref, (0, row, 0)))
                     x = emit_convert(None, builder, x, self.real, self.held)
                     builder.store(x, self._vector_at(outs[at * rows + row], 0), align=1)
                 left = builder.select(builder.icmp_signed(">", live, _INDEX(row)), count, _INDEX(0))
-                left = emit_spread(
-                    builder, builder.trunc(builder.sub(left, self.x), words.element), self.lanes
+                left = builder.trunc(builder.sub(left, self.x), words.element)
+                wanted = builder.icmp_signed(
+                    "<", words(list(range(self.lanes))), emit_spread(builder, left, self.lanes)
                 )
-                wanted = builder.icmp_signed("<", words(list(range(self.lanes))), left)
                 for total, (kind, ref) in zip(sums, formula.totals, strict=True):
                     x = self._value(self.plan.at(ref, (0, row, 0)))
                     x = builder.select(wanted, x, self.vector(NEUTRAL[kind]))
@@ -114,19 +162,29 @@ class _Writer:
     def _item(self, address: Any, kind: Any, at: int) -> Any:
         return self.builder.gep(self.builder.inttoptr(address, kind.as_pointer()), [_INDEX(at)])
 
+    def _row(self, table: Any, at: int) -> Any:
+        with self.builder.goto_entry_block():
+            return self._item(self.builder.load(self._item(table, _INDEX, at)), self.element, 0)
+
     def _vector_at(self, row: Any, shift: int) -> Any:
-        first = self.builder.gep(self._item(row, self.element, shift), [self.x])
-        return self.builder.bitcast(first, ir.VectorType(self.element, self.lanes).as_pointer())
+        first = self.builder.gep(row, [self.builder.add(self.x, _INDEX(shift))])
+        return self.builder.bitcast(first, ir.VectorType(row.type.pointee, self.lanes).as_pointer())
 
     def _value(self, wanted: Value) -> Any:
-        for value in self.plan.missing(wanted, self.values):
-            self.values[value] = self._computed(value, [self.values[need] for need in self.plan.needs(value)])
-        return self.values[wanted]
+        for value in self.plan.missing(wanted, self):
+            self.values[value] = self._computed(value, [self._value(need) for need in self.plan.needs(value)])
+        if wanted in self.values:
+            return self.values[wanted]
+        node, (z, y, x) = wanted
+        return self.builder.load(self._vector_at(self.staged[node][z, y], x), align=1)
 
     def _computed(self, value: Value, args: list[Any]) -> Any:
         builder, node, (z, y, x) = self.builder, self.formula.nodes[value[0]], value[1]
         if (op := node.op) == "field":
-            loaded = builder.load(self._vector_at(self.sources[int(node.value), z, y], x), align=1)
+            if (key := (int(node.value), z, y)) not in self._sources:
+                self._sources[key] = self._row(self.arguments[0], len(self._sources))
+            self.reads.setdefault(key, []).extend(x + end for end in self._span)
+            loaded = builder.load(self._vector_at(self._sources[key], x), align=1)
             return emit_convert(None, builder, loaded, self.held, self.real)
         if op == "constant":
             return builder.fptrunc(ir.VectorType(ir.DoubleType(), self.lanes)(float(node.value)), self.vector)

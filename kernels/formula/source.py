@@ -1,4 +1,4 @@
-"""Writes the CUDA C++ of one pass. A thread owns a patch of adjacent points, and each value is one variable."""
+"""Writes the CUDA C++ of one pass. A thread owns a patch of adjacent points; each value is a variable."""
 
 import math
 from collections.abc import Iterable
@@ -115,13 +115,14 @@ class Writer:
         tile, ((above, below), (left, right)) = self.tile, self.plan.margins
         (height, length), (planes, rows, width) = tile.shape, self.plan.patch
         each = "planes" if tile.marches else planes
+        layer = f"next((mz + {each} - 1) / {each})" if self.form.outer else "Index(rest)"
         self.before += [
             f"const int tx = threadIdx.x % {tile.lanes}, ty = threadIdx.x / {tile.lanes};",
             "unsigned rest = blockIdx.x;",
             "const auto next = [&](unsigned n) { const Index at = rest % n; rest /= n; return at; };",
             f"const Index left = next((mx + {length - 1}) / {length}) * {length} - {left * width};",
             f"const Index top = next((my + {height - 1}) / {height}) * {height} - {above * rows};",
-            f"const Index z = {f'next((mz + {each} - 1) / {each})' if self.form.outer else 'Index(rest)'} * {each};",
+            f"const Index z = {layer} * {each};",
             f"const Index x = left + tx * {width}, y = top + ty * {rows};",
             f"const int count = least(Index({each}), mz - z);",
             f"const bool gives = tx >= {left} && tx < {tile.lanes - right} && ty >= {above}"
@@ -160,8 +161,9 @@ class Writer:
             starts = tile.shape[1], self.plan.margins[1][0] * self.plan.patch[2]
             move = 1 if along_x.lower() in FOLDED else math.gcd(vector, *starts)
             self.before.append(
-                f"Ring<{ring.depth}, {ring.rows}, {ring.pitch}, {move}, {along_y}, {along_x}> ring{node}({ring.start}, "
-                f"top + {ring.top}, left + {ring.left}, ny, nx, s{like}_y, {self._step_x(field)});"
+                f"Ring<{ring.depth}, {ring.rows}, {ring.pitch}, {move}, {along_y}, {along_x}> "
+                f"ring{node}({ring.start}, top + {ring.top}, left + {ring.left}, "
+                f"ny, nx, s{like}_y, {self._step_x(field)});"
             )
             lead, lowest = self.plan.read_boxes[node][1][0], self.formula.boxes[node][0][0]
             requests += [
@@ -296,8 +298,8 @@ class Writer:
                     address = f"p{operand} + ({place}) + {x} * {self._step_x(operand)}"
                     self.body.append(f"store({address}, {self._wanted(z, y, x)}, {names});")
             for row, kind in enumerate(self.kinds):
-                names = self._values(self.formula.totals[row].ref, [(z, y, x) for x in range(width)])
-                for x, name in enumerate(names):
+                terms = self._values(self.formula.totals[row].ref, [(z, y, x) for x in range(width)])
+                for x, name in enumerate(terms):
                     wanted = self._wanted(z, y, x)
                     self.body.append(
                         f"t{row} = combined({kind}, t{row}, {wanted} ? {name} : neutral({kind}));"

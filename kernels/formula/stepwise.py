@@ -27,7 +27,7 @@ def reference(problem: Any, *inputs: Any) -> Any:
         if fields[0].is_cuda:
             launches.launch(one, *fields, numbers, *own, batch=1, rows=1, width=1, lanes=128, num_warps=4)
         else:
-            cpu.launch(one, *fields, numbers, *own, rows=1, band=64, **START)
+            cpu.launch(one, *fields, numbers, *own, rows=1, stage=False, band=64, **START)
         results = [
             _settled(x, exact, problem.dtype) if shape is None else torch.where(x.isfinite(), exact, x)
             for x, exact, shape in zip(

@@ -165,7 +165,7 @@ def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
 
 
 def _remainder(a: Any, b: Any) -> Expression:
-    rest = _apply("fmod", a, b)
+    rest: Any = _apply("fmod", a, b)
     return _where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
@@ -198,7 +198,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sign": lambda x: _apply("sub", x > 0, x < 0),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
-    "rsqrt": lambda x: 1 / _apply("sqrt", x),
+    "rsqrt": lambda x: _apply("div", 1, _apply("sqrt", x)),
     "lerp": lambda start, end, weight: start + weight * (end - start),
     "isnan": lambda x: _apply("ne", x, x),
     "isinf": lambda x: abs(x) == np.inf,
@@ -214,12 +214,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
 }
 _ALIASES = {
-    "absolute": "abs", "fabs": "abs", "negative": "neg", "subtract": "sub", "multiply": "mul", "divide": "div",
-    "true_divide": "div", "truediv": "div", "power": "pow", "mod": "remainder", "clip": "clamp", "rint": "round",
-    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "less": "lt", "less_equal": "le",
-    "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne", "amin": "min", "amax": "max",
-    "double": "float", "pos": "positive", "and": "logical_and", "or": "logical_or", "xor": "logical_xor",
-    "invert": "logical_not",
+    "absolute": "abs", "fabs": "abs", "negative": "neg", "subtract": "sub", "multiply": "mul",
+    "divide": "div", "true_divide": "div", "truediv": "div", "power": "pow", "mod": "remainder",
+    "clip": "clamp", "rint": "round", "arcsin": "asin", "arccos": "acos", "arctan": "atan",
+    "arctan2": "atan2", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
+    "equal": "eq", "not_equal": "ne", "amin": "min", "amax": "max", "double": "float", "pos": "positive",
+    "and": "logical_and", "or": "logical_or", "xor": "logical_xor", "invert": "logical_not",
 }  # fmt: skip
 
 
@@ -255,7 +255,7 @@ def called(function: Callable[..., Any], values: Sequence[Any]) -> Any:
 
 
 def trace(function: Callable[..., Any], count: int) -> tuple[Formula, int, bool]:
-    """The formula with every argument as a field, its number of shifted axes, and whether it gives a tuple."""
+    """The formula with every argument as a field, its shifted axes' count, and whether it gives a tuple."""
     builder = _Trace()
     try:
         returned = called(

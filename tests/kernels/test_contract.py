@@ -128,8 +128,8 @@ AWKWARD = {
     "stencil_dots": STENCILS,
     "general_stencil": [
         "shape=3x21x70 footprint=3x3 boundary=reflect,periodic",
-        "shape=21x140 footprint=3x3 steps=5",
-        "shape=2x2x5x6x9 footprint=3x3x5 strides=900x300x1x5x30 boundary=mirror,valid,nearest dots=1 dtype=f64",
+        "shape=21x140 footprint=3x3 steps=5 dtype=f64",
+        "shape=2x2x5x6x9 footprint=3x3x5 strides=900x300x1x5x30 boundary=mirror,valid,nearest dots=1",
         "shape=3x301 footprint=9 boundary=valid steps=3 offset=1 dtype=f16",
         "shape=2x1 footprint=5x3 boundary=mirror taps=0",
     ],

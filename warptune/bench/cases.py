@@ -102,7 +102,7 @@ CASES = (
     ],
 )
 
-# A kernel named bench.* is a function of `formulas`. No winners ship for these, so untuned they show the rules.
+# A kernel named bench.* is a function of `formulas`. No winners ship for these cases.
 FORMULA_CASES = (
     BenchCase("own-diffusion", "bench.diffusion", "shape=80x772x772 boundary=valid", 0.88),
     BenchCase("own-diffusion-f64", "bench.diffusion", "shape=80x772x772 boundary=valid dtype=float64", 0.93),

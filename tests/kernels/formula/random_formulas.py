@@ -69,11 +69,15 @@ def case(seed):
 
 
 def configs(space, variant, seed, count):
-    """Those that fuse or share come first, where there are any."""
+    """Those that fuse, share or stage come first, where there are any."""
     draw, knobs = random.Random(seed), space.variants[variant].knobs
     drawn = (Config.of(variant, {name: draw.choice(knobs[name]) for name in knobs}) for _ in range(600))
     legal = [config for config in drawn if space.allows(config)]
-    legal.sort(key=lambda config: -(config.knobs.get("fuse", 1) > 1) - config.knobs.get("share", 0))
+    legal.sort(
+        key=lambda config: (
+            -(config.knobs.get("fuse", 1) > 1) - config.knobs.get("share", 0) - config.knobs.get("stage", 0)
+        )
+    )
     return legal[:count]
 
 

@@ -75,7 +75,7 @@ def test_a_chaotic_formula_passes_its_check_and_a_missing_step_does_not():
         Fixture(logistic.kernel, problem, "cpu", 0),
         registry.variants(logistic.kernel, "cpu").values(),
     )
-    knobs = {"rows": 2, "band": 16, "threads": 1.0, "grain": 256}
+    knobs = {"rows": 2, "stage": False, "band": 16, "threads": 1.0, "grain": 256}
     assert fixture.fault(fixture.bind(variant.launch, knobs)) is None
     short = replace(problem, steps=59)
     assert "differ" in fixture.fault(fixture.bind(lambda _, *x, **k: variant.launch(short, *x, **k), knobs))

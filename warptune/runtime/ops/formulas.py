@@ -50,7 +50,7 @@ def call(
     else:
         if out is not None and needs_derivative(tensors):  # `out` may overlap what the backward pass reads
             tensors = [x.clone() for x in tensors]
-        # A compiled graph takes a float that changes as a tensor, and would be compiled again for an argument.
+        # As tensors, since a graph would be compiled again for each value of a float argument.
         held = [torch.ones((), dtype=torch.float64, device="cpu") * x for x in numbers]
         results = CUSTOM_STENCIL(*tensors, *held, kernel=name, scalars=scalars, **options)
         if out is not None:
@@ -126,7 +126,8 @@ def _in_torch(*operands: Tensor, kernel: str, scalars: str, boundary: str, steps
 
 CUSTOM_STENCIL = Op(
     "custom_stencil",
-    "(Tensor[] operands, *, str kernel, str scalars, str boundary, int steps, bool? deterministic) -> Tensor[]",
+    "(Tensor[] operands, *, str kernel, str scalars, str boundary, int steps, bool? deterministic)"
+    " -> Tensor[]",
     run=_run,
     empty=_empty,
     composed=_in_torch,

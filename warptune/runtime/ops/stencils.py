@@ -27,7 +27,7 @@ from warptune.runtime.ops.rules import along_axis, widened
 
 @lru_cache(maxsize=256)
 def _basic(boundary: str, rank: int, field_rank: int, steps: int) -> str | None:
-    """The boundary, if the call is one for the kernel `stencil` or `stencil_dots`, and not `general_stencil`."""
+    """The boundary, if the call is for the kernel `stencil` or `stencil_dots`, and not `general_stencil`."""
     name = canonical(boundary, rank)
     return name if steps == 1 and name in BOUNDARIES and not 0 < rank < field_rank else None
 
