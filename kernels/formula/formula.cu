@@ -49,12 +49,9 @@ template <int N> __device__ __forceinline__ Pack<T, N> fetch(const T* __restrict
 }
 
 // Under a branch, the compiler would move the loads in too, and each would wait for the one before.
-template <class... V> __device__ __forceinline__ void store(T* to, bool wanted, V... values) {
-  constexpr int N = sizeof...(V), BYTES = N * sizeof(T);
-  union { Pack<T, N> part; unsigned words[4]; unsigned short half; } all;
-  const Real given[N] = {values...};
-#pragma unroll
-  for (int e = 0; e < N; ++e) narrow(all.part.at[e], given[e]);
+template <int N> __device__ __forceinline__ void store(T* to, bool wanted, Pack<T, N> part) {
+  constexpr int BYTES = N * sizeof(T);
+  union { Pack<T, N> part; unsigned words[4]; unsigned short half; } all = {part};
 #ifdef __CUDA_ARCH__
 #define STORE(text, ...) asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p st.global" text ";}" ::"l"(__cvta_generic_to_global(to)), "r"(int(wanted)), __VA_ARGS__)
   if constexpr (BYTES == 16) STORE(".v4.b32 [%0], {%2, %3, %4, %5}", "r"(all.words[0]), "r"(all.words[1]), "r"(all.words[2]), "r"(all.words[3]));
@@ -64,6 +61,33 @@ template <class... V> __device__ __forceinline__ void store(T* to, bool wanted, 
 #else
   if (wanted) *(Pack<T, N>*)to = all.part;
 #endif
+}
+
+template <class... V> __device__ __forceinline__ Pack<T, sizeof...(V)> packed(V... values) {
+  const Real given[] = {values...};
+  Pack<T, sizeof...(V)> part;
+#pragma unroll
+  for (int e = 0; e < sizeof...(V); ++e) narrow(part.at[e], given[e]);
+  return part;
+}
+
+// Each of LANES lanes has adjacent parts of a row, from `to` on, where `room` elements are left. They trade
+// them through shared memory, so that each store of N elements is next to the next lane's, and fills sectors.
+template <int LANES, int N, int M, class... P>
+__device__ __forceinline__ void store_traded(T* to, bool wanted, Index room, int bytes, Pack<T, M> first, P... rest) {
+  constexpr int WIDTH = M * (1 + sizeof...(P));
+  const Pack<T, M> parts[] = {first, rest...};
+  const int lane = threadIdx.x % LANES;
+  T* const own = (T*)(dynamic_shared + bytes) + threadIdx.x * WIDTH;
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < WIDTH / M; ++i) ((Pack<T, M>*)own)[i] = parts[i];
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < WIDTH / N; ++i) {
+    const int at = i * LANES * N - lane * (WIDTH - N);
+    store(to + at, wanted && at < room, *(const Pack<T, N>*)(own + at));
+  }
 }
 
 // DEPTH planes of a field's tile in shared memory, each of ROWS rows of PITCH elements, copied MOVE at a time.

@@ -18,7 +18,7 @@ def axes_in_memory(shape: Shape, strides: Sequence[Shape], shifted: Sequence[int
     """From the outermost in the first operand. Those that are not shifted are merged where they can be."""
     axes: list[Axis] = []
     for at in sorted(axis_order(strides[0]), key=lambda at: shape[at] > 1):
-        axis = Axis(at if at in shifted else None, shape[at], tuple(s[at] * (shape[at] > 1) for s in strides))
+        axis = Axis(at if at in shifted else None, shape[at], tuple(s[at] for s in strides))
         if axis.own is None and axis.size == 1:
             continue
         follows = axes and axes[-1].strides == tuple(step * axis.size for step in axis.strides)

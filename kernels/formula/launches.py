@@ -14,6 +14,7 @@ from warptune.kernels.formula.schedule import schedule
 from warptune.kernels.formula.source import Form, Operand, Writer
 from warptune.kernels.formula.tiles import Tile
 
+TRADE = True
 _PARTS = ("../stencil/boundaries.cu", "formula.cu")
 _HEAD = read_sources(__package__, *_PARTS)
 _TOTALS = CudaKernel("formula_totals", read_sources(__package__, *_PARTS, "totals.cu"))
@@ -34,7 +35,10 @@ def tile_of(one: Pass, knobs: Any, limit: int = 2**30) -> Tile | None:
     if (plan := schedule(one.formula, patch, marches, knobs.get("share", False), limit)) is None:
         return None
     threads = 32 * knobs["num_warps"]
-    return Tile(plan, knobs["lanes"], threads, marches, knobs.get("stages", 0), one.dtype, one.origin)
+    trades = (
+        TRADE and any(vector % patch[2] for vector in one.vectors[one.fields :]) and not any(plan.margins[1])
+    )
+    return Tile(plan, knobs["lanes"], threads, marches, knobs.get("stages", 0), one.dtype, one.origin, trades)
 
 
 def launch(problem: Any, *arguments: Any, fuse: int = 1, live: Any = None, **knobs: Any) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,12 +18,12 @@ from warptune.kernels.stencil.boundaries import FOLDED
 
 KNOBS = {
     "fuse": (1, 2, 4, 8),
-    "width": (1, 2, 4, 8, 12),
+    "width": (1, 2, 4, 6, 8, 12),
     "rows": (1, 2, 4),
     "lanes": (8, 16, 32, 64, 128, 256),
     "num_warps": (1, 2, 4, 8),
 }
-MARCHING = {**KNOBS, "planes": (4, 8, 16, 32, 64, 128, 256), "share": (False, True)}
+MARCHING = {**KNOBS, "planes": (4, 8, 16, 32, 48, 64, 96, 160), "share": (False, True)}
 STAGED = {**MARCHING, "stages": (2, 3, 4)}
 MAX_OPERATIONS, MAX_REGISTERS = 3000, 168
 
@@ -111,37 +111,104 @@ RULES = (steps_can_fuse, tile_fits_field, patch_fits_registers)
 MARCH_RULES = (*RULES, march_outlasts_halo, sharing_saves_work, tile_fits_shared_memory)
 
 
-def start_staged(problem):
-    return start(problem)
+class _Outline(NamedTuple):
+    """Of one step, on the axes z, y and x. `spans` are the reaches on both sides together."""
+
+    sizes: tuple[int, ...]
+    spans: tuple[int, ...]
+    aligned: bool
+
+
+def _outline(problem: Any) -> _Outline:
+    one = _passes(problem, 1)[-1]
+    spans = tuple(map(sum, zip(*one.formula.reach, strict=True)))
+    return _Outline(one.out_sizes, spans, max(one.vectors) * problem.itemsize == 16)
+
+
+def _fused(problem: Any) -> int:
+    """As many steps as leave most of a tile to results, and the carried planes room in registers."""
+    _, (z, y, x), _ = _outline(problem)
+    words = len(problem.formula.nodes) * max(problem.itemsize // 4, 1)
+    return max(
+        fuse
+        for fuse in KNOBS["fuse"]
+        if fuse == 1
+        or (steps_can_fuse(problem, {"fuse": fuse}) and fuse * max(z, 2 * y, x) <= 16 and fuse * words <= 160)
+    )
 
 
 def prefer(problem: Any) -> str:
-    return "direct"
+    """The cache serves a shallow halo well. A deep one, or several steps, want a march that is fed ahead."""
+    z, y, x = _outline(problem).spans
+    return "staged" if _fused(problem) > 1 or z + y > 6 or x > 16 else "direct"
 
 
-def start(problem: Any) -> dict[str, Any]:
-    return {"fuse": 1, "width": 4, "rows": 1, "lanes": 32, "num_warps": 4, "planes": 16, "share": False}
+def _fitted(problem: Any, knobs: dict[str, Any]) -> dict[str, Any]:
+    """To the field, with enough blocks to fill a card."""
+    nz, ny, nx = map(next_power_of_2, _outline(problem).sizes)
+    width = knobs["width"] if nx >= 8 * knobs["width"] else max(nx // 8, 1)
+    lanes = min(knobs["lanes"], max(next_power_of_2(nx // width + 1) // 2, 8))
+    rows, warps = min(knobs["rows"], ny), knobs["num_warps"]
+    while warps > 1 and 32 * warps // lanes * rows > ny:
+        warps //= 2
+    fitted = knobs | {"width": width, "rows": rows, "lanes": lanes, "num_warps": warps}
+    if "batch" in knobs:
+        fitted["batch"] = min(knobs["batch"], nz)
+    if "planes" in knobs:
+        most = min(knobs["planes"], nz, math.prod(problem.interior) // 2**18)
+        fitted["planes"] = max(n for n in MARCHING["planes"] if n <= max(most, 4))
+    return fitted
+
+
+def _width(problem: Any) -> int:
+    return min(16 // problem.itemsize, 4) // (1 if _outline(problem).aligned else 2)
+
+
+def start_direct(problem: Any) -> dict[str, Any]:
+    lanes, warps = (32, 4) if _outline(problem).spans[1] else (64, 2)
+    knobs = {"width": _width(problem), "rows": 1, "batch": 4, "lanes": lanes, "num_warps": warps}
+    return _fitted(problem, knobs | {"fuse": 1})
+
+
+def start_march(problem: Any) -> dict[str, Any]:
+    return {"batch": 2} | start_staged(problem)
+
+
+def start_staged(problem: Any) -> dict[str, Any]:
+    fuse, (_, (z, y, x), _) = _fused(problem), _outline(problem)
+    width = min(16 // problem.itemsize, 4)
+    if y:
+        knobs = {"width": width if fuse > 1 else 2, "rows": 2, "lanes": 16, "num_warps": 8 if fuse > 1 else 4}
+    elif fuse > 1:  # one warp, whose lanes share by shuffles
+        knobs = {"width": 4, "rows": 1, "lanes": 32, "num_warps": 1}
+    else:  # three vectors wide, lanes read shared memory without conflicts
+        knobs = {"width": 3 * width if x > 2 * z + 16 else width, "rows": 1, "lanes": 64, "num_warps": 2}
+    stages = 2 if not z else 3 if y else 4
+    return _fitted(problem, knobs | {"fuse": fuse, "share": fuse > 1, "planes": 64, "stages": stages})
 
 
 def variants() -> list[Variant]:
-    declare = functools.partial(Variant, launch=launch, replayable=True, any_size=True, start=start)
+    declare = functools.partial(Variant, launch=launch, replayable=True, any_size=True)
     return [
         declare(
             name="direct",
             summary="a patch in registers, read through the cache; intermediate fields are computed again",
             knobs={**KNOBS, "batch": (1, 2, 4, 8)},
             constraints=RULES,
+            start=start_direct,
         ),
         declare(
             name="march",
             summary="carries fields and intermediates from plane to plane; threads may share the latter",
             knobs={**MARCHING, "batch": (1, 2, 4)},
+            start=start_march,
             constraints=MARCH_RULES,
         ),
         declare(
             name="staged",
             summary="the same march, over rings of tiles that are copied ahead into shared memory",
             knobs=STAGED,
+            start=start_staged,
             constraints=MARCH_RULES,
         ),
     ]

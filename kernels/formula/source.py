@@ -285,18 +285,29 @@ class Writer:
     def _values(self, ref: Ref, places: Iterable[Offset]) -> list[str]:
         return [self.value(self.plan.at(ref, at)) for at in places]
 
+    def _store(self, operand: int, ref: Ref, z: int, y: int) -> None:
+        tile, width, (like, step, vector) = self.tile, self.plan.patch[2], self.form.operands[operand]
+        size, along = math.gcd(vector, width), self._step_x(operand)
+        row = f"p{operand} + ((z + step + {z}) * s{like}_z + (y + {y}) * s{like}_y + x * {along})"
+
+        def packed(first: int, count: int) -> str:
+            return f"packed({', '.join(self._values(ref, [(z, y, first + e) for e in range(count)]))})"
+
+        if tile.trades and step == 1 and size < width:
+            whole = math.gcd(16 // ITEMSIZE[tile.dtype], width)
+            parts = ", ".join([packed(x, whole) for x in range(0, width, whole)])
+            wanted = f"gives && y + {y} < my && unsigned(step + {z}) < unsigned(count)"
+            arguments = f"{row}, {wanted}, mx - x, {tile.trade_start}, {parts}"
+            self.body.append(f"store_traded<{min(tile.lanes, 32)}, {size}>({arguments});")
+            return
+        for x in range(0, width, size):
+            self.body.append(f"store({row} + {x} * {along}, {self._wanted(z, y, x)}, {packed(x, size)});")
+
     def _finish_points(self) -> None:
         planes, rows, width = self.plan.patch
         for z, y, _ in points((planes, rows, 1)):
             for operand, ref in enumerate(self.formula.stored, self.fields):
-                like, _, vector = self.form.operands[operand]
-                for x in range(0, width, size := math.gcd(vector, width)):
-                    names = ", ".join(self._values(ref, [(z, y, x + e) for e in range(size)]))
-                    place = (
-                        f"(z + step + {z}) * s{like}_z + (y + {y}) * s{like}_y + x * {self._step_x(operand)}"
-                    )
-                    address = f"p{operand} + ({place}) + {x} * {self._step_x(operand)}"
-                    self.body.append(f"store({address}, {self._wanted(z, y, x)}, {names});")
+                self._store(operand, ref, z, y)
             for row, kind in enumerate(self.kinds):
                 terms = self._values(self.formula.totals[row].ref, [(z, y, x) for x in range(width)])
                 for x, name in enumerate(terms):

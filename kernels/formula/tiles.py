@@ -24,7 +24,10 @@ class Ring(NamedTuple):
 
 @dataclass(frozen=True)
 class Tile:
-    """A block is `lanes` threads wide. With `stages`, fields are copied ahead into shared memory."""
+    """A block is `lanes` threads wide. With `stages`, fields are copied ahead into shared memory.
+
+    If it `trades`, a thread's results are several stores wide, and lanes regroup them first.
+    """
 
     schedule: Schedule
     lanes: int
@@ -33,6 +36,7 @@ class Tile:
     stages: int
     dtype: str
     origin: tuple[int, ...]
+    trades: bool
 
     @functools.cached_property
     def shape(self) -> tuple[int, int]:
@@ -64,6 +68,10 @@ class Tile:
 
     @property
     def shared_bytes(self) -> int:
+        return self.trade_start + self.trades * self.threads * self.schedule.patch[2] * ITEMSIZE[self.dtype]
+
+    @property
+    def trade_start(self) -> int:
         lent = 0 if self.shuffles else len(self.schedule.lent) * self.threads
         return self.ring_bytes + lent * max(ITEMSIZE[self.dtype], 4)
 

@@ -19,6 +19,14 @@ from warptune.kernels.stencil.weights import Weights
 
 _FIXED = {"fuse": 1, "share": False}
 LEAST_WIDTH = 7
+KNOBS = {
+    "width": (2, 4, 6, 12),
+    "rows": (1, 2, 4),
+    "lanes": (16, 32, 64, 128),
+    "num_warps": (2, 4, 8),
+    "planes": rules.STAGED["planes"],
+    "stages": (2, 3),
+}
 
 
 @functools.lru_cache(maxsize=256)
@@ -59,7 +67,8 @@ def _start(problem: Any) -> dict[str, Any]:
 
 
 def prefer(problem: Any) -> str:
-    return sweep_rules.prefer(problem)
+    """Up to a radius of 4 the other marches keep up."""
+    return "wide" if max(problem.footprint) > 9 and _is_wide(problem) else sweep_rules.prefer(problem)
 
 
 def variant() -> Variant:
@@ -69,7 +78,7 @@ def variant() -> Variant:
         launch=launch,
         replayable=True,
         any_size=True,
-        knobs={name: values for name, values in rules.STAGED.items() if name not in _FIXED},
+        knobs=KNOBS,
         constraints=(weights_are_wide, *map(_on_weights, rules.MARCH_RULES)),
         start=_start,
     )

@@ -43,6 +43,8 @@ LARGE = [
     "stencil shape=400x400x400 footprint=9x9x9",
     "stencil shape=60001x60001 footprint=3x3 dtype=f16 boundary=periodic",
     "stencil shape=900x900 footprint=63x63 taps=box dtype=f64",
+    "stencil shape=401x401x401 footprint=17x17x17",
+    "general_stencil shape=8192x8192 footprint=3x3 steps=16",
     "stencil_dots shape=512x512x512 footprint=3x3x3",
     "galerkin_matvec rows=32^3 variables=3 degree=3",
     "galerkin_matvec rows=32^3 variables=20 degree=3",
@@ -104,7 +106,10 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
         assert built.launches
         assert all(launch.registers > 0 and launch.blocks_per_sm > 0 for launch in built.launches)
     assert not any(launch.spill_bytes for launch in builds[0].launches)
-    if not (text.startswith(("window_sum", "stencil", "galerkin")) or "columns" in builds[0].config.variant):
+    if not (
+        text.startswith(("window_sum", "stencil", "general", "galerkin"))
+        or "columns" in builds[0].config.variant
+    ):
         assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx), "no 16-byte loads"
     assert "tf32" not in ptx
 

@@ -135,6 +135,11 @@ def test_a_stencil_is_a_helper_of_another():
     assert_close(twice(u, boundary="periodic"), heat(u, boundary="periodic", steps=2))
 
 
+def test_valid_may_leave_one_point(device):
+    ahead = warptune.custom_stencil(lambda u: u[0, 2] + u[-1, 0])
+    assert ahead(torch.arange(6.0, device=device).view(2, 3), boundary="valid").tolist() == [[5]]
+
+
 def test_empty_fields():
     assert heat(torch.ones(0, 4, 4), boundary="reflect").shape == (0, 4, 4)
     with pytest.raises(ValueError, match="no min or max"):
