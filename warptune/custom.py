@@ -14,7 +14,7 @@ from torch import Tensor
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.formula.declaration import free_name, register_stencil
 from warptune.kernels.formula.definition import Definition
-from warptune.kernels.formula.problem import require_steps
+from warptune.kernels.formula.problem import checked_steps
 from warptune.kernels.formula.tracing import Expression, called
 from warptune.kernels.stencil.boundaries import as_text
 from warptune.runtime import arrays
@@ -60,8 +60,11 @@ def _stencil(caller: Mapping[str, Any], definition: Definition) -> Callable[...,
     ) -> Any:
         if named or len(values) != len(names):
             values = _in_order(name, names, defaults, values, named)
-        require_steps(steps)
-        options = {"boundary": as_text(boundary), "steps": steps, "deterministic": deterministic}
+        options = {
+            "boundary": as_text(boundary),
+            "steps": checked_steps(steps),
+            "deterministic": deterministic,
+        }
         tensors, numbers, scalars = [], [], []
         for key, x in zip(names, values, strict=True):
             if isinstance(x, Tensor):

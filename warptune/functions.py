@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from warptune.kernels.core.errors import InputError
-from warptune.kernels.formula.problem import require_steps
+from warptune.kernels.formula.problem import checked_steps
 from warptune.kernels.product_tensor.tensor import ProductTensor, parts
 from warptune.kernels.reduction.problem import MAX_PAIRS
 from warptune.kernels.stencil.boundaries import as_text
@@ -163,8 +163,7 @@ def stencil(
     """
     if not isinstance(x, Tensor):
         return arrays.call("stencil", stencil, dict(locals()), x)
-    require_steps(steps)
-    options = {"boundary": as_text(boundary), "steps": steps, "deterministic": deterministic}
+    options = {"boundary": as_text(boundary), "steps": checked_steps(steps), "deterministic": deterministic}
     return _stencil(ops.STENCIL, x, weights, out, options)
 
 

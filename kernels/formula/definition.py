@@ -26,7 +26,7 @@ OPTIONS = ("boundary", "steps", "deterministic", "out")
 MAX_ARGUMENTS, MAX_EXPANDED = 64, 20_000
 PERIOD = 509
 # These need arguments of one sign, or away from zero.
-_PARTIAL = ("sqrt", "log", "log2", "log10", "log1p", "pow", "div")
+_PARTIAL = ("sqrt", "log", "log2", "log10", "log1p", "pow", "div", "acosh")
 _JUMPS = ("lt", "le", "floor", "ceil", "trunc", "round", "copysign", "fmod", "atan2", "tan", "div", "pow")
 
 

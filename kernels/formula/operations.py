@@ -6,8 +6,8 @@ LIBRARY = {
         name: name
         for name in (
             "sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin",
-            "acos", "atan", "sinh", "cosh", "tanh", "erf", "erfc", "floor", "ceil", "trunc",
-            "pow", "atan2", "hypot", "copysign", "fmod",
+            "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
+            "erf", "erfc", "floor", "ceil", "trunc", "pow", "atan2", "hypot", "copysign", "fmod",
         )
     },
     "abs": "fabs",

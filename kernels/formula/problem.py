@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,7 +36,7 @@ class FormulaProblem:
 
     def __post_init__(self) -> None:
         require_dtype(self.dtype, FLOATS, "A stencil")
-        require_steps(self.steps)
+        checked_steps(self.steps)
         if len(self.shape) < max(self.rank, 1):
             raise InputError(
                 f"The stencil needs fields of {max(self.rank, 1)} axes or more, not {self.shape}."
@@ -119,9 +120,10 @@ class FormulaProblem:
         return self.steps, *[self.shape[axis] for axis in axis_order(self.field.steps)]
 
 
-def require_steps(steps: Any) -> None:
-    if isinstance(steps, bool) or not isinstance(steps, int) or not 1 <= steps <= MAX_STEPS:
+def checked_steps(steps: Any) -> int:
+    if isinstance(steps, bool) or not isinstance(steps, (int, np.integer)) or not 1 <= steps <= MAX_STEPS:
         raise InputError(f"steps={steps!r} must be a whole number from 1 to {MAX_STEPS:,}.")
+    return int(steps)
 
 
 def shape_after(shape: Any, reach: Any, names: tuple[str, ...], steps: int) -> Any:

@@ -35,6 +35,8 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
 class Expression:
     """A field, or something computed from fields and numbers. `truth` says that it is a comparison."""
 
+    dtype = object()  # a trace serves every dtype
+
     def __init__(self, trace: _Trace, ref: Ref, truth: bool = False) -> None:
         self._trace, self._ref, self._truth = trace, ref, truth
 
@@ -155,6 +157,12 @@ def _full(like: Expression, fill_value: Any) -> Expression:
     return Expression(like._trace, _ref(like._trace, fill_value))
 
 
+def _converted(x: Expression, dtype: Any) -> Expression:
+    if dtype is not Expression.dtype and dtype not in (torch.float32, torch.float64):
+        raise InputError("everything in a stencil has its fields' dtype; convert the result after the call")
+    return _marked(x, False)
+
+
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     """At a constant bound the gradient passes, as in torch."""
     if min is not None:
@@ -211,7 +219,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ones_like": lambda x: _full(x, 1),
     "full_like": _full,
     "float": lambda x: _marked(x, False),
+    "to": _converted,
     "positive": lambda x: x,
+    "fmin": lambda a, b: _where((a != a) | (b < a), b, a),
+    "fmax": lambda a, b: _where((a != a) | (b > a), b, a),
+    "silu": lambda x, inplace=False: x * _apply("sigmoid", x),
+    "softplus": lambda x: _where(x > 20, x, _apply("log1p", _apply("exp", _clamp(x, None, 20)))),
 }
 _ALIASES = {
     "absolute": "abs", "fabs": "abs", "negative": "neg", "subtract": "sub", "multiply": "mul",
@@ -219,7 +232,7 @@ _ALIASES = {
     "clip": "clamp", "rint": "round", "arcsin": "asin", "arccos": "acos", "arctan": "atan",
     "arctan2": "atan2", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
     "equal": "eq", "not_equal": "ne", "amin": "min", "amax": "max", "double": "float", "pos": "positive",
-    "and": "logical_and", "or": "logical_or", "xor": "logical_xor", "invert": "logical_not",
+    "and": "logical_and", "or": "logical_or", "xor": "logical_xor", "invert": "logical_not", "astype": "to",
 }  # fmt: skip
 
 
@@ -242,7 +255,7 @@ for _name in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or", "xor"):
     for _prefix in ("", "r"):
         setattr(Expression, f"__{_prefix}{_name}__", _method(_name, bool(_prefix)))
         setattr(Total, f"__{_prefix}{_name}__", Total.refuse)
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "round"):
     setattr(Expression, f"__{_name}__", _method(_name))
     setattr(Total, f"__{_name}__", Total.refuse)
 

@@ -1,5 +1,6 @@
 // Enough of CUDA to run the built-in kernels on the CPU. Each thread is a coroutine. A warp runs as far as
 // it can before the next one starts, so a missing barrier shows. Shared memory starts as NaN.
+#include <math.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -12,15 +13,6 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
-
-// <math.h> would take longer to compile than most kernels.
-#define FROM_C(name, ...) extern "C" double name(double __VA_OPT__(, double)); extern "C" float name##f(float __VA_OPT__(, float));
-FROM_C(sqrt) FROM_C(exp) FROM_C(exp2) FROM_C(expm1) FROM_C(log) FROM_C(log2) FROM_C(log10) FROM_C(log1p)
-FROM_C(sin) FROM_C(cos) FROM_C(tan) FROM_C(asin) FROM_C(acos) FROM_C(atan) FROM_C(sinh) FROM_C(cosh) FROM_C(tanh)
-FROM_C(erf) FROM_C(erfc) FROM_C(floor) FROM_C(ceil) FROM_C(trunc) FROM_C(fabs) FROM_C(rint)
-FROM_C(pow, 2) FROM_C(atan2, 2) FROM_C(hypot, 2) FROM_C(copysign, 2) FROM_C(fmod, 2)
-extern "C" double fma(double, double, double);
-extern "C" float fmaf(float, float, float);
 
 struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 constexpr int MOST_SHARED = 228 * 1024, STACK = 64 * 1024;
@@ -108,6 +100,10 @@ template <class T> T __shfl_sync(unsigned, T x, int lane, int width = 32) {
   return emulated::exchange(x, threadIdx.x / width * width + lane % width);
 }
 template <class T> T __shfl_xor_sync(unsigned, T x, int mask) { return emulated::exchange(x, threadIdx.x ^ mask); }
+inline bool __any_sync(unsigned, bool x) {
+  for (int apart = 16; apart; apart /= 2) x |= __shfl_xor_sync(0, x, apart);
+  return x;
+}
 template <class T> T __shfl_up_sync(unsigned, T x, unsigned by, int width = 32) {
   return emulated::exchange(x, threadIdx.x - (threadIdx.x % width >= by ? by : 0));
 }

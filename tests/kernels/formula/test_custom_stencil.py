@@ -181,6 +181,12 @@ def test_it_compiles_whole_and_not_again_for_each_number():
 
 
 @pytest.mark.slow
+def test_inductor_calls_it():
+    u = fields(5, 6)[0]
+    assert_close(torch.compile(lambda u: heat(heat(u, u), u), fullgraph=True)(u), heat(heat(u, u), u))
+
+
+@pytest.mark.slow
 def test_it_is_tuned_stored_and_served():
     problem = {"shape": "3x40x50", "numbers": "dt", "broadcast": "coeff:0x1x1", "boundary": "mirror"}
     warptune.tune(diffuse.kernel, problem, device="cpu", trials=3)

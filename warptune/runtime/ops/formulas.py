@@ -52,7 +52,7 @@ def call(
             tensors = [x.clone() for x in tensors]
         # As tensors, since a graph would be compiled again for each value of a float argument.
         held = [torch.ones((), dtype=torch.float64, device="cpu") * x for x in numbers]
-        results = CUSTOM_STENCIL(*tensors, *held, kernel=name, scalars=scalars, **options)
+        results = CUSTOM_STENCIL(*tensors, *held, name=name, scalars=scalars, **options)
         if out is not None:
             results = tuple([x if total else fill(outs.pop(0), x) for x, total in zip(results, totals)])  # noqa: B905
     shown = [x[0] if total and x.dim() else x for x, total in zip(results, totals)]  # noqa: B905
@@ -93,32 +93,32 @@ def _split(operands: Sequence[Any], scalars: str) -> tuple[Sequence[Any], Sequen
 
 def _run(operands: tuple[Tensor, ...], out: Any, given: Options) -> list[Tensor]:
     options = dict(given)
-    name, scalars = options.pop("kernel"), options.pop("scalars")
+    name, scalars = options.pop("name"), options.pop("scalars")
     tensors, numbers = _split(operands, scalars)
     inputs = (*tensors, Numbers(scalars, [x.item() for x in numbers]))
     return list(as_tuple(dispatch.launch(registry.get(name), inputs, out and tuple(out), options)))
 
 
-def _bound(kernel: str, scalars: str, tensors: Sequence[Tensor], boundary: str) -> tuple[Formula, Any, Any]:
+def _bound(name: str, scalars: str, tensors: Sequence[Tensor], boundary: str) -> tuple[Formula, Any, Any]:
     """The formula for these arguments, their common shape, and the boundary of each axis."""
-    definition, rest = _definition(kernel), iter(tensors)
+    definition, rest = _definition(name), iter(tensors)
     shapes = [None if key in scalars.split(",") else next(rest).shape for key in definition.names]
-    shape, rank = common_shape(kernel, tensors), definition.traced[1]
+    shape, rank = common_shape(name, tensors), definition.traced[1]
     definition.require_rank(shape)
     return definition.formula_for(shapes), shape, per_axis(boundary, max(rank, 1))
 
 
-def _empty(*operands: Tensor, kernel: str, scalars: str, boundary: str, steps: int, **_: Any) -> list[Tensor]:
+def _empty(*operands: Tensor, name: str, scalars: str, boundary: str, steps: int, **_: Any) -> list[Tensor]:
     tensors, _numbers = _split(operands, scalars)
-    formula, shape, boundaries = _bound(kernel, scalars, tensors, boundary)
+    formula, shape, boundaries = _bound(name, scalars, tensors, boundary)
     interior = shape_after(shape, formula.reach, boundaries, steps)
     return [tensors[0].new_empty(interior if own is None else own) for own in formula.outputs]
 
 
-def _in_torch(*operands: Tensor, kernel: str, scalars: str, boundary: str, steps: int, **_: Any) -> Any:
+def _in_torch(*operands: Tensor, name: str, scalars: str, boundary: str, steps: int, **_: Any) -> Any:
     tensors, numbers = _split(operands, scalars)
-    formula, shape, boundaries = _bound(kernel, scalars, tensors, boundary)
-    fed = [at for at, x in enumerate(tensors) if x.dim()][: _definition(kernel).state]
+    formula, shape, boundaries = _bound(name, scalars, tensors, boundary)
+    fed = [at for at, x in enumerate(tensors) if x.dim()][: _definition(name).state]
     fields = [widened(x).expand(shape) if x.dim() else widened(x) for x in tensors]
     results = in_steps(formula, fields, numbers, boundaries, steps=steps, fed=fed, dtype=tensors[0].dtype)
     return [x.to(tensors[0].dtype) for x in results]
@@ -126,8 +126,7 @@ def _in_torch(*operands: Tensor, kernel: str, scalars: str, boundary: str, steps
 
 CUSTOM_STENCIL = Op(
     "custom_stencil",
-    "(Tensor[] operands, *, str kernel, str scalars, str boundary, int steps, bool? deterministic)"
-    " -> Tensor[]",
+    "(Tensor[] operands, *, str name, str scalars, str boundary, int steps, bool? deterministic) -> Tensor[]",
     run=_run,
     empty=_empty,
     composed=_in_torch,
