@@ -100,10 +100,6 @@ template <class T> T __shfl_sync(unsigned, T x, int lane, int width = 32) {
   return emulated::exchange(x, threadIdx.x / width * width + lane % width);
 }
 template <class T> T __shfl_xor_sync(unsigned, T x, int mask) { return emulated::exchange(x, threadIdx.x ^ mask); }
-inline bool __any_sync(unsigned, bool x) {
-  for (int apart = 16; apart; apart /= 2) x |= __shfl_xor_sync(0, x, apart);
-  return x;
-}
 template <class T> T __shfl_up_sync(unsigned, T x, unsigned by, int width = 32) {
   return emulated::exchange(x, threadIdx.x - (threadIdx.x % width >= by ? by : 0));
 }
