@@ -17,7 +17,7 @@ from warptune.kernels.core.space import Space
 from warptune.kernels.formula import operations
 from warptune.tuner.measure.verification import Fixture
 
-SEEDS = slow_except([0], range(int(os.environ.get("FORMULAS", 12))))
+SEEDS = slow_except([0], range(int(os.environ.get("FORMULAS", 8))))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

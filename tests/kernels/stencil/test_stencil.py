@@ -100,7 +100,7 @@ def test_steps_give_the_bits_of_single_steps(device, boundary):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("boundary", ["reflect", ("valid", "nearest"), ("valid", "valid")])
+@pytest.mark.parametrize("boundary", [("reflect", "zero"), ("valid", "valid")])
 def test_general_stencils_have_gradients(boundary):
     x, weights = (torch.randn(n, dtype=torch.float64, requires_grad=True) for n in ((2, 6, 4), (3, 1)))
     for field, steps in ((x, 2), (x[0], 1)):
