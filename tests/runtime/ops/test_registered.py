@@ -85,6 +85,12 @@ def test_updates_and_outputs_survive_tracing(wrap):
 
 
 @pytest.mark.slow
+def test_inductor_calls_it():
+    compiled = torch.compile(lambda x: warptune.launch("tails", x), fullgraph=True)
+    assert compiled(torch.ones(3)).tolist() == [2, 2, 2]
+
+
+@pytest.mark.slow
 def test_opcheck():
     with Seen() as seen:
         warptune.launch("times_in_place", torch.ones(5), 2)

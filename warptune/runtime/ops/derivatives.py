@@ -89,7 +89,7 @@ def _is_inexact(x: Tensor) -> bool:
 
 
 def _without_rule(ctx: Any) -> InputError:
-    return no_derivative(ctx.options.values.get("kernel", ctx.op.name))
+    return no_derivative(ctx.options.values.get("name", ctx.op.name))
 
 
 def _pull_back(

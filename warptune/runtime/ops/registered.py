@@ -40,7 +40,7 @@ def launch(kernel: Kernel | str, *inputs: Any, out: Any = None, **options: Any) 
     ints: list[int] = []
     floats: list[float] = []
     call = _as_text((inputs, tuple(options.items())), tensors, ints, floats)
-    results = list(LAUNCH(*tensors, kernel=name, call=call, ints=ints, floats=floats))
+    results = list(LAUNCH(*tensors, name=name, call=call, ints=ints, floats=floats))
     for position in reversed(_updates(name)):
         inputs[position].copy_(results.pop())
     if len(results) > 1:
@@ -124,15 +124,15 @@ def _listed(output: Any, inputs: Sequence[Any], kernel: Kernel) -> list[Tensor]:
 
 
 def _run(tensors: tuple[Tensor, ...], _: None, given: dict[str, Any]) -> list[Tensor]:
-    found = registry.get(given["kernel"])
+    found = registry.get(given["name"])
     inputs, options = _from_text(given["call"], tensors, given["ints"], given["floats"])
     for position in found.updates:
         inputs[position] = inputs[position].clone()
     return _listed(dispatch.launch(found, tuple(inputs), None, options), inputs, found)
 
 
-def _empty(*tensors: Tensor, kernel: str, call: str, ints: list[int], floats: list[float]) -> list[Tensor]:
-    found, (inputs, options) = registry.get(kernel), _from_text(call, tensors, ints, floats)
+def _empty(*tensors: Tensor, name: str, call: str, ints: list[int], floats: list[float]) -> list[Tensor]:
+    found, (inputs, options) = registry.get(name), _from_text(call, tensors, ints, floats)
     for position in found.updates:
         inputs[position] = torch.empty_like(inputs[position])
     try:
@@ -151,7 +151,8 @@ def _empty(*tensors: Tensor, kernel: str, call: str, ints: list[int], floats: li
 
 LAUNCH = Op(
     "launch",
-    "(Tensor[] tensors, *, str kernel, str call, SymInt[] ints, float[] floats) -> Tensor[]",
+    # Inductor cannot pass on an argument that is named `kernel`.
+    "(Tensor[] tensors, *, str name, str call, SymInt[] ints, float[] floats) -> Tensor[]",
     run=_run,
     empty=_empty,
     captures=False,
