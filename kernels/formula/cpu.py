@@ -20,6 +20,7 @@ from warptune.kernels.cpu import arrays, threads
 from warptune.kernels.cpu.simd import compiled
 from warptune.kernels.cpu.variant import threaded
 from warptune.kernels.formula.graph import turned
+from warptune.kernels.formula.hashed import HashedOnce
 from warptune.kernels.formula.operations import LIBRARY
 from warptune.kernels.formula.passes import Pass, passes
 from warptune.kernels.formula.schedule import schedule, shareable
@@ -129,6 +130,7 @@ def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: An
                     x += n
 
 
+@HashedOnce
 def launch(problem: Any, *arguments: Any, rows: int, stage: bool, band: int, **split: Any) -> None:
     """`grain` counts points of a light formula, so a heavy one takes more threads."""
     count = threads.parts(problem, problem.field.numel * (1 + len(problem.formula.nodes) // 16), **split)

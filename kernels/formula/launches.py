@@ -9,6 +9,7 @@ from warptune.kernels.core.dtypes import working_dtype
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
+from warptune.kernels.formula.hashed import HashedOnce
 from warptune.kernels.formula.passes import Pass, passes
 from warptune.kernels.formula.schedule import schedule
 from warptune.kernels.formula.source import Form, Operand, Writer
@@ -41,6 +42,7 @@ def tile_of(one: Pass, knobs: Any, limit: int = 2**30) -> Tile | None:
     return Tile(plan, knobs["lanes"], threads, marches, knobs.get("stages", 0), one.dtype, one.origin, trades)
 
 
+@HashedOnce
 def launch(problem: Any, *arguments: Any, fuse: int = 1, live: Any = None, **knobs: Any) -> None:
     for one, operands, numbers, totals in passes(problem, arguments, fuse, marches=True):
         tile = tile_of(one, knobs)

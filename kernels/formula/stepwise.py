@@ -15,8 +15,10 @@ from warptune.kernels.core.dtypes import EPSILON, working_dtype
 from warptune.kernels.cpu.threads import START
 from warptune.kernels.formula import cpu, launches
 from warptune.kernels.formula.evaluation import cropped
+from warptune.kernels.formula.hashed import HashedOnce
 
 
+@HashedOnce
 def reference(problem: Any, *inputs: Any) -> Any:
     if problem.steps == 1 or not problem.field.numel:
         return problem.reference(*inputs)
