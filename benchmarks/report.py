@@ -173,11 +173,11 @@ def main() -> None:
     )
     sections = {
         "h100": machine(h100),
-        "scans": table(matching(h100, r"(?!window|stencil|galerkin|training|.*-size-).*")),
+        "scans": table(matching(h100, r"(?!window|stencil|own|galerkin|training|.*-size-).*")),
         "training": table(matching(h100, "training.*")),
         "libraries": libraries_table(libraries),
         "host": host_table(overhead),
-        "stencils": table(matching(h100, "(window|stencil)-.*")),
+        "stencils": table(matching(h100, "(window|stencil|own)-.*")),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
         "cpu": f"{machine(cpu)}\n\n{table(cpu['cases'])}",
     }
