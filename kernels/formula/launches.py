@@ -1,6 +1,7 @@
 """Launches generated kernels: one for each pass, and one that finishes any totals."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ from warptune.kernels.formula.schedule import schedule
 from warptune.kernels.formula.source import Form, Operand, Writer
 from warptune.kernels.formula.tiles import Tile
 
-TRADE = True
 _PARTS = ("../stencil/boundaries.cu", "formula.cu")
 _HEAD = read_sources(__package__, *_PARTS)
 _TOTALS = CudaKernel("formula_totals", read_sources(__package__, *_PARTS, "totals.cu"))
@@ -36,9 +36,9 @@ def tile_of(one: Pass, knobs: Any, limit: int = 2**30) -> Tile | None:
     if (plan := schedule(one.formula, patch, marches, knobs.get("share", False), limit)) is None:
         return None
     threads = 32 * knobs["num_warps"]
-    trades = (
-        TRADE and any(vector % patch[2] for vector in one.vectors[one.fields :]) and not any(plan.margins[1])
-    )
+    # Two stores to a sector cost less than regrouping them would.
+    scattered = any(patch[2] > 2 * math.gcd(vector, patch[2]) for vector in one.vectors[one.fields :])
+    trades = scattered and not any(plan.margins[1])
     return Tile(plan, knobs["lanes"], threads, marches, knobs.get("stages", 0), one.dtype, one.origin, trades)
 
 

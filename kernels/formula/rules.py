@@ -117,30 +117,29 @@ class _Outline(NamedTuple):
     sizes: tuple[int, ...]
     spans: tuple[int, ...]
     aligned: bool
+    fields: int
 
 
 def _outline(problem: Any) -> _Outline:
     one = _passes(problem, 1)[-1]
     spans = tuple(map(sum, zip(*one.formula.reach, strict=True)))
-    return _Outline(one.out_sizes, spans, max(one.vectors) * problem.itemsize == 16)
+    fields = sum(node.op == "field" for node in one.formula.nodes)
+    return _Outline(one.out_sizes, spans, max(one.vectors) * problem.itemsize == 16, fields)
 
 
 def _fused(problem: Any) -> int:
     """As many steps as leave most of a tile to results, and the carried planes room in registers."""
-    _, (z, y, x), _ = _outline(problem)
-    words = len(problem.formula.nodes) * max(problem.itemsize // 4, 1)
-    return max(
-        fuse
-        for fuse in KNOBS["fuse"]
-        if fuse == 1
-        or (steps_can_fuse(problem, {"fuse": fuse}) and fuse * max(z, 2 * y, x) <= 16 and fuse * words <= 160)
-    )
+    z, y, x = _outline(problem).spans
+    most = min(16 // max(z * max(problem.itemsize // 4, 1), 2 * y, x, 1), 256 // len(problem.formula.nodes))
+    return max(n for n in KNOBS["fuse"] if n <= max(most, 1) and steps_can_fuse(problem, {"fuse": n}))
 
 
 def prefer(problem: Any) -> str:
     """The cache serves a shallow halo well. A deep one, or several steps, want a march that is fed ahead."""
     z, y, x = _outline(problem).spans
-    return "staged" if _fused(problem) > 1 or z + y > 6 or x > 16 else "direct"
+    if _fused(problem) > 1:
+        return "staged" if z or y else "march"
+    return "staged" if z + y > 6 or x > 16 else "direct"
 
 
 def _fitted(problem: Any, knobs: dict[str, Any]) -> dict[str, Any]:
@@ -160,31 +159,36 @@ def _fitted(problem: Any, knobs: dict[str, Any]) -> dict[str, Any]:
     return fitted
 
 
-def _width(problem: Any) -> int:
-    return min(16 // problem.itemsize, 4) // (1 if _outline(problem).aligned else 2)
-
-
 def start_direct(problem: Any) -> dict[str, Any]:
-    lanes, warps = (32, 4) if _outline(problem).spans[1] else (64, 2)
-    knobs = {"width": _width(problem), "rows": 1, "batch": 4, "lanes": lanes, "num_warps": warps}
+    """Fewer planes at once where each takes many registers."""
+    _, (_, y, _), aligned, fields = _outline(problem)
+    width = 16 // problem.itemsize if aligned else min(8 // problem.itemsize, 2)
+    heavy = fields > 2 or width == 8 or (y and problem.itemsize == 8)
+    lanes, warps = (32, 4) if y else (32 if width == 8 else 64, 2)
+    knobs = {"width": width, "rows": 1, "batch": 2 if heavy else 4, "lanes": lanes, "num_warps": warps}
     return _fitted(problem, knobs | {"fuse": 1})
 
 
 def start_march(problem: Any) -> dict[str, Any]:
-    return {"batch": 2} | start_staged(problem)
+    return _fitted(problem, start_staged(problem) | {"batch": 2})
 
 
 def start_staged(problem: Any) -> dict[str, Any]:
-    fuse, (_, (z, y, x), _) = _fused(problem), _outline(problem)
-    width = min(16 // problem.itemsize, 4)
-    if y:
-        knobs = {"width": width if fuse > 1 else 2, "rows": 2, "lanes": 16, "num_warps": 8 if fuse > 1 else 4}
+    fuse, (_, (z, y, x), _, fields) = _fused(problem), _outline(problem)
+    width, stages = min(16 // problem.itemsize, 4), 3 if z else 2
+    if y and fuse > 1:
+        shape = width, 2, 16, 8
+    elif y:
+        shape, stages = (2, 2, 16, 8 if fields > 1 else 4), 2 if fields > 1 else stages
     elif fuse > 1:  # one warp, whose lanes share by shuffles
-        knobs = {"width": 4, "rows": 1, "lanes": 32, "num_warps": 1}
-    else:  # three vectors wide, lanes read shared memory without conflicts
-        knobs = {"width": 3 * width if x > 2 * z + 16 else width, "rows": 1, "lanes": 64, "num_warps": 2}
-    stages = 2 if not z else 3 if y else 4
-    return _fitted(problem, knobs | {"fuse": fuse, "share": fuse > 1, "planes": 64, "stages": stages})
+        shape = 4 if z else 8, 1, 32, 1
+    elif x > 8 and not z:  # three vectors wide, lanes read shared memory without conflicts
+        shape = 3 * width, 1, 128, 4
+    else:
+        shape = width, 1, 64, 2
+    knobs = dict(zip(("width", "rows", "lanes", "num_warps"), shape, strict=True))
+    planes = 96 if z > 8 else 64
+    return _fitted(problem, knobs | {"fuse": fuse, "share": fuse > 1, "planes": planes, "stages": stages})
 
 
 def variants() -> list[Variant]:
