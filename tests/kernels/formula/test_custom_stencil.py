@@ -27,7 +27,7 @@ def diffuse(u, coeff, dt):
     return new, abs(new - u).max()
 
 
-@warptune.custom_stencil
+@warptune.custom_stencil(name="five_points")  # an example program is named heat
 def heat(u, rate=0.2):
     return u + rate * (sum(u[y, x] for y, x in ((0, 1), (0, -1), (1, 0), (-1, 0))) - 4 * u)
 
@@ -238,7 +238,7 @@ def test_too_large_a_formula_is_refused():
     [
         (lambda u: diffuse(u, u), "takes the arguments u, coeff, dt"),
         (lambda u: heat(u, speed=1), "takes the arguments u, rate"),
-        (lambda u: heat(u, "fast"), "rate of heat must be"),
+        (lambda u: heat(u, "fast"), "rate of five_points must be"),
         (lambda u: heat(1.0), "needs a field"),
         (lambda u: heat(u[0]), "2 or more axes"),
         (lambda u: heat(u.long()), "does not take int64"),

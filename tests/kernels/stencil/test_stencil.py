@@ -165,7 +165,7 @@ def test_new_weights_in_one_pattern_reuse_the_launch(device):
 
 @pytest.mark.parametrize("variant", ["march", "staged", "loads", "wide"])
 def test_weights_in_device_memory_are_read_at_each_launch(gpu_device, variant):
-    x = torch.randn(7, 50, dtype=torch.float64, device=gpu_device)
+    x = torch.randn(7, 150, dtype=torch.float64, device=gpu_device)
     stored = torch.tensor([[0.0, 1, 0, 9], [2, 3, 4, 9], [0, 0, 5, 9]], device=gpu_device)[:, :3].T
     if variant == "wide":
         stored = torch.cat([stored.T] * 3).T
