@@ -92,9 +92,10 @@ def recorded(
 
 def recorded_output(kernel: Kernel, problem: Any) -> Callable[[], Any] | None:
     """A quicker way to the kernel's output on the current GPU, if that is only allocated."""
+    meta = torch.device("meta")  # which would count as a call too
     try:
         with _Watch() as seen:
-            made = kernel.output and kernel.output(problem, torch.device("meta"))
+            made = kernel.output and kernel.output(problem, meta)
     except Exception:  # it needs real data
         return None
     tensors = as_tuple(made)
