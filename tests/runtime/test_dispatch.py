@@ -20,6 +20,8 @@ launched = []
 def recording(problem, x, out, *, mark):
     if mark == "broken":
         raise RuntimeError("no longer compiles")
+    if mark == "b" and not out.is_contiguous():
+        raise RuntimeError("too much shared memory")
     launched.append(mark)
     torch.mul(x, 2, out=out)
 
@@ -74,6 +76,16 @@ def test_a_stored_config_that_no_longer_works_is_set_aside():
     with pytest.warns(RuntimeWarning, match="set aside .* no longer compiles"):
         assert warptune.launch("marked", torch.ones(100)).sum() == 200
     assert launched == ["default"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_config_that_cannot_write_a_view_writes_a_copy():
+    store_mark(100, "b")
+    whole = torch.zeros(200)
+    for x in (1, 2):
+        warptune.launch("marked", torch.full((100,), float(x)), out=whole[::2])
+        assert whole.tolist() == [2 * x, 0] * 100
+    assert launched == ["b", "b"]
 
 
 @pytest.mark.parametrize("setting", ["WARPTUNE_DB", "WARPTUNE_URL"])

@@ -75,9 +75,15 @@ class Search:
 
     def run(self) -> Verdict:
         self._deadline = time.monotonic() + self.budget.seconds
-        self._trials = trials = ProblemTrials(
+        self._trials = ProblemTrials(
             self.space, self.compiler, self.runner, self._record, self.history.trials
         )
+        try:
+            return self._run(self._trials)
+        finally:
+            del self._trials  # they refer back to this, which would keep the runner's tensors alive
+
+    def _run(self, trials: ProblemTrials) -> Verdict:
         resumed = len(trials.latest)
         self._variants = self.space.order()
         if self.default is None:

@@ -65,20 +65,14 @@ def _first_call(
     reach = tuple(
         span(x.shape, x.stride()) * x.itemsize if isinstance(x, torch.Tensor) else 0 for x in inputs + outs
     )
-    # Another output layout would mean another order of operations.
-    via_spare = bool(outs and kernel.pinned and kernel.pinned(problem)) and _layouts(outs) != _layouts(
-        kernel.outputs(problem, "meta")
-    )
-    bind = partial(
-        Call,
-        kernel,
-        problem,
-        device,
-        reach,
-        via_spare,
-    )
+    # An `out` of another layout is copied from a spare one if a config cannot write it, and always if it
+    # would change a pinned order of operations.
+    spares = [False]
+    if outs and _layouts(outs) != _layouts(kernel.outputs(problem, "meta")):
+        spares = [True] if kernel.pinned and kernel.pinned(problem) else [False, True]
+    bind = partial(Call, kernel, problem, device, reach)
     if _is_trivial(kernel, problem, inputs):
-        call = bind(partial(_run_reference, kernel, problem, len(inputs)), False)
+        call = bind(spares[0], partial(_run_reference, kernel, problem, len(inputs)), False)
         return call, call.launch(inputs, out), True
     on_gpu = device.type == "cuda"
     with (
@@ -94,15 +88,17 @@ def _first_call(
             run: Callable[..., object] = partial(variant.launch, problem, **config.knobs)
             if kernel.after is not None:
                 run = partial(_in_turn, run, partial(kernel.after, problem))
-            call = bind(run, variant.replayable and on_gpu)
-            try:
-                return call, call.launch(inputs, out), choosing.lasting
-            except (WarptuneError, torch.OutOfMemoryError):
-                raise
-            except Exception as error:
-                if kernel.updates:  # its inputs may be half changed, so there is no second try
+            for via_spare in spares:
+                call = bind(via_spare, run, variant.replayable and on_gpu)
+                try:
+                    return call, call.launch(inputs, out), choosing.lasting
+                except (WarptuneError, torch.OutOfMemoryError):
                     raise
-                set_aside(kernel, config, explain(error))
+                except Exception as error:
+                    if kernel.updates:  # its inputs may be half changed, so there is no second try
+                        raise
+                    reason = explain(error)
+            set_aside(kernel, config, reason)
 
 
 def _in_turn(first: Callable[..., object], second: Callable[..., object], *arguments: Any) -> None:
