@@ -16,7 +16,9 @@ from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.fields import about, format_value
 from warptune.kernels.core.hashing import Text
 from warptune.kernels.cuda.kernel import Floats
+from warptune.kernels.formula import scalars
 from warptune.kernels.formula.graph import Formula, bound
+from warptune.kernels.formula.outside import Variable, variables_of
 from warptune.kernels.formula.problem import FormulaProblem
 from warptune.kernels.formula.schedule import schedule
 from warptune.kernels.formula.tracing import trace
@@ -49,6 +51,8 @@ class Definition(Text):
             for key, p in parameters.items()
             if p.annotation in (float, int, "float", "int") or isinstance(p.default, Real)
         ]
+        self._outside: list[Variable] = []
+        self._deriving: dict[str, Formula] = {}
 
     @cached_property
     def traced(self) -> tuple[Formula, int, bool]:
@@ -58,12 +62,52 @@ class Definition(Text):
                 f"With its shifts written out, {self.name} takes over {MAX_EXPANDED:,} operations a point; "
                 "split it, or use steps=."
             )
+        self._outside = variables_of(self.function)
         return formula, rank, several
+
+    def require_unchanged(self) -> None:
+        """A kernel keeps its formula, so a call is refused once the function would give another."""
+        if changed := [name for name, read, value in self._outside if read() is not value]:
+            if trace(self.function, len(self.names)) != self.traced:
+                raise InputError(
+                    f"{listing(dict.fromkeys(changed))} changed after {self.name} was traced; "
+                    "make a value that changes an argument, or define the stencil again."
+                )
+            self._outside = variables_of(self.function)
 
     def formula_for(self, shapes: list[Any]) -> Formula:
         """From each argument's shape, or None for a number."""
         kinds = tuple("number" if shape is None else "field" if len(shape) else "point" for shape in shapes)
-        return bound(self.traced[0], kinds)
+        formula, deriving = scalars.split(self.traced[0], tuple(shape is None for shape in shapes))
+        return bound(formula, kinds + ("number",) * len(deriving.results))
+
+    def deriving(self, numbers: str) -> Formula:
+        """What is computed from the arguments that `numbers` names, and from nothing else."""
+        if numbers not in self._deriving:
+            is_number = tuple(key in _items(numbers) for key in self.names)
+            self._deriving[numbers] = scalars.split(self.traced[0], is_number)[1]
+        return self._deriving[numbers]
+
+    def numbers(self, names: str, values: Any) -> "Numbers":
+        if (deriving := self.deriving(names)).results:
+            values = scalars.all_values(deriving, np.array(values, np.float64).tobytes())
+        return Numbers(names, values)
+
+    def fed(self, shapes: list[Any], steps: int) -> tuple[int, ...]:
+        """Which of the tensors a step's results replace, from each argument's shape or None."""
+        fields = [at for at, shape in enumerate(shapes) if shape][: self.state]
+        if steps > 1:
+            if min(len(self.traced[0].stored), len(fields)) < self.state:
+                raise InputError(
+                    f"With steps, {self.name} must take and return {self.state} field(s) or more."
+                )
+            for key, shape in zip(self.names[: fields[-1]], shapes, strict=False):
+                if not shape and key not in self.usual_numbers:
+                    raise InputError(
+                        f"With steps, {key} of {self.name} may be state, but is not a field. If it is state, "
+                        f"pass a field; if not, declare it as {key}: float."
+                    )
+        return tuple(sum(shape is not None for shape in shapes[:at]) for at in fields)
 
     def require_rank(self, shape: Shape) -> None:
         if len(shape) < (least := max(self.traced[1], 1)):
@@ -74,7 +118,7 @@ class Definition(Text):
 
 
 class Numbers(Floats):
-    """The run-time numbers of a call. Those of the same parameters are equal, so that they share a launch."""
+    """A call's numbers, and those derived. With the same names they are equal, so they share a launch."""
 
     def __init__(self, names: str, values: Any) -> None:
         super().__init__(np.array(values, np.float64))
@@ -98,6 +142,7 @@ class CustomProblem(FormulaProblem):
         default="none", metadata=about("fields that lack axes, as in depth:0x1x1,dt:scalar; 1 keeps an axis")
     )
     definition: ClassVar[Definition]
+    _fed: ClassVar[tuple[int, ...]]  # set on each problem, and not one of its fields
 
     def __post_init__(self) -> None:
         names, name = self.definition.names, self.definition.name
@@ -117,10 +162,7 @@ class CustomProblem(FormulaProblem):
         self._set("broadcast", ",".join(f"{key}:{masks[key]}" for key in names if key in masks) or "none")
         self.definition.require_rank(self.shape if any(self.shapes.values()) else ())
         super().__post_init__()
-        if self.steps > 1 and min(len(self.formula.stored), len(self.fed)) < self.definition.state:
-            raise InputError(
-                f"With steps, {name} must take and return {self.definition.state} field(s) or more."
-            )
+        self._set("_fed", self.definition.fed([self.shapes.get(key) for key in names], self.steps))
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
@@ -146,9 +188,9 @@ class CustomProblem(FormulaProblem):
     def rank(self) -> int:
         return self.definition.traced[1]
 
-    @cached_property
+    @property
     def fed(self) -> tuple[int, ...]:
-        return tuple(at for at, shape in enumerate(self.shapes.values()) if shape)[: self.definition.state]
+        return self._fed
 
     @classmethod
     def describe(cls, *inputs: Any, **options: Any) -> "CustomProblem":
@@ -185,7 +227,7 @@ class CustomProblem(FormulaProblem):
             for key, value in zip(self.definition.names, drawn, strict=True)
             if key not in self.shapes
         ]
-        return *tensors, Numbers(str(self.numbers), values)
+        return *tensors, self.definition.numbers(str(self.numbers), values)
 
     def _fill(self, x: Tensor, scale: float) -> None:
         """Among millions of points, some would be on a formula's jump or pole, where any rounding shows.

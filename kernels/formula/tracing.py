@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from numbers import Real
@@ -12,10 +13,11 @@ import numpy as np
 import torch
 
 from warptune.kernels.core.errors import InputError, quoted
-from warptune.kernels.formula.graph import TOTALS, Builder, Formula, Ref, Result
+from warptune.kernels.formula.graph import TOTALS, Builder, Formula, Node, Ref, Result
 from warptune.kernels.formula.operations import BINARY, COMPARISONS, UNARY
 
 MAX_OPERATIONS, MAX_REACH, MAX_RESULTS = 4000, 64, 16
+_ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _LIBRARIES = ("torch", "numpy", "warptune.custom", __name__)
 
 
@@ -32,13 +34,34 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+class _AnyDtype:
+    """A trace serves every dtype."""
+
+    def __eq__(self, other: object) -> bool:
+        if other is not self:
+            raise InputError("a stencil serves every dtype, so it cannot test one; pass what depends on it")
+        return True
+
+    __hash__ = object.__hash__
+
+
 class Expression:
     """A field, or something computed from fields and numbers. `truth` says that it is a comparison."""
 
-    dtype = object()  # a trace serves every dtype
+    dtype = _AnyDtype()
 
     def __init__(self, trace: _Trace, ref: Ref, truth: bool = False) -> None:
-        self._trace, self._ref, self._truth = trace, ref, truth
+        self._trace, self._own, self._truth, self._changed_at = trace, ref, truth, ""
+
+    @property
+    def _ref(self) -> Ref:
+        """After `a += b`, another name for `a` has the new value of a field, but the old of a number."""
+        if self._changed_at:
+            raise InputError(
+                f"{self._changed_at}, changes in place a value that is used again by another name; "
+                "write a = a + b there"
+            )
+        return self._own
 
     def __getitem__(self, shift: Any) -> "Expression":
         parts = shift if isinstance(shift, tuple | list) else (shift,)
@@ -66,10 +89,12 @@ class Expression:
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = function.__name__.removeprefix("special_")
-        return _function(name, f"torch.{name}")(*args, **(kwargs or {}))
+        kwargs = {key: x for key, x in (kwargs or {}).items() if key != "inplace" or x}
+        return _function(name, f"torch.{name}")(*args, **kwargs)
 
-    def __array_ufunc__(self, function: Any, _: str, *args: Any, **kwargs: Any) -> Any:
-        return _function(function.__name__, f"numpy.{function.__name__}")(*args, **kwargs)
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        name = function.__name__ if method == "__call__" else f"{function.__name__}.{method}"
+        return _function(_NUMPY_NAMES.get(name, name), f"numpy.{name}")(*args, **kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         return _function(function.__name__, f"numpy.{function.__name__}")(*args, **kwargs)
@@ -130,12 +155,24 @@ def _marked(x: Expression, truth: bool) -> Expression:
     return Expression(x._trace, x._ref, truth)
 
 
+def _copy(x: Expression) -> Expression:
+    return _marked(x, x._truth)
+
+
 def _where(condition: Any, input: Any, other: Any) -> Expression:
     return _marked(_apply("where", condition, input, other), _is_truth(input) and _is_truth(other))
 
 
 def _truth(x: Any) -> Any:
     return x if _is_truth(x) else x != 0
+
+
+def _bitwise(name: str, *args: Any) -> Any:
+    if not all(isinstance(x, Expression | Total | bool | np.bool_) for x in args):
+        raise InputError(
+            "&, | and ^ join conditions, not bits; test the bits before the call, and pass a mask"
+        )
+    return _FUNCTIONS[f"logical_{name}"](*args)
 
 
 def _add(a: Any, b: Any) -> Expression:
@@ -148,7 +185,7 @@ def _power(x: Any, exponent: Any) -> Any:
     if exponent == 0.5:
         return _apply("sqrt", x)
     if (n := int(float(exponent))) <= 1:
-        return x if n == 1 else 1 / _power(x, -n) if n else _full(x, 1)
+        return _copy(x) if n == 1 else 1 / _power(x, -n) if n else _full(x, 1)
     half = _power(x, n // 2)
     return half * half * x if n % 2 else half * half
 
@@ -158,7 +195,13 @@ def _full(like: Expression, fill_value: Any) -> Expression:
 
 
 def _converted(x: Expression, dtype: Any) -> Expression:
-    if dtype is not Expression.dtype and dtype not in (torch.float32, torch.float64):
+    if dtype is not Expression.dtype and dtype not in (
+        torch.float32,
+        torch.float64,
+        float,
+        np.float32,
+        np.float64,
+    ):
         raise InputError("everything in a stencil has its fields' dtype; convert the result after the call")
     return _marked(x, False)
 
@@ -169,7 +212,7 @@ def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
         x = _apply("maximum", x, min) if isinstance(min, Expression) else _where(x < min, min, x)
     if max is not None:
         x = _apply("minimum", x, max) if isinstance(max, Expression) else _where(x > max, max, x)
-    return x
+    return _copy(x)
 
 
 def _remainder(a: Any, b: Any) -> Expression:
@@ -191,6 +234,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op: functools.partial(lambda op, x: _apply(op, x), op) for op in UNARY},
     **{op: functools.partial(lambda op, x, other: _apply(op, x, other), op) for op in BINARY},
     **{kind: functools.partial(_total, kind) for kind in TOTALS},
+    **{f"bitwise_{name}": functools.partial(_bitwise, name) for name in ("and", "or", "xor")},
     "add": _add,
     "mul": lambda a, b: _marked(_apply("mul", a, b), _is_truth(a) and _is_truth(b)),
     "gt": lambda a, b: _apply("lt", b, a),
@@ -202,8 +246,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
-    "relu": lambda x, inplace=False: _where(x <= 0, 0, x),
+    "relu": lambda x: _where(x <= 0, 0, x),
     "sign": lambda x: _apply("sub", x > 0, x < 0),
+    "sign_or_nan": lambda x: _where(x != x, x, _apply("sub", x > 0, x < 0)),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: _apply("div", 1, _apply("sqrt", x)),
@@ -220,10 +265,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "full_like": _full,
     "float": lambda x: _marked(x, False),
     "to": _converted,
-    "positive": lambda x: x,
+    "positive": _copy,
     "fmin": lambda a, b: _where((a != a) | (b < a), b, a),
     "fmax": lambda a, b: _where((a != a) | (b > a), b, a),
-    "silu": lambda x, inplace=False: x * _apply("sigmoid", x),
+    "silu": lambda x: x * _apply("sigmoid", x),
     "softplus": lambda x: _where(x > 20, x, _apply("log1p", _apply("exp", _clamp(x, None, 20)))),
 }
 _ALIASES = {
@@ -231,9 +276,12 @@ _ALIASES = {
     "divide": "div", "true_divide": "div", "truediv": "div", "power": "pow", "mod": "remainder",
     "clip": "clamp", "rint": "round", "arcsin": "asin", "arccos": "acos", "arctan": "atan",
     "arctan2": "atan2", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
-    "equal": "eq", "not_equal": "ne", "amin": "min", "amax": "max", "double": "float", "pos": "positive",
-    "and": "logical_and", "or": "logical_or", "xor": "logical_xor", "invert": "logical_not", "astype": "to",
+    "not_equal": "ne", "amin": "min", "amax": "max", "double": "float", "pos": "positive",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "logical_not", "astype": "to",
+    "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "clone": "positive", "copy": "positive",
 }  # fmt: skip
+# Where NumPy means something else than torch.
+_NUMPY_NAMES = {"equal": "eq", "sign": "sign_or_nan"}
 
 
 def _function(name: str, written: str) -> Callable[..., Any]:
@@ -243,7 +291,20 @@ def _function(name: str, written: str) -> Callable[..., Any]:
             "mean": "return the sum, and divide it after the call",
         }.get(name, "use shifts, arithmetic, comparisons, torch.where and element-wise functions")
         raise InputError(f"{written} is not known in a stencil; {advice}")
-    return function
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            _signature(function).bind(*args, **kwargs)
+        except TypeError:
+            raise InputError(
+                f"in a stencil, {written} takes only its operands, by position, and no options"
+            ) from None
+        return function(*args, **kwargs)
+
+    return checked
+
+
+_signature = functools.cache(inspect.signature)
 
 
 def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -251,7 +312,19 @@ def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
     return lambda *args: function(*(args[::-1] if reflected else args))
 
 
+def _in_place(name: str) -> Callable[..., Any]:
+    function = _method(name)
+
+    def changed(x: Expression, other: Any) -> Any:
+        result, caller = function(x, other), sys._getframe(1)
+        x._changed_at = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
+        return result
+
+    return changed
+
+
 for _name in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or", "xor"):
+    setattr(Expression, f"__i{_name}__", _in_place(_name))
     for _prefix in ("", "r"):
         setattr(Expression, f"__{_prefix}{_name}__", _method(_name, bool(_prefix)))
         setattr(Total, f"__{_prefix}{_name}__", Total.refuse)
@@ -287,12 +360,32 @@ def trace(function: Callable[..., Any], count: int) -> tuple[Formula, int, bool]
         results.append(item.result if isinstance(item, Total) else Result("field", item._ref))
         if results[-1].kind == "sum":  # its terms' sizes tell a check how far off it may be if they cancel
             results.append(Result("next_sum", builder.add("abs", results[-1].ref)))
-    formula = builder.formula(results)
+    formula = _divided_exactly(builder.formula(results))
     if (count := sum(map(bool, map(operator.attrgetter("args"), formula.nodes)))) > MAX_OPERATIONS:
         raise InputError(f"{title} has {count:,} operations, and the limit is {MAX_OPERATIONS:,}; split it.")
     if (reach := max(map(max, formula.reach))) > MAX_REACH:
         raise InputError(f"{title} reads {reach:,} points away, and the limit is {MAX_REACH}.")
     return formula, builder.rank, several
+
+
+def _divided_exactly(formula: Formula) -> Formula:
+    """Kernels multiply by the reciprocal of a number, which would make floor(49 / 49) zero.
+
+    So a quotient that is later rounded gets a divisor that depends on the dividend, though only at NaN.
+    """
+    rounded: set[Node] = set()
+    for node in reversed(formula.nodes):
+        if node.op in _ROUNDINGS or node in rounded:
+            rounded.update(formula.nodes[ref.node] for ref in node.args)
+    builder = Builder()
+
+    def rewrite(node: Node, args: list[Ref]) -> Ref | None:
+        if node.op != "div" or node not in rounded:
+            return None
+        x, divisor = args
+        return builder.add("div", x, builder.add("where", builder.add("ne", x, x), x, divisor))
+
+    return builder.formula(builder.copy(formula, rewrite)) if rounded else formula
 
 
 def _title(function: Any) -> str:

@@ -54,7 +54,10 @@ def call(
             tensor, is_copy = tensors[id(x)]
             if is_copy:
                 x[...] = compat.array_namespace(x).from_dlpack(tensor)
-        return out if out is not None or result is None else _mapped(lambda x: as_array(x, library), result)
+        if result is None or (out is not None and isinstance(result, Tensor)):
+            return out
+        given = {id(tensors[id(x)][0]): x for x in _leaves(out) if is_array(x)}
+        return _mapped(lambda x: given[id(x)] if id(x) in given else as_array(x, library), result)
 
 
 def _mapped(function: Callable[[Any], Any], x: Any) -> Any:

@@ -116,6 +116,106 @@ def test_numpy_arrays_and_functions():
     assert u.tolist() == [25, -9, -7, -5, -3, -1]
 
 
+def test_arrays_as_out_come_back_with_the_totals():
+    (u, coeff), out = fields(6, 9), np.empty((6, 9))
+    new, change = diffuse(u.numpy(), coeff.numpy(), 0.1, out=out)
+    assert new is out
+    assert_close((torch.tensor(out), torch.tensor(change)), expected(u, coeff, 0.1))
+
+
+def test_numpy_keeps_its_own_meanings():
+    signs = warptune.custom_stencil(lambda u: np.sign(np.arcsinh(u)) + np.equal(u, 2).astype(float))
+    np.testing.assert_array_equal(signs(np.array([-3, 0, 2, np.nan])), [-1, 0, 2, np.nan])
+
+
+def test_numbers_alone_are_combined_in_float64(device):
+    def forced(u, time: float, start: float, dx: float):
+        return u * (time - start) + np.sin(2 * np.pi * time) + 1e40 / dx**8
+
+    stencil, u = warptune.custom_stencil(forced), torch.ones(3, device=device)
+    for time, value in ((1e9 + 0.25, 2.25), (1e9 + 0.75, 0.75)):
+        assert_close(stencil(u, time, 1e9, 1e5), u * value)
+        assert_close(stencil(u.clone().requires_grad_(), time, 1e9, 1e5), u * value)
+    assert_close(stencil(u, 0.25, u, 1e5), u * 1.25)
+
+
+def test_a_quotient_is_exact_before_it_is_rounded(device):
+    cells = warptune.custom_stencil(lambda x, dx: (torch.floor(x / 49), torch.trunc(x / dx + 0)))
+    whole = torch.arange(9, dtype=torch.float64, device=device)
+    assert_close(cells(49 * whole, 49), (whole, whole))
+
+
+def test_operators_in_place_leave_the_callers_tensor():
+    @warptune.custom_stencil
+    def added(u, dt):
+        total = u.clone()
+        dt /= 2
+        total += u[1]
+        u *= dt
+        return total - u
+
+    u = torch.arange(3.0)
+    assert added(u, 4).tolist() == [1, 1, -2]
+    assert u.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("factor", [lambda x: x, lambda x: x + 1])
+def test_a_change_in_place_through_another_name_is_refused(factor):
+    def add(total, term):
+        total += term
+
+    def summed(u):
+        total = torch.zeros_like(u)
+        add(total, u)
+        return factor(total)
+
+    with pytest.raises(ValueError, match=f"line {add.__code__.co_firstlineno + 1}, changes in place"):
+        warptune.custom_stencil(summed)(torch.ones(3))
+
+
+GRAVITY = 2.0
+
+
+def weight(u):
+    return sum(GRAVITY * u for _ in range(2))
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_variable_that_changes_the_formula_is_noticed(monkeypatch, gradients):
+    scale, u = 3.0, torch.ones(1, requires_grad=gradients)
+    scaled = warptune.custom_stencil(lambda u: scale * weight(u))
+    assert scaled(u).item() == 12
+    scale = 3
+    assert scaled(u).item() == 12
+    scale = 4
+    with pytest.raises(ValueError, match=r"^scale changed after"):
+        scaled(u)
+    scale = 3
+    monkeypatch.setitem(globals(), "GRAVITY", 1.0)
+    with pytest.raises(ValueError, match=r"^GRAVITY changed after"):
+        scaled(u)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_steps_do_not_guess_which_arguments_are_state(gradients):
+    @warptune.custom_stencil(state=2)
+    def leap(dt: float, u, old, speed):
+        return old + dt * speed * u, u
+
+    u = torch.ones(1, requires_grad=gradients)
+    assert [x.item() for x in leap(2, u, u, u, steps=2)] == [7, 3]
+    with pytest.raises(ValueError, match=r"old of leap.* may be state"):
+        leap(2, u, 0, u, steps=2)
+
+
+def test_gradients_change_neither_refusals_nor_who_owns_a_result():
+    u = torch.ones(4, 5, requires_grad=True)
+    assert warptune.custom_stencil(lambda u: u)(u).data_ptr() != u.data_ptr()
+    assert heat(u[:0], boundary="periodic").requires_grad
+    with pytest.raises(ValueError, match="at least 5x5"):
+        heat(u, boundary="valid", steps=2)
+
+
 def test_functions_of_one_name_keep_their_own_formulas():
     def make(distance):
         @warptune.custom_stencil
@@ -210,6 +310,12 @@ UNTRACEABLE = [
     (lambda u, n: u.sum(0), "takes no axis"),
     (lambda u, n: u * OUTSIDE, "pass it as an argument"),
     (lambda u, n: u // 2, "torch.floor"),
+    (lambda u, n: u * (n & 2), "not bits"),
+    (lambda u, n: np.add.outer(u, u), "numpy.add.outer is not known"),
+    (lambda u, n: torch.equal(u, n), "torch.equal is not known"),
+    (lambda u, n: torch.div(u, n, rounding_mode="floor"), "torch.div takes only its operands"),
+    (lambda u, n: torch.nn.functional.relu(u, inplace=True), "no options"),
+    (lambda u, n: u if u.dtype == torch.float64 else -u, "serves every dtype"),
     (lambda u, n: u[65], "the limit is 64"),
     (lambda u, n: None, "must return 1 to 16 expressions"),
 ]

@@ -11,10 +11,11 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.dtypes import FLOATS, dtype_name
 from warptune.kernels.core.errors import InputError
-from warptune.kernels.formula.definition import Numbers, common_shape
+from warptune.kernels.formula.definition import common_shape
 from warptune.kernels.formula.evaluation import in_steps
 from warptune.kernels.formula.graph import Formula
 from warptune.kernels.formula.problem import shape_after
+from warptune.kernels.formula.scalars import with_derived
 from warptune.kernels.stencil.boundaries import per_axis
 from warptune.kernels.tensors import require_dtype
 from warptune.runtime import dispatch
@@ -46,7 +47,7 @@ def call(
         if out is not None:
             spare = (tensors[0].new_empty(shape) for shape in _outputs(name) if shape is not None)
             out = tuple([next(spare) if total else outs.pop(0) for total in totals])
-        results = as_tuple(dispatch.launch(kernel, (*tensors, Numbers(scalars, numbers)), out, options))
+        results = _launch(kernel, tensors, scalars, numbers, out, options)
     else:
         if out is not None and needs_derivative(tensors):  # `out` may overlap what the backward pass reads
             tensors = [x.clone() for x in tensors]
@@ -57,6 +58,14 @@ def call(
             results = tuple([x if total else fill(outs.pop(0), x) for x, total in zip(results, totals)])  # noqa: B905
     shown = [x[0] if total and x.dim() else x for x, total in zip(results, totals)]  # noqa: B905
     return tuple(shown) if several else shown[0]
+
+
+def _launch(
+    kernel: Any, tensors: Sequence[Tensor], scalars: str, numbers: list[Any], out: Any, options: Options
+) -> Any:
+    definition = kernel.problem.definition
+    definition.require_unchanged()
+    return as_tuple(dispatch.launch(kernel, (*tensors, definition.numbers(scalars, numbers)), out, options))
 
 
 def _alike(name: str, tensors: list[Tensor]) -> list[Tensor]:
@@ -95,14 +104,18 @@ def _run(operands: tuple[Tensor, ...], out: Any, given: Options) -> list[Tensor]
     options = dict(given)
     name, scalars = options.pop("name"), options.pop("scalars")
     tensors, numbers = _split(operands, scalars)
-    inputs = (*tensors, Numbers(scalars, [x.item() for x in numbers]))
-    return list(as_tuple(dispatch.launch(registry.get(name), inputs, out and tuple(out), options)))
+    values = [x.item() for x in numbers]
+    return list(_launch(registry.get(name), tensors, scalars, values, out and tuple(out), options))
+
+
+def _shapes(name: str, scalars: str, tensors: Sequence[Tensor]) -> list[Any]:
+    rest = iter(tensors)
+    return [None if key in scalars.split(",") else next(rest).shape for key in _definition(name).names]
 
 
 def _bound(name: str, scalars: str, tensors: Sequence[Tensor], boundary: str) -> tuple[Formula, Any, Any]:
     """The formula for these arguments, their common shape, and the boundary of each axis."""
-    definition, rest = _definition(name), iter(tensors)
-    shapes = [None if key in scalars.split(",") else next(rest).shape for key in definition.names]
+    definition, shapes = _definition(name), _shapes(name, scalars, tensors)
     shape, rank = common_shape(name, tensors), definition.traced[1]
     definition.require_rank(shape)
     return definition.formula_for(shapes), shape, per_axis(boundary, max(rank, 1))
@@ -118,10 +131,17 @@ def _empty(*operands: Tensor, name: str, scalars: str, boundary: str, steps: int
 def _in_torch(*operands: Tensor, name: str, scalars: str, boundary: str, steps: int, **_: Any) -> Any:
     tensors, numbers = _split(operands, scalars)
     formula, shape, boundaries = _bound(name, scalars, tensors, boundary)
-    fed = [at for at, x in enumerate(tensors) if x.dim()][: _definition(name).state]
+    if 0 in shape_after(shape, formula.reach, boundaries, steps):  # the plain call refuses it, or is empty
+        options = {"name": name, "scalars": scalars, "boundary": boundary, "steps": steps}
+        nothing = sum(x.flatten()[:0].sum() for x in tensors)
+        return [x + nothing for x in _run(tuple(x.detach() for x in operands), None, options)]
+    definition = _definition(name)
+    definition.require_unchanged()
+    fed = definition.fed(_shapes(name, scalars, tensors), steps)
+    numbers = with_derived(definition.deriving(scalars), numbers)
     fields = [widened(x).expand(shape) if x.dim() else widened(x) for x in tensors]
     results = in_steps(formula, fields, numbers, boundaries, steps=steps, fed=fed, dtype=tensors[0].dtype)
-    return [x.to(tensors[0].dtype) for x in results]
+    return [x.to(tensors[0].dtype, copy=True) for x in results]  # or one could be a view of an input
 
 
 CUSTOM_STENCIL = Op(
