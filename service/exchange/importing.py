@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import Field
+from warptune.kernels.core.space import UNSET
 from warptune.service.descriptions import check_variant, checked, merged
 from warptune.service.exchange import merging, reading, uploads
 from warptune.service.exchange.archive import Archive
@@ -128,9 +129,10 @@ def _import_sizes(catalog: Catalog, keyed: SizeKeyed, choice: Choice) -> Importe
     known = next((item for item in catalog.devices() if model in (item.id, item.name)), None)
     rows = list(keyed.configs.values())
     # A file leaves out what Triton has a default for.
-    fitting = [item.name for item in description.variants if item.knobs.keys() >= rows[0].keys()]
-    label = fitting[0] if len(fitting) == 1 else UNNAMED
-    variant = _name("variant", choice.variant or _variant(description, label, list(rows[0]), known))
+    fitting = {x.name: x.knobs for x in description.variants if x.knobs.keys() >= rows[0].keys()}
+    only = next(iter(fitting)) if len(fitting) == 1 else None
+    variant = _name("variant", choice.variant or only or _variant(description, UNNAMED, list(rows[0]), known))
+    rows = [dict.fromkeys(fitting.get(variant, ()), UNSET) | row for row in rows]
     check_variant(description := _declaring(description, variant, values_of(rows, rows[0]), known), variant)
     knobs = next(item.knobs for item in description.variants if item.name == variant)
     problems = keyed.problems(problem_type_of(description), choice.key, choice.problem)

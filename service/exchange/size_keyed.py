@@ -20,9 +20,11 @@ from warptune.service.lookup.distances import ProblemType
 
 VERSION, KEY = "triton_version", "M"
 # The fields in the names of vLLM's files, each with a value of its kind.
-_USUAL = {"E": "1", "N": "1", "K": "1", "dtype": "", "block_shape": "", "per_channel_quant": ""}
+_USUAL = {"E": "1", "N": "1", "K": "1", "dtype": "", "block_shape": "", "per_channel_quant": "", "down": ""}
 _DEFAULTS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1}
 _NAMED = re.compile(r"(?:^|,)\s*([A-Za-z]\w*)=(\[[^\]]*\]|[^,]*)", re.ASCII)
+# SGLang's mark for a layer's second product, a browser's for a copy, and the extension.
+_ENDING = re.compile(r"(_down)?( ?\(\d+\))?(\.json)?(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class SizeKeyed:
             name if name in fields else spelt.get(name.lower(), name): x for name, x in self.fields.items()
         }
         if lacking := [name for name in own if name not in fields]:
+            if problem_type.code is None:  # its configs would replace those of a file without them
+                raise InputError(
+                    f"{problem_type.name} has no field {listing(lacking)}; "
+                    "give another --kernel, or take that out of the file's name."
+                )
             logging.getLogger("warptune").warning(
                 "%s has no field %s, so that part of the file's name is not used.",
                 problem_type.name,
@@ -93,8 +100,8 @@ def read(document: dict[str, Any], name: str) -> SizeKeyed:
     version, configs = document.get(VERSION), dict[int, dict[str, Knob]]()
     if version is not None and not (isinstance(version, str) and re.fullmatch(r"[!-~]{1,64}", version)):
         raise InputError(f"its {VERSION} is {quoted(version)}, where text such as '3.5.0' belongs")
-    if len(document) > limits.RESULTS:
-        raise InputError(f"it has {len(document):,} sizes; the limit is {limits.RESULTS:,}")
+    if (count := len(document.keys() - {VERSION})) > limits.RESULTS:
+        raise InputError(f"it has {count:,} sizes; the limit is {limits.RESULTS:,}")
     for key, entry in document.items():
         if key == VERSION:
             continue
@@ -107,7 +114,8 @@ def read(document: dict[str, Any], name: str) -> SizeKeyed:
     if not configs:
         raise InputError("it holds no configs")
     unset = {knob: UNSET for knobs in configs.values() for knob in knobs}
-    fields = dict(_NAMED.findall(re.sub(r"(?i)(\.json)?(\.gz)?$", "", name)))
+    stem, down = _ENDING.split(name, maxsplit=1)[:2]
+    fields = dict(_NAMED.findall(stem)) | ({"down": "True"} if down else {})
     device = fields.pop("device_name", "").replace("_", " ")
     return SizeKeyed(
         {size: unset | configs[size] for size in sorted(configs)},

@@ -209,8 +209,11 @@ def store_untimed(
     results: list[Result],
     declare: Callable[[sa.Connection], KernelDescription] | None,
 ) -> tuple[int, int]:
-    """Returns how many were new, and how many of those yield to a winner that has a time, or have failed."""
-    store = catalog.writable
+    """Returns how many were new, and how many of those yield to a winner that has a time, or have failed.
+
+    One that was stored before wins again, as when a file is put back as it was.
+    """
+    store, ever = catalog.writable, datetime.min.replace(tzinfo=UTC)
     catalog.adopt(device, None if description.external else description)
     held = store.results({"kernel": description.name, "device": device.id}, winning=True, limit=sys.maxsize)
     timed = {digest(winner.problem) for winner in held if winner.time_us and description.takes(winner)}
@@ -218,9 +221,14 @@ def store_untimed(
         if declare is not None:
             declare(connection)
         new = store.insert(connection, results)
-        winners = [x for x in new if digest(x.problem) not in timed and not store.has_failed(connection, x)]
-        store.set_winners(connection, winners)
-    return len(new), len(new) - len(winners)
+        winners = {
+            x.id: x
+            for x in results
+            if digest(x.problem) not in timed
+            and not store.has_failed(connection, replace(x, measured_at=ever))
+        }
+        store.set_winners(connection, list(winners.values()))
+    return len(new), sum(x.id not in winners for x in new)
 
 
 def can_win(result: Result) -> bool:

@@ -32,6 +32,7 @@ def test_a_file_is_served_without_a_time_and_comes_back_as_it_was(tmp_path, monk
         False,
         "h100-80gb-hbm3",
     )
+    assert answer.expected_loss is None
     assert [block(m) for m in (2, 30, 200, 9000)] == [16, 32, 64, 128]
     run("pin", "moe", "M=1", *(f"{name}={value}" for name, value in PROBLEM.items()), "--device=H100")
     run("export", tmp_path / "all.json")
@@ -49,6 +50,29 @@ def test_files_of_other_layers_and_later_editions_join_it(tmp_path):
     later = FILE | {"24": FILE["24"] | {"BLOCK_SIZE_M": 256}}
     assert run("import", saved(tmp_path / NAME, later), "--kernel=moe")["added"] == 1
     assert (block(24), block(24, E=4, N=64, dtype=None, block_shape=None)) == (256, 32)
+    run("import", saved(tmp_path / NAME, FILE), "--kernel=moe")
+    assert block(24) == 32
+
+
+@pytest.mark.parametrize(
+    "stem",
+    [NAME.removesuffix(".json"), "E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3"],
+    ids=["long", "short"],
+)
+def test_the_second_product_of_a_layer_and_a_saved_copy_are_told_apart(tmp_path, stem):
+    rest = {} if "dtype" in stem else {"dtype": None, "block_shape": None}
+    for ending, size in [(" (1).json", 16), ("_down.json", 64)]:
+        file = saved(tmp_path / (stem + ending), {"1": {"BLOCK_SIZE_M": size}})
+        assert run("import", file, "--kernel=moe")["devices"] == ["h100-80gb-hbm3"]
+    with pytest.raises(InputError, match="moe has no field group"):
+        run("import", saved(tmp_path / f"{stem},group=2.json", {"1": {"BLOCK_SIZE_M": 8}}), "--kernel=moe")
+    assert (block(1, **rest), block(1, down="True", **rest)) == (16, 64)
+
+
+def test_a_later_file_may_leave_knobs_out(tmp_path):
+    run("import", saved(tmp_path / NAME, FILE), "--kernel=moe")
+    run("import", saved(tmp_path / NAME, {"7": {"BLOCK_SIZE_M": 8}}), "--kernel=moe")
+    assert (block(7), block(24)) == (8, 32)
 
 
 def test_every_page_shows_it(tmp_path, http):  # noqa: F811
