@@ -50,7 +50,7 @@ def select(archive: Archive, choice: Choice, only_winners: bool = False, failure
             choice.problem,
         )
         results = [result for result in archive.results if fits(tuple(result.problem.items()))]
-        results = [_if_whole(x, choice) for x in results if choice.variant in (None, x.variant)]
+        results = _of_whole_ranges([x for x in results if choice.variant in (None, x.variant)], archive)
     if choice.device is not None:
         model = devices.find(choice.device, archive.devices).id
         results = [result for result in results if result.fingerprint.device == model]
@@ -101,16 +101,11 @@ def _of_kernel(archive: Archive, label: str) -> Archive:
     )
 
 
-def _if_whole(result: Result, choice: Choice) -> Result:
+def _of_whole_ranges(results: list[Result], archive: Archive) -> list[Result]:
     """A part of a range's winners must not serve all of it."""
-    ranged = (
-        {name.partition(".")[0] for name, low, high in result.serves.bounds if low < high}
-        if result.serves
-        else set()
-    )
-    return (
-        replace(result, serves=None) if ranged and (choice.variant or ranged & {*choice.problem}) else result
-    )
+    kept = {result.id for result in results}
+    parted = {x.serves for x in archive.results if x.serves and x.winner and x.id not in kept}
+    return [replace(x, serves=None) if x.serves in parted else x for x in results]
 
 
 def _matcher(description: KernelDescription, given: Mapping[str, str]) -> Callable[[Any], bool]:

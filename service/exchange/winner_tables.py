@@ -66,9 +66,11 @@ def tables_of(archive: Archive, winners: Sequence[Result]) -> dict[str, KernelTa
     found: dict[str, KernelTables] = {}
     for (label, device), own in sorted(groups.items()):
         maker = _Maker(archive, own, devices[device])
+        if not (tables := list(maker.tables())):
+            continue
         kernel = found.setdefault(label, KernelTables())
         kernel.fields.update((x.name, x) for x in maker.description.fields if x.name not in kernel.fields)
-        kernel.tables.setdefault(devices[device].name, []).extend(maker.tables())
+        kernel.tables.setdefault(devices[device].name, []).extend(tables)
     return found
 
 
@@ -81,13 +83,22 @@ class _Maker:
         known = [*([describe(code)] if code else []), *archive.kernels]
         self.description = max(
             (item for item in known if item.name == first.kernel),
-            key=lambda item: (module_mark(item.checks) == module_mark(first.checks), item.takes(first)),
+            key=lambda item: (
+                module_mark(item.checks) == module_mark(first.checks),
+                first.variant in item.sources if code and item is known[0] else item.takes(first),
+            ),
         )
+        # Of each variant, also one that was added to a kernel and is not loaded now.
+        own = [x for x in reversed(known) if x.name == first.kernel]
+        self._rules = {v.name: v.constraints for x in (*own, self.description) for v in x.variants}
         self._code: Kernel | None = code if self.description is known[0] else None
         place = label_of(first), device.id
         self._trials = [x for x in archive.results if (label_of(x), x.fingerprint.device) == place]
         latest = {(config_of(x), x.fingerprint.source, *x.problem.items()): x for x in self._trials}
-        self._failures = [x for x in latest.values() if x.status != "ok" and not x.out_of_memory]
+        self._failures: dict[Config, list[Result]] = defaultdict(list)
+        for trial in latest.values():
+            if trial.status != "ok" and not trial.out_of_memory:
+                self._failures[config_of(trial)].append(trial)
         self._untold: set[str] = set()
 
     def tables(self) -> Iterator[Table]:
@@ -97,14 +108,41 @@ class _Maker:
                 if all(_is_current(description, winner) for winner in own):
                     ends = {name: (low, high) for name, low, high in tuned.range.bounds}
                     yield self._table(own, tuple(ends[name] for name in self._sizes(own[0])))
-        for own in self._alike(self._winners):
+        for own in self._alike(list(filter(self._may_serve, self._winners))):
             yield self._table(own, None)
         if self._untold:
-            cause = "follow no simple rule" if self._code else "are not here; give --module to apply them"
+            is_here = all(map(self._has_code, self._untold))
+            cause = "follow no simple rule" if is_here else "are not here; give --module to apply them"
+            rules = {rule for variant in self._untold for rule in self._rules[variant]}
             warn(
-                f"The constraints of {description.name} ({listing(sorted(self._untold))}) {cause}. "
+                f"The constraints of {description.name} ({listing(sorted(rules))}) {cause}. "
                 "The export offers the configs concerned only at the sizes that they won."
             )
+
+    def _has_code(self, variant: str) -> bool:
+        return self._code is not None and variant in self.description.sources
+
+    def _space(self, values: Values) -> Space | None:
+        """None for a problem that the kernel does not take."""
+        assert self._code is not None
+        try:
+            problem = self._code.parse(values)
+        except InputError:
+            return None
+        return Space(self._code, problem, self._device.backend, arch=self._device.arch)
+
+    def _failed(self, winners: Sequence[Result]) -> list[Result]:
+        """The failures of these winners' one config, under their code or today's."""
+        sources = {self.description.sources.get(winners[0].variant), *(x.fingerprint.source for x in winners)}
+        return [x for x in self._failures[config_of(winners[0])] if x.fingerprint.source in sources]
+
+    def _may_serve(self, winner: Result) -> bool:
+        """Its own problem, on which it may have failed since, or where a constraint may now bar it."""
+        if any(failure.problem == winner.problem for failure in self._failed([winner])):
+            return False
+        if self.description.drop_in or not self._has_code(winner.variant):
+            return True
+        return (space := self._space(winner.problem)) is not None and space.allows(config_of(winner))
 
     def _alike(self, results: Sequence[Result]) -> list[list[Result]]:
         groups = defaultdict(list)
@@ -125,7 +163,6 @@ class _Maker:
     def _table(self, winners: list[Result], bounds: Bounds | None) -> Table:
         first, fields = winners[0], self.description.fields
         names, group = list(self._sizes(first)), self._group(first)
-        failures = [failure for failure in self._failures if self._group(failure) == group]
         won: dict[Config, list[Result]] = {}
         for winner in winners:
             won.setdefault(config_of(winner), []).append(winner)
@@ -135,33 +172,28 @@ class _Maker:
 
         @functools.cache
         def space(at: Sizes) -> Space | None:
-            assert self._code is not None
-            try:
-                problem = self._code.parse(with_sizes(first.problem, dict(zip(names, at, strict=True))))
-            except InputError:
-                return None
-            return Space(self._code, problem, self._device.backend, arch=self._device.arch)
+            return self._space(with_sizes(first.problem, dict(zip(names, at, strict=True))))
 
         def legal(config: Config) -> list[list[Run]] | None:
             def allows(at: Sizes) -> bool | None:
                 return None if (found := space(at)) is None else found.allows(config)
 
-            rules = [x for v in self.description.variants if v.name == config.variant for x in v.constraints]
+            rules, has_code = self._rules.get(config.variant), self._has_code(config.variant)
             # A drop-in's list is pruned where it is launched, and making its calls may take real memory.
-            if not (rules and names) or (self.description.drop_in and not (bounds and self._code)):
+            if not (rules and names) or (self.description.drop_in and not (bounds and has_code)):
                 return None
             whole = bounds or ((1, MAX_SIZE),) * len(names)
-            if not self._code or (runs := runs_of(allows, whole, list(map(sizes, won[config])))) is None:
-                self._untold.update(rules)
+            if not has_code or (runs := runs_of(allows, whole, list(map(sizes, won[config])))) is None:
+                self._untold.add(config.variant)
                 return [[] for _ in names]
             return runs
 
         def option(config: Config) -> Option:
-            sources = {winner.fingerprint.source for winner in won[config]}
-            failed = {
-                sizes(x) for x in failures if config_of(x) == config and x.fingerprint.source in sources
-            }
-            return Option(config.variant, settings_of(config.knobs), legal(config), sorted(failed))
+            failed = [x for x in self._failed(won[config]) if self._group(x) == group]
+            # Nothing checks what an export gives, so one that was wrong anywhere keeps only what it won.
+            is_faulty = any(x.status in ("wrong", "crashed") for x in failed)
+            runs: list[list[Run]] | None = [[] for _ in names] if is_faulty else legal(config)
+            return Option(config.variant, settings_of(config.knobs), runs, sorted({*map(sizes, failed)}))
 
         numbers = {config: number for number, config in enumerate(won)}
         dtype = next((first.problem.get(item.name) for item in fields if item.type == "dtype"), None)

@@ -10,11 +10,12 @@ import pytest
 
 import warptune
 from tests.programs.conftest import program  # noqa: F401 (fixture)
-from tests.ranged import Toy, blocks_us, served, tune
+from tests.ranged import Toy, blocks_us, doubled, holds_the_row, served, tune
 from tests.service.conftest import client, serve, url  # noqa: F401 (fixtures)
 from tests.service.exchanging import run
+from tests.source.conftest import branch  # noqa: F401 (fixture)
 from warptune.kernels.core import registry
-from warptune.kernels.core.errors import NoConfigError
+from warptune.kernels.core.errors import NoConfigError, NotFoundError
 from warptune.kernels.core.fields import MAX_SIZE
 from warptune.service.exchange.legality import runs_of
 from warptune.tuner.records import Failure
@@ -144,9 +145,52 @@ def test_constraints_that_cannot_be_applied_leave_only_what_was_measured(python,
     assert (best("toy_rows", m=40).match, best("toy_rows", m=41)) == ("exact", None)
 
 
+def variant(name="tiled", blocks=(8, 32, 128, 512), **more):
+    options = {"launch": doubled, "knobs": {"block": blocks}, "backend": "cpu"}
+    return warptune.Variant(name=name, **options | more)
+
+
+@pytest.mark.parametrize("edit", [{"constraints": [holds_the_row]}, {"blocks": (32, 128)}])
+def test_a_winner_that_is_no_longer_legal_is_left_out(python, branch, edit):  # noqa: F811
+    tune("toy_blocks", {"m": 100}, Toy(lambda p, block: abs(block - 128) + 1))
+    tune("toy_blocks", {"m": 50}, Toy(lambda p, block: block))
+    branch(registry.get("toy_blocks"), variant(**edit))
+    assert python()("toy_blocks", m=50) == ("tiled", {"block": 128}, "nearest")
+
+
+def test_a_winner_that_has_failed_under_newer_code_is_left_out(python, branch):  # noqa: F811
+    def broken(problem, block):
+        raise Failure("wrong", "planted")
+
+    tune("toy_blocks", {"m": 50})
+    branch(registry.get("toy_blocks"), variant(launch=lambda *_, block: None))
+    with pytest.raises(NoConfigError):
+        tune("toy_blocks", {"m": 50}, Toy(broken))
+    with pytest.raises(NotFoundError, match="Every winner has failed"):
+        python()
+
+
+def test_a_config_that_was_wrong_at_one_size_is_given_only_where_it_won(python):
+    for m in (50, 1001):
+        tune("toy_faulty", {"m": m})
+    best = python()
+    assert [best("toy_faulty", m=m).config["fault"] for m in (50, 49)] == ["tail", "none"]
+
+
+def test_a_variant_that_is_not_loaded_keeps_its_constraints(python, branch):  # noqa: F811
+    kernel = registry.get("toy_blocks")
+    branch(kernel, variant("added", constraints=[holds_the_row]))
+    tune("toy_blocks", {"m": 5}, Toy(lambda p, block: block))
+    branch(kernel, variant())
+    tune("toy_blocks", {"m": 500})
+    with pytest.warns(RuntimeWarning, match="give --module"):
+        best = python()
+    assert [best("toy_blocks", m=m).variant for m in (5, 9)] == ["added", "tiled"]
+
+
 def test_a_part_of_a_range_does_not_serve_all_of_it(tmp_path):
     tune("toy_blocks", {"m": "1..8"})
-    for words, ranged in [("m=8", False), ("n=4096", True)]:
+    for words, ranged in [("m=8", False), ("n=4096", True), ("--variant=tiled", True)]:
         run("export", file := tmp_path / "part.json", "--force", "--winners", "--kernel=toy_blocks", words)
         assert {bool(x["serves"]) for x in json.loads(file.read_text())["results"]} == {ranged}
 
