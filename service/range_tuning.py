@@ -124,7 +124,7 @@ class _RangeTune:
         search.search()
         while True:
             raced = search.settle()
-            held_back = self._assess(raced)
+            held_back = self._assess(raced) if len(self._tried()) > 1 else []
             if not any(map(self._trials.is_faulty, search.chosen)):
                 break
         loss = geometric_mean(1 + item.loss for item in held_back) - 1 if held_back else None
@@ -146,11 +146,14 @@ class _RangeTune:
             held_back=held_back,
             loss=loss,
             failures=[self._result(at, trial) for at, trial in failed],
-            trials=len({config for size in sizes.values() for config in size.trials.latest}),
+            trials=len(self._tried()),
             resumed=len(self._resumed),
             sizes=sum(bool(size.trials.latest) for size in sizes.values()),
             seconds=round(time.monotonic() - self._began, 1),
         )
+
+    def _tried(self) -> set[Config]:
+        return {config for size in self._trials.sizes.values() for config in size.trials.latest}
 
     def _results_of(self, sizes: Sizes) -> ProblemResults:
         return tuning.results_of(self._source, self._order.space(sizes), self._session.local)

@@ -348,7 +348,8 @@ class TunedRange:
     `kept` are earlier winners of single sizes that did not lose their race, and go on serving those.
     `unserved` are the problems at which no config passed.
     `loss` is how much slower the served configs are than the fastest, as the geometric mean of `held_back`.
-    It is None where every size was measured. `trials` counts configs, and `sizes` the problems timed.
+    It is None where every size was measured, or only one config. `trials` counts configs, and `sizes` the
+    problems timed.
     """
 
     kernel: str
@@ -370,7 +371,8 @@ class TunedRange:
     def summary(self) -> str:
         served = f"{len(self.configs)} configs serve" if len(self.configs) != 1 else "1 config serves"
         if self.loss is None:
-            return f"{served} the range. It has too few sizes to hold any back."
+            cause = "No other was tried" if self.trials == 1 else "It has too few sizes to hold any back"
+            return f"{served} the range. {cause}."
         return (
             f"{served} the range. At {len(self.held_back)} sizes that were held back, what is served is "
             f"{self.loss:.1%} slower than the fastest config found (geometric mean)."

@@ -136,7 +136,12 @@ def _chosen_by(ranked: Ranked | None) -> ChosenBy:
 def _expected_loss(ranked: Ranked) -> float | None:
     if ranked.match != "exact":
         return ranked.expected_loss
-    return round(ranked.pin.cost, 3) if ranked.pin else 0.0
+    if ranked.result.time_us is None:
+        return None
+    if ranked.pin:
+        return round(ranked.pin.cost, 3)
+    # A range's winner has only beaten the range's other few.
+    return ranked.result.serves.loss if ranked.result.serves else 0.0
 
 
 def space_of(kernel: Kernel, values: Values, device: Device, variant: str | None = None) -> Space:

@@ -24,7 +24,9 @@ def with_range(
         if _stand(found := table.nearest(place.values), criteria):
             own = takewhile(lambda x: x.match == "exact" or (x.pin and x.match == "stale"), winners)
             entries = (IndexEntry(x, index.problem_type.stored_place(x.problem) or place) for x in found)
-            ranged = (replace(ranked(x), in_range=True, expected_loss=table.range.loss) for x in entries)
+            # A winner of this very problem that is not among its own is no longer legal.
+            borrowed = (item for item in map(ranked, entries) if item.match != "exact")
+            ranged = (replace(item, in_range=True, expected_loss=table.range.loss) for item in borrowed)
             ordered: dict[str, Ranked] = {}
             for item in (*own, *ranged, *winners):
                 ordered.setdefault(item.result.id, item)

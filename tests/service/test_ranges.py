@@ -79,6 +79,29 @@ def test_the_loss_is_that_of_what_is_served_at_sizes_that_the_search_never_saw()
     assert not {*held} & {winner.problem["m"] for winner in tuned.winners}
     assert tuned.loss > 0.05
     assert 1 + tuned.loss == pytest.approx(geometric_mean(map(loss_at, held)), rel=0.01)
+    assert (served("toy_blocks", m=1).match, served("toy_blocks", m=1).expected_loss) == ("exact", tuned.loss)
+
+
+def test_one_config_alone_claims_no_loss(branch):  # noqa: F811
+    lone = warptune.Variant(name="tiled", launch=ranged.doubled, knobs={"block": [8]}, backend="cpu")
+    branch(registry.get("toy_blocks"), lone)
+    tuned = tune("toy_blocks", {"m": "1..100"})
+    assert (tuned.loss, tuned.summary) == (None, "1 config serves the range. No other was tried.")
+
+
+def test_a_failure_counts_where_the_winner_has_become_illegal(branch, client):  # noqa: F811
+    def model(problem, block):
+        if (problem.m, block) == (16, 32):
+            raise Failure("out_of_resources", "planted")
+        return 1 + (block != (8 if problem.m > 10 else 32))
+
+    tune("toy_blocks", {"m": "1..16"}, Toy(model))
+    options = {"launch": ranged.doubled, "knobs": {"block": BLOCKS}, "backend": "cpu"}
+    branch(
+        registry.get("toy_blocks"),
+        warptune.Variant(name="tiled", constraints=[ranged.holds_the_row], **options),
+    )
+    assert client.best("toy_blocks", {"m": 16}, device="cpu").config == {"block": 128}
 
 
 @pytest.mark.slow

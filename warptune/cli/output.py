@@ -130,7 +130,9 @@ def answer(found: "Answer") -> None:
     }
     if how := ways.get(found.chosen_by or ""):
         loss = (
-            "" if found.expected_loss is None else f", likely {found.expected_loss:.1%} slower than the best"
+            ""
+            if found.expected_loss is None
+            else f", likely {found.expected_loss:.1%} slower than the best known"
         )
         print(f"chosen:  by {how}{loss}")
     if found.pin is not None:
@@ -215,9 +217,8 @@ def _doubts(winners: "list[Result]", failures: "list[Result]") -> None:
     if failures:
         counts = Counter(failure.status.replace("_", " ") for failure in failures)
         print(f"Failed: {listing(f'{count} {status}' for status, count in counts.items())}.")
-        examples = list({(item.variant, item.reason[:20]): item for item in failures}.values())[
-            :SHOWN_FAILURES
-        ]
+        last = {(item.variant, *item.config.items()): item for item in failures}.values()
+        examples = list({(item.variant, item.reason[:20]): item for item in last}.values())[:SHOWN_FAILURES]
         table(
             "status|variant|config|reason",
             [(f.status, f.variant, format_values(f.config), f.reason) for f in examples],
