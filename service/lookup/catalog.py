@@ -228,7 +228,7 @@ class Catalog:
         return [x for item in self._shipments if item.device.id == device for x in item.fitted_to(kernel)]
 
     def _measured(self) -> list[tuple[Device, str, str]]:
-        prints = [(item.device, [*item.winners, *item.trials][0].fingerprint) for item in self._shipments]
+        prints = [(item.device, (item.winners or item.trials)[0].fingerprint) for item in self._shipments]
         shipped = [(device, fingerprint.driver, fingerprint.compiler) for device, fingerprint in prints]
         return shipped + self.now().cache.devices
 

@@ -191,6 +191,7 @@ class WinnerIndex:
                     *draft(place).get(place.items, ()),
                     IndexEntry(result, place, pin),
                 ]
+        won: list[tuple[Values, list[Result]]] = []
         for options, by_problem in drafts.items():
             old = self._groups.get(options, _EMPTY)
             changes = [
@@ -200,7 +201,8 @@ class WinnerIndex:
                 self._groups[options] = Group(
                     by_problem, old.version + len(changes), [*old.changes, *changes]
                 )
-            self.ranges.update(
+            won += [
                 (at.values, [x.result for x in by_problem.get(at.items, ()) if not x.pin]) for at in changes
-            )
+            ]
+        self.ranges.update(won)
         self.revisions.update(touched)
