@@ -69,7 +69,12 @@ class Field:
         if number is None and (isinstance(value, range) or ".." in str(value)):
             raise InputError(f"{self.name} has {quoted(value)}; only a tune takes a range of sizes.")
         if number is None:
-            raise InputError(f"{self.name} has {quoted(value)} where a whole number belongs, such as 4096.")
+            hint = " A tune's range is written 1..8192." * bool(
+                re.search(r"\d *[-:\u2013\u2026] *\d", str(value))
+            )
+            raise InputError(
+                f"{self.name} has {quoted(value)} where a whole number belongs, such as 4096.{hint}"
+            )
         least = {"size": 1, "layout": 0}.get(self.role, -MAX_SIZE)
         if not least <= number <= MAX_SIZE:
             raise InputError(f"{self.name} has {quoted(number)}, outside the range {least} to 2^40.")

@@ -131,6 +131,13 @@ def test_seconds_thin_the_sizes_and_the_whole_range_is_still_served(monkeypatch)
     assert source.current().rank(api._question("toy_product", {"m": 2}, "cpu")).winners[0].result.serves
 
 
+def test_a_slow_start_leaves_the_seconds_to_the_search(monkeypatch):
+    toy = Toy()
+    clock = SimpleNamespace(monotonic=lambda: toy.counts["samples"] + 10**6 * bool(toy.counts["checked"]))
+    monkeypatch.setattr(ranges, "time", clock)
+    assert tune("toy_blocks", {"m": "1..100"}, toy, seconds=500).trials == len(BLOCKS)
+
+
 def test_an_import_refuses_a_range_that_cannot_be(tmp_path):
     tune("toy_blocks", {"m": "1..2"})
     run("export", file := tmp_path / "all.json")
@@ -245,6 +252,7 @@ def test_calls_launch_what_is_served_and_count_as_tuned(kernel, monkeypatch):
         ({"m": "8..1"}, {}, "put the smaller end first"),
         ({"m": "1.."}, {}, "a range has two ends"),
         ({"m": "1...8"}, {}, "where a whole number belongs"),
+        ({"m": "1-8"}, {}, r"is written 1\.\.8192"),
         ({"m": "0..8"}, {}, "m"),
         ({"m": range(1, 64, 2)}, {}, "a step of 1"),
         ({"m": "1..8", "k": 3}, {}, "has no parameter 'k'"),

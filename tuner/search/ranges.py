@@ -74,6 +74,10 @@ class RangeSearch:
 
     def search(self) -> None:
         """Finds the configs to choose from, and times them at as much of the grid as the seconds allow."""
+        if self.budget.seconds < math.inf:  # starting the workers could take the search's whole share
+            first = next(chain(*self.grid.anchors, self.grid.spread))
+            self.trials.measure({first: [self._start(first)]})
+            self._began = time.monotonic()
         searched = list[Sizes]()
         shares = [share * bool(own) for share, own in zip(SHARES, self.grid.anchors, strict=True)]
         for anchors, share, so_far in zip(self.grid.anchors, shares, accumulate(shares), strict=True):
