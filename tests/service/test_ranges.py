@@ -79,6 +79,29 @@ def test_the_loss_is_that_of_what_is_served_at_sizes_that_the_search_never_saw()
     assert not {*held} & {winner.problem["m"] for winner in tuned.winners}
     assert tuned.loss > 0.05
     assert 1 + tuned.loss == pytest.approx(geometric_mean(map(loss_at, held)), rel=0.01)
+    assert (served("toy_blocks", m=1).match, served("toy_blocks", m=1).expected_loss) == ("exact", tuned.loss)
+
+
+def test_one_config_alone_claims_no_loss(branch):  # noqa: F811
+    lone = warptune.Variant(name="tiled", launch=ranged.doubled, knobs={"block": [8]}, backend="cpu")
+    branch(registry.get("toy_blocks"), lone)
+    tuned = tune("toy_blocks", {"m": "1..100"})
+    assert (tuned.loss, tuned.summary) == (None, "1 config serves the range. No other was tried.")
+
+
+def test_a_failure_counts_where_the_winner_has_become_illegal(branch, client):  # noqa: F811
+    def model(problem, block):
+        if (problem.m, block) == (16, 32):
+            raise Failure("out_of_resources", "planted")
+        return 1 + (block != (8 if problem.m > 10 else 32))
+
+    tune("toy_blocks", {"m": "1..16"}, Toy(model))
+    options = {"launch": ranged.doubled, "knobs": {"block": BLOCKS}, "backend": "cpu"}
+    branch(
+        registry.get("toy_blocks"),
+        warptune.Variant(name="tiled", constraints=[ranged.holds_the_row], **options),
+    )
+    assert client.best("toy_blocks", {"m": 16}, device="cpu").config == {"block": 128}
 
 
 @pytest.mark.slow
@@ -106,6 +129,13 @@ def test_seconds_thin_the_sizes_and_the_whole_range_is_still_served(monkeypatch)
     assert toy.counts["samples"] < 3000
     assert (13 <= len(tuned.winners) < 50, len(tuned.held_back) >= 4) == (True, True)
     assert source.current().rank(api._question("toy_product", {"m": 2}, "cpu")).winners[0].result.serves
+
+
+def test_a_slow_start_leaves_the_seconds_to_the_search(monkeypatch):
+    toy = Toy()
+    clock = SimpleNamespace(monotonic=lambda: toy.counts["samples"] + 10**6 * bool(toy.counts["checked"]))
+    monkeypatch.setattr(ranges, "time", clock)
+    assert tune("toy_blocks", {"m": "1..100"}, toy, seconds=500).trials == len(BLOCKS)
 
 
 def test_an_import_refuses_a_range_that_cannot_be(tmp_path):
@@ -222,6 +252,7 @@ def test_calls_launch_what_is_served_and_count_as_tuned(kernel, monkeypatch):
         ({"m": "8..1"}, {}, "put the smaller end first"),
         ({"m": "1.."}, {}, "a range has two ends"),
         ({"m": "1...8"}, {}, "where a whole number belongs"),
+        ({"m": "1-8"}, {}, r"is written 1\.\.8192"),
         ({"m": "0..8"}, {}, "m"),
         ({"m": range(1, 64, 2)}, {}, "a step of 1"),
         ({"m": "1..8", "k": 3}, {}, "has no parameter 'k'"),
