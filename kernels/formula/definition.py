@@ -18,7 +18,7 @@ from warptune.kernels.core.hashing import Text
 from warptune.kernels.cuda.kernel import Floats
 from warptune.kernels.formula import scalars
 from warptune.kernels.formula.graph import Formula, bound
-from warptune.kernels.formula.outside import Variable, variables_of
+from warptune.kernels.formula.outside import Variable, changed, variables_of
 from warptune.kernels.formula.problem import FormulaProblem
 from warptune.kernels.formula.schedule import schedule
 from warptune.kernels.formula.tracing import trace
@@ -51,12 +51,13 @@ class Definition(Text):
             for key, p in parameters.items()
             if p.annotation in (float, int, "float", "int") or isinstance(p.default, Real)
         ]
+        self.conditions: tuple[int, ...] = ()
         self._outside: list[Variable] = []
         self._deriving: dict[str, Formula] = {}
 
     @cached_property
     def traced(self) -> tuple[Formula, int, bool]:
-        formula, rank, several = trace(self.function, len(self.names))
+        formula, rank, several, self.conditions = trace(self.function, len(self.names))
         if schedule(formula, (1, 1, 1), False, False, MAX_EXPANDED) is None:
             raise InputError(
                 f"With its shifts written out, {self.name} takes over {MAX_EXPANDED:,} operations a point; "
@@ -67,10 +68,10 @@ class Definition(Text):
 
     def require_unchanged(self) -> None:
         """A kernel keeps its formula, so a call is refused once the function would give another."""
-        if changed := [name for name, read, value in self._outside if read() is not value]:
-            if trace(self.function, len(self.names)) != self.traced:
+        if names := changed(self._outside):
+            if trace(self.function, len(self.names))[:3] != self.traced:
                 raise InputError(
-                    f"{listing(dict.fromkeys(changed))} changed after {self.name} was traced; "
+                    f"{listing(dict.fromkeys(names))} changed after {self.name} was traced; "
                     "make a value that changes an argument, or define the stencil again."
                 )
             self._outside = variables_of(self.function)

@@ -17,14 +17,19 @@ from warptune.kernels.formula.graph import TOTALS, Builder, Formula, Node, Ref, 
 from warptune.kernels.formula.operations import BINARY, COMPARISONS, UNARY
 
 MAX_OPERATIONS, MAX_REACH, MAX_RESULTS = 4000, 64, 16
+NOT_BITS = "&, |, ^ and ~ take conditions, not bits"
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _LIBRARIES = ("torch", "numpy", "warptune.custom", __name__)
 
 
 class _Trace(Builder):
-    """`rank` is the number of shifted axes, once a shift has shown it."""
+    """`rank` is the number of shifted axes, once a shift has shown it.
+
+    `conditions` are the arguments that &, |, ^ or ~ are applied to.
+    """
 
     rank = 0
+    conditions: tuple[int, ...] = ()
 
 
 def _refusal(message: str) -> Callable[..., NoReturn]:
@@ -168,10 +173,11 @@ def _truth(x: Any) -> Any:
 
 
 def _bitwise(name: str, *args: Any) -> Any:
-    if not all(isinstance(x, Expression | Total | bool | np.bool_) for x in args):
-        raise InputError(
-            "&, | and ^ join conditions, not bits; test the bits before the call, and pass a mask"
-        )
+    for x in args:
+        if isinstance(x, Expression) and (node := x._trace.nodes[x._ref.node]).op == "field":
+            x._trace.conditions += (int(node.value),)
+        elif not (_is_truth(x) or isinstance(x, Total)):
+            raise InputError(f"{NOT_BITS}; compare first, as in x != 0")
     return _FUNCTIONS[f"logical_{name}"](*args)
 
 
@@ -234,7 +240,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op: functools.partial(lambda op, x: _apply(op, x), op) for op in UNARY},
     **{op: functools.partial(lambda op, x, other: _apply(op, x, other), op) for op in BINARY},
     **{kind: functools.partial(_total, kind) for kind in TOTALS},
-    **{f"bitwise_{name}": functools.partial(_bitwise, name) for name in ("and", "or", "xor")},
+    **{f"bitwise_{name}": functools.partial(_bitwise, name) for name in ("and", "or", "xor", "not")},
     "add": _add,
     "mul": lambda a, b: _marked(_apply("mul", a, b), _is_truth(a) and _is_truth(b)),
     "gt": lambda a, b: _apply("lt", b, a),
@@ -277,7 +283,7 @@ _ALIASES = {
     "clip": "clamp", "rint": "round", "arcsin": "asin", "arccos": "acos", "arctan": "atan",
     "arctan2": "atan2", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
     "not_equal": "ne", "amin": "min", "amax": "max", "double": "float", "pos": "positive",
-    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "logical_not", "astype": "to",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not", "astype": "to",
     "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "clone": "positive", "copy": "positive",
 }  # fmt: skip
 # Where NumPy means something else than torch.
@@ -340,8 +346,8 @@ def called(function: Callable[..., Any], values: Sequence[Any]) -> Any:
     return function(*[x for p, x in pairs if p.name not in named], **named)
 
 
-def trace(function: Callable[..., Any], count: int) -> tuple[Formula, int, bool]:
-    """The formula with every argument as a field, its shifted axes' count, and whether it gives a tuple."""
+def trace(function: Callable[..., Any], count: int) -> tuple[Formula, int, bool, tuple[int, ...]]:
+    """The formula with all arguments as fields, its rank, whether it gives a tuple, and its conditions."""
     builder = _Trace()
     try:
         returned = called(
@@ -365,7 +371,7 @@ def trace(function: Callable[..., Any], count: int) -> tuple[Formula, int, bool]
         raise InputError(f"{title} has {count:,} operations, and the limit is {MAX_OPERATIONS:,}; split it.")
     if (reach := max(map(max, formula.reach))) > MAX_REACH:
         raise InputError(f"{title} reads {reach:,} points away, and the limit is {MAX_REACH}.")
-    return formula, builder.rank, several
+    return formula, builder.rank, several, builder.conditions
 
 
 def _divided_exactly(formula: Formula) -> Formula:

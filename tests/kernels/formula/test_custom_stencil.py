@@ -196,6 +196,39 @@ def test_a_variable_that_changes_the_formula_is_noticed(monkeypatch, gradients):
         scaled(u)
 
 
+def test_a_change_inside_an_object_is_refused_too():
+    class Settings:
+        dt = 2.0
+
+        @property
+        def rate(self):
+            return self.table["nu"][0] * self.dt
+
+    settings, weights, u = Settings(), np.ones(2), torch.ones(1)
+    settings.table, settings.log = {"nu": [3.0]}, []
+    scaled = warptune.custom_stencil(lambda u: settings.rate * weights[1] * u)
+    for name, change, undo in [
+        ("dt", lambda: setattr(settings, "dt", 1.0), lambda: delattr(settings, "dt")),
+        ("nu", lambda: settings.table["nu"].insert(0, 5.0), lambda: settings.table["nu"].pop(0)),
+        ("weights", lambda: weights.fill(2), lambda: weights.fill(1)),
+    ]:
+        settings.log.append(name)
+        assert scaled(u).item() == 6
+        change()
+        with pytest.raises(ValueError, match=f"{name}.* changed after"):
+            scaled(u)
+        undo()
+
+
+def test_masks_are_conditions_and_integers_are_refused():
+    masked = warptune.custom_stencil(lambda u, wet, on: u * (~wet[1] & on))
+    u, wet = torch.ones(3), torch.tensor([0, 2, 0])
+    assert masked(u, wet != 0, True).tolist() == masked(u, wet.float(), True).tolist() == [0, 1, 1]
+    for arguments, name in [((wet, True), "wet"), ((wet != 0, 2), "on")]:
+        with pytest.raises(ValueError, match=f"not bits, and {name} is an integer"):
+            masked(u, *arguments)
+
+
 @pytest.mark.parametrize("gradients", [False, True])
 def test_steps_do_not_guess_which_arguments_are_state(gradients):
     @warptune.custom_stencil(state=2)

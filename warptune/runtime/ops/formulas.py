@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from warptune.kernels.formula.evaluation import in_steps
 from warptune.kernels.formula.graph import Formula
 from warptune.kernels.formula.problem import shape_after
 from warptune.kernels.formula.scalars import with_derived
+from warptune.kernels.formula.tracing import NOT_BITS
 from warptune.kernels.stencil.boundaries import per_axis
 from warptune.kernels.tensors import require_dtype
 from warptune.runtime import dispatch
@@ -36,7 +38,10 @@ def call(
     options: Options,
 ) -> Any:
     """`numbers` are the arguments that `scalars` names, and `tensors` the others."""
-    tensors, (several, totals) = _alike(name, tensors), _results(name)
+    several, totals, conditions = _results(name)
+    if conditions:
+        _refuse_integers(name, conditions, tensors, scalars, numbers)
+    tensors = _alike(name, tensors)
     if out is not None:
         outs = [*as_tuple(out)]
         if len(outs) != totals.count(False):
@@ -89,10 +94,31 @@ def _outputs(name: str) -> list[Any]:
 
 
 @constant_in_graphs
-def _results(name: str) -> tuple[bool, tuple[bool, ...]]:
-    """Whether the function gives a tuple, and which of its results are totals."""
-    formula, _, several = _definition(name).traced
-    return several, tuple([shape is not None for shape in formula.outputs])
+def _results(name: str) -> tuple[bool, tuple[bool, ...], tuple[tuple[str, bool], ...]]:
+    """Whether the function gives a tuple, and which of its results are totals.
+
+    If any argument is used as a condition, also each one's name and whether it is.
+    """
+    definition = _definition(name)
+    formula, _, several = definition.traced
+    used = [(key, at in definition.conditions) for at, key in enumerate(definition.names)]
+    totals = tuple([shape is not None for shape in formula.outputs])
+    return several, totals, tuple(used) if definition.conditions else ()
+
+
+def _refuse_integers(
+    name: str, conditions: Any, tensors: list[Tensor], scalars: str, numbers: list[Any]
+) -> None:
+    """In torch, those operators would work on their bits."""
+    fields, rest = iter(tensors), iter(numbers)
+    for key, is_condition in conditions:
+        x = next(rest if key in scalars.split(",") else fields)
+        if isinstance(x, Tensor):
+            integer = not (x.is_floating_point() or x.dtype == torch.bool)
+        else:
+            integer = isinstance(x, Integral) and not isinstance(x, bool)
+        if is_condition and integer:
+            raise InputError(f"In {name}, {NOT_BITS}, and {key} is an integer; pass {key} != 0.")
 
 
 def _split(operands: Sequence[Any], scalars: str) -> tuple[Sequence[Any], Sequence[Any]]:
