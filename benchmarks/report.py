@@ -11,6 +11,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from warptune.kernels.core import registry
+
 ROOT = Path(__file__).parents[1]
 PEERS = {
     "cub": "CUB",
@@ -18,6 +20,7 @@ PEERS = {
     "inductor": "torch.compile",
     "accelerated-triton": "accelerated-scan, Triton",
     "accelerated-cuda": "accelerated-scan, CUDA",
+    "stokhos": "Stokhos",
     "shared": "shared-memory CUDA",
     "cumsum": "cumsum differences",
     "numpy": "NumPy",
@@ -146,7 +149,8 @@ def plot_sizes(report: dict[str, Any], file: Path) -> None:
 def plot_radii(report: dict[str, Any], file: Path) -> None:
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     panels = {"2^27 elements": r"window-(far-)?\d+", "8192 x 16384, down the columns": r"window-columns-\d+"}
-    names = dict.fromkeys(name for case in matching(report, "window-.*") for name in case["variants_us"])
+    timed = dict.fromkeys(name for case in matching(report, "window-.*") for name in case["variants_us"])
+    names = [name for name in timed if name in registry.variants(registry.get("window_sum"))]
     for axes, (title, pattern) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
         cases = matching(report, pattern)
         written = [case["problem"].rpartition("=")[2] for case in cases]
@@ -167,18 +171,19 @@ def plot_radii(report: dict[str, Any], file: Path) -> None:
 
 
 def main() -> None:
-    h100, cpu, overhead, libraries = (
+    h100, h200, cpu, overhead, libraries = (
         json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes())
-        for name in ("h100", "cpu", "overhead", "libraries")
+        for name in ("h100", "h200", "cpu", "overhead", "libraries")
     )
     sections = {
         "h100": machine(h100),
-        "scans": table(matching(h100, r"(?!window|stencil|own|galerkin|training|.*-size-).*")),
+        "scans": table(matching(h100, r"(?!window|stencil|own|galerkin|short|training|.*-size-).*")),
         "training": table(matching(h100, "training.*")),
         "libraries": libraries_table(libraries),
         "host": host_table(overhead),
         "stencils": table(matching(h100, "(window|stencil|own)-.*")),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
+        "h200": f"{machine(h200)}\n\n{table(h200['cases'])}",
         "cpu": f"{machine(cpu)}\n\n{table(cpu['cases'])}",
     }
     page = ROOT / "docs/benchmarks.md"

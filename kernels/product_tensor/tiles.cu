@@ -72,15 +72,6 @@ template <int N> struct Lines {
 };
 
 template <int N> __device__ __forceinline__ void add_to_tile(Cell (&c)[4], const Lines<N>& rows, const Lines<N>& cols) {
-#if CORES && __CUDA_ARCH__ >= 900
-  if constexpr (N == 2) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
-        : "d"(double(rows.at[0][0].at[0])), "d"(double(rows.at[0][1].at[0])), "d"(double(rows.at[1][0].at[0])),
-          "d"(double(rows.at[1][1].at[0])), "d"(double(cols.at[0][0].at[0])), "d"(double(cols.at[1][0].at[0])));
-    return;
-  }
-#endif
 #pragma unroll
   for (int s = 0; s < N; ++s) {
 #if CORES

@@ -69,12 +69,9 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
     assert "See that search. Tune this problem." in borrowed.text("#answer")
     pinned = ask(site, "foreign", n="1000", label=HOSTILE, device="card")
     assert "exact unverified pinned " in pinned.text("#answer")
-    example = Page(site.get("/kernel?kernel=galerkin_matvec"))
-    assert (example.text("#match"), example.value("for.rows"), example.value("for.size")) == (
-        "exact",
-        "32768",
-        "",
-    )
+    example = Page(site.get("/kernel?kernel=stencil_dots"))
+    assert (example.text("#match"), example.value("for.strides")) == ("exact", "")
+    assert example.value("for.footprint").startswith("3x3")
     refused = ask(site, "scan", 422, shape="4,000", device="H100")
     assert ("thousands" in refused.text("#answer"), refused.value("for.shape")) == (True, "4,000")
 
