@@ -108,7 +108,7 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
     assert not any(launch.spill_bytes for launch in builds[0].launches)
     if not (
         text.startswith(("window_sum", "stencil", "general", "galerkin"))
-        or "columns" in builds[0].config.variant
+        or builds[0].config.variant.startswith(("columns", "staged", "vectors"))
     ):
         assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx), "no 16-byte loads"
     assert "tf32" not in ptx

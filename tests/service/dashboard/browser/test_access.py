@@ -63,6 +63,7 @@ def test_sign_in_look_up_copy_and_acknowledge_on_plain_http_under_a_prefix(furni
         assert [cookie["path"] for cookie in page.context.cookies()] == ["/tools/tune"]
         assert page.evaluate("[document.cookie, isSecureContext]") == ["", False]
 
+        page.goto(f"{base}/kernel?kernel=scan&for.shape=8&for.device=h100-80gb-hbm3")
         page.get_by_role("textbox", name="shape").fill("4000x1000")
         page.keyboard.press("Enter")
         expect(page.locator("#answer")).to_contain_text("12.00")
