@@ -12,7 +12,8 @@ from warptune.kernels.cpu.simd import compiled
 
 # Larger tensors get one quick covering.
 MOST_SEARCHED = 600
-MOVES = 40_000
+# These keep a search to about three seconds. Over 300 tiles get fewer moves.
+MOVES, CHOSEN_STRIPS, MOST_DROPPED = 40_000, 150, 80
 
 
 class Tiles(NamedTuple):
@@ -49,11 +50,14 @@ def _greedy(needed: np.ndarray, fold: bool, share: int) -> Tiles:
     """
     left, rows, cols = needed.copy(), [], []
     while left.any():
-        across, down = left.sum(1), left.sum(0)
+        across, down = np.count_nonzero(left, 1), np.count_nonzero(left, 0)
+        share *= len(rows) < CHOSEN_STRIPS
         worth = [(2**10 / np.sqrt(n + 1)).astype(int) if share >= 50 else np.sign(n) for n in (across, down)]
         live = np.argsort(-across, kind="stable")[: np.count_nonzero(across)]
         seeds = np.unique(live[np.linspace(0, len(live) - 1, 6 if share else 1).astype(int)])
-        _, top, wide = max((_strip(left, worth, seed, share) for seed in seeds), key=lambda found: found[0])
+        _, top, wide = max(
+            (_strip(left, across, worth, seed, share) for seed in seeds), key=lambda found: found[0]
+        )
         rows.append(np.resize(top, 16))
         cols.append(np.resize(wide, (-(-len(wide) // 8), 8)))
         left[np.ix_(top, wide)] = False
@@ -62,15 +66,14 @@ def _greedy(needed: np.ndarray, fold: bool, share: int) -> Tiles:
 
 
 def _strip(
-    left: np.ndarray, worth: list[np.ndarray], seed: int, share: int
+    left: np.ndarray, across: np.ndarray, worth: list[np.ndarray], seed: int, share: int
 ) -> tuple[int, np.ndarray, np.ndarray]:
     """Its worth for its cost, its rows and its columns, each chosen in turn to suit the other."""
     cols = np.flatnonzero(left[seed])
     for _ in range(3):
         inside = left[:, cols] @ worth[1][cols]
-        merit = worth[0] * (
-            inside if share else np.where(inside, 4 * inside - 3 * left.sum(1), -3 * len(left))
-        )
+        alike = np.where(inside, 4 * inside - 3 * across, -3 * len(left) - (across == 0))
+        merit = worth[0] * inside if share else alike
         rows = np.argsort(-merit, kind="stable")[:16]
         counts = worth[0][rows] @ left[rows] * worth[1]
         cols = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
@@ -88,7 +91,8 @@ def _shrunk(needed: np.ndarray, tiles: Tiles, fold: bool) -> Tiles:
         np.random.default_rng(0).integers(2**20, size=(MOVES, 4)),
         np.zeros(needed.shape, np.int64),
     )
-    while len(tiles.strip) > 1:
+    draws = draws[: MOVES * 300 // len(tiles.strip)]
+    for _ in range(min(len(tiles.strip) - 1, MOST_DROPPED)):
         alone = needed & (_counts(tiles, counts, fold) == 1)
         kept = np.arange(len(tiles.strip)) != alone[tiles.cells()].sum((1, 2)).argmin()
         fewer = Tiles(tiles.rows.copy(), tiles.strip[kept], tiles.cols[kept])

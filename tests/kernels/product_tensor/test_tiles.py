@@ -38,6 +38,11 @@ def test_a_sparse_basis_takes_far_fewer_tiles_than_a_dense_triangle():
     assert len(tiles.strip) < 0.6 * 11 * 21 / 2
 
 
+def test_a_large_tensor_never_takes_more_tiles_than_a_dense_one():
+    j, k = np.random.default_rng(0).integers(640, size=(2, 10**5))
+    assert len(covering.cover(640, j, k, False).strip) <= 40 * 80
+
+
 @pytest.mark.parametrize("seed", range(16 if HAS_GPU else 2))
 @pytest.mark.parametrize("variant", ["tiles", "unrolled"])
 def test_any_legal_config_is_right(gpu_device, variant, seed):
