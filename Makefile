@@ -22,7 +22,7 @@ test-slow: $(INSTALLED)
 LOWEST_TESTS := tests/cli/test_cli.py tests/kernels/cuda/test_cuda.py tests/tuner/backends \
 	tests/tuner/search/test_replay.py tests/service/store tests/service/history \
 	tests/service/http/test_routes.py tests/service/http/test_bodies.py tests/service/dashboard/test_pages.py \
-	tests/service/dashboard/test_signing.py tests/runtime/test_arrays.py
+	tests/service/dashboard/test_signing.py tests/runtime/test_arrays.py tests/service/lookup/test_model.py
 
 test-lowest: $(INSTALLED) build/lowest/.installed
 	PYTHONPATH=$(CURDIR)/build/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
