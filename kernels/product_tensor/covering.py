@@ -48,7 +48,8 @@ def _greedy(needed: np.ndarray, fold: bool, share: int) -> Tiles:
 
     From half upwards, cells of emptier rows and columns are worth more, as they have fewer other chances.
     """
-    left, rows, cols = needed.copy(), [], []
+    rows: list[np.ndarray] = []
+    left, cols = needed.copy(), []
     while left.any():
         across, down = np.count_nonzero(left, 1), np.count_nonzero(left, 0)
         share *= len(rows) < CHOSEN_STRIPS
