@@ -90,8 +90,7 @@ class Space:
 
     def start(self, name: str) -> Knobs:
         """The knob values that a variant declares as its starting point, which may be none."""
-        declared = self.variants[name].start
-        return self._ask(declared) if declared else {}
+        return self._start(self.variants[name])
 
     def preferred(self) -> str | None:
         return self._ask(self.kernel.prefer) if self.kernel.prefer else None
@@ -115,8 +114,11 @@ class Space:
         first = self.preferred()
         return sorted(self.variants, key=lambda name: name != first)
 
+    def _start(self, variant: Variant) -> Knobs:
+        return self._ask(variant.start) if variant.start else {}
+
     def _ranked(self, variant: Variant) -> Iterator[Config]:
-        start = self._ask(variant.start) if variant.start else {}
+        start = self._start(variant)
         centres = tuple(
             values.index(start[name]) if start.get(name) in values else (len(values) - 1) // 2
             for name, values in variant.knobs.items()
