@@ -4,19 +4,19 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from warptune.kernels.core.declarations import Kernel
-from warptune.kernels.core.errors import InputError, NoConfigError, WarptuneError, quoted
+from warptune.kernels.core.errors import InputError, NoConfigError, quoted
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.ranges import RangedProblem, Sizes, sizes_of
 from warptune.kernels.core.space import Config, Space
 from warptune.service import tuning
-from warptune.service.lookup.answers import check_fits, config_of
+from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.ranges import RangeTable
+from warptune.service.range_checks import checked_grid
 from warptune.service.records import Candidate, HeldBack, Result, SizeRange, TunedRange
 from warptune.service.results import ProblemResults, Results
 from warptune.tuner.backends.devices import Attached
@@ -62,7 +62,7 @@ class RangeOrder:
             raise InputError(f"configs={quoted(configs)} must be a whole number, 1 or more.")
         if not isinstance(sampler, str):
             raise InputError("A range is searched at several sizes at once, so name its sampler, such as gp.")
-        device, faults = local.device, []
+        device = local.device
 
         @functools.cache
         def space(sizes: Sizes) -> Space:
@@ -70,19 +70,7 @@ class RangeOrder:
             found.order()
             return found
 
-        @functools.cache
-        def takes(sizes: Sizes) -> bool:
-            try:
-                return bool(space(sizes))
-            except InputError as fault:
-                faults.append(fault)
-                return False
-
-        if not (grid := Grid(problem.bounds, takes)).spread:
-            raise faults[0]
-        for sizes in grid.spread:
-            if kernel.bytes(space(sizes).problem) > (device.memory_bytes or 0):
-                check_fits(kernel, space(sizes).problem, device)
+        grid = checked_grid(kernel, problem.bounds, lambda sizes: space(sizes).problem, device)
         if trials is None and not seconds and sampler != "exhaustive":
             trials = ranges.DEFAULT_TRIALS
         largest = problem.at(max(grid.spread, key=math.prod))
@@ -93,14 +81,8 @@ class RangeOrder:
 def tune(
     source: Results, session: Session, order: RangeOrder, progress: tuning.Progress | None = None
 ) -> TunedRange:
-    try:
-        tuned = _RangeTune(source, session, order, progress).run()
-    except BaseException:
-        with suppress(WarptuneError):
-            source.send()
-        raise
-    source.send()
-    return tuned
+    with tuning.sending(source):
+        return _RangeTune(source, session, order, progress).run()
 
 
 class _RangeTune:

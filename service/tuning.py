@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -77,6 +77,18 @@ def results_of(source: Results, space: Space, local: Attached) -> ProblemResults
     )
 
 
+@contextmanager
+def sending(source: Results) -> Iterator[None]:
+    """Passes on what was added, however the work ends. A failure to do so hides no other."""
+    try:
+        yield
+    except BaseException:
+        with suppress(WarptuneError):
+            source.send()
+        raise
+    source.send()
+
+
 def tune(source: Results, session: Session, order: Order, progress: Progress | None = None) -> Tuned:
     began, space = time.monotonic(), order.space
     known = results_of(source, space, session.local)
@@ -91,7 +103,7 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
     history = steered(known, resumed(known, stored, space, order.since, session))
     # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
     seed = int(digest([space.kernel.name, known.values, len(stored)])[:7], 16)
-    try:
+    with sending(source):
         verdict = Search(
             space, session.compiler, session.runner, record, order.budget, history, seed, order.sampler
         ).run()
@@ -104,11 +116,6 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
             held = (x.serves for x in alike if config_of(x) == config_of(winners[0]))
             winners[0] = replace(winners[0], serves=next(filter(None, held), None))
         known.add(winners, session.device)
-    except BaseException:
-        with suppress(WarptuneError):
-            source.send()
-        raise
-    source.send()
     failures = [result_of(trial) for trial in verdict.trials if trial.status != "ok"]
     if not winners:
         earlier = " Some were stored earlier; --fresh runs them again." if verdict.resumed else ""

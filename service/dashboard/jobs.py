@@ -3,6 +3,7 @@
 import shlex
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -10,6 +11,7 @@ from fastapi.responses import Response
 
 from warptune.kernels.core.errors import InputError, WarptuneError, quoted
 from warptune.kernels.core.fields import Values
+from warptune.kernels.core.ranges import RangedProblem
 from warptune.service.dashboard import asking, pages
 from warptune.service.dashboard.parameters import ROWS, Current, Posted, one_of, validating
 from warptune.service.dashboard.standings import Standings
@@ -18,7 +20,7 @@ from warptune.service.http.parameters import Caller, problem_words
 from warptune.service.http.refusals import explained
 from warptune.service.jobs import leases, submissions
 from warptune.service.lookup.catalog import Catalog
-from warptune.service.records import JobState
+from warptune.service.records import Job, JobState
 from warptune.service.store import paging
 from warptune.service.tuning import DEFAULT_TRIALS
 from warptune.tuner.search import ranges
@@ -49,7 +51,7 @@ def submit(request: Request, catalog: Current, caller: Caller, posted: Posted) -
 def job_page(request: Request, catalog: Current, id: str = "") -> Response:
     job = submissions.job(catalog.writable, id)
     fields = next((kernel.fields for kernel in catalog.kernels() if kernel.name == job.kernel), ())
-    usual = ranges.DEFAULT_TRIALS if ".." in str(job.tasks[0].problem) else DEFAULT_TRIALS
+    usual = ranges.DEFAULT_TRIALS if _is_of_ranges(catalog, job) else DEFAULT_TRIALS
     return pages.render(request, "job", job=job, fields=fields, default_trials=usual)
 
 
@@ -59,6 +61,15 @@ def change(catalog: Current, caller: Caller, posted: Posted, id: str = "") -> Re
         return pages.see(pages.link("job", id=submissions.again(catalog.writable, id, caller).id))
     submissions.cancel(catalog.writable, id, caller)
     return pages.see(pages.link("job", id=id))
+
+
+def _is_of_ranges(catalog: Catalog, job: Job) -> bool:
+    """Under any description of its kernel, which may have changed or gone since."""
+    for description in catalog.descriptions(job.kernel) if job.kernel in catalog.names() else ():
+        with suppress(InputError):
+            if RangedProblem.of(job.kernel, description.fields, job.tasks[0].problem):
+                return True
+    return False
 
 
 def _page(

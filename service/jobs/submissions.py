@@ -20,6 +20,7 @@ from warptune.service.jobs.tasks import LOST, OPEN
 from warptune.service.lookup.answers import check_fits
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.distances import ProblemType
+from warptune.service.range_checks import checked_grid
 from warptune.service.records import Job, Task, Worker
 from warptune.service.store.database import JOBS_LOCK
 from warptune.service.store.paging import Mark, newest_first
@@ -186,13 +187,15 @@ def _problems(catalog: Catalog, form: JobForm, device: Device) -> list[Values]:
 
 
 def _problem(problem_type: ProblemType, given: Values, form: JobForm, device: Device | None) -> Values:
-    """In canonical form, or with its ranges as text, whose sizes are left for the worker to judge."""
+    """In canonical form, or with its ranges as text."""
+    code = problem_type.code
     if form.kind == "tune" and (ranged := RangedProblem.of(form.kernel, problem_type.fields, given)):
+        if code:
+            checked_grid(code, ranged.bounds, lambda sizes: code.parse(ranged.at(sizes)), device)
         return ranged.typed
+    values = problem_type.place(given).values
     if form.configs:
         raise InputError(ONLY_FOR_RANGES)
-    values = problem_type.place(given).values
-    code = problem_type.code
     if device and code and code.bytes(problem := code.problem(**values)) > (device.memory_bytes or 0):
         check_fits(code, problem, device)
     return values

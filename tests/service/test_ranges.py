@@ -12,6 +12,7 @@ import warptune
 from tests import ranged, tails
 from tests.ranged import Product, Toy, blocks_us, product_us, served, tune
 from tests.service.exchanging import run, stored
+from tests.service.seeding import H100
 from tests.source.conftest import branch, team  # noqa: F401 (fixtures)
 from warptune import api, source
 from warptune.kernels.core import registry
@@ -281,9 +282,30 @@ def test_a_job_tunes_a_range(client, http, store, database, monkeypatch):
     assert (job.state, job.progress, job.configs, job.tasks[0].problem) == ("done", 1, 2, RANGE), job.reason
     assert job.tasks[0].summary.startswith("2 configs serve the range. At ")
     assert job.tasks[0].result.id == client.best("toy_blocks", {"m": 600}, device=local.device.id).measured.id
-    assert "2 configs serve" in http.get(http.base_url.join(f"/job?id={job.id}")).text
+    page = http.get(http.base_url.join(f"/job?id={job.id}")).text
+    assert "2 configs serve" in page
+    assert f"up to {ranges.DEFAULT_TRIALS} trials" in page
     with pytest.raises(InputError, match="only a tune takes a range"):
         client.submit("toy_blocks", RANGE, device=local.device.id, kind="bench")
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        ({"problem": {"shape": "1..8192x64", "dim": 5}}, "dim"),
+        ({"problem": {"shape": "1..8192x64"}, "sweep": {"dim": [1, 5]}}, "dim"),
+        ({"problem": {"shape": "1..8192x64", "dtype": "float7"}}, "dtype='float7' is not supported"),
+        ({"problem": {"shape": "1..2^24x4096"}}, "GiB, and"),
+        ({"problem": {"shape": "8x8", "rows": "1..9"}, "configs": 2}, "no parameter 'rows'"),
+    ],
+)
+def test_a_range_with_a_bad_field_is_refused_when_posted(client, http, store, asked, cause):
+    store.save_device(H100, "580", "triton 3.6")
+    reply = http.post("jobs", json={"kernel": "scan", "device": H100.id} | asked)
+    assert reply.status_code == 422
+    assert cause in reply.json()["detail"]
+    assert not tasks.unfinished(store.database, H100.id)
+    assert client.submit("scan", {"shape": "1..8192x64"}, device=H100.id).state == "waiting"
 
 
 @pytest.mark.slow

@@ -10,8 +10,10 @@ import typer
 from warptune.cli import output
 from warptune.cli.options import Device, Json, Kernel, Modules, Problem, check_name, load
 from warptune.dropin import recorded
+from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError, WarptuneError
 from warptune.kernels.core.fields import format_values, read_words
+from warptune.kernels.core.ranges import RangedProblem
 
 if TYPE_CHECKING:
     from warptune.service.records import Tuned
@@ -78,7 +80,9 @@ def tune(
     from warptune import api
 
     def search(name: str, fields: Any) -> "Tuned":
-        with output.progress(ranged=any(".." in word for word in problem or ())) as advance:
+        # A file of inputs has the rest of the fields, and takes no range.
+        ranged = inputs is None and RangedProblem.of(name, registry.get(name).fields, fields) is not None
+        with output.progress(ranged) as advance:
             return api.tune(
                 name,
                 fields,

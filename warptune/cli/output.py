@@ -11,8 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
+from warptune.kernels.core import registry
 from warptune.kernels.core.errors import listing
 from warptune.kernels.core.fields import format_value, format_values
+from warptune.kernels.core.ranges import RangedProblem
 
 if TYPE_CHECKING:
     from warptune.service.records import Answer, KernelDescription, Pin, Result, Tuned, TunedRange
@@ -190,7 +192,8 @@ def _tuned_range(result: "TunedRange") -> None:
     resumed = f", {result.resumed} of them stored earlier," if result.resumed else ""
     print(f"{result.kernel} {format_values(result.problem)} on {result.device}")
     print(f"Tried {result.trials} configs{resumed} at {result.sizes} sizes, in {result.seconds:g} s.")
-    varying = [name for name, value in result.problem.items() if ".." in str(value)]
+    ranged = RangedProblem.of(result.kernel, registry.get(result.kernel).fields, result.problem)
+    varying = [name for name, _ in ranged.places] if ranged else []
 
     def sizes(problem: dict[str, Any]) -> str:
         return format_values({name: problem[name] for name in varying})
