@@ -9,12 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from warptune.kernels.core.hashing import digest
-from warptune.migrations import parting
-from warptune.service.history import checks
+from warptune.service.history import checks, parting
 from warptune.service.history.records import Origin, Placement
 from warptune.service.store.database import HISTORY_LOCK
 from warptune.service.store.results import Store
-from warptune.service.store.tables import cases, metadata, repositories, runs, series
+from warptune.service.store.tables import cases, repositories, runs, series
 from warptune.tuner.records import now
 
 
@@ -80,4 +79,4 @@ def _take_along(connection: sa.Connection, origin: Origin, project: str) -> None
     connection.execute(sa.update(runs).where(runs.c.project == origin.name, ours).values(project=project))
     mixed = sa.select(cases.c.series_id).join(runs).where(runs.c.project == project)
     for old in connection.execute(sa.select(series).where(series.c.id.in_(mixed))).all():
-        parting.part(connection, metadata, [old])
+        parting.part(connection, old)

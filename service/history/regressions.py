@@ -103,6 +103,13 @@ def retire(connection: sa.Connection, key: str, run: Run) -> None:
             _decided(connection, found, decision, change)
 
 
+def close(connection: sa.Connection, row: Any, note: str) -> None:
+    """In warptune's own name. One that is closed already only gains the note."""
+    decision = Decision(action="closed", by="warptune", at=row.closed_at or now(), note=note)
+    change = {"state": "closed", "closed_at": decision.at}
+    _decided(connection, matching(connection, id=row.id)[0], decision, change)
+
+
 def restore(connection: sa.Connection, row: Any, run: Run) -> None:
     """Puts one that retiring closed back as it was, or retiring would be a way to accept a slowdown."""
     decision = Decision(action="reopened", by=run.recorded_by, at=now(), note="Its case is timed again.")

@@ -34,13 +34,13 @@ def follow(connection: sa.Connection, series: str, run: Run) -> str | None:
         _update_sizes(connection, levels, places, past)
     if any(row.state == "open" for row in past):
         if newest and (step := _further_step(levels, places, past, run.device)):
-            _open(connection, series, run.id, step)
+            open_regression(connection, series, run.id, step)
         return None
     if found[at].verdict == "regression":
         if step := _step(levels, at, places, past):
-            _open(connection, series, run.id, step)
+            open_regression(connection, series, run.id, step)
     elif newest and (slide := _drift(levels, places, past)):
-        _open(connection, series, run.id, slide)
+        open_regression(connection, series, run.id, slide)
         return _reason(slide)
     return None
 
@@ -65,8 +65,10 @@ def accept(connection: sa.Connection, found: Regression, most_us: float, shown_u
     if slower and most_us > accepted_us * (1 + threshold):
         # The oldest open one holds the baseline, so this goes before those that came on top of it.
         opened_at = min([now(), *(x.opened_at - timedelta(microseconds=1) for x in later)])
-        rest = _between("step", good, slower[0], accepted_us, most_us)
-        _open(connection, found.series, slower[-1].run, rest | {"opened_at": opened_at, "now_us": row.now_us})
+        rest = between("step", good, slower[0], accepted_us, most_us)
+        open_regression(
+            connection, found.series, slower[-1].run, rest | {"opened_at": opened_at, "now_us": row.now_us}
+        )
     return accepted_us
 
 
@@ -129,7 +131,7 @@ def _further_step(
     # Runs that were as slow, but opened nothing, are within the range to blame.
     earlier, middle_us = levels.readings[: settled(levels.readings[:-1])], math.sqrt(before_us * after_us)
     good = next((x for x in reversed(earlier) if point.base_commit or x.time_us < middle_us), earlier[-1])
-    return _between("step", good, point, before_us, after_us)
+    return between("step", good, point, before_us, after_us)
 
 
 def _step(
@@ -145,7 +147,7 @@ def _step(
         back = not point.base_commit and levels.readings[-1].time_us < math.sqrt(before_us * after_us)
         if back or recovery.find(levels, at, good_commit, before_us, after_us) is not None:
             return None
-    return _between("step", good, point, before_us, after_us) | {"good_commit": good_commit}
+    return between("step", good, point, before_us, after_us) | {"good_commit": good_commit}
 
 
 def _is_known(row: Any, levels: Levels, at: int, places: dict[str | None, int]) -> bool:
@@ -175,10 +177,10 @@ def _drift(levels: Levels, places: dict[str | None, int], past: Sequence[Any]) -
     if (found := drift.find(levels, *max(ends, default=(0, 0)))) is None:
         return None
     good, bad = levels.readings[found.good], levels.readings[found.bad]
-    return _between("drift", good, bad, found.before_us, found.after_us)
+    return between("drift", good, bad, found.before_us, found.after_us)
 
 
-def _between(
+def between(
     kind: str, good: Reading | None, bad: Reading, before_us: float, after_us: float
 ) -> dict[str, Any]:
     return {
@@ -193,7 +195,7 @@ def _between(
     }
 
 
-def _open(connection: sa.Connection, series: str, run_id: str, slowdown: dict[str, Any]) -> None:
+def open_regression(connection: sa.Connection, series: str, run_id: str, slowdown: dict[str, Any]) -> None:
     row = {"id": uuid4().hex[:20], "series": series, "run": run_id, "opened_at": now()} | slowdown
     connection.execute(sa.insert(regressions).values(**row, state="open", note=""))
 
