@@ -15,7 +15,7 @@ from warptune.kernels.core.errors import InputError, NotFoundError, listing, quo
 from warptune.kernels.core.fields import Field
 from warptune.kernels.core.space import UNSET
 from warptune.service.descriptions import check_variant, checked, merged
-from warptune.service.exchange import merging, reading, uploads
+from warptune.service.exchange import merging, reading, untimed, uploads
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import UNNAMED, Recording, values_of
 from warptune.service.exchange.size_keyed import SizeKeyed, completed
@@ -141,9 +141,9 @@ def _import_sizes(catalog: Catalog, keyed: SizeKeyed, choice: Choice) -> Importe
             f"the calls of {name} have a signature; give signature=... as `warptune best` shows it."
         )
     entries = [(problem, completed(row, knobs)) for problem, row in zip(problems, rows, strict=True)]
-    found, results = uploads.read_untimed(catalog, description, device, variant, keyed.compiler, entries)
+    found, results = untimed.read(catalog, description, device, variant, keyed.compiler, entries)
     declare = partial(merging.declare, catalog.writable, description) if description.external else None
-    added, declined = uploads.store_untimed(catalog, description, found, results, declare)
+    added, declined = untimed.save(catalog, description, found, results, declare)
     return Imported(len(results), added, [name], [found.id], len(results), declined)
 
 

@@ -17,7 +17,7 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
-from warptune.kernels.core.fields import MAX_SIZE, Field, Values, format_values, parse_values
+from warptune.kernels.core.fields import MAX_SIZE, Field, Values, parse_values
 from warptune.kernels.core.hashing import digest
 from warptune.kernels.core.space import Config
 from warptune.service.descriptions import check_variant, checked, continues
@@ -99,11 +99,11 @@ def read_timings(
     variants = {variant.name: variant for variant in description.variants}
     with _naming(0):
         check_variant(description, form.results[0].variant)
-    device = _model(catalog, form.device, variants[form.results[0].variant].backend)
+    device = model_named(catalog, form.device, variants[form.results[0].variant].backend)
     results = []
     for index, timing in enumerate(form.results):
         with _naming(index):
-            config = _declared(description, device, timing.variant, timing.config)
+            config = declared_config(description, device, timing.variant, timing.config)
             values, source = problem_type.place(timing.problem).values, variants[timing.variant].source
             time_us = timing.time_us or (median(timing.samples_us) if timing.samples_us else None)
             fingerprint = Fingerprint(device.id, form.driver, form.compiler, source, EXTERNAL)
@@ -160,77 +160,6 @@ def store_timings(
     return Receipt(device.id, len(new), sorted(result.id for result in new if result.id in winners))
 
 
-def read_untimed(
-    catalog: Catalog,
-    description: KernelDescription,
-    named: str | ModelForm,
-    variant: str,
-    compiler: str,
-    entries: Sequence[tuple[Values, Mapping[str, Knob]]],
-) -> tuple[Device, list[Result]]:
-    """Problems with their configs, as unverified winners that have no time."""
-    declared = next(item for item in description.variants if item.name == variant)
-    device, results = _model(catalog, named, declared.backend), []
-    fingerprint = Fingerprint(device.id, "", compiler, declared.source, UNTIMED)
-    checks = description.checks if description.external or description.drop_in else ""
-    for problem, knobs in entries:
-        try:
-            config = _declared(description, device, variant, knobs)
-        except InputError as error:
-            raise InputError(f"at {format_values(problem)}, {error} Nothing was stored.") from None
-        result = Result(
-            id=digest([description.name, vars(fingerprint), problem, variant, config, checks]),
-            kernel=description.name,
-            problem=problem,
-            fingerprint=fingerprint,
-            variant=variant,
-            config=config,
-            status="ok",
-            reason="",
-            stage="imported",
-            verified=False,
-            checks=checks,
-            time_us=None,
-            samples_us=(),
-            share_of_roof=None,
-            launches=(),
-            clocks_mhz={},
-            measured_at=now(),
-            winner="overall",
-        )
-        results.append(result)
-    return device, results
-
-
-def store_untimed(
-    catalog: Catalog,
-    description: KernelDescription,
-    device: Device,
-    results: list[Result],
-    declare: Callable[[sa.Connection], KernelDescription] | None,
-) -> tuple[int, int]:
-    """Returns how many were new, and how many of those yield to a winner that has a time, or have failed.
-
-    One that was stored before wins again, as when a file is put back as it was.
-    """
-    store, ever = catalog.writable, datetime.min.replace(tzinfo=UTC)
-    catalog.adopt(device, None if description.external else description)
-    held = store.results({"kernel": description.name, "device": device.id}, winning=True, limit=sys.maxsize)
-    timed = {digest(winner.problem) for winner in held if winner.time_us and description.takes(winner)}
-    with store.changing() as connection:
-        if declare is not None:
-            declare(connection)
-        new = store.insert(connection, results)
-        winners = {
-            x.id: x
-            for x in results
-            if digest(x.problem) not in timed
-            and not store.has_failed(connection, replace(x, measured_at=ever))
-        }
-        store.set_winners(connection, list(winners.values()))
-    return len(new), sum(x.id not in winners for x in new)
-
-
 def can_win(result: Result) -> bool:
     return bool(result.time_us) or (result.status, result.fingerprint.timing) == ("ok", UNTIMED)
 
@@ -260,7 +189,7 @@ def read_tuning(form: TuningForm) -> Tuning:
                 raise InputError("its source is no hash, or it is a winner that failed.")
             if result.timeout_s is not None and result.timeout_s <= 0:
                 raise InputError(f"timeout_s={result.timeout_s:g} must be above 0.")
-            config = _declared(description, device, result.variant, result.config)
+            config = declared_config(description, device, result.variant, result.config)
             values = parse_values(description.name, description.fields, result.problem)
             results.append(plausible(replace(result, problem=values, config=config, origin="store")))
     return Tuning(description, device, results, form.rivals)
@@ -327,7 +256,7 @@ def _set_fastest(
     return next((result.id for result in fastest.values()), None)
 
 
-def _model(catalog: Catalog, named: str | ModelForm, backend: str) -> Device:
+def model_named(catalog: Catalog, named: str | ModelForm, backend: str) -> Device:
     if isinstance(named, str):
         try:
             return catalog.model(named)
@@ -360,7 +289,7 @@ def _field(form: FieldForm) -> Field:
     return Field(form.name, form.type, role, required, form.default, choices, form.help)
 
 
-def _declared(
+def declared_config(
     description: KernelDescription, device: Device, name: str, config: Mapping[str, Knob]
 ) -> dict[str, Knob]:
     """The config with each value as it was declared: 4 for 4.0."""
