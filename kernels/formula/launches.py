@@ -1,6 +1,7 @@
 """Launches generated kernels: one for each pass, and one that finishes any totals."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -15,18 +16,37 @@ from warptune.kernels.formula.passes import Pass, passes
 from warptune.kernels.formula.schedule import schedule
 from warptune.kernels.formula.source import Form, Operand, Writer
 from warptune.kernels.formula.tiles import Tile
+from warptune.kernels.formula.wall_source import WallWriter
+from warptune.kernels.formula.walls import Walls
+from warptune.kernels.tensors import Shape
 
 _PARTS = ("../stencil/boundaries.cu", "formula.cu")
 _HEAD = read_sources(__package__, *_PARTS)
 _TOTALS = CudaKernel("formula_totals", read_sources(__package__, *_PARTS, "totals.cu"))
+_WALL_HEAD = read_sources(__package__, *_PARTS, "walls.cu")
+WALL_THREADS = 512
 
 
 @functools.lru_cache(maxsize=256)
 def _kernel(form: Form) -> CudaKernel:
+    return _written(_HEAD, Writer(form))
+
+
+@functools.lru_cache(maxsize=256)
+def _wall_kernel(
+    walls: Walls, dtype: str, origin: Shape, operands: tuple[Operand, ...], outer: int, count: int, live: Any
+) -> CudaKernel:
+    """It is the same for all configs that fuse as many steps."""
+    plan = schedule(walls.formula, (1, 1, 1), False, False)
+    assert plan is not None
+    tile = Tile(plan, WALL_THREADS, WALL_THREADS, False, 0, dtype, origin, False)
+    form = Form(tile, walls.boundaries, operands, outer, count, live, False, 1)
+    return _written(_WALL_HEAD, WallWriter(form, walls))
+
+
+def _written(head: str, writer: Writer) -> CudaKernel:
     """The graph says which products are fused into sums."""
-    return CudaKernel(
-        "formula", f'{_HEAD}#line 1 "generated"\n{Writer(form).text()}', options=["--fmad=false"]
-    )
+    return CudaKernel(writer.name, f'{head}#line 1 "generated"\n{writer.text()}', options=["--fmad=false"])
 
 
 def tile_of(one: Pass, knobs: Any, limit: int = 2**30) -> Tile | None:
@@ -55,23 +75,40 @@ def launch(problem: Any, *arguments: Any, fuse: int = 1, live: Any = None, **kno
         )
         whole, count = one.out_sizes[2] % width == 0, len(numbers.values)
         form = Form(tile, one.boundaries, described, len(one.outer), count, live, whole, _unroll(tile))
+        if one.walls and totals:
+            form = form._replace(strips=one.walls.widths)
         planes = _planes(one, tile, knobs["planes"]) if tile.marches else batch
-        blocks, kinds = tile.blocks(one, planes), [kind.upper() for kind, _ in one.formula.totals]
-        wide = getattr(torch, working_dtype(one.dtype))
-        partial = torch.empty(len(kinds) * blocks, dtype=wide, device=operands[0].device) if kinds else 0
+        blocks, sizes = tile.blocks(one, planes), (*one.sizes, *one.out_sizes)
+        rest = [axis.size for axis in one.outer]
+        rest += [step for like in sorted({x.like for x in described}) for step in strides[like]]
+        types = {"T": one.dtype, "Index": _index_type(one, tile, strides)}
+        partial = _partial_totals(one, blocks, operands[0])
         _kernel(form)[(blocks,)](
-            *operands, partial, *one.sizes, *one.out_sizes, planes, *[axis.size for axis in one.outer],
-            *[step for like in sorted({x.like for x in described}) for step in strides[like]], numbers,
-            num_warps=tile.threads // 32, shared=tile.shared_bytes,
-            THREADS=tile.threads, T=one.dtype, Index=_index_type(one, tile, strides),
+            *operands, partial, *sizes, planes, *rest, numbers,
+            num_warps=tile.threads // 32, shared=tile.shared_bytes, THREADS=tile.threads, **types,
         )  # fmt: skip
-        if kinds:
+        strips, ends = 0, [0]
+        if walls := one.walls:
+            repeats = math.prod(axis.size for axis in one.outer)
+            ends = list(itertools.accumulate(repeats * n for n in walls.blocks(one.out_sizes)))
+            strips = _partial_totals(one, ends[-1], operands[0])
+            _wall_kernel(walls, one.dtype, one.origin, described, len(one.outer), count, live)[(ends[-1],)](
+                *operands, strips, *sizes, (tuple(ends),), *rest, numbers, num_warps=WALL_THREADS // 32,
+                shared=walls.shared_bytes, THREADS=WALL_THREADS, STEPS=walls.steps, **types,
+            )  # fmt: skip
+        if kinds := [kind.upper() for kind, _ in one.formula.totals]:
             targets = [(x, at * sum(x.stride())) for x in totals for at in range(x.numel())]
             _TOTALS[(len(kinds),)](
-                partial, blocks, (tuple(x for x, _ in targets),), num_warps=16,
+                partial, blocks, strips, ends[-1], (tuple(x for x, _ in targets),), num_warps=16,
                 THREADS=512, T=one.dtype, Index="int", COUNT=len(kinds), KINDS=",".join(kinds),
                 PLACES=",".join(str(place) for _, place in targets),
             )  # fmt: skip
+
+
+def _partial_totals(one: Pass, blocks: int, like: torch.Tensor) -> Any:
+    """A null pointer if there are none."""
+    count, wide = len(one.formula.totals) * blocks, getattr(torch, working_dtype(one.dtype))
+    return torch.empty(count, dtype=wide, device=like.device) if count else 0
 
 
 def _index_type(one: Pass, tile: Tile, strides: list[tuple[int, ...]]) -> str:

@@ -12,6 +12,8 @@ from torch import Tensor
 from warptune.kernels.formula.evaluation import cropped
 from warptune.kernels.formula.frame import Axis, axes_in_memory, innermost
 from warptune.kernels.formula.graph import Formula, lowered, repeated, turned
+from warptune.kernels.formula.walls import Walls
+from warptune.kernels.stencil.boundaries import FOLDED
 from warptune.kernels.tensors import Shape, dense_like
 
 # A tensor's shape and strides, and the elements by which it starts past a 16-byte boundary.
@@ -24,7 +26,8 @@ class Pass:
     """On the axes z, y and x. The operands are the fields and then the stored results.
 
     A result's position 0 is at `origin` in the fields. `vectors` has the most elements of each operand that
-    can move as one. An axis that is not shifted counts as "valid".
+    can move as one. An axis that is not shifted counts as "valid", and so does one whose ends are left to
+    `walls`.
     """
 
     formula: Formula
@@ -36,6 +39,7 @@ class Pass:
     origin: Shape
     boundaries: tuple[str, ...]
     vectors: Shape
+    walls: Walls | None
 
     @property
     def out_sizes(self) -> Shape:
@@ -124,7 +128,12 @@ def plan(
         else 1
         for at, (_, _, offset) in enumerate(layouts)
     )
+    walls = None
+    if steps > 1 and any(name in FOLDED for name in boundaries):
+        step = turned(repeated(lowered(problem.formula), 1, problem.fed, False, last), tuple(own))
+        walls = Walls(step, steps, problem.fed, boundaries, problem.itemsize).tiled(sizes)
+        boundaries = tuple("valid" if name in FOLDED else name for name in boundaries)
     return Pass(
         turned(formula, tuple(own)), problem.dtype, fields, tuple(outer), tuple(axes),
-        sizes, origin, boundaries, vectors,
+        sizes, origin, boundaries, vectors, walls,
     )  # fmt: skip

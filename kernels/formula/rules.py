@@ -10,6 +10,7 @@ import torch
 from warptune.kernels.core.declarations import Variant, as_tuple
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.cuda.limits import shared_limit
+from warptune.kernels.formula import walls
 from warptune.kernels.formula.launches import launch, tile_of
 from warptune.kernels.formula.passes import Pass, passes
 from warptune.kernels.formula.schedule import shareable
@@ -48,10 +49,17 @@ def _is_least(knobs: Any) -> bool:
 
 
 def steps_can_fuse(problem: Any, knobs: Any) -> bool:
-    """A step's result beyond a wall is a copy of one inside, which the formula does not give there."""
+    """The code stays small, and a window on any wall fits shared memory."""
     fuse = knobs["fuse"]
-    folded = any(name in FOLDED for name in problem.boundaries)
-    return fuse == 1 or (fuse <= problem.steps and not folded and fuse * len(problem.formula.nodes) <= 600)
+    return fuse == 1 or (
+        fuse <= problem.steps
+        and fuse * len(problem.formula.nodes) <= 600
+        and all(one.walls.shared_bytes <= walls.MAX_BYTES for one in _walled(problem, fuse) if one.walls)
+    )
+
+
+def _walled(problem: Any, fuse: int) -> tuple[Pass, ...]:
+    return _passes(problem, fuse) if any(name in FOLDED for name in problem.boundaries) else ()
 
 
 def tile_fits_field(problem: Any, knobs: Any) -> bool:
@@ -131,7 +139,17 @@ def _fused(problem: Any) -> int:
     """As many steps as leave most of a tile to results, and the carried planes room in registers."""
     z, y, x = _outline(problem).spans
     most = min(16 // max(z * max(problem.itemsize // 4, 1), 2 * y, x, 1), 256 // len(problem.formula.nodes))
-    return max(n for n in KNOBS["fuse"] if n <= max(most, 1) and steps_can_fuse(problem, {"fuse": n}))
+    legal = [n for n in KNOBS["fuse"] if n <= max(most, 1) and steps_can_fuse(problem, {"fuse": n})]
+    return max(n for n in legal if all(map(_strips_are_few, _walled(problem, n))))
+
+
+def _strips_are_few(one: Pass) -> bool:
+    """A cell of a window costs about as much as a few points of a single step, of which fusing saves most."""
+    if one.walls is None:
+        return True
+    strips = zip(one.walls.blocks(one.out_sizes), one.walls.tiles, strict=True)
+    cells = sum(blocks * one.walls.cells(*tile) for blocks, tile in strips)
+    return 8 * cells <= one.walls.steps * math.prod(one.out_sizes)
 
 
 def prefer(problem: Any) -> str:

@@ -36,6 +36,7 @@ class Form(NamedTuple):
     """All that the code depends on. `whole` says that no thread's patch crosses the end of a row.
 
     Numbers come by value, or else are `live` in device memory, with that dtype and at those offsets.
+    Totals leave out `strips` of these widths at both ends of each axis.
     """
 
     tile: Tile
@@ -46,10 +47,14 @@ class Form(NamedTuple):
     live: tuple[str, tuple[int, ...]] | None
     whole: bool
     unroll: int
+    strips: tuple[int, ...] = (0, 0, 0)
 
 
 class Writer:
     """Lines go `before` the march or into its `body`. `step` counts planes from the block's first, `z`."""
+
+    name = "formula"
+    own_parameters: tuple[str, ...] = ("Index planes",)
 
     def __init__(self, form: Form) -> None:
         self.form, self.tile, self.plan = form, form.tile, form.tile.schedule
@@ -100,7 +105,7 @@ class Writer:
         pointers = [
             f"{'const ' * (at < self.fields)}T* __restrict__ p{at}" for at in range(len(form.operands))
         ]
-        sizes = [f"Index {name}" for name in ("nz", "ny", "nx", "mz", "my", "mx", "planes")]
+        sizes = [f"Index {name}" for name in ("nz", "ny", "nx", "mz", "my", "mx")] + [*self.own_parameters]
         sizes += [f"unsigned n{axis}" for axis in range(form.outer)]
         for like in sorted({operand.like for operand in form.operands}):
             sizes += [f"Index s{like}_{axis}" for axis in (*range(form.outer), "z", "y", "x")]
@@ -108,7 +113,7 @@ class Writer:
         held = f"const {form.live[0]}* at" if form.live else f"Real at[{max(form.numbers, 1)}]"
         return [
             f"struct Numbers {{ {held}; }};",
-            f'extern "C" __global__ void __launch_bounds__(THREADS) formula({parameters}) {{',
+            f'extern "C" __global__ void __launch_bounds__(THREADS) {self.name}({parameters}) {{',
         ]
 
     def _place_block(self) -> None:
@@ -118,8 +123,7 @@ class Writer:
         layer = f"next((mz + {each} - 1) / {each})" if self.form.outer else "Index(rest)"
         self.before += [
             f"const int tx = threadIdx.x % {tile.lanes}, ty = threadIdx.x / {tile.lanes};",
-            "unsigned rest = blockIdx.x;",
-            "const auto next = [&](unsigned n) { const Index at = rest % n; rest /= n; return at; };",
+            *self._start_counting(),
             f"const Index left = next((mx + {length - 1}) / {length}) * {length} - {left * width};",
             f"const Index top = next((my + {height - 1}) / {height}) * {height} - {above * rows};",
             f"const Index z = {layer} * {each};",
@@ -127,13 +131,25 @@ class Writer:
             f"const int count = least(Index({each}), mz - z);",
             f"const bool gives = tx >= {left} && tx < {tile.lanes - right} && ty >= {above}"
             f"{f' && ty < {tile.threads // tile.lanes - below}' * bool(below)};",
+            *self._place_outer(),
+            *self._start_totals(),
         ]
+
+    def _start_counting(self) -> list[str]:
+        return [
+            "unsigned rest = blockIdx.x;",
+            "const auto next = [&](unsigned n) { const Index at = rest % n; rest /= n; return at; };",
+        ]
+
+    def _place_outer(self) -> list[str]:
+        lines = []
         for axis in reversed(range(self.form.outer)):
-            self.before.append(f"const Index i{axis} = next(n{axis});")
-            self.before += [
-                f"p{at} += i{axis} * s{x.like}_{axis};" for at, x in enumerate(self.form.operands)
-            ]
-        self.before += [f"Real t{at} = neutral({kind});" for at, kind in enumerate(self.kinds)]
+            lines.append(f"const Index i{axis} = next(n{axis});")
+            lines += [f"p{at} += i{axis} * s{x.like}_{axis};" for at, x in enumerate(self.form.operands)]
+        return lines
+
+    def _start_totals(self) -> list[str]:
+        return [f"Real t{at} = neutral({kind});" for at, kind in enumerate(self.kinds)]
 
     def _step_x(self, operand: int) -> str:
         like, step, _ = self.form.operands[operand]
@@ -282,6 +298,11 @@ class Writer:
         here = self.let(self.before, f"gives && y + {y} < my && x + {0 if self.form.whole else x} < mx")
         return self.let(self.body, f"{here} && unsigned(step + {z}) < unsigned(count)")
 
+    def _counted(self, z: int, y: int, x: int) -> str:
+        places = zip((f"z + step + {z}", f"y + {y}", f"x + {x}"), "zyx", self.form.strips, strict=True)
+        clear = [f"{at} >= {width} && {at} < m{axis} - {width}" for at, axis, width in places if width]
+        return " && ".join([self._wanted(z, y, x), *clear])
+
     def _values(self, ref: Ref, places: Iterable[Offset]) -> list[str]:
         return [self.value(self.plan.at(ref, at)) for at in places]
 
@@ -311,7 +332,7 @@ class Writer:
             for row, kind in enumerate(self.kinds):
                 terms = self._values(self.formula.totals[row].ref, [(z, y, x) for x in range(width)])
                 for x, name in enumerate(terms):
-                    wanted = self._wanted(z, y, x)
+                    wanted = self._counted(z, y, x)
                     self.body.append(
                         f"t{row} = combined({kind}, t{row}, {wanted} ? {name} : neutral({kind}));"
                     )
