@@ -1,4 +1,4 @@
-"""Compiles a list for an H100 that is not there, with one front end or with many. Prints what each took."""
+"""Compiles a list for an H100 that is not there, sharing work or not. Prints how often parts ran."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from hashlib import sha256
 import torch
 import triton
 import triton.language as tl
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import code_generator
 
 import warptune
@@ -23,6 +24,9 @@ def kernel(x_ptr, n, BLOCK: tl.constexpr, BY_WARPS: tl.constexpr):
     for start in range(0, n, BLOCK):
         total += tl.load(x_ptr + start + tl.arange(0, BLOCK))
     if BY_WARPS:
+        for start in range(0, n, BLOCK):  # a loop with a product is pipelined
+            at = x_ptr + start + 16 * tl.arange(0, 16)[:, None] + tl.arange(0, 16)
+            total += tl.dot(tl.load(at), tl.load(at + n)).reshape(BLOCK)
         total *= tl.extra.cuda.num_warps()
     tl.store(x_ptr + tl.arange(0, BLOCK), total)
 
@@ -32,9 +36,15 @@ def counted(*args, real=code_generator.ast_to_ttir, **kwargs):
     return real(*args, **kwargs)
 
 
+def assembled(*args, real=CUDABackend.make_cubin):
+    assemblies.append(1)
+    return real(*args)
+
+
 runs, code_generator.ast_to_ttir = [], counted
+assemblies, CUDABackend.make_cubin = [], assembled
 if sys.argv[1] == "many":
-    triton_sharing.one_front_end = lambda _: nullcontext()
+    triton_sharing.shared_work = lambda _: nullcontext()
 configs = [
     triton.Config({"BLOCK": 256, "BY_WARPS": by_warps}, warps, stages)
     for by_warps in (False, True)
@@ -49,4 +59,6 @@ with triton_internals.compiling_for("sm_90", 32):
     for config in launcher.configs:
         launcher.submit(None, config)
     launcher.finish()
-print(json.dumps([len(runs), [sha256(launcher._built[x].kernel).hexdigest() for x in launcher.configs]]))
+built = [launcher._built[config] for config in launcher.configs]
+results = [[sha256(x.kernel).hexdigest(), repr(sorted(x.metadata._asdict().items()))] for x in built]
+print(json.dumps([len(runs), len(assemblies), results]))

@@ -47,12 +47,12 @@ def test_the_benchmark_holds_each_tuner_to_its_own_target():
 
 
 @pytest.mark.slow
-def test_configs_share_the_front_end_and_compile_to_the_same_code(tmp_path):
+def test_configs_share_work_and_compile_to_the_same_code(tmp_path):
     def compiled(way):
         cold = environment() | {"TRITON_CACHE_DIR": str(tmp_path / way)}
         return json.loads(
             subprocess.check_output([sys.executable, "-m", "tests.dropin.sharing", way], env=cold, cwd=ROOT)
         )
 
-    (many, theirs), (few, ours) = compiled("many"), compiled("one")
-    assert (many, few, ours) == (8, 3, theirs)
+    (*many, theirs), (*few, ours) = compiled("many"), compiled("one")
+    assert (many, few, ours) == ([8, 8], [3, 6], theirs)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -65,9 +65,7 @@ class Compiles(Compiler):
         return ready
 
     def _start_all(self) -> None:
-        """Those with the most warps come first, since they are quick and say which to wait for."""
-        waiting = dict(sorted(self._waiting.items(), key=lambda item: -_warps(self.configs[item[0]])))
-        self._waiting = {}
+        waiting, self._waiting = self._waiting, {}
         self.before_compiling()
 
         def build_all() -> None:
@@ -96,8 +94,8 @@ class Compiles(Compiler):
                 self._settle(self._build(waiting[config], config))
 
         shares = len(waiting) > 1 and not triton.knobs.runtime.interpret
-        with triton_sharing.one_front_end(self._fn) if shares else nullcontext():
-            run_all([partial(job, config) for config in waiting], self.width)
+        with triton_sharing.shared_work(self._fn) if shares else nullcontext():
+            run_all([partial(job, config) for config in _in_order(waiting, self.configs)], self.width)
 
     def _settle(self, built: Trial) -> None:
         with suppress(InvalidStateError):  # it was given up, or has just compiled
@@ -109,6 +107,16 @@ class Compiles(Compiler):
 
     def _build(self, call: Call, config: Config) -> Trial:
         raise NotImplementedError
+
+
+def _in_order(waiting: Iterable[Config], configs: Mapping[Config, triton.Config]) -> list[Config]:
+    """Those that may reuse another's code come last, or they would hold threads while they wait for it.
+
+    Otherwise those with the most warps come first, since they are quick and say which to wait for.
+    """
+    by_warps = sorted(waiting, key=lambda config: -_warps(configs[config]))
+    firsts = {repr(configs[config].all_kwargs() | {"num_stages": 0}): config for config in by_warps[::-1]}
+    return sorted(by_warps, key=lambda config: config not in firsts.values())
 
 
 def _warps(config: triton.Config) -> int:
