@@ -4,8 +4,8 @@ import ast
 import dis
 import functools
 import inspect
+import linecache
 import textwrap
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
@@ -20,6 +20,8 @@ def tree_of(definition: type | CodeType) -> ast.AST | None:
 @functools.lru_cache(maxsize=4096)
 def _tree(definition: type | CodeType, _identity: int) -> ast.AST | None:
     """Code objects are equal if their bytecode is, whatever their annotations and decorators."""
+    if isinstance(definition, CodeType) and _is_generated(definition):
+        return ast.Module([_sketch(definition)], [])
     try:
         if not isinstance(definition, CodeType) or definition.co_name != "<lambda>":
             return parse(textwrap.dedent(inspect.getsource(definition)))
@@ -32,21 +34,27 @@ def _tree(definition: type | CodeType, _identity: int) -> ast.AST | None:
     return ast.Module([_sketch(definition)], []) if isinstance(definition, CodeType) else None
 
 
+def _is_generated(code: CodeType) -> bool:
+    """Such as a dataclass's methods, whose source `inspect` would look for in every module."""
+    return code.co_filename == "<string>" and "<string>" not in linecache.cache
+
+
 @functools.lru_cache(maxsize=4096)
 def read(tree: ast.AST | None) -> tuple[list[ast.AST], Any]:
     """Its nodes and its `shape`, once for the many variants that share a helper."""
-    return list(walk(tree)), shape(tree)
+    return walk(tree), shape(tree)
 
 
-def walk(node: Any) -> Iterator[ast.AST]:
-    pending = [node]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.AST):
-            yield node
-            node = [value for _, value in _children(node)]
-        if isinstance(node, list):
-            pending += reversed(node)
+def walk(node: Any) -> list[ast.AST]:
+    """Those of a node, or of a list of them, each before its children. Do not change the list."""
+    if not isinstance(node, ast.AST):
+        return [below for item in node for below in walk(item)] if isinstance(node, list) else []
+    if (nodes := vars(node).get("walked")) is None:
+        nodes = [node]
+        for _, value in _children(node):
+            nodes += walk(value)
+        vars(node)["walked"] = nodes
+    return nodes
 
 
 def shape(node: Any) -> Any:
@@ -65,15 +73,22 @@ def last_name(node: ast.AST) -> str:
     )
 
 
-def _children(node: ast.AST) -> Iterator[tuple[str, Any]]:
+def _children(node: ast.AST) -> list[tuple[str, Any]]:
     """A node's fields without annotations, bare strings, or the empty fields newer Pythons add."""
-    for name, value in ast.iter_fields(node):
-        if isinstance(value, list):
-            value = [v for v in value if not (isinstance(v, ast.Expr) and isinstance(v.value, ast.Constant))]
-        if name == "annotation" and value is not None and ast.unparse(value).startswith("tl."):
-            yield name, ast.unparse(value)  # tl.constexpr changes the compiled code
-        elif name not in ("annotation", "returns", "ctx") and value is not None and value != []:
-            yield name, value
+    if (kept := vars(node).get("kept")) is not None:
+        return kept
+    kept = []
+    for name in node._fields:
+        if type(value := getattr(node, name, None)) is list:
+            value = [v for v in value if not (type(v) is ast.Expr and type(v.value) is ast.Constant)]
+        if value is None or name in ("returns", "ctx") or value == []:
+            continue
+        if name != "annotation":
+            kept.append((name, value))
+        elif (text := ast.unparse(value)).startswith("tl."):
+            kept.append((name, text))  # tl.constexpr changes the compiled code
+    vars(node)["kept"] = kept
+    return kept
 
 
 def _sketch(code: CodeType) -> ast.stmt:
