@@ -18,7 +18,7 @@ import numpy as np
 import torch
 import triton
 
-from warptune import api, functions
+from warptune import api, functions, source
 from warptune.bench import cpu_peers, peers, training
 from warptune.bench.cases import CASES, CPU_CASES, FORMULA_CASES, BenchCase, select
 from warptune.bench.generated import generate
@@ -26,6 +26,7 @@ from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.errors import InputError, WarptuneError
 from warptune.kernels.core.space import Space
+from warptune.service import tuning
 from warptune.tuner.backends import devices
 from warptune.tuner.backends.failures import explain
 from warptune.tuner.measure import timers
@@ -33,7 +34,7 @@ from warptune.tuner.measure.engine import race
 from warptune.tuner.measure.tolerances import mismatch
 from warptune.tuner.measure.verification import tolerance
 from warptune.tuner.records import Device
-from warptune.tuner.workers.session import exclusive
+from warptune.tuner.workers.session import exclusive, open_session
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,8 @@ def run(
         "versions": versions(local),
         "timing": local.fingerprint("").timing,
     }
-    for case in cases if tune else ():
-        api.tune(case.kernel, case.fields, device=local.address)
+    if tune:
+        _tune_all(cases, local)
     with exclusive(local), nullcontext() if local.address == "cpu" else torch.cuda.device(local.address):
         watch = timers.timer(local.address)
         for case in cases:
@@ -99,6 +100,14 @@ def run(
             draft.replace(file)
             torch.cuda.empty_cache()
     return header | {"cases": [known[case.id] for case in cases]}
+
+
+def _tune_all(cases: Sequence[BenchCase], local: devices.Attached) -> None:
+    with open_session(local) as session:
+        for case in cases:
+            tuning.tune(source.current(), session, tuning.Order.of(case.kernel, case.fields, local))
+    for forget in api.on_tuned:
+        forget()
 
 
 def measure(
@@ -166,7 +175,7 @@ def _could_be_wrong(peer: str, case: BenchCase, local: devices.Attached) -> bool
 
 def _is_near(result: Any, expected: torch.Tensor) -> bool:
     wide = expected.to(torch.promote_types(expected.dtype, torch.float64))
-    return bool((torch.as_tensor(result) - wide).norm() <= 0.01 * wide.norm())
+    return bool((torch.as_tensor(result).to(wide.dtype) - wide).norm() <= 0.01 * wide.norm())
 
 
 def _quickest(forms: Sequence[Callable[[], object]], watch: timers.Timer) -> timers.Timed:
