@@ -18,8 +18,6 @@ waits for the GPU is left out of its time. An operation is written to the file a
 """
 
 import argparse
-import fcntl
-import json
 import multiprocessing
 import os
 import signal
@@ -37,11 +35,11 @@ from typing import Any
 import torch
 import triton
 
-from benchmarks import library_steps
+from benchmarks import cold, library_steps, turns
 from benchmarks.library_operations import OPERATIONS
 
 TUNERS = ("warptune", "shipped", "one", "triton")
-ROUNDS = 12
+ROUNDS = 30
 WITHIN, MAX_ERROR = 1.03, 0.02
 
 
@@ -53,15 +51,12 @@ class Part:
         self.found: dict[str, Any] = {}
         own, self._winners = folder / f"{operation}-{tuner}", folder / f"{operation}.json"
         own.mkdir()
-        self._environment = {name: x for name, x in os.environ.items() if not name.startswith("WARPTUNE_")}
-        for name in ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME"):
-            self._environment[name] = str(own / name)
-        self._environment["WARPTUNE_DB"] = f"sqlite:///{own}/empty.db"
+        self._environment = cold.environment(own)
         if tuner == "shipped":
             self._environment["WARPTUNE_CONFIGS"] = str(self._winners)
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._pid = self._process.submit(library_steps.enter, self._environment)
-        self.prepared = self._process.submit(library_steps.prepare, operation, tuner, folder / "lock")
+        self.prepared = self._process.submit(library_steps.prepare, operation, tuner)
 
     def first(self, timeout_s: float) -> None:
         step = self._process.submit(library_steps.first, self.tuner)
@@ -75,8 +70,8 @@ class Part:
         command = [sys.executable, "-m", "warptune", "export", str(self._winners), "--winners"]
         subprocess.run(command, env=self._environment, check=False)
 
-    def turn(self) -> float:
-        return median(self._process.submit(library_steps.turn).result())
+    def warm(self) -> float:
+        return median(self._process.submit(library_steps.warm).result())
 
     def close(self) -> None:
         with suppress(ProcessLookupError):
@@ -84,7 +79,7 @@ class Part:
 
 
 def time_warm(parts: list[Part]) -> None:
-    rounds = [{part: part.turn() for part in parts[:: (-1) ** number]} for number in range(ROUNDS)]
+    rounds = [{part: part.warm() for part in parts[:: (-1) ** number]} for number in range(ROUNDS)]
     for part in parts:
         part.found["warm_ms"] = round(1e3 * median(times[part] for times in rounds), 4)
 
@@ -150,15 +145,8 @@ def main() -> None:
     tuners = [tuner for tuner in TUNERS if tuner in (options.tuner or TUNERS)]
     if "shipped" in tuners and "warptune" not in tuners:
         sys.exit("--tuner shipped needs --tuner warptune.")
-    versions = {"torch": torch.__version__, "triton": triton.__version__}
-    machine = {
-        "device": torch.cuda.get_device_name(),
-        "cores": len(os.sched_getaffinity(0)),
-        "versions": versions | {name: version(name) for name in ("fla-core", "liger-kernel")},
-    }
-    kept = json.loads(options.output.read_text()) if options.output.exists() else machine | {"operations": {}}
-    if any(kept[name] != value for name, value in machine.items()):
-        sys.exit(f"{options.output} is from another machine or other versions; name another --output.")
+    versions = {name: version(name) for name in ("fla-core", "liger-kernel")}
+    kept = cold.report(options.output, torch.cuda.get_device_name(), **versions)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         parts = [Part(operation, tuner, folder) for operation in operations for tuner in tuners]
@@ -169,11 +157,10 @@ def main() -> None:
 
         def finish(last: Part) -> None:
             if last.tuner == tuners[-1]:
-                with (folder / "lock").open("w") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX)
+                with turns.turn():
                     own = [part for part in parts if part.operation == last.operation]
-                    kept["operations"][last.operation] = conclude(own)
-                    options.output.write_text(json.dumps(kept, indent=1) + "\n")
+                    kept.setdefault("operations", {})[last.operation] = conclude(own)
+                    cold.save(options.output, kept)
 
         for tuner in tuners:
             own = [part for part in parts if part.tuner == tuner]

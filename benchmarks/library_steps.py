@@ -1,24 +1,23 @@
 """What each process of `benchmarks.libraries` runs: one operation under one tuner, first cold, then warm."""
 
-import fcntl
 import gc
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import torch
 import triton.testing
 from triton.runtime.autotuner import Autotuner
 
+from benchmarks import turns
 from benchmarks.library_operations import OPERATIONS
 
 PROJECTIONS = 16
-TURN_S, TURN_STEPS = 0.06, 5
+TURN_S, TURN_STEPS = 0.03, 3
 
 _step: Callable[[], list[torch.Tensor]]
-_waits_s: list[float] = []
 
 
 def enter(environment: dict[str, str]) -> int:
@@ -29,13 +28,13 @@ def enter(environment: dict[str, str]) -> int:
     return os.getpid()
 
 
-def prepare(operation: str, tuner: str, lock: Path) -> None:
+def prepare(operation: str, tuner: str) -> None:
     """Imports the library, and makes the inputs."""
     global _step
     if tuner == "one":
         keep_first_configs()
     elif tuner == "triton":
-        _take_turns(lock)
+        _take_turns()
     else:
         import warptune
 
@@ -47,9 +46,9 @@ def prepare(operation: str, tuner: str, lock: Path) -> None:
 def first(tuner: str) -> dict[str, Any]:
     """`kept_mib` is the device memory that is still allocated afterwards, the inputs' included."""
     seconds, results = _timed()
-    part: dict[str, Any] = {"first_s": round(seconds - sum(_waits_s), 2)}
+    part: dict[str, Any] = {"first_s": round(seconds - sum(turns.waits_s), 2)}
     if tuner == "triton":
-        part |= {"configs": len(_waits_s), "waited_s": round(sum(_waits_s), 2)}
+        part |= {"configs": len(turns.waits_s), "waited_s": round(sum(turns.waits_s), 2)}
     elif tuner != "one":
         from warptune.dropin import journal
 
@@ -71,8 +70,12 @@ def first(tuner: str) -> dict[str, Any]:
     return part
 
 
-def turn() -> list[float]:
-    """Seconds for each of some warm steps."""
+def warm() -> list[float]:
+    """Seconds for each of some warm steps. Every tuner gets the same core, since cores differ in speed."""
+    core = {max(os.sched_getaffinity(0))}
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), core)
     began, times = time.perf_counter(), list[float]()
     _timed()
     while len(times) < TURN_STEPS or time.perf_counter() - began < TURN_S:
@@ -105,15 +108,12 @@ def _winners() -> dict[str, list[str]]:
     }
 
 
-def _take_turns(lock: Path) -> None:
+def _take_turns() -> None:
     """So that Triton has the GPU to itself while it times a config, though other processes compile."""
 
     def do_bench(fn: Any, *args: Any, real: Any = triton.testing.do_bench, **kwargs: Any) -> Any:
         fn()
-        with lock.open("w") as file:
-            began = time.perf_counter()
-            fcntl.flock(file, fcntl.LOCK_EX)
-            _waits_s.append(time.perf_counter() - began)
+        with turns.turn():
             return real(fn, *args, **kwargs)
 
     triton.testing.do_bench = do_bench

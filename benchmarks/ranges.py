@@ -14,11 +14,8 @@ measured is drawn again, so the smallest sizes, which it measures all of, are ab
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,10 +23,10 @@ from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 import torch
-import triton
 
 import benchmarks.range_subjects  # noqa: F401
 import warptune
+from benchmarks import cold
 from warptune import source
 from warptune.kernels.core import registry
 from warptune.kernels.core.space import Config, Space
@@ -149,16 +146,6 @@ def run_part(
     return race_both(subject, entry)
 
 
-def cold(name: str, part: str, entry: dict[str, Any]) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        environment = {key: x for key, x in os.environ.items() if not key.startswith("WARPTUNE_")}
-        caches = ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
-        environment |= {key: f"{folder}/{key}" for key in caches} | {"WARPTUNE_DB": f"{folder}/empty.db"}
-        command = [sys.executable, "-m", "benchmarks.ranges", *sys.argv[1:], "--child", name, part]
-        printed = subprocess.check_output(command, input=json.dumps(entry), env=environment, text=True)
-    return json.loads(printed.splitlines()[-1])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--subject", action="append", choices=SUBJECTS)
@@ -176,24 +163,16 @@ def main() -> None:
     names = options.subject or ["matmul", "softmax"]
     if any(SUBJECTS[name].device != "cpu" for name in names) and not torch.cuda.is_available():
         sys.exit("This benchmark needs a GPU.")
-    machine = {
-        "device": devices.attached()[0].device.name,
-        "cores": len(os.sched_getaffinity(0)),
-        "versions": {"torch": torch.__version__, "triton": triton.__version__},
-    }
-    report = json.loads(options.output.read_text()) if options.output.exists() else machine | {"subjects": {}}
-    if any(report[key] != value for key, value in machine.items()):
-        sys.exit(
-            f"{options.output} is from another machine, whose times do not compare; name another --output."
-        )
+    report = {"subjects": {}} | cold.report(options.output, devices.attached()[0].device.name)
     for name in names:
         for part in (part for part in PARTS if part in (options.part or PARTS)):
             before, entry = PARTS[: PARTS.index(part)], report["subjects"].get(name, {})
             if missing := [key for key in before if key not in entry]:
                 sys.exit(f"The part {part} of {name} needs {missing[0]} first.")
             entry = {key: entry[key] for key in before}
-            report["subjects"][name] = entry | {part: (found := cold(name, part, entry))}
-            options.output.write_text(json.dumps(report, indent=1) + "\n")
+            found = cold.run("benchmarks.ranges", *sys.argv[1:], "--child", name, part, given=entry)
+            report["subjects"][name] = entry | {part: found}
+            cold.save(options.output, report)
             print(name, part, {key: x for key, x in found.items() if not isinstance(x, dict)}, flush=True)
 
 

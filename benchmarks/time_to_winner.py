@@ -10,10 +10,7 @@ and a subject's winners are then timed again together. `--tuner none` does only 
 
 import argparse
 import json
-import os
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -23,6 +20,7 @@ import torch
 import triton
 
 import warptune
+from benchmarks import cold
 from benchmarks.tuning_subjects import SUBJECTS, Size, Subject
 
 TUNERS = ("triton", "registered", "drop_in")
@@ -32,7 +30,7 @@ ROUNDS = 101
 
 
 def tune(subject: Subject, tuner: str) -> dict[str, Any]:
-    """Runs in the process that `cold` starts."""
+    """Runs in the process that `in_new_process` starts."""
     inputs = subject.inputs(Size(subject.n), "cuda")
     out = torch.empty_like(inputs[0])
     torch.cuda.synchronize()
@@ -52,17 +50,10 @@ def tune(subject: Subject, tuner: str) -> dict[str, Any]:
     return {"seconds": round(time.monotonic() - began, 2), "measured": measured, "config": config}
 
 
-def cold(subject: str, tuner: str) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        environment = {name: x for name, x in os.environ.items() if not name.startswith("WARPTUNE_")}
-        environment |= {
-            name: f"{folder}/{name}" for name in ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
-        }
-        environment["WARPTUNE_DB"] = f"sqlite:///{folder}/empty.db"
-        command = [sys.executable, "-m", "benchmarks.time_to_winner", "--part", subject, tuner]
-        began = time.monotonic()
-        printed = subprocess.check_output(command, env=environment, text=True)
-        return json.loads(printed.splitlines()[-1]) | {"process_s": round(time.monotonic() - began, 2)}
+def in_new_process(subject: str, tuner: str) -> dict[str, Any]:
+    began = time.monotonic()
+    part = cold.run("benchmarks.time_to_winner", "--part", subject, tuner)
+    return {**part, "process_s": round(time.monotonic() - began, 2)}
 
 
 def retime(subject: Subject, parts: dict[str, Any]) -> None:
@@ -111,31 +102,18 @@ def main() -> None:
     if options.part:
         print(json.dumps(tune(SUBJECTS[options.part[0]], options.part[1])))
         return
-    machine = {
-        "device": torch.cuda.get_device_name(),
-        "cores": len(os.sched_getaffinity(0)),
-        "versions": {"torch": torch.__version__, "triton": triton.__version__},
-    }
-    report = json.loads(options.output.read_text()) if options.output.exists() else machine | {"subjects": {}}
-    if any(report[name] != value for name, value in machine.items()):
-        sys.exit(
-            f"{options.output} is from another machine, whose times do not compare; name another --output."
-        )
-
-    def save() -> None:
-        options.output.write_text(json.dumps(report, indent=1) + "\n")
-
+    report = cold.report(options.output, torch.cuda.get_device_name())
     for name in options.subject or SUBJECTS:
         subject = SUBJECTS[name]
-        entry = report["subjects"].setdefault(name, {"tuners": {}})
+        entry = report.setdefault("subjects", {}).setdefault(name, {"tuners": {}})
         entry |= {"n": subject.n, "configs": len(subject.configs)}
         for tuner in [tuner for tuner in options.tuner or TUNERS if tuner != "none"]:
-            entry["tuners"][tuner] = cold(name, tuner)
-            save()
+            entry["tuners"][tuner] = in_new_process(name, tuner)
+            cold.save(options.output, report)
             print(name, tuner, entry["tuners"][tuner], flush=True)
         retime(subject, entry["tuners"])
         compare(entry["tuners"])
-        save()
+        cold.save(options.output, report)
         print(name, json.dumps(entry["tuners"], indent=1), flush=True)
 
 
