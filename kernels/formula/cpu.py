@@ -4,6 +4,7 @@ Rows are read in place, except where they are strided or cross a boundary: those
 """
 
 import math
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -13,6 +14,7 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from warptune.kernels.core.declarations import Variant
@@ -54,6 +56,17 @@ def _move(_: Any, target: Any, source: Any, size: Any) -> Any:
     return numba.void(*[numba.int64] * 3), generate
 
 
+@intrinsic
+def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """Any number of bytes, between two addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, start = (builder.inttoptr(x, cgutils.voidptr_t) for x in values[:2])
+        cgutils.raw_memcpy(builder, to, start, values[2], 1)
+
+    return numba.void(*[numba.int64] * 3), generate
+
+
 @compiled(inline=True)
 def _wrapped(at: int, n: int, boundary: int) -> int:
     """Where a position is read, or -1 for a zero."""
@@ -69,6 +82,26 @@ def _wrapped(at: int, n: int, boundary: int) -> int:
     return min(at % period, period - (boundary == REFLECT) - at % period)
 
 
+@compiled(inline=True)
+def _address(x: Any) -> Any:
+    return np.int64(x.ctypes.data)
+
+
+@compiled(inline=True)
+def _gather(buffer: int, ends: Any, row: Any, zeros: int, size: int) -> None:
+    """A row's positions between two `ends`, to a buffer that would have position 0 at this address."""
+    (first, end), (line, step, n, boundary) = ends, row
+    start = min(max(first, 0), end)
+    stop = max(min(end, n), start) if step == size else start
+    _copy(buffer + start * size, line + start * size, (stop - start) * size)
+    for at in range(first, start):
+        p = _wrapped(at, n, boundary)
+        _move(buffer + at * size, zeros if p < 0 else line + p * step, size)
+    for at in range(stop, end):
+        p = _wrapped(at, n, boundary)
+        _move(buffer + at * size, zeros if p < 0 else line + p * step, size)
+
+
 @compiled
 def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: Any, scratch: Any) -> None:
     """Covers a box of planes, rows and columns. An operand is its address, and its steps in bytes."""
@@ -76,10 +109,11 @@ def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: An
         code,
         frame,
     )
-    table, zeros, pitch, numbers, totals = scratch
+    table, pitch = scratch[0], scratch[2]
+    zeros, numbers, totals = _address(scratch[1]), _address(scratch[3]), _address(scratch[4])
     count, written = len(reads), (len(operands) - fields) * rows
     lines, given, corners = table[0], table[1], table[2]
-    sources = np.int64(given.ctypes.data)
+    sources = _address(given)
     # A band of rows is followed down the planes, so that its neighbours are still in the cache.
     for top in range(box[2], box[3], band):
         bottom = min(top + band, box[3])
@@ -115,9 +149,9 @@ def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: An
                             given[k] = lines[k] + first * size
                         else:
                             given[k] = buffer = zeros + (1 + k) * pitch - low * size
-                            for i in range(low, reads[k, 4] + n):
-                                p = _wrapped(first + i, sizes[2], boundaries[2])
-                                _move(buffer + i * size, zeros if p < 0 else lines[k] + p * step, size)
+                            ends = first + low, first + reads[k, 4] + n
+                            row = lines[k], step, sizes[2], boundaries[2]
+                            _gather(buffer - first * size, ends, row, zeros, size)
                     for k in range(count, count + written):
                         direct = lines[k] and n >= lanes and operands[fields + (k - count) // rows, 3] == size
                         given[k] = lines[k] + x * size if direct else zeros + (1 + k) * pitch
@@ -134,16 +168,25 @@ def _sweep(code: Any, reads: Any, operands: Any, outer: Any, frame: Any, box: An
 def launch(problem: Any, *arguments: Any, rows: int, stage: bool, band: int, **split: Any) -> None:
     """`grain` counts points of a light formula, so a heavy one takes more threads."""
     count = threads.parts(problem, problem.field.numel * (1 + len(problem.formula.nodes) // 16), **split)
+    dtype = arrays.flat(arguments[0].new_empty(1)).dtype
+    converts = dtype.itemsize != problem.itemsize
+    # On a small field, preparing a step takes longer than taking it, and every other step is the same.
+    prepared: dict[tuple[Any, ...], list[Any]] = {}
     for one, tensors, numbers, totals in passes(problem, arguments, 1, marches=False):
+        if (key := (one, *map(torch.Tensor.data_ptr, tensors))) in prepared:
+            threads.run_all(prepared[key])
+            continue
         with ExitStack() as stack:
-            flat = [arrays.flat(x) for x in tensors[: one.fields]]
+            flat = [arrays.flat(x) for x in tensors[: one.fields] if converts]
             flat += [stack.enter_context(arrays.flat_output(x, x.stride())) for x in tensors[one.fields :]]
             given = np.array(
                 [*[0 if x.dim() else x.item() for x in tensors[: one.fields]], *numbers.values], float
             )
-            jobs = _jobs(one, flat[0].dtype, rows, stage, band, count)
-            addresses = [x.ctypes.data for x in flat]
-            parts = threads.run_all(partial(job, addresses, given) for job in jobs)
+            addresses = [x.ctypes.data for x in flat] if converts else key[1:]
+            jobs = [job(addresses, given) for job in _jobs(one, dtype, rows, stage, band, count)]
+            parts = threads.run_all(jobs)
+        if problem.interior == problem.shape and not converts:
+            prepared[key] = jobs
         found = [
             _TOTALS.get(kind, torch.sum)(torch.from_numpy(np.stack([part[at] for part in parts])))
             for at, (kind, _) in enumerate(one.formula.totals)
@@ -154,7 +197,7 @@ def launch(problem: Any, *arguments: Any, rows: int, stage: bool, band: int, **s
 
 @lru_cache(maxsize=1024)
 def _jobs(one: Pass, dtype: np.dtype, rows: int, stage: bool, band: int, count: int) -> list[Any]:
-    """Each takes the operands' addresses and the numbers, and gives its lanes' totals."""
+    """Each is bound to the operands' addresses and the numbers, and when run gives its lanes' totals."""
     formula, size, (before, after) = one.formula, dtype.itemsize, one.formula.reach
     if not (before[1] or after[1]) or not schedule(formula, (1, rows, 1), False, False, MAX_OPERATIONS):
         rows = 1  # they would share nothing, or take long to compile
@@ -172,19 +215,20 @@ def _jobs(one: Pass, dtype: np.dtype, rows: int, stage: bool, band: int, count: 
         np.array([NEUTRAL[kind] for kind, _ in formula.totals]).repeat(code.lanes).reshape(-1, code.lanes)
     )
 
-    def sweep(box: tuple[int, ...], addresses: list[int], numbers: np.ndarray) -> np.ndarray:
+    def bind(box: tuple[int, ...], addresses: Sequence[int], numbers: np.ndarray) -> Callable[[], np.ndarray]:
         table, buffers = np.empty((3, lines + len(steps)), np.int64), np.zeros((1 + lines) * pitch, np.uint8)
         operands, totals = steps.copy(), neutral.copy()
         operands[:, 0] = addresses
-        scratch = table, buffers.ctypes.data, pitch, numbers.ctypes.data, totals.ctypes.data
-        _sweep(plan, code.reads, operands, outer, frame, box, scratch)
-        return totals
+
+        def run() -> np.ndarray:
+            _sweep(plan, code.reads, operands, outer, frame, box, (table, buffers, pitch, numbers, totals))
+            return totals
+
+        return run
 
     axis = next((at for at, n in enumerate(extents) if n >= 4 * count), 2)
     return [
-        partial(
-            sweep, tuple(end for at, n in enumerate(extents) for end in (piece if at == axis else (0, n)))
-        )
+        partial(bind, tuple(end for at, n in enumerate(extents) for end in (piece if at == axis else (0, n))))
         for piece in threads.spans(extents[axis], count)
     ]
 

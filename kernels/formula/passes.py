@@ -57,25 +57,29 @@ def passes(
     count = len(arguments) - len(shapes := problem.formula.outputs)
     (*fields, numbers), outs = arguments[:count], arguments[count:]
     spares: dict[tuple[int, int], Tensor] = {}
+    repeating: dict[int, tuple[Pass, list[Tensor]]] = {}
     for turn, done in enumerate(range(0, problem.steps, fuse)):
         steps = min(fuse, problem.steps - done)
-        shape, last = problem.shape_after(done + steps), done + steps == problem.steps
-        if last:
-            stored = [x for x, own in zip(outs, shapes, strict=True) if own is None]
+        last = done + steps == problem.steps
+        if turn % 2 in repeating and not last:
+            one, operands = repeating[turn % 2]
         else:
-            stored = [_spare(spares, (turn % 2, at), shape, problem, outs[0]) for at in problem.fed]
+            shape = problem.shape_after(done + steps)
+            if last:
+                stored = [x for x, own in zip(outs, shapes, strict=True) if own is None]
+            else:
+                stored = [_spare(spares, (turn % 2, at), shape, problem, outs[0]) for at in problem.fed]
+            operands = fields + stored
+            layouts = tuple(map(layout, operands))
+            one = plan(problem, problem.shape_after(done), steps, last, layouts, marches)
+            if problem.interior != problem.shape:
+                fields = [cropped(x, [steps * n for n in problem.reach[0]], shape) for x in fields]
+            elif turn:  # from one spare to the other
+                repeating[turn % 2] = one, operands
         totals = [x for x, own in zip(outs, shapes, strict=True) if own is not None and last]
-        layouts = tuple(map(layout, (*fields, *stored)))
-        yield (
-            plan(problem, problem.shape_after(done), steps, last, layouts, marches),
-            fields + stored,
-            numbers,
-            totals,
-        )
-        if not last:
-            fields = [cropped(x, [steps * n for n in problem.reach[0]], shape) for x in fields]
-            for at, x in zip(problem.fed, stored, strict=True):
-                fields[at] = x
+        yield one, operands, numbers, totals
+        for at, x in zip(problem.fed, () if last else operands[len(fields) :], strict=False):
+            fields[at] = x
 
 
 def _spare(spares: dict[Any, Tensor], key: Any, shape: Shape, problem: Any, like: Tensor) -> Tensor:

@@ -395,3 +395,12 @@ def test_too_large_a_formula_is_refused():
 def test_bad_calls_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(torch.ones(4, 5))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+def test_many_steps_on_the_cpu_give_the_bits_of_single_ones(dtype):
+    u, coeff = fields(7, 21).to(dtype)
+    together = diffuse(u, coeff, 0.01, boundary="zero,mirror", steps=9)
+    for _ in range(9):
+        u, change = diffuse(u, coeff, 0.01, boundary="zero,mirror")
+    assert_close(together, (u, change), rtol=0, atol=0)
