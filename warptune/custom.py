@@ -14,8 +14,9 @@ from torch import Tensor
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.formula.declaration import free_name, register_stencil
 from warptune.kernels.formula.definition import Definition
+from warptune.kernels.formula.expressions import Expression
 from warptune.kernels.formula.problem import checked_steps
-from warptune.kernels.formula.tracing import Expression, called
+from warptune.kernels.formula.tracing import called
 from warptune.kernels.stencil.boundaries import as_text
 from warptune.runtime import arrays
 from warptune.runtime.ops import formulas

@@ -66,6 +66,16 @@ class Definition(Text):
         self._outside = variables_of(self.function)
         return formula, rank, several
 
+    @cached_property
+    def results(self) -> tuple[bool, tuple[bool, ...], tuple[tuple[str, bool], ...]]:
+        """Whether the function gives a tuple, and which of its results are totals.
+
+        If any argument is used as a condition, also each one's name and whether it is.
+        """
+        formula, _, several = self.traced
+        used = tuple((key, at in self.conditions) for at, key in enumerate(self.names))
+        return several, tuple(shape is not None for shape in formula.outputs), used if self.conditions else ()
+
     def require_unchanged(self) -> None:
         """A kernel keeps its formula, so a call is refused once the function would give another."""
         if names := changed(self._outside):

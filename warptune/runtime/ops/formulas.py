@@ -14,10 +14,10 @@ from warptune.kernels.core.dtypes import FLOATS, dtype_name
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.formula.definition import common_shape
 from warptune.kernels.formula.evaluation import in_steps
+from warptune.kernels.formula.functions import NOT_BITS
 from warptune.kernels.formula.graph import Formula
 from warptune.kernels.formula.problem import shape_after
 from warptune.kernels.formula.scalars import with_derived
-from warptune.kernels.formula.tracing import NOT_BITS
 from warptune.kernels.stencil.boundaries import per_axis
 from warptune.kernels.tensors import require_dtype
 from warptune.runtime import dispatch
@@ -94,16 +94,8 @@ def _outputs(name: str) -> list[Any]:
 
 
 @constant_in_graphs
-def _results(name: str) -> tuple[bool, tuple[bool, ...], tuple[tuple[str, bool], ...]]:
-    """Whether the function gives a tuple, and which of its results are totals.
-
-    If any argument is used as a condition, also each one's name and whether it is.
-    """
-    definition = _definition(name)
-    formula, _, several = definition.traced
-    used = [(key, at in definition.conditions) for at, key in enumerate(definition.names)]
-    totals = tuple([shape is not None for shape in formula.outputs])
-    return several, totals, tuple(used) if definition.conditions else ()
+def _results(name: str) -> Any:
+    return _definition(name).results
 
 
 def _refuse_integers(
