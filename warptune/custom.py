@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from warptune.kernels.core.declarations import as_tuple
 from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.formula.declaration import free_name, register_stencil
 from warptune.kernels.formula.definition import Definition
@@ -20,6 +21,7 @@ from warptune.kernels.formula.tracing import called
 from warptune.kernels.stencil.boundaries import as_text
 from warptune.runtime import arrays
 from warptune.runtime.ops import formulas
+from warptune.runtime.overlaps import require_apart
 
 
 def custom_stencil(
@@ -76,6 +78,7 @@ def _stencil(caller: Mapping[str, Any], definition: Definition) -> Callable[...,
             elif isinstance(x, Expression):  # as a helper of another stencil
                 return _inlined(definition, values, options, out)
             elif arrays.is_array(x):
+                require_apart(as_tuple(out))  # before any is copied
                 return arrays.call(name, with_arrays, {"values": list(values), "out": out, **options}, x)
             else:
                 raise InputError(f"{key} of {name} must be a tensor, an array or a number, not {quoted(x)}.")

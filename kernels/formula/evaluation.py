@@ -8,7 +8,11 @@ from torch import Tensor
 
 from warptune.kernels.formula.graph import Formula, Ref
 from warptune.kernels.formula.operations import COMPARISONS
+from warptune.kernels.formula.unread import Mask, masks_by_step
 from warptune.kernels.stencil.boundaries import extended
+
+# Their gradients do not depend on their arguments.
+_LINEAR = ("add", "sub", "neg", "where", *COMPARISONS)
 
 
 def evaluate(
@@ -17,10 +21,12 @@ def evaluate(
     numbers: Sequence[Any],
     boundaries: Sequence[str],
     reach: tuple[Sequence[int], Sequence[int]] | None = None,
+    masks: Sequence[Mask] = (),
 ) -> list[Tensor]:
     """Each result's terms, before any total. The fields have one shape and dtype, or else no axes.
 
     There is a boundary for each of the last axes. `reach` may leave out more of a "valid" one than is read.
+    No gradient passes through a node outside its own of the `masks`.
     """
     main, rank = next(x for x in fields if x.dim()), len(boundaries)
     before, after = (side[3 - rank :] for side in reach or formula.reach)
@@ -53,7 +59,10 @@ def evaluate(
         elif node.op == "number":
             values[at] = main.new_ones(()) * numbers[int(node.value)], low
         else:
-            values[at] = _computed(node.op, [window(ref, low, high) for ref in node.args]), low
+            args = [window(ref, low, high) for ref in node.args]
+            if masks and isinstance(mask := masks[at], Tensor) and node.op not in _LINEAR:
+                args = [torch.where(mask, x, 0.5) for x in args]
+            values[at] = _computed(node.op, args), low
         for ref in node.args:
             if last_use[ref.node] == at:
                 values.pop(ref.node, None)
@@ -78,16 +87,21 @@ def in_steps(
     fed: Sequence[int],
     dtype: torch.dtype,
     reach: tuple[Sequence[int], Sequence[int]] | None = None,
+    differentiable: bool = False,
 ) -> list[Tensor]:
     """What a kernel writes, in the dtype of the fields. Between steps, those `fed` are rounded to `dtype`."""
     fields, (before, _) = list(fields), reach or formula.reach
-    for _ in range(steps - 1):
-        terms = evaluate(formula, fields, numbers, boundaries, reach)
+    masks: Sequence[Sequence[Mask]] = [()] * steps
+    if differentiable:
+        main = next(x for x in fields if x.dim())
+        masks = masks_by_step(formula, main.shape, boundaries, steps, fed, main.device)
+    for step in range(steps - 1):
+        terms = evaluate(formula, fields, numbers, boundaries, reach, masks[step])
         stored = [x for x, (kind, _) in zip(terms, formula.results, strict=True) if kind == "field"]
         fields = [cropped(x, before, stored[0].shape) for x in fields]
         for field, x in zip(fed, stored, strict=False):
             fields[field] = x.to(dtype).to(x.dtype)
-    terms = evaluate(formula, fields, numbers, boundaries, reach)
+    terms = evaluate(formula, fields, numbers, boundaries, reach, masks[-1])
     totals: dict[str, Any] = {"sum": torch.sum, "next_sum": torch.sum, "min": torch.amin, "max": torch.amax}
     results = [
         x if kind == "field" else totals[kind](x) for x, (kind, _) in zip(terms, formula.results, strict=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 
 from warptune.kernels.core.declarations import Kernel, as_tuple
+from warptune.runtime.overlaps import require_apart
 from warptune.runtime.replay import recorded, recorded_output
 
 
@@ -65,6 +67,11 @@ class Call:
         self._allocate = recorded_output(self._kernel, self._problem) or self._allocate
 
     def _overlaps(self, inputs: tuple[Any, ...], outs: tuple[torch.Tensor, ...]) -> bool:
+        """Whether an output may overlap an input. Outputs that overlap each other are refused."""
+        if len(outs) > 1:
+            spans = sorted(zip(map(torch.Tensor.data_ptr, outs), self._reach[len(inputs) :], strict=True))
+            if any(start + length > following for (start, length), (following, _) in pairwise(spans)):
+                require_apart(outs)
         for position, target in enumerate(outs, len(inputs)):
             for x, length in zip(inputs, self._reach, strict=False):
                 if length and -self._reach[position] < target.data_ptr() - x.data_ptr() < length:

@@ -16,6 +16,7 @@ from warptune.kernels.tensors import span
 from warptune.runtime.call import Call
 from warptune.runtime.choosing import Choosing
 from warptune.runtime.modes import is_deterministic
+from warptune.runtime.overlaps import require_distinct
 from warptune.runtime.signatures import exact_types, signature
 from warptune.runtime.verifying import set_aside
 from warptune.tuner.backends.failures import explain
@@ -167,13 +168,7 @@ def _check_outs(kernel: Kernel, problem: Any, outs: tuple[Any, ...]) -> None:
     if named(outs) != (wanted := named(kernel.outputs(problem, "meta"))):
         raise InputError(f"out must be {wanted}, not {named(outs)}.")
     for out in outs:
-        covered = 1
-        for step, n in sorted(zip(out.stride(), out.shape, strict=True)):
-            if n > 1 and step < covered and out.numel():
-                raise InputError(
-                    f"out's elements may share memory: shape {tuple(out.shape)}, strides {out.stride()}."
-                )
-            covered += (n - 1) * step
+        require_distinct(out.shape, out.stride())
 
 
 def _is_trivial(kernel: Kernel, problem: Any, inputs: tuple[Any, ...]) -> bool:

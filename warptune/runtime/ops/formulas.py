@@ -24,8 +24,14 @@ from warptune.runtime import dispatch
 from warptune.runtime.modes import constant_in_graphs, is_plain, needs_derivative
 from warptune.runtime.ops.op import Op, fill
 from warptune.runtime.ops.rules import widened
+from warptune.runtime.overlaps import require_apart
 
 Options = dict[str, Any]
+
+# Dynamo runs an operator on tensors that alias as the caller's do. This one leaves nothing in the graph.
+_LIBRARY = torch.library.Library("warptune", "FRAGMENT")
+_LIBRARY.define("require_apart(Tensor[] outs) -> ()")
+_LIBRARY.impl("require_apart", require_apart, "CompositeImplicitAutograd")
 
 
 def call(
@@ -54,15 +60,25 @@ def call(
             out = tuple([next(spare) if total else outs.pop(0) for total in totals])
         results = _launch(kernel, tensors, scalars, numbers, out, options)
     else:
+        if out is not None and torch.compiler.is_dynamo_compiling():
+            torch.ops.warptune.require_apart([x for x in outs if isinstance(x, Tensor)])
+        elif out is not None:
+            require_apart(outs)
         if out is not None and needs_derivative(tensors):  # `out` may overlap what the backward pass reads
             tensors = [x.clone() for x in tensors]
         # As tensors, since a graph would be compiled again for each value of a float argument.
         held = [torch.ones((), dtype=torch.float64, device="cpu") * x for x in numbers]
         results = CUSTOM_STENCIL(*tensors, *held, name=name, scalars=scalars, **options)
         if out is not None:
-            results = tuple([x if total else fill(outs.pop(0), x) for x, total in zip(results, totals)])  # noqa: B905
+            results = tuple([x if total else _filled(outs.pop(0), x) for x, total in zip(results, totals)])  # noqa: B905
     shown = [x[0] if total and x.dim() else x for x, total in zip(results, totals)]  # noqa: B905
     return tuple(shown) if several else shown[0]
+
+
+def _filled(out: Any, result: Tensor) -> Any:
+    """Through a new view: torch refuses an old one once another view of its base has got a gradient."""
+    fill(out[...] if isinstance(out, Tensor) else out, result)
+    return out
 
 
 def _launch(
@@ -158,7 +174,10 @@ def _in_torch(*operands: Tensor, name: str, scalars: str, boundary: str, steps: 
     fed = definition.fed(_shapes(name, scalars, tensors), steps)
     numbers = with_derived(definition.deriving(scalars), numbers)
     fields = [widened(x).expand(shape) if x.dim() else widened(x) for x in tensors]
-    results = in_steps(formula, fields, numbers, boundaries, steps=steps, fed=fed, dtype=tensors[0].dtype)
+    results = in_steps(
+        formula, fields, numbers, boundaries,
+        steps=steps, fed=fed, dtype=tensors[0].dtype, differentiable=True,
+    )  # fmt: skip
     return [x.to(tensors[0].dtype, copy=True) for x in results]  # or one could be a view of an input
 
 
