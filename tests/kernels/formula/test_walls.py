@@ -62,6 +62,21 @@ def test_fields_and_totals_are_those_of_single_steps(gpu_device, name):
     assert_fuses(upwind.kernel.parse(fields), gpu_device, knobs)
 
 
+@warptune.custom_stencil(state=2)
+def box_wave(u, old, k, dt: float):
+    new = u + dt * (k * (u[1, 0, 0] - u[0, -1, 0]) + k[0, 0, 1] * u[-1, 1, -1] - old[0, 0, 1])
+    return new, u, (new - u).sum()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["2x11x19x37", "2x1x5x9"])
+@pytest.mark.parametrize("broadcast", ["k:0x1x0x1", "k:scalar"])
+def test_walls_on_three_axes_of_a_batch(gpu_device, shape, broadcast):
+    fields = {"shape": shape, "boundary": "mirror,nearest,reflect", "steps": 5, "broadcast": broadcast}
+    knobs = MARCH | {"fuse": 3, "stages": 2, "width": 2, "lanes": 8, "share": False}
+    assert_fuses(box_wave.kernel.parse(fields), gpu_device, knobs)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FORMULAS", 8))))
 def test_random_formulas_layouts_and_boundaries(gpu_device, seed):
