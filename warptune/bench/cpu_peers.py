@@ -1,6 +1,7 @@
 """What a user would run instead on the CPU. Like ours, each writes into an output that already exists."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,38 +9,76 @@ import torch
 
 from warptune.bench.galerkin_peers import bmm_then_matmul
 from warptune.bench.stencil_peers import compiled_formula
+from warptune.kernels.reduction.problem import TORCH_OPS
 
 Run = Callable[[], Any]
 
+# The bitwise operators are for bools.
+_TORCH_REDUCTIONS: dict[str, Callable[..., Any]] = TORCH_OPS | {"or": torch.any, "and": torch.all}
+_TORCH_SCANS: dict[str, Callable[..., Any]] = {
+    "sum": torch.cumsum,
+    "prod": torch.cumprod,
+    "min": torch.cummin,
+    "max": torch.cummax,
+    "logsumexp": torch.logcumsumexp,
+}
+_NUMPY_SCANS = {
+    "sum": "add",
+    "prod": "multiply",
+    "min": "minimum",
+    "max": "maximum",
+    "logsumexp": "logaddexp",
+}
 
-def with_torch(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+
+def with_torch(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | tuple[Run, ...] | None:
     out = problem.output("cpu")
     if kernel == "stencil":
         return _shifted_sum(problem, inputs[0], inputs[1].values.tolist(), out)
     if kernel == "galerkin_matvec":
         return bmm_then_matmul(inputs, out, 256)  # whose Gram matrices stay in the cache
-    return {
-        "scan": lambda: torch.cumsum(inputs[0], problem.dim, out=out),
-        "reduce": lambda: torch.sum(inputs[0], problem.dim, out=out),
-        "dot": lambda: torch.dot(*inputs),
-        "dots": lambda: torch.stack([torch.dot(inputs[i], inputs[j]) for i, j in problem.index_pairs]),
-    }.get(kernel)
+    if kernel == "scan":
+        scan = partial(_TORCH_SCANS[problem.op], inputs[0], problem.dim)
+        if problem.op not in ("min", "max"):
+            return partial(scan, out=out)
+        positions = torch.empty_like(out, dtype=torch.int64)
+        return lambda: scan(out=(out, positions))[0]
+    if kernel == "reduce":
+        return partial(_TORCH_REDUCTIONS[problem.op], inputs[0], problem.dim, out=out)
+    if kernel not in ("dot", "dots"):
+        return None
+    spare = torch.empty(problem.shape, dtype=inputs[0].dtype)
+    forms = lambda x, y: torch.dot(x.flatten(), y.flatten()), lambda x, y: torch.mul(x, y, out=spare).sum()
+    return _each_pair(forms, torch.stack, problem, inputs)
 
 
-def with_numpy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
+def with_numpy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | tuple[Run, ...] | None:
     """It has no bfloat16."""
     if problem.dtype == "bfloat16":
         return None
-    xs = [x.numpy() for x in inputs if isinstance(x, torch.Tensor)]
-    out = np.empty(problem.output("meta").shape, problem.dtype)
-    return {
-        "scan": lambda: np.cumsum(xs[0], problem.dim, out=out),
-        "reduce": lambda: xs[0].sum(problem.dim, out=out),
-        "dot": lambda: np.dot(*xs),
-        "dots": lambda: np.array([np.dot(xs[i], xs[j]) for i, j in problem.index_pairs]),
-    }.get(kernel) or (
-        _numpy_stencil(problem, xs[0], inputs[1].values.tolist(), out) if kernel == "stencil" else None
-    )
+    xs, out = [x.numpy() for x in inputs if isinstance(x, torch.Tensor)], problem.output("cpu").numpy()
+    if kernel == "stencil":
+        return _numpy_stencil(problem, xs[0], inputs[1].values.tolist(), out)
+    if kernel == "scan":
+        return partial(getattr(np, _NUMPY_SCANS[problem.op]).accumulate, xs[0], problem.dim, out=out)
+    if kernel == "reduce":
+        return partial(
+            getattr(xs[0], {"or": "any", "and": "all"}.get(problem.op, problem.op)), problem.dim, out=out
+        )
+    if kernel not in ("dot", "dots"):
+        return None
+    axes = list(range(len(problem.shape)))
+    if all(x.flags.c_contiguous for x in xs):
+        return _each_pair([np.vdot], np.array, problem, xs)
+    forms = lambda x, y: np.vecdot(x, y).sum(), lambda x, y: np.einsum(x, axes, y, axes, [])
+    return _each_pair(forms, np.array, problem, xs)
+
+
+def _each_pair(forms: Any, stack: Any, problem: Any, xs: Any) -> tuple[Run, ...]:
+    def run(dot: Any) -> Any:
+        return stack([dot(xs[i], xs[j]) for i, j in problem.index_pairs])
+
+    return tuple(partial(run, dot) for dot in forms)
 
 
 def with_scipy(kernel: str, problem: Any, inputs: tuple[Any, ...]) -> Run | None:
