@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from warptune.kernels.axis.operators import identity_of
 from warptune.kernels.core.dtypes import FLOATS
+from warptune.kernels.cpu.logarithms import emit_logsumexp
 from warptune.kernels.cpu.vectors import (
     element_of,
     emit_convert,
@@ -49,6 +50,8 @@ def emit_combine(context: Any, builder: Any, op: str, kind: Any, a: Any, b: Any)
     floating = isinstance(kind, numba.types.Float)
     if op in _INSTRUCTIONS:
         return getattr(builder, _INSTRUCTIONS[op][floating])(a, b)
+    if op == "logsumexp" and lanes_of(a):
+        return emit_logsumexp(builder, a, b)
     if op == "logsumexp":
         return context.compile_internal(builder, _logsumexp, kind(kind, kind), [a, b])
     sign = "<" if op == "min" else ">"
@@ -89,17 +92,18 @@ def combine(_: Any, op: Any, a: Any, b: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def absorb(_: Any, op: Any, state: Any, x: Any, one: Any) -> Any:
-    """`combine` for two vectors.
+    """`combine` for two vectors, in the dtype of `state`.
 
     A sum multiplies by a run-time `one`, as some cores convert in their adders.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if op.literal_value == "sum" and isinstance(x.dtype, numba.types.Float):
-            return emit_add_product(builder, values[1], emit_spread(builder, values[3], x.lanes), values[2])
-        return emit_combine(context, builder, op.literal_value, x.dtype, values[1], values[2])
+        later = emit_convert(context, builder, values[2], x.dtype, state.dtype)
+        if op.literal_value == "sum" and isinstance(state.dtype, numba.types.Float):
+            return emit_add_product(builder, values[1], emit_spread(builder, values[3], x.lanes), later)
+        return emit_combine(context, builder, op.literal_value, state.dtype, values[1], later)
 
-    return x(op, x, x, x.dtype), generate
+    return state(op, state, x, state.dtype), generate
 
 
 @intrinsic
@@ -178,6 +182,49 @@ def scan_lanes(_: Any, op: Any, reverse: Any, carry: Any, x: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [joined(before, scanned), total])
 
     return numba.types.Tuple([x, x.dtype])(op, reverse, carry, x), generate
+
+
+@intrinsic(prefer_literal=True)
+def scan_packed(_: Any, op: Any, reverse: Any, columns: Any, before: Any, x: Any, places: Any) -> Any:
+    """`scan_lanes` where lines begin in mid-vector. `before` is the result for the vector before this one.
+
+    A line's elements are `columns` lanes apart, a constant. `places` has, for each lane, the number of
+    earlier elements in its line.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (earlier, scanned, counts), width = values[3:], columns.literal_value
+        cells = [divmod(lane ^ (x.lanes - 1) * reverse.literal_value, width) for lane in range(x.lanes)]
+
+        def joined(source: Any, own: Any, distances: list[int]) -> Any:
+            """Each lane with the element of its line that is that far back, if there is one."""
+            ranks = [(row - back) * width + col for (row, col), back in zip(cells, distances, strict=True)]
+            picks = [cells.index(divmod(rank % x.lanes, width)) for rank in ranks]
+            both = emit_combine(
+                context, builder, op.literal_value, x.dtype, emit_shuffle(builder, source, source, picks), own
+            )
+            chosen = builder.select(builder.icmp_signed(">=", counts, counts.type(distances)), both, own)
+            return emit_shuffle(
+                builder, chosen, own, [i + x.lanes * (not d) for i, d in enumerate(distances)]
+            )
+
+        for half in (1 << level for level in range(max(cells)[0].bit_length())):
+            scanned = joined(scanned, scanned, [row % half + 1 if row & half else 0 for row, _ in cells])
+        return joined(earlier, scanned, [row + 1 for row, _ in cells])
+
+    return x(op, reverse, columns, x, x, places), generate
+
+
+@intrinsic
+def unless_first(_: Any, x: Any, places: Any, fill: Any) -> Any:
+    """`x`, with `fill` in the lanes where `places` is 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(
+            builder.icmp_signed("==", values[1], values[1].type(None)), values[2], values[0]
+        )
+
+    return x(x, places, x), generate
 
 
 @intrinsic(prefer_literal=True)

@@ -173,6 +173,19 @@ class Elements:
             )
         return builder.load(result)
 
+    def read_spaced(self, dtype: Any, at: Any, step: Any, lanes: int | None) -> Any:
+        """A whole vector whose elements are `step` apart."""
+        if lanes is None:
+            return self.read(at, dtype)
+        builder, index = self._builder, cgutils.intp_t
+        result = cgutils.alloca_once(builder, ir.VectorType(self._context.get_value_type(dtype), lanes))
+        with builder.if_else(builder.icmp_signed("==", step, index(1))) as (together, apart):
+            with together:
+                builder.store(self.read(at, dtype, lanes), result)
+            with apart:
+                builder.store(self._gather(dtype, at, step, index(lanes), lanes), result)
+        return builder.load(result)
+
     def _gather(self, dtype: Any, at: Any, step: Any, count: Any, lanes: int) -> Any:
         builder, index, stored = self._builder, cgutils.intp_t, ir.VectorType(self._stored, lanes)
         at, step = self._opaque(at), self._opaque(step)
@@ -296,6 +309,18 @@ def load_whole(_: Any, like: Any, array: Any, at: Any) -> Any:
         )
 
     return like(like, array, numba.int64), generate
+
+
+@intrinsic
+def load_spaced(_: Any, like: Any, array: Any, at: Any, step: Any) -> Any:
+    """`load` for a caller that knows the elements to be all there."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return Elements(context, builder, array, values[1]).read_spaced(
+            element_of(like), values[2], values[3], lanes_of(values[0])
+        )
+
+    return like(like, array, numba.int64, numba.int64), generate
 
 
 @intrinsic

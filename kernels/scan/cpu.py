@@ -22,6 +22,7 @@ from warptune.kernels.cpu.layouts import Layout, layout_for, origin
 from warptune.kernels.cpu.memory import (
     AHEAD_BYTES,
     LINE_BYTES,
+    NEAR_BYTES,
     STREAMING_BYTES,
     borrowed,
     count_up,
@@ -30,17 +31,19 @@ from warptune.kernels.cpu.memory import (
 )
 from warptune.kernels.cpu.operators import combine, scan_lanes, start_of, total_of
 from warptune.kernels.cpu.simd import compiled
-from warptune.kernels.cpu.vectors import get, load, load_whole, put, spread, store, store_whole
+from warptune.kernels.cpu.vectors import get, load, load_spaced, load_whole, put, spread, store_whole
+from warptune.kernels.scan import cpu_short
 from warptune.kernels.tensors import dense_like
 
 BLOCK_BYTES = 2**17
 # About as long as a block takes. A thread that has lost its core would be waited for a thousand times longer.
 PATIENCE = 2**15
 COLUMN_LANES = 16
-ROWS_TOGETHER = 4
+ROWS_TOGETHER = 2
+NARROW_ROWS = 16
+NARROW_BYTES = 512
+WIDE_BYTES = 2**13
 SHORTEST_STREAMED = 512
-SHORTEST_LINE = 40
-FEWEST_COLUMNS = 8
 
 
 def _along(op: str, lanes: int, reverse: bool) -> Any:
@@ -95,28 +98,38 @@ def _across(op: str, lanes: int, reverse: bool) -> Any:
     def scan_columns(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, work: Any, later: Any
     ) -> None:
+        """The last vector of a row overlaps the one before, so there must be at least `lanes` columns."""
         plane, c0, c1, t0, t1 = work
         down, step, nothing = table[2, 0], table[2, 1], spread(starts[0], lanes)
         at, to, out_down = origin(table, 2, plane), origin(table, 1, plane), table[1, 0]
-        rows = max(t1 - t0, 1) if c1 - c0 <= lanes else 1
-        skip = 1 + AHEAD_BYTES // (x.itemsize * max(c1 - c0, 1))
+        width, last = (c1 - c0) * x.itemsize, c1 - lanes
+        rows = NARROW_ROWS if width <= NARROW_BYTES else ROWS_TOGETHER
+        skip = rows + AHEAD_BYTES // width
+        onward = NEAR_BYTES // x.itemsize if width > WIDE_BYTES else -skip * down if reverse else skip * down
         for top in range(t0, t1, rows):
-            for c in range(c0, c1, lanes):
-                state = load_whole(nothing, held, c - c0)
-                for i in range(top, top + rows):
+            tail = load_whole(nothing, held, last - c0)
+            for left in range(c0, c1, lanes):
+                c = min(left, last)
+                state = tail if c == last else load_whole(nothing, held, c - c0)
+                for i in range(top, min(top + rows, t1)):
                     t = t0 + t1 - 1 - i if reverse else i
-                    prefetch(x, at + (t - skip if reverse else t + skip) * down + c * step, lanes, 0)
-                    after = combine(op, state, load(nothing, x, at + t * down + c * step, step, c1 - c))
-                    store(state if flags[0] else after, out, to + t * out_down + c, 1, c1 - c, flags[1])
+                    here, there = at + t * down + c * step, to + t * out_down + c
+                    prefetch(x, here + onward, lanes, 0)
+                    after = combine(op, state, load_spaced(nothing, x, here, step))
+                    store_whole(state if flags[0] else after, out, there, False)
                     state = after
                 store_whole(state, held, c - c0, False)
-        at, rows = origin(table, 2, later[0]), ROWS_TOGETHER * (16 if c1 - c0 <= lanes else 1)
+        at, totals = origin(table, 2, later[0]), held.shape[1] - c0
         for top in range(later[1], later[2], rows):
-            for c in range(c0, c1, lanes):
-                state = load_whole(nothing, held, held.shape[1] + c - c0) if top > later[1] else nothing
+            tail = load_whole(nothing, held, totals + last) if top > later[1] else nothing
+            for left in range(c0, c1, lanes):
+                c, state = min(left, last), tail
+                if c < last and top > later[1]:
+                    state = load_whole(nothing, held, totals + c)
                 for t in range(top, min(top + rows, later[2])):
-                    state = combine(op, state, load(nothing, x, at + t * down + c * step, step, c1 - c))
-                store_whole(state, held, held.shape[1] + c - c0, False)
+                    prefetch(x, at + (t + skip) * down + c * step, lanes, 0)
+                    state = combine(op, state, load_spaced(nothing, x, at + t * down + c * step, step))
+                store_whole(state, held, totals + c, False)
 
     return scan_columns
 
@@ -144,6 +157,8 @@ def _own_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
                 c0 = box[2]
                 while c0 < box[3]:
                     c1 = min(c0 + held.shape[1], box[3])
+                    if across and 0 < box[3] - c1 < lanes:
+                        c1 -= lanes
                     for c in range(c1 - c0 if across else 1):
                         held[0, c] = starts[0]
                     scan(
@@ -159,28 +174,6 @@ def _own_lines(op: str, lanes: int, reverse: bool, across: bool) -> Any:
                     c0 = c1
 
     return scan_own
-
-
-@functools.cache
-def _short_lines(op: str, reverse: bool) -> Any:
-    @compiled
-    def scan_short(
-        x: Any, out: Any, table: Any, starts: Any, flags: Any, _: Any, _cuts: Any, box: Any
-    ) -> None:
-        """Lines that would not fill a vector, and that have too few neighbours to fill one either."""
-        n, down, step, out_down, out_step = table[0, 0], table[2, 0], table[2, 1], table[1, 0], table[1, 1]
-        for plane in range(box[0], box[1]):
-            at, to = origin(table, 2, plane), origin(table, 1, plane)
-            for c in range(box[2], box[3]):
-                carry, i = starts[0], 0
-                prefetch(x, at + c * step, 1, AHEAD_BYTES)
-                while i < n:
-                    t = n - 1 - i if reverse else i
-                    after = combine(op, carry, get(x, at + c * step + t * down))
-                    put(out, to + c * out_step + t * out_down, carry if flags[0] else after)
-                    carry, i = after, i + 1
-
-    return scan_short
 
 
 @functools.cache
@@ -241,38 +234,44 @@ def _block_length(n: int, inner: int, itemsize: int, count: int) -> int:
     return 64 * max(min(rows, n // (4 * count)) // 64, 1)
 
 
+def _column_lanes(columns: int, itemsize: int) -> int:
+    """A cache line of the output or more, unless there are too few columns."""
+    return min(max(COLUMN_LANES, min(LINE_BYTES // itemsize, 32)), next_power_of_2(columns + 1) // 2)
+
+
+def _jobs(
+    problem: Any, x: np.ndarray, out: np.ndarray, layout: Layout, offsets: Any, starts: Any, knobs: Any
+) -> list[Any]:
+    (outer, n, inner, table), (lanes, tile, count) = layout, knobs
+    given = x, out, table, starts, (problem.exclusive, out.nbytes >= STREAMING_BYTES)
+    own = offsets is not None or not threads.too_few_lines(outer, inner, count) or n < 64 * count
+    shares = shares_of(offsets, layout, count) if own else []
+    if inner > 1:
+        lanes = _column_lanes(min([box[3] - box[2] for _, box in shares], default=inner), out.itemsize)
+    kind = problem.op, lanes, problem.reverse, inner > 1
+    if own:
+        loop, width = partial(_own_lines(*kind), *given), min(tile, cdiv(inner, 64) * 64)
+        return [partial(loop, np.empty((2, width), starts[0].dtype), *share) for share in shares]
+    length = _block_length(n, inner, problem.itemsize, count)
+    blocks, loop = outer * cdiv(n, length), partial(_shared_lines(*kind), *given)
+    shared = np.empty((blocks, inner), starts[0].dtype), np.zeros(blocks + 1, np.int64)
+    held = [np.empty((3, cdiv(inner, 64) * 64), starts[0].dtype) for _ in range(count)]
+    return [partial(loop, own, shared, length) for own in held]
+
+
 def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, **split: Any) -> None:
     (x,), _, offsets, (out,) = problem.split(tensors)
     strides = dense_like(problem.shape, x.stride())
-    outer, n, inner, table = layout = layout_for(
-        problem.shape, problem.dim, (strides, x.stride()), SHORTEST_LINE * (offsets is None)
-    )
+    layout = layout_for(problem.shape, problem.dim, (strides, x.stride()))
     start = start_of(problem.op, problem.dtype, problem.work_dtype)
     starts = start, start.astype(problem.work_dtype) if problem.work_dtype in FLOATS else start
-    if problem.op == "logsumexp":  # there is no vector logarithm to call
-        lanes = 1
-    elif inner > 1:
-        lanes = min(COLUMN_LANES, max(next_power_of_2(inner), 4))
-    kind = problem.op, lanes, problem.reverse, inner > 1
-    count = threads.parts(problem, problem.numel, **split)
-    jobs: list[Any]
+    count, source = threads.parts(problem, problem.numel, **split), arrays.flat(x)
     with arrays.flat_output(out, strides) as target:
-        given = arrays.flat(x), target, table, starts, (problem.exclusive, target.nbytes >= STREAMING_BYTES)
-        if offsets is None and n < SHORTEST_LINE and (inner < FEWEST_COLUMNS or table[1, 1] != 1):
-            loop = _short_lines(problem.op, problem.reverse)
-            jobs = [(None, *share) for share in shares_of(None, layout, count)]
-        elif offsets is not None or not threads.too_few_lines(outer, inner, count) or n < 64 * count:
-            loop, width = _own_lines(*kind), min(tile, cdiv(inner, 64) * 64)
-            jobs = [
-                (np.empty((2, width), start.dtype), *share) for share in shares_of(offsets, layout, count)
-            ]
+        if offsets is None and cpu_short.takes(layout, target):
+            jobs = cpu_short.jobs_for(problem, source, target, layout, starts[1], count)
         else:
-            length = _block_length(n, inner, problem.itemsize, count)
-            blocks = outer * cdiv(n, length)
-            shared = np.empty((blocks, inner), start.dtype), np.zeros(blocks + 1, np.int64)
-            loop = _shared_lines(*kind)
-            jobs = [(np.empty((3, cdiv(inner, 64) * 64), start.dtype), shared, length) for _ in range(count)]
-        threads.run_all(partial(loop, *given, *job) for job in jobs)
+            jobs = _jobs(problem, source, target, layout, offsets, starts, (lanes, tile, count))
+        threads.run_all(jobs)
 
 
 def shares_of(offsets: torch.Tensor | None, layout: Layout, count: int) -> list[tuple[Any, Any]]:
