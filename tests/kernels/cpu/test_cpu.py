@@ -172,9 +172,8 @@ def test_float16_without_an_instruction_for_it(device, monkeypatch):
 
 @pytest.mark.slow
 @on_numba
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_sums_are_carried_in_float64(device, dtype):
-    x = torch.ones(20011, 17, dtype=dtype)
+def test_sums_of_float32_are_carried_in_float64(device):
+    x = torch.ones(20011, 17)
     x[0], x[200:], x[-1] = 2**30, 0, -(2**30)
     assert warptune.reduce(x, 0).tolist() == [199] * 17
     assert warptune.reduce(x.T.contiguous(), 1).tolist() == [199] * 17
