@@ -42,7 +42,8 @@ def shared_work(kernel: Any) -> Iterator[None]:
             if kernel.ASTSource is ASTSource:
                 shared = _Shared(ASTSource, Path(stack.enter_context(tempfile.TemporaryDirectory())))
                 stack.enter_context(replaced(kernel, "ASTSource", shared.source))
-                _wrap_stages(type(next(x for x in caches if hasattr(x, "add_stages"))))
+                backend: Any = next(type(x) for x in caches if hasattr(x, "add_stages"))
+                _wrap_stages(backend)
                 compile_ = functools.partial(shared.compile, kernel.compile)
                 stack.enter_context(replaced(kernel, "compile", compile_))
         yield

@@ -113,6 +113,9 @@ FORMULA_CASES = (
     BenchCase("own-variable", "bench.variable", "shape=400x400x400", 0.88),
     BenchCase("own-wave", "bench.wave", "shape=400x400x400", 0.80),
     BenchCase("stencil-steps", "general_stencil", "shape=8192x8192 footprint=3x3 steps=16", 0.167),
+    BenchCase(
+        "stencil-steps-walls", "general_stencil", "shape=8192x8192 footprint=3x3 steps=16 boundary=reflect"
+    ),
 )
 
 CPU_CASES = (
