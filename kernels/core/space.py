@@ -62,9 +62,9 @@ class Space:
             self.variants = {only: self.variants[only]}
 
     def allows(self, config: Config) -> bool:
-        if config not in self._allowed:
-            self._allowed[config] = self._is_legal(config)
-        return self._allowed[config]
+        if (allowed := self._allowed.get(config)) is None:
+            allowed = self._allowed[config] = self._is_legal(config)
+        return allowed
 
     def _is_legal(self, config: Config) -> bool:
         variant, knobs = self.variants.get(config.variant), config.knobs
@@ -93,7 +93,7 @@ class Space:
         return self._start(self.variants[name])
 
     def preferred(self) -> str | None:
-        return self._ask(self.kernel.prefer) if self.kernel.prefer else None
+        return self._preferred
 
     def position(self, config: Config) -> tuple[int, ...]:
         """Each knob's index among its declared values."""
@@ -101,6 +101,10 @@ class Space:
         return tuple(
             values.index(knobs[name]) for name, values in self.variants[config.variant].knobs.items()
         )
+
+    @cached_property
+    def _preferred(self) -> str | None:
+        return self._ask(self.kernel.prefer) if self.kernel.prefer else None
 
     @cached_property
     def _pin(self) -> Config | None:
@@ -129,13 +133,19 @@ class Space:
                 yield Config.of(variant.name, knobs)
 
     def _objection(self, variant: Variant, knobs: Knobs) -> str | None:
-        broken = (rule for rule in variant.constraints if not self._ask(rule, knobs))
-        return next(map(name_of, broken), None)
-
-    def _ask(self, declared: Callable[..., Any], *knobs: Knobs) -> Any:
         token = asked_about.set(self._architecture or asked_about.get())
         try:
-            return call_declared(declared, self.problem, *knobs)
+            for rule in variant.constraints:
+                if not call_declared(rule, self.problem, knobs):
+                    return name_of(rule)
+            return None
+        finally:
+            asked_about.reset(token)
+
+    def _ask(self, declared: Callable[[Any], Any]) -> Any:
+        token = asked_about.set(self._architecture or asked_about.get())
+        try:
+            return call_declared(declared, self.problem)
         finally:
             asked_about.reset(token)
 

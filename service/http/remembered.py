@@ -1,27 +1,28 @@
-"""`GET /best` without routing, a thread or a query: from an earlier answer that holds, or else the index."""
+"""`GET /best` without routing: from an earlier answer that holds, or else the index."""
 
-import zlib
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from cachetools import LRUCache
 from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import QueryParams
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.fields import LOOKUP_NAMES, unique_pairs
+from warptune.service.http.tracing import Tracer
 from warptune.service.lookup.cache import StoreCache
-from warptune.service.lookup.catalog import Catalog, problem_type_of
+from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.ranking import Lookup, look_up
 from warptune.service.records import Answer, Question
 from warptune.service.store.database import StoreError
 from warptune.service.store.demand import Demand, Key
 
 BEST, JOBS = "/api/v1/best", "/api/v1/jobs"
-MEMORY_BYTES = 96 * 2**20
+MEMORY_BYTES = 160 * 2**20
 # For an entry's key and its test, beside the body.
 _OVERHEAD_BYTES = 2560
 _ANSWER = TypeAdapter(Answer)
@@ -34,39 +35,42 @@ class Remembered(NamedTuple):
 
 
 class Memory:
-    """By caller and query string, compressed, which takes microseconds to undo.
+    """Answers by caller and query string. Use it on the event loop alone.
 
-    Use it on the event loop alone.
+    A new question gives way to the others between its steps. Those that came together then take each step in
+    a row, while its code is in the processor's cache.
     """
 
     def __init__(self, catalog: Catalog, demand: Demand) -> None:
-        self._catalog, self._demand = catalog, demand
+        self._catalog, self._demand, self._tracer = catalog.in_memory(), demand, Tracer()
         self._answers: LRUCache[bytes, Remembered] = LRUCache(
             MEMORY_BYTES, lambda answer: len(answer.body) + _OVERHEAD_BYTES
         )
 
     async def answer(self, scope: Scope, lookup: Lookup) -> bytes:
         # A thread would cost more than the look-up itself, so only what may have to wait gets one.
-        body = _ANSWER.dump_json(
-            lookup.answer() if lookup.settled else await run_in_threadpool(lookup.answer)
-        )
+        if lookup.settled:
+            found = lookup.answer()
+        else:
+            found = await (run_in_threadpool if lookup.queries else self._tracer.run)(lookup.answer)
+        body = _ANSWER.dump_json(found)
         self._demand.count(missed := lookup.missed)
         if len(query := _key(scope)) < _OVERHEAD_BYTES // 2:
-            self._answers[query] = Remembered(zlib.compress(body, 1), lookup.watch(), missed)
+            self._answers[query] = Remembered(body, lookup.watch(), missed)
+        await asyncio.sleep(0)
         return body
 
     async def recall(self, scope: Scope) -> bytes | None:
         """None leaves it to the route, which reads the store and words every refusal."""
         if (answer := self._answers.get(_key(scope))) is not None and answer.holds():
             self._demand.count(answer.missed)
-            return zlib.decompress(answer.body)
+            return answer.body
+        await asyncio.sleep(0)
         with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
-            problem = unique_pairs(QueryParams(scope["query_string"]).multi_items())
+            problem = unique_pairs(parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True))
             named = {name: problem.pop(name) for name in LOOKUP_NAMES if name in problem}
-            question, catalog = Question(**{"kernel": "", **named}, problem=problem), self._catalog.lately()
-            described = catalog.descriptions(question.kernel, question.source)
-            if all(catalog.cache.holds(problem_type_of(description)) for description in described):
-                return await self.answer(scope, look_up(catalog, question, scope.get("caller", "")))
+            question = Question(**{"kernel": "", **named}, problem=problem)
+            return await self.answer(scope, look_up(self._catalog, question, scope.get("caller", "")))
         return None
 
 

@@ -97,7 +97,6 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
     built, ranked = choice = next(choices(ranking, space, build))
     exact = ranked.result if ranked and ranked.match == "exact" else None
     exact = ranked.pin.as_measured if exact and ranked and ranked.pin else exact
-    failed = {config_of(item) for item in ranking.tried if item.status != "ok"}
     fingerprint = ranking.fingerprints.get(built.config.variant)
     return Answer(
         kernel=ranking.kernel,
@@ -115,14 +114,17 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
         checked=space is not None or exact is not None,
         verified=has_passed(ranking, choice),
         pin=ranked.pin if ranked and ranked.match in ("exact", "stale") else None,
-        candidates=[
-            Candidate(x.result.variant, x.result.config, x.match, x.result.problem, x.pin is not None)
-            for x in ranking.winners
-            if (config := config_of(x.result)) not in failed and (space is None or space.allows(config))
-        ][: LISTED if space else None],
+        candidates=list(islice(_candidates(ranking, space), LISTED if space else None)),
         chosen_by=_chosen_by(ranked),
         expected_loss=_expected_loss(ranked) if ranked else None,
     )
+
+
+def _candidates(ranking: Ranking, space: Space | None) -> Iterator[Candidate]:
+    failed = {config_of(item) for item in ranking.tried if item.status != "ok"}
+    for x in ranking.winners:
+        if (config := config_of(x.result)) not in failed and (space is None or space.allows(config)):
+            yield Candidate(x.result.variant, x.result.config, x.match, x.result.problem, x.pin is not None)
 
 
 def _chosen_by(ranked: Ranked | None) -> ChosenBy:
@@ -145,7 +147,10 @@ def _expected_loss(ranked: Ranked) -> float | None:
 
 
 def space_of(kernel: Kernel, values: Values, device: Device, variant: str | None = None) -> Space:
-    problem = kernel.problem(**values)
+    return space_for(kernel, kernel.problem(**values), device, variant)
+
+
+def space_for(kernel: Kernel, problem: Any, device: Device, variant: str | None = None) -> Space:
     if kernel.bytes(problem) > (device.memory_bytes or 0):
         check_fits(kernel, problem, device)
     return Space(kernel, problem, device.backend, variant, device.arch)

@@ -7,7 +7,8 @@ from typing import Any
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.architectures import ARCHITECTURES
-from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
+from warptune.kernels.core.declarations import Kernel
+from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, listing, quoted
 from warptune.kernels.core.fields import Values
 from warptune.service.descriptions import check_variant, describe
 from warptune.service.lookup.cache import StoreCache
@@ -24,6 +25,12 @@ from warptune.tuner.records import Device
 
 # For a GPU known only by its architecture, grids are sized for a large card.
 NOMINAL_PROCESSORS = 128
+# How many spellings of devices a server remembers.
+_NAMES = 64
+
+
+class UnreadError(WarptuneError):
+    """The kernel's winners have yet to be read from the store."""
 
 
 class Catalog:
@@ -37,7 +44,8 @@ class Catalog:
     ) -> None:
         self.store, self._shipments, self._serving = store, shipments, serving
         self.cache = StoreCache(store, shipments)
-        self._current = False
+        self._current = self._in_memory = False
+        self._named: dict[str, tuple[object, Device]] = {}
 
     @property
     def writable(self) -> Store:
@@ -68,6 +76,17 @@ class Catalog:
         view = copy.copy(self)
         view._current = True
         return view
+
+    def in_memory(self) -> "Catalog":
+        """For an event loop: as `lately`, and its `index` raises rather than wait for the store."""
+        view = self.lately()
+        view._in_memory = True
+        return view
+
+    def index(self, problem_type: ProblemType) -> WinnerIndex:
+        if (found := (self.cache.holds if self._in_memory else self.cache.index)(problem_type)) is None:
+            raise UnreadError(problem_type.name)
+        return found
 
     def kernels(self) -> list[KernelDescription]:
         """One for each name: that of the code here, or else the latest."""
@@ -106,6 +125,16 @@ class Catalog:
 
     def device(self, name: str) -> Device:
         """Also a common model that has no results."""
+        if not self._serving:
+            return self._device(name)
+        stored, (basis, found) = self.now().cache.devices, self._named.get(name, (None, None))
+        if found is None or basis is not stored:
+            if len(self._named) >= _NAMES:
+                self._named.clear()
+            self._named[name] = stored, (found := self._device(name))
+        return found
+
+    def _device(self, name: str) -> Device:
         try:
             return self._known_device(name)
         except NotFoundError:
@@ -237,8 +266,12 @@ def problem_type_of(description: KernelDescription) -> ProblemType:
     """With the code here only if the description is that code's: a branch's may read problems otherwise."""
     code = registry.find(description.name)
     return ProblemType(
-        description.name, description.fields, code if code and describe(code) == description else None
+        description.name, description.fields, code if code and _describes(description, code) else None
     )
+
+
+def _describes(description: KernelDescription, code: Kernel) -> bool:
+    return (own := describe(code)) is description or own == description
 
 
 def hashes(source: str | None) -> list[str]:

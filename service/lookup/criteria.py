@@ -72,8 +72,10 @@ class Criteria:
         """What the caller has. It sends its sources as a set, so a winner's own is looked for among them."""
         description, source = self.description, self.sources.get(variant, "gone")
         if self.sent:
-            known = (seen.source if seen else "", source)
-            source = next((item for item in known if item in self.sent), ",".join(self.sent))
+            if seen and seen.source in self.sent:
+                source = seen.source
+            elif source not in self.sent:
+                source = ",".join(self.sent)
         if description.external and seen:
             driver, compiler = self.driver or seen.driver, self.compiler or seen.compiler
             return Fingerprint(self.device.id, driver, compiler, source, seen.timing)

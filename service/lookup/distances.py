@@ -2,8 +2,11 @@
 
 import functools
 import math
+import operator
+from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -48,27 +51,45 @@ class Place:
 
     def penalty(self, other: "Place") -> float:
         """The part of the distance that is not size. It is above zero, to put the very same problem first."""
-        apart = LAYOUT_PENALTY * sum(a != b for a, b in zip(self.layout, other.layout, strict=True))
-        differences = zip(DIVISIBILITY_PENALTIES, self.divisibility, other.divisibility, strict=True)
-        return 1e-6 + apart + sum(penalty for penalty, a, b in differences if a != b)
+        total = 1e-6 + LAYOUT_PENALTY * sum(map(operator.ne, self.layout, other.layout))
+        return total + sum(
+            compress(DIVISIBILITY_PENALTIES, map(operator.ne, self.divisibility, other.divisibility))
+        )
 
 
 class Places:
-    """Places with the same options, for `Place.distance` to all of them at once."""
+    """Places with the same options, for `Place.distance` to many of them at once.
+
+    They are kept sorted by the size that varies most. `order` has each one's index as they were given.
+    """
 
     def __init__(self, places: Sequence[Place]) -> None:
-        self._logs = np.log2(np.array([place.sizes for place in places], dtype=float).T.copy())
+        logs = np.log2(np.array([place.sizes for place in places], dtype=float).T.copy())
+        self._axis = int(logs.std(axis=1).argmax()) if len(logs) else None
+        keys = np.array([self._key(place) for place in places])
+        self.order = keys.argsort(kind="stable")
+        self._keys, self._logs = keys[self.order].tolist(), list(logs[:, self.order].copy())
         kinds: dict[Hashable, tuple[int, Place]] = {}
         for place in places:
             kinds.setdefault((place.layout, place.divisibility), (len(kinds), place))
         self._examples = [place for _, place in kinds.values()]
-        self._kinds = np.array([kinds[place.layout, place.divisibility][0] for place in places])
+        self._kinds = np.array([kinds[place.layout, place.divisibility][0] for place in places])[self.order]
 
-    def distances(self, origin: Place) -> np.ndarray:
-        squares = np.zeros(len(self._kinds))
+    def around(self, origin: Place, count: int) -> tuple[slice, np.ndarray, float]:
+        """Those level with `origin` and `count` on each side, their distances, and a bound for the rest."""
+        keys, key = self._keys, self._key(origin)
+        near = slice(max(bisect_left(keys, key) - count, 0), bisect_right(keys, key) + count)
+        below = key / keys[near.start - 1] if near.start else math.inf
+        above = keys[near.stop] / key if near.stop < len(keys) else math.inf
+        squares: np.ndarray | float = 0.0
         for logs, size in zip(self._logs, origin.sizes, strict=True):
-            squares += (logs - math.log2(size)) ** 2
-        return np.sqrt(squares) + np.array([origin.penalty(place) for place in self._examples])[self._kinds]
+            squares += (logs[near] - math.log2(size)) ** 2
+        penalties = [origin.penalty(place) for place in self._examples]
+        distances = np.sqrt(squares) + np.array(penalties).take(self._kinds[near])
+        return near, distances, math.log2(min(below, above)) + min(penalties)
+
+    def _key(self, place: Place) -> int:
+        return 1 if self._axis is None else place.sizes[self._axis]
 
 
 @dataclass(frozen=True)
@@ -78,6 +99,10 @@ class ProblemType:
     name: str
     fields: tuple[Field, ...]
     code: Kernel | None
+
+    def __hash__(self) -> int:
+        """Without the fields, which are slow to hash and seldom differ."""
+        return hash((self.name, self.code))
 
     def place(self, given: Mapping[str, object]) -> Place:
         if self.code is None:

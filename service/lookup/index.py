@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from warptune.service.lookup.ranges import Ranges
 from warptune.service.records import Pin, Result
 from warptune.service.shipped import Shipment
 
-_FIRST_HANDFUL = 24
+_FIRST_HANDFUL = 16
+# To find so many entries, this many times as many are scored on either side of a problem.
+_SCORED_FOR_EACH = 24
 _REMEMBERED_CHANGES = 256
 
 Kind = tuple[str, str, bool, bool]
@@ -61,16 +64,21 @@ class Group:
         if not self.by_problem:
             return
         entries, starts, places, kinds, kind_of = self._columns
-        scores = np.array([cost(kind) for kind in kinds])[kind_of] + places.distances(origin)
-        for index, entry in enumerate(self.by_problem.get(origin.items, ()), starts.get(origin.items, 0)):
-            scores[index] = own(entry)
-        scores = scores.round(8)
+        costs = [cost(kind) for kind in kinds]
+        owns = [own(entry) for entry in self.by_problem.get(origin.items, ())]
         count, floor = _FIRST_HANDFUL, -np.inf
         while floor < np.inf:
+            near, distances, beyond = places.around(origin, count * _SCORED_FOR_EACH)
+            scores = np.array(costs).take(kind_of[near]) + distances
+            if owns:
+                start = starts[origin.items] - near.start
+                scores[start : start + len(owns)] = owns
+            scores = scores.round(8)
             ceiling = np.partition(scores, count)[count] if count < len(scores) else np.inf
-            (chosen,) = np.nonzero((scores >= floor) & (scores < ceiling))
-            ranked = sorted(zip(scores[chosen].tolist(), chosen.tolist(), strict=True))
-            for _, ties in groupby(ranked, key=lambda pair: pair[0]):
+            ceiling = min(ceiling, min(costs) + beyond - 1e-7)  # less what rounding may take off a score
+            (chosen,) = ((scores >= floor) & (scores < ceiling)).nonzero()
+            ranked = sorted(zip(scores[chosen].tolist(), places.order[near][chosen].tolist(), strict=True))
+            for _, ties in groupby(ranked, key=itemgetter(0)):
                 yield [entries[index] for _, index in ties]
             count, floor = count * 8, ceiling
 
@@ -78,14 +86,17 @@ class Group:
     def _columns(
         self,
     ) -> tuple[list[IndexEntry], dict[Hashable, int], Places, list[Kind], np.ndarray]:
+        """The entries; where each problem's begin among their places; and the kinds, with each place's."""
         entries: list[IndexEntry] = []
-        starts = {}
-        for items, own in self.by_problem.items():
-            starts[items] = len(entries)
+        firsts = []
+        for own in self.by_problem.values():
+            firsts.append(len(entries))
             entries += own
+        places = Places([entry.place for entry in entries])
+        starts = dict(zip(self.by_problem, places.order.argsort()[firsts].tolist(), strict=True))
         kinds: dict[Kind, int] = {}
         kind_of = np.array([kinds.setdefault(entry.kind, len(kinds)) for entry in entries])
-        return entries, starts, Places([entry.place for entry in entries]), list(kinds), kind_of
+        return entries, starts, places, list(kinds), kind_of[places.order]
 
 
 _EMPTY = Group({})

@@ -58,19 +58,20 @@ def look_up(catalog: Catalog, question: Question, by: str = "") -> "Lookup":
     if not found:
         raise faults[0]
     best = min(found, key=lambda lookup: MATCHES.index(lookup.match))
-    best.compared = found
+    best.rivals = [lookup for lookup in found if lookup is not best]
     return best
 
 
 def _distinct(descriptions: list[KernelDescription]) -> Iterator[KernelDescription]:
     """Of a kernel without code only the latest edit counts, so that its older sources are stale."""
+    yield descriptions[0]  # which is often the only one that is needed
     edits: Counter[object] = Counter()
-    for item in descriptions:
+    for number, item in enumerate(descriptions):
         shape = (item.checks,) if item.external else tuple((v.name, *v.knobs) for v in item.variants)
         fields = tuple(field.name for field in item.fields if field.required or not item.external)
         key = fields, shape, module_mark(item.checks)
         edits[key] += 1
-        if edits[key] <= (1 if item.external else MAX_EDITS) and len(edits) <= MAX_DESCRIPTIONS:
+        if number and edits[key] <= (1 if item.external else MAX_EDITS) and len(edits) <= MAX_DESCRIPTIONS:
             yield item
 
 
@@ -82,24 +83,25 @@ class Lookup:
         self._inputs = getattr(question, "inputs", "")
         check_variant(description, question.variant)
         problem_type = problem_type_of(description)
-        self._place = problem_type.place(question.problem)
+        code = problem_type.code
+        problem = code.parse(question.problem) if code else None
+        self._place = problem_type.place_of(problem) if code else problem_type.place(question.problem)
         if (device := getattr(question, "model", None)) is None:
             backends = {variant.backend for variant in description.variants}
             device = (
                 catalog.only_device(backends) if question.device is None else catalog.device(question.device)
             )
         self._criteria = Criteria.of(catalog, description, device, question)
-        code = problem_type.code
         self.space: Space | None = (
-            answers.space_of(code, self._place.values, device, question.variant) if code else None
+            answers.space_for(code, problem, device, question.variant) if code else None
         )
-        self._index = catalog.cache.index(problem_type)
+        self._index = catalog.index(problem_type)
         self._unchanged = self._index.watch(self._place)
-        self._legal: dict[tuple[str, int, str], bool] = {}
         # With the code here to tell which are legal, an answer seldom needs more than the first.
         self._rank(answers.LISTED if self.space else MAX_CANDIDATES)
         self.match: Match = self._winners[0].match if self._winners else "heuristic"
-        self.compared = [self]
+        # Those under other descriptions that it was chosen over.
+        self.rivals: list[Lookup] = []
 
     def _rank(self, most: int) -> None:
         self._most, self._entries = most, list(islice(self._ordered(), most))
@@ -169,10 +171,15 @@ class Lookup:
         """Whether `answer` will neither query nor compile."""
         return self._is_decided or (self._untried and (self.space is None or self.match == "exact"))
 
+    @property
+    def queries(self) -> bool:
+        """Whether `answer` will read the problem's trials from the store."""
+        return not (self._is_decided or self._untried)
+
     def watch(self) -> Callable[[], bool]:
         """Says whether the answer still holds as of the catalog's last refresh. It keeps little alive."""
         cached, edition = self._catalog.cache, self._edition
-        watched = [(lookup._unchanged, lookup._radius()) for lookup in self.compared]
+        watched = [(lookup._unchanged, lookup._radius()) for lookup in (self, *self.rivals)]
         return lambda: cached.edition == edition and all(unchanged(radius) for unchanged, radius in watched)
 
     def _radius(self) -> float:
@@ -236,13 +243,12 @@ class Lookup:
                     yield entry
 
     def _is_legal(self, result: Result) -> bool:
-        """Many winners have the same config, which the store then gives as the same object."""
-        key = result.variant, id(result.config), result.checks
-        if key not in self._legal:
-            self._legal[key] = self._criteria.takes(result) and (
-                not self.space or self.space.allows(answers.config_of(result))
-            )
-        return self._legal[key]
+        """A space holds only configs that are declared, but a drop-in's namesake may have them too."""
+        if self.space is None:
+            return self._criteria.takes(result)
+        return self.space.allows(answers.config_of(result)) and (
+            not self._criteria.description.drop_in or self._criteria.takes(result)
+        )
 
     def _with_model(self, winners: list[Ranked]) -> list[Ranked]:
         """Its choices come first where problems that were held out show that they beat the nearest winner."""
@@ -256,7 +262,7 @@ class Lookup:
 
         models = [x for x in self._index.models if x.sources.keys() <= criteria.sources.keys()]
         whole = space and (
-            answers.space_of(space.kernel, place.values, criteria.device) if criteria.variant else space
+            answers.space_for(space.kernel, space.problem, criteria.device) if criteria.variant else space
         )
         trials, loss = forecast(models, place, next(iter(self._entries), None), criteria, whole, remoteness)
         if trials is None:

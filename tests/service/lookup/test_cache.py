@@ -1,13 +1,17 @@
 """What a long-lived server holds in memory must never differ from what a new one would read."""
 
+import math
 import random
 import time
 from dataclasses import replace
+
+import pytest
 
 from tests.conftest import both_databases
 from tests.processes import wait_for
 from tests.service.seeding import H100, H200, result, serial, store_winner
 from warptune.kernels.core import registry
+from warptune.kernels.core.errors import InputError
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.index import WinnerIndex
 from warptune.service.lookup.ranking import Lookup, look_up
@@ -32,6 +36,40 @@ def test_the_index_orders_entries_as_a_plain_sort_by_distance_does():
         ties = index.group(origin).ordered(origin, lambda kind: 0, lambda entry: 0)
         distances = [round(origin.distance(entry.place), 6) for group in ties for entry in group]
         assert (len(distances), distances) == (400, sorted(distances))
+
+
+@pytest.mark.parametrize("costs", [(0, 1e5), (1e5, 0), (math.inf, 0), (math.inf, math.inf)])
+def test_scoring_only_the_entries_around_a_problem_changes_no_order(monkeypatch, costs):
+    chance, (_, problem_type) = random.Random(0), Catalog(None).kernel("scan")
+    problems = [
+        {
+            "shape": [chance.randrange(2, 400), chance.choice([64, 100, 128, 256])],
+            "offset": chance.randrange(2),
+        }
+        for _ in range(320)
+    ]
+    winners = [
+        result(problem, serial(512), winner="overall", device=chance.choice([H100] * 9 + [H200]))
+        for problem in problems[:300]
+    ]
+    index = WinnerIndex(problem_type, [Shipment(H100, "", {}, winners)])
+
+    def order(origin, scored):
+        monkeypatch.setattr("warptune.service.lookup.index._SCORED_FOR_EACH", scored)
+        ties = index.group(origin).ordered(origin, lambda kind: costs[kind[0] == H200.id], lambda entry: -1)
+        return [[entry.result.id for entry in group] for group in ties]
+
+    for origin in map(problem_type.place, problems[280:]):
+        assert order(origin, 1) == order(origin, 300)
+
+
+def test_a_server_reads_a_name_anew_once_it_knows_another_device(store):
+    catalog = Catalog(store, serving=True)
+    store.save_device(H100, "580", "triton 3.6.0")
+    assert catalog.device("H100").id == H100.id
+    store.save_device(replace(H100, id="h100-pcie"), "580", "triton 3.6.0")
+    with pytest.raises(InputError, match="ambiguous"):
+        catalog.device("H100")
 
 
 @both_databases
