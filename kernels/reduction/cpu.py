@@ -57,10 +57,11 @@ def _loop(op: str, mean: bool, finds: bool, layout: Layout, starts: Any, tile: i
     """With the number of states that it holds, and the dtype in which it counts positions."""
     lanes, (outer, n, inner, table) = min(VECTOR_BYTES // starts[0].itemsize, 64), layout
     if inner > 1:
-        down, step = table[1, :2]
-        if not finds and down == inner * step and 2 * inner <= lanes and n * inner >= 4 * lanes:
-            return cpu_columns.narrow(op, mean, lanes), lanes, np.int64
-        lanes = min(16 if finds else lanes, max(next_power_of_2(inner), 4))
+        (down, step), lanes = table[1, :2], 16 if finds else lanes
+        if down == inner * step and 2 * inner <= lanes and n * inner >= 4 * lanes:
+            loop = cpu_columns.narrow_finder(op, lanes) if finds else cpu_columns.narrow(op, mean, lanes)
+            return loop, lanes, np.int64
+        lanes = min(lanes, max(next_power_of_2(inner), 4))
         width = min(tile, next_power_of_2(inner) + lanes)
         return cpu_columns.across(op, mean, finds, lanes), width, np.int64
     if finds:

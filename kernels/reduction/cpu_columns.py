@@ -5,9 +5,9 @@ from typing import Any
 
 from warptune.kernels.cpu.layouts import origin
 from warptune.kernels.cpu.memory import AHEAD_BYTES, NEAR_BYTES, borrowed, prefetch
-from warptune.kernels.cpu.operators import absorb, combine, divided, take_better
+from warptune.kernels.cpu.operators import absorb, beats, combine, divided, take_better
 from warptune.kernels.cpu.simd import compiled
-from warptune.kernels.cpu.vectors import get, load, load_spaced, load_whole, spread, store, store_whole
+from warptune.kernels.cpu.vectors import get, load, load_spaced, load_whole, put, spread, store, store_whole
 from warptune.kernels.reduction.cpu_lines import STREAMS, give
 
 # The rows of a plane larger than this are read as streams.
@@ -131,3 +131,39 @@ def narrow(op: str, mean: bool, lanes: int) -> Any:
                 give(out, partials, to + c * table[2, 1], total, total / table[0, 0] if mean else total)
 
     return reduce_narrow
+
+
+@functools.cache
+def narrow_finder(op: str, lanes: int) -> Any:
+    @compiled
+    def find_in_narrow(x: Any, out: Any, partials: Any, table: Any, starts: Any, job: Any, held: Any) -> None:
+        """As `narrow`. A lane's place is the first row of its vector."""
+        first, end, c0, c1, t0, t1, _one, _whole = job
+        inner, step, nothing, (states, rows) = table[0, 1], table[1, 1], spread(starts[0], lanes), held
+        together = lanes // inner
+        for plane in range(first, end):
+            at, to, state, places = (
+                origin(table, 1, plane),
+                origin(table, 2, plane),
+                nothing,
+                spread(t0, lanes),
+            )
+            for t in range(t0, t1, together):
+                here = at + t * inner * step
+                prefetch(x, here, lanes, AHEAD_BYTES)
+                state, places = take_better(
+                    op, state, places, load(nothing, x, here, step, (t1 - t) * inner), t
+                )
+            store_whole(state, states, 0, False)
+            store_whole(places, rows, 0, False)
+            for c in range(c0, c1):
+                best, found = states[c], rows[c]
+                for row in range(1, together):
+                    value, place = states[row * inner + c], rows[row * inner + c] + row
+                    if beats(op, value, best) or (place < found and not beats(op, best, value)):
+                        best, found = value, place
+                put(out, to + c * table[2, 1], found)
+                if len(partials):
+                    put(partials, to + c * table[2, 1], best)
+
+    return find_in_narrow

@@ -14,10 +14,12 @@ from warptune.kernels.cpu.layouts import layout_for, origin
 from warptune.kernels.cpu.memory import AHEAD_BYTES, LINE_BYTES, STREAMING_BYTES, borrowed, prefetch
 from warptune.kernels.cpu.operators import combine
 from warptune.kernels.cpu.simd import compiled
-from warptune.kernels.cpu.vectors import load, load_whole, spread, store_whole
+from warptune.kernels.cpu.vectors import load, load_whole, spread, store, store_whole
 from warptune.kernels.tensors import dense_like
 
 COLUMNS = 64
+# Shorter lines are taken as columns.
+SHORTEST_LINE = 28
 SHORTEST_STREAMED = 512
 
 
@@ -77,6 +79,13 @@ def _summer(lanes: int) -> Any:
                         if window & length:
                             _add(zeros, lanes, scratch, total, runs + covered * width, total, count)
                             covered += length
+                    if table[1, 1] > 1:
+                        for row in range(height):
+                            for i in range(0, width, lanes):
+                                sums = load_whole(zeros, scratch, total + row * width + i)
+                                there = to + (t + row) * out_down + (c + i) * table[1, 1]
+                                store(sums, out, there, table[1, 1], width - i, False)
+                        continue
                     together = height if out_down == width else 1
                     streaming = out.size * out.itemsize >= STREAMING_BYTES and (
                         together * width >= SHORTEST_STREAMED or not (to | c | out_down) % lanes
@@ -98,7 +107,7 @@ def _summer(lanes: int) -> Any:
 
 def window_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: int, **split: Any) -> None:
     strides, lanes = dense_like(problem.shape, x.stride()), LINE_BYTES // problem.itemsize
-    outer, n, inner, table = layout_for(problem.shape, problem.dim, (strides, x.stride()))
+    outer, n, inner, table = layout_for(problem.shape, problem.dim, (strides, x.stride()), SHORTEST_LINE)
     columns, dtype = min(inner, COLUMNS), working_dtype(problem.dtype)
     rows = min(max(tile // columns, problem.width), n)
     length = 3 * lanes * (cdiv((rows + problem.width) * columns, lanes) + 1)

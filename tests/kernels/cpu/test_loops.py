@@ -136,3 +136,14 @@ def test_dots_of_views_read_nothing_between_their_elements(views, count, monkeyp
         y = (4 * noise(2, *x.shape)).round()
         x.copy_(y[0])
         assert run("dot", x, y[1]).item() == (y[0] * y[1]).sum().item()
+
+
+def test_the_first_of_a_narrow_columns_best_is_found():
+    x = torch.zeros(1003, 3, dtype=torch.int16)
+    x[[9, 11, 1002], 0], x[1002, 1], x[:, 2] = 1, 1, -(2**15)
+    assert run("reduce", x, options="op=argmax dim=0").tolist() == [9, 1002, 0]
+
+
+def test_windows_along_short_lines(monkeypatch):
+    for text in ("1001x3 radius=1", "5x70x21 strides=2000x24x1 radius=4", "130x27 radius=50"):
+        check("window_sum", f"shape={text}", monkeypatch)
