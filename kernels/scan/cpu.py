@@ -1,4 +1,4 @@
-"""Scans on the CPU, with the carry of a sum or a product in float64 or int64.
+"""Scans on the CPU, with the carry of a long sum or product in float64 or int64.
 
 Along the closest axis a vector is scanned in its register; along any other the lanes are columns. In a
 layout's table the output is the first operand, and has no gaps.
@@ -44,6 +44,8 @@ NARROW_ROWS = 16
 NARROW_BYTES = 512
 WIDE_BYTES = 2**13
 SHORTEST_STREAMED = 512
+# Columns of halves up to this long are carried in the working dtype, as widening them would bound the loop.
+LONGEST_IN_FLOAT32 = 2**14
 
 
 def _along(op: str, lanes: int, reverse: bool) -> Any:
@@ -265,6 +267,8 @@ def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, *
     layout = layout_for(problem.shape, problem.dim, (strides, x.stride()))
     start = start_of(problem.op, problem.dtype, problem.work_dtype)
     starts = start, start.astype(problem.work_dtype) if problem.work_dtype in FLOATS else start
+    if layout.inner > 1 and layout.n <= LONGEST_IN_FLOAT32 and out.itemsize == 2:
+        starts = starts[1], starts[1]
     count, source = threads.parts(problem, problem.numel, **split), arrays.flat(x)
     with arrays.flat_output(out, strides) as target:
         if offsets is None and cpu_short.takes(layout, target):
