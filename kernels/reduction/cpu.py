@@ -53,7 +53,9 @@ def _finisher(op: str, mean: bool, finds: bool) -> Any:
     return finish
 
 
-def _loop(op: str, mean: bool, finds: bool, layout: Layout, starts: Any, tile: int) -> tuple[Any, int, Any]:
+def _loop(
+    op: str, mean: bool, finds: bool, layout: Layout, starts: Any, itemsize: int, tile: int
+) -> tuple[Any, int, Any]:
     """With the number of states that it holds, and the dtype in which it counts positions."""
     lanes, (outer, n, inner, table) = min(VECTOR_BYTES // starts[0].itemsize, 64), layout
     if inner > 1:
@@ -67,7 +69,7 @@ def _loop(op: str, mean: bool, finds: bool, layout: Layout, starts: Any, tile: i
     if finds:
         lanes = min(lanes, max(next_power_of_2(n) // 2, 16))
         return cpu_lines.finder(op, lanes), 4, np.dtype(f"i{starts[0].itemsize}")
-    if n >= cpu_lines.STREAMS * cpu_lines.SHORTEST_STREAM or outer < 4:
+    if n * itemsize >= cpu_lines.LONG_BYTES or outer < 4:
         return cpu_lines.along_long(op, mean, lanes), 4, np.int64
     lanes = min(VECTOR_BYTES // starts[1].itemsize, 64) // 2
     return cpu_lines.along_short(op, mean, lanes), 4, np.int64
@@ -85,7 +87,7 @@ def reduce_threaded(problem: Any, x: torch.Tensor, out: torch.Tensor, *, tile: i
     extents = threads.extents(*layout[:3], threads.parts(problem, problem.numel, **split))
     halves = op == "sum" and problem.dtype in ("float16", "bfloat16") and problem.work_dtype == "float32"
     starts = start, np.float32(0) if halves else start
-    loop, width, counts = _loop(op, mean, finds, layout, starts, tile)
+    loop, width, counts = _loop(op, mean, finds, layout, starts, problem.itemsize, tile)
     shared = (len(extents) > 1 and (whole or extents[0][-1] < layout.n)) or (whole and mean)
     source = arrays.flat(x)
     with arrays.flat_output(out, strides) as target:

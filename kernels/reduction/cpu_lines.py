@@ -12,6 +12,8 @@ from warptune.kernels.cpu.vectors import load, load_whole, put, spread
 # One core reads faster from several places at once than from one.
 STREAMS = 8
 SHORTEST_STREAM = 1024
+# A shorter line is read faster whole than as streams.
+LONG_BYTES = 2**17
 # A count of vectors that fits in the narrowest lane.
 SEARCH_VECTORS = 127
 # The vectors of a stream whose best is compared at once with the best so far.
@@ -132,7 +134,7 @@ def finder(op: str, lanes: int) -> Any:
         """
         first, end, _c0, _c1, t0, t1, _one, whole = job
         step, nothing, best, found = table[1, 0], spread(starts[0], lanes), starts[0], -1
-        part = stream_length(t1 - t0, chunk) if step == 1 else 0
+        part = stream_length(t1 - t0, chunk) if step == 1 and (t1 - t0) * x.itemsize >= LONG_BYTES else 0
         for line in range(first, end):
             at, block, stop = origin(table, 1, line), t0, t1
             if part:

@@ -96,6 +96,8 @@ def _along(op: str, lanes: int, reverse: bool) -> Any:
 
 
 def _across(op: str, lanes: int, reverse: bool) -> Any:
+    slow = op == "logsumexp"  # a step takes so long that those of a row's vectors must overlap
+
     @compiled(inline=True)
     def scan_columns(
         x: Any, out: Any, table: Any, starts: Any, flags: Any, held: Any, work: Any, later: Any
@@ -105,7 +107,7 @@ def _across(op: str, lanes: int, reverse: bool) -> Any:
         down, step, nothing = table[2, 0], table[2, 1], spread(starts[0], lanes)
         at, to, out_down = origin(table, 2, plane), origin(table, 1, plane), table[1, 0]
         width, last = (c1 - c0) * x.itemsize, c1 - lanes
-        rows = NARROW_ROWS if width <= NARROW_BYTES else ROWS_TOGETHER
+        rows = 1 if slow else NARROW_ROWS if width <= NARROW_BYTES else ROWS_TOGETHER
         skip = rows + AHEAD_BYTES // width
         onward = NEAR_BYTES // x.itemsize if width > WIDE_BYTES else -skip * down if reverse else skip * down
         for top in range(t0, t1, rows):

@@ -115,9 +115,9 @@ def _step(layout: Layout) -> int:
     return int(layout.table[2, int(layout.inner > 1)])
 
 
-def _packs(layout: Layout, out: np.ndarray) -> bool:
+def _packs(layout: Layout, out: np.ndarray, longest_row: int = LONGEST_PACKED) -> bool:
     """Whether the lines are many and short, and the input has the output's order at one step throughout."""
-    longest = LONGEST_PACKED if layout.inner == 1 else LONGEST_PACKED_COLUMNS
+    longest = longest_row if layout.inner == 1 else LONGEST_PACKED_COLUMNS
     sizes, out_strides, strides = layout.table
     return (
         layout.n <= longest
@@ -135,7 +135,8 @@ def takes(layout: Layout, out: np.ndarray) -> bool:
 def jobs_for(problem: Any, x: np.ndarray, out: np.ndarray, layout: Layout, start: Any, count: int) -> Jobs:
     (outer, n, inner, table), lanes = layout, _lanes(out)
     order = problem.reverse, problem.exclusive
-    if not _packs(layout, out):
+    # The other loops take some scalar steps, which for logsumexp are calls to the C library.
+    if not _packs(layout, out, LONGEST_ROW if problem.op == "logsumexp" else LONGEST_PACKED):
         if inner == 1:  # the rows become columns, which are cheaper to find than planes
             table = table.copy()
             table[:, [1, 2]] = table[:, [2, 1]]

@@ -56,7 +56,13 @@ SCANS = {
 @pytest.mark.parametrize("shapes", SCANS.values(), ids=SCANS)
 @pytest.mark.parametrize(
     "options",
-    ["", slow("reverse=1 exclusive=1"), slow("op=max dtype=int8 reverse=1"), slow("dtype=bf16 exclusive=1")],
+    [
+        "",
+        slow("reverse=1 exclusive=1"),
+        slow("op=max dtype=int8 reverse=1"),
+        slow("dtype=bf16 exclusive=1"),
+        slow("op=logsumexp"),
+    ],
 )
 def test_scans(shapes, options, monkeypatch):
     for shape in shapes:
@@ -84,7 +90,7 @@ def test_logsumexp_of_vectors_is_right_to_a_few_roundings(dtype):
 
 
 REDUCTIONS = {
-    "long": ["30011", "3x9001 dim=1", "9001 strides=3"],
+    "long": ["30011", "5x70001 dim=1", "9001 strides=3"],
     "short": ["37x16 dim=1", "37x1000 dim=1", "3001x3 strides=4x1", "9x50 strides=120x2"],
     "columns": ["9x16 dim=0", "1001x19 dim=0", "5x57x56 dim=1", "17x4099 dim=0", "99x21 strides=50x2 dim=0"],
     "narrow": ["22x3 dim=0", "30011x3 dim=0", "7x225x5 dim=1", "999x2 strides=6x3 dim=0"],
