@@ -379,6 +379,8 @@ def _of_library(definition: Any) -> bool:
     front_door = module.startswith("warptune.") and not module.startswith("warptune.kernels.")
     if front_door and (isinstance(definition, type) or name in sys.modules["warptune"].__all__):
         return True  # such as `scan` or the autotuner, which lead to the whole service
+    if (module, name) == ("warptune.kernels.cuda.kernel", "CudaKernel"):
+        return True  # it leads to the packages that find and run the compiler
     if inspect.isfunction(definition):  # a wrapper has the `__module__` of what it wraps
         return is_library(definition.__globals__.get("__name__"))
     # A class that is made by exec says that it is a built-in.
