@@ -274,7 +274,7 @@ def _padded(x: Tensor, shape: Shape) -> Shape:
 
 def common_shape(name: str, tensors: Any) -> Any:
     try:
-        return tuple(torch.broadcast_shapes(*[x.shape for x in tensors]))
+        return tuple(torch.broadcast_tensors(*tensors)[0].shape)  # broadcast_shapes imports SymPy
     except RuntimeError:
         shapes = listing(tuple(x.shape) for x in tensors)
         raise InputError(f"The fields of {name} do not broadcast to one shape: {shapes}.") from None
