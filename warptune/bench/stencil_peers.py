@@ -45,7 +45,7 @@ def _padded(x: torch.Tensor, dim: int, before: int, after: int) -> torch.Tensor:
 
 
 def stencil(problem: Any, weights: list[float], fusable: bool) -> Function:
-    radii, boundary = [n // 2 for n in problem.footprint], problem.boundary
+    radii, boundary, offsets = [n // 2 for n in problem.footprint], problem.boundary, problem.offsets
 
     def apply(x: torch.Tensor) -> torch.Tensor:
         edges = [radius for radius in reversed(radii) for _ in range(2)]
@@ -55,7 +55,7 @@ def stencil(problem: Any, weights: list[float], fusable: bool) -> Function:
             wide = pad(x, edges) if boundary == "zero" else x
         first, *others = [
             wide[tuple([slice(r + d, n - r + d) for r, d, n in zip(radii, offset, wide.shape)])]  # noqa: B905
-            for offset in problem.offsets
+            for offset in offsets
         ]
         total = weights[0] * first
         for weight, shifted in zip(weights[1:], others):  # noqa: B905
