@@ -98,23 +98,12 @@ def host_table(report: dict[str, Any]) -> str:
 
 
 def libraries_table(report: dict[str, Any]) -> str:
-    def seconds(part: dict[str, Any]) -> str:
-        if "failed" not in part:
-            return f"{part['first_s']:.1f}"
-        return (
-            "no memory"
-            if "out of memory" in part["failed"]
-            else part["failed"].replace("not done after", "over")
-        )
-
     rows = [
         [
             f"`{name}`",
-            *[seconds(parts[tuner]) for tuner in ("triton", "warptune", "shipped", "one")],
+            *[f"{parts[tuner]['first_s']:.1f}" for tuner in ("triton", "warptune", "shipped", "one")],
             f"{parts['warptune']['warm_ms']:.2f}",
-            ", ".join(
-                f"{parts[x]['warm_ratio']:.3f}" for x in ("warptune", "shipped") if "warm_ratio" in parts[x]
-            ),
+            ", ".join(f"{parts[x]['warm_ratio']:.3f}" for x in ("warptune", "shipped")),
         ]
         for name, parts in report["operations"].items()
     ]
@@ -128,6 +117,32 @@ def libraries_table(report: dict[str, Any]) -> str:
         "Over Triton's: tuned, shipped",
     ]
     return markdown(header, rows)
+
+
+def convolution_table(report: dict[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            *(", ".join(f"{run[field]:.0f}" for run in report[tuner]) for field in ("seconds", "winner_us")),
+        ]
+        for tuner, name in (("kernel_tuner", "Kernel Tuner"), ("warptune", "warptune"))
+    ]
+    sooner, ratio = (report["comparison"][key] for key in ("times_sooner", "winner_ratio"))
+    summary = f"By geometric means, we end {sooner:.1f} times sooner, with a winner of {ratio:.3f} the time."
+    return f"{markdown(['Tuner', 'Each run (s)', 'Its winner (us)'], rows)}\n\n{summary}"
+
+
+def generated_table(cases: Cases) -> str:
+    def row(name: str, own: Cases) -> list[str]:
+        shares = [case["roof_us"] / case["ours_us"] for case in own]
+        leads = [min(case["peers_us"].values()) / case["ours_us"] for case in own]
+        figures = f"{geometric_mean(shares):.2f}", f"{min(shares):.2f}", f"{min(leads):.2f}x"
+        return [name, str(len(own)), *figures]
+
+    kernels = dict.fromkeys(case["kernel"] for case in cases)
+    rows = [row(f"`{name}`", [case for case in cases if case["kernel"] == name]) for name in kernels]
+    header = ["Kernel", "Problems", "Share of roof", "Worst", "Worst against the fastest peer"]
+    return markdown(header, [*rows, row("**All**", cases)])
 
 
 def plot_sizes(report: dict[str, Any], file: Path) -> None:
@@ -171,9 +186,9 @@ def plot_radii(report: dict[str, Any], file: Path) -> None:
 
 
 def main() -> None:
-    h100, h200, cpu, overhead, libraries = (
+    h100, generated, h200, cpu, overhead, libraries, convolution = (
         json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes())
-        for name in ("h100", "h200", "cpu", "overhead", "libraries")
+        for name in ("h100", "h100-seed-1", "h200", "cpu", "overhead", "libraries", "convolution")
     )
     sections = {
         "h100": machine(h100),
@@ -181,7 +196,11 @@ def main() -> None:
         "training": table(matching(h100, "training.*")),
         "libraries": libraries_table(libraries),
         "host": host_table(overhead),
-        "stencils": table(matching(h100, "(window|stencil|own)-.*")),
+        "stencils": table(matching(h100, "(window|stencil)-(?!steps).*")),
+        "formulas": table(matching(h100, "own-.*|stencil-steps.*")),
+        "short-rows": table(matching(h100, "short-rows-.*")),
+        "generated": generated_table(generated["cases"]),
+        "convolution": convolution_table(convolution),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
         "h200": f"{machine(h200)}\n\n{table(h200['cases'])}",
         "cpu": f"{machine(cpu)}\n\n{table(cpu['cases'])}",

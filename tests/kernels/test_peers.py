@@ -1,6 +1,9 @@
 """The benchmark's GPU peers compute what we do. Here they run eagerly, on small inputs."""
 
+import functools
+
 import pytest
+import torch
 from torch.testing import assert_close
 
 from tests.kernels.test_contract import space_of
@@ -37,6 +40,24 @@ def test_peers_match_the_reference(gpu_device, monkeypatch, name, text, expected
     assert found.keys() - {"inductor"} == expected_peers
     for run in [run for runs in found.values() for run in as_tuple(runs)]:
         assert_close(run().double().squeeze(), expected.double().squeeze(), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("stencil", "shape=9x8 footprint=5x3"),
+        ("stencil_dots", "shape=9x8 footprint=3x3 boundary=periodic"),
+        ("window_sum", "shape=70x9 dim=0 radius=20"),
+        ("dots", "shape=40 pairs=rr,rs"),
+    ],
+)
+def test_the_compiled_peers_can_be_traced_whole(monkeypatch, name, text):
+    monkeypatch.setattr("torch.compile", functools.partial(torch.compile, backend="eager"))
+    space = space_of(name, text)
+    inputs = space.kernel.inputs(space.problem, "cpu")
+    expected = space.kernel.reference(space.problem, *inputs)
+    assert_close(peers.inductor(name, space.problem, inputs)().double(), expected, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from tests import tails
 from tests.processes import ROOT
 from tests.service import modelled
 from tests.service.seeding import H100
-from warptune.bench.cases import CASES
+from warptune.bench.cases import CASES, FORMULA_CASES
 from warptune.bench.generated import generate
 from warptune.bench.run import model_name
 from warptune.kernels.core import registry
@@ -27,11 +27,12 @@ from warptune.tuner.backends.devices import Attached
 from warptune.tuner.measure.local import LocalRunner
 
 
-def test_every_listed_problem_has_a_winner_unless_its_case_has_no_figure_either():
+def test_every_listed_problem_has_a_winner_and_every_case_a_figure():
     timed = {case["id"] for case in json.loads((ROOT / "benchmarks/results/h100.json").read_text())["cases"]}
-    listed = {(case.kernel, registry.get(case.kernel).parse(case.fields)): case.id for case, _ in PROBLEMS}
+    listed = {(case.kernel, registry.get(case.kernel).parse(case.fields)) for case, _ in PROBLEMS}
     found = {(w.kernel, registry.get(w.kernel).parse(w.problem)) for w in shipments()[0].winners}
-    assert {problem for problem, name in listed.items() if name in {"", *timed}} <= found
+    assert listed <= found
+    assert timed == {case.id for case in CASES + FORMULA_CASES}
 
 
 def test_the_files_are_within_their_limit_and_no_model_is_fitted_to_a_benchmark():

@@ -371,3 +371,20 @@ def test_a_built_in_variants_hash_is_the_same_in_another_process():
     code += "print(*[v.source for v in r.variants(r.get('scan')).values()])"
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True, cwd=ROOT)
     assert printed.split() == [variant.source for variant in registry.variants(registry.get("scan")).values()]
+
+
+@pytest.mark.slow
+def test_no_built_in_hash_depends_on_another_package_and_a_stencil_needs_no_sympy():
+    code = """if True:
+        import sys, torch, warptune
+        from warptune.kernels.core import hashing, registry
+        met, real = set(), hashing._Walk._definition
+        hashing._Walk._definition = lambda walk, x: met.add(x.__module__.partition(".")[0]) or real(walk, x)
+        for kernel in map(registry.get, registry.BUILT_IN):
+            kernel.checks, [variant.source for variant in registry.variants(kernel).values()]
+        packages = sorted(met)
+        warptune.custom_stencil(name="own")(lambda u, k: k * u[1])(torch.ones(2, 9), torch.ones(9))
+        print(packages, "sympy" in sys.modules)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True, cwd=ROOT)
+    assert printed.strip() == "['warptune'] False"
