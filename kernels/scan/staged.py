@@ -100,12 +100,14 @@ def tile_fits(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str | None:
-    """For logsumexp along rows, and for very short lines that other variants cannot read as vectors."""
+    """For logsumexp along rows or down a few columns, and very short lines that others cannot vectorise."""
     lines = problem.lines
     if problem.backward or not takes_problem(problem, {}):
         return None
     if problem.op == "logsumexp" and lines.cols == 1:
         return "staged" if lines.n <= 2**13 else "staged_lookback"
+    if problem.op == "logsumexp" and lines.n > 2**13 and lines.cols * problem.itemsize < 64:
+        return "staged_lookback"
     unaligned = lines.cols > 1 and alignment(lines, problem.itemsize, 2) * problem.itemsize < 4
     return "staged" if lines.n <= 16 and (unaligned or lines.cols * problem.itemsize < 4) else None
 
