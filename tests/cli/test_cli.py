@@ -2,6 +2,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import warnings
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 import warptune
 from tests.processes import PLANTED, ROOT, cli
 from tests.service.exchanging import cache, saved
+from warptune import api
 from warptune.cli import app
 
 
@@ -57,6 +59,20 @@ def test_tune_then_best_from_a_process_without_the_code():
     answer = json.loads(cli("best", "double", "n=2048", "--json").stdout)
     assert (answer["variant"], answer["config"]["pause_ms"], answer["match"]) == ("paced", 0, "exact")
     assert "out = 2 x <b>[red]" in invoke("kernels")
+
+
+def test_best_keeps_back_only_tritons_notice_about_fusion(monkeypatch, recwarn):
+    real = api.best
+
+    def best(*args, **options):
+        for message in "TRITON_DEFAULT_FP_FUSION is unset: defaulting to FP fusion", "The server is down.":
+            warnings.warn(message, UserWarning, stacklevel=1)
+        return real(*args, **options)
+
+    monkeypatch.setattr(api, "best", best)
+    assert "match:" in invoke("best scan shape=64 --device cpu")
+    shown = " ".join(str(warning.message) for warning in recwarn)
+    assert ("server is down" in shown, "FP_FUSION" in shown) == (True, False)
 
 
 def test_an_imported_winner_is_shown_as_unverified(tmp_path):

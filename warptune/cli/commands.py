@@ -1,6 +1,7 @@
 """Each command parses, calls one function, and prints."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -162,9 +163,11 @@ def best(
     from warptune import api
 
     load(module)
-    output.show(
-        api.best(kernel, read_words(problem or ()), device=device, variant=variant), json, output.answer
-    )
+    with warnings.catch_warnings():
+        # Triton 3.9 says this at any compile, but these kernels are compiled only to be described.
+        warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION is unset")
+        answer = api.best(kernel, read_words(problem or ()), device=device, variant=variant)
+    output.show(answer, json, output.answer)
 
 
 @app.command()
