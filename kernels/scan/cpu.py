@@ -269,7 +269,9 @@ def scan_threaded(problem: Any, *tensors: torch.Tensor, lanes: int, tile: int, *
     layout = layout_for(problem.shape, problem.dim, (strides, x.stride()))
     start = start_of(problem.op, problem.dtype, problem.work_dtype)
     starts = start, start.astype(problem.work_dtype) if problem.work_dtype in FLOATS else start
-    if layout.inner > 1 and layout.n <= LONGEST_IN_FLOAT32 and out.itemsize == 2:
+    if problem.op == "prod":  # a vector's partial products could leave float32's range where no prefix does
+        starts = start, start
+    elif layout.inner > 1 and layout.n <= LONGEST_IN_FLOAT32 and out.itemsize == 2:
         starts = starts[1], starts[1]
     count, source = threads.parts(problem, problem.numel, **split), arrays.flat(x)
     with arrays.flat_output(out, strides) as target:

@@ -153,3 +153,11 @@ def test_the_first_of_a_narrow_columns_best_is_found():
 def test_windows_along_short_lines(monkeypatch):
     for text in ("1001x3 radius=1", "5x70x21 strides=2000x24x1 radius=4", "130x27 radius=50"):
         check("window_sum", f"shape={text}", monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("length", [4, 30, 600])
+def test_a_product_stays_in_range_where_its_prefixes_do(length, dtype):
+    heads = torch.tensor([[0, 1, 1e20, 1e20], [1e30, 1, 1e-25, 1e-25]], dtype=dtype)
+    x = torch.cat([heads, torch.ones(2, length - 4, dtype=dtype)], 1).repeat(60, 1)
+    assert_close(run("scan", x, options="op=prod"), x.double().cumprod(1).to(dtype), atol=0, rtol=0.01)
