@@ -1,12 +1,15 @@
 """What an exception from a compiler or a launch means for a trial."""
 
 import errno
+import re
 
 import torch
 import triton
 
 from warptune.kernels.cuda import nvrtc
 from warptune.tuner.records import Failure
+
+_SHORTAGE = re.compile(r"DefaultCPUAllocator|`ptxas` failed with error code -(2|9|15)\b")
 
 
 def explain(error: BaseException) -> str:
@@ -28,8 +31,11 @@ def failure_of(error: Exception) -> Failure:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Of a device, the host or a disk. torch's allocator for the CPU has no exception of its own."""
+    """Of a device, the host or a disk. torch's allocator for the CPU has no exception of its own.
+
+    A compiler that was ended by a signal counts too: that is how Linux frees memory, and no config's fault.
+    """
     full = isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT)
     return (
-        full or isinstance(error, torch.OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error)
+        full or isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(_SHORTAGE.search(str(error)))
     )
