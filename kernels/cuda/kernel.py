@@ -17,7 +17,7 @@ from warptune.kernels.core.hashing import Text
 from warptune.kernels.cuda import nvrtc
 from warptune.kernels.cuda.packing import Floats as Floats
 from warptune.kernels.cuda.packing import Packer, tensors_in
-from warptune.kernels.cuda.sources import PathLike, read_source
+from warptune.kernels.cuda.sources import PathLike, read_source, sources_named
 
 
 class CudaKernel(Text):
@@ -42,6 +42,10 @@ class CudaKernel(Text):
 
     def hashed(self) -> list[str]:
         return [self.name, *self._source.hashed()]
+
+    @classmethod
+    def hashed_by_name(cls, names: set[str], folders: set[str]) -> list[Any] | None:
+        return sorted(source.hashed() for source in sources_named(names, folders)) or None
 
     def __getitem__(self, sizes: Any) -> Callable[..., object]:
         if isinstance(sizes, tuple) and len(sizes) == 2 and any(isinstance(x, tuple | list) for x in sizes):

@@ -1,8 +1,11 @@
 """A kernel's source with the user's headers. They are read once, so what is hashed is what is compiled."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +18,8 @@ _INCLUDE = re.compile(r'^(?:.*\*/)?[ \t]*#[ \t]*include\b[\s\\]*(?:"([^"\n]+)"|<
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path)[= ]?(.*)")
 _MACRO_OPTION = re.compile(r"(?:-D|--define-macro)[= ]?(.*)")
 _HEADERS = (".h", ".cuh", ".hpp", ".hh", ".inc", ".inl")
+_SOURCES = (".cu", ".cpp", *_HEADERS)
+_MOST_JOINS = 3
 
 
 class Source(NamedTuple):
@@ -98,6 +103,35 @@ def read_source(source: PathLike, include: Sequence[PathLike], options: Sequence
                 headers[key] = _read(path)
                 pending.append((key, headers[key]))
     return Source(text, file, tuple(headers.items()), tuple(folders), tuple(others), defined)
+
+
+def sources_named(names: set[str], folders: set[str]) -> Iterator[Source]:
+    """Every source that code with these strings and paths may read, since which it does is not known yet.
+
+    Names are joined to `folders`, the working directory and each other. One that is only the end of a file's
+    name, as in f"{kind}.cu", stands for all that end so.
+    """
+    paths = sorted(name.removeprefix("-I") for name in names if not re.search(r"[\n\0;{]", name))
+    found = dict.fromkeys(map(os.path.abspath, ["", *sorted(folders)]))
+    for _ in range(_MOST_JOINS):
+        joined = [os.path.abspath(os.path.join(folder, path)) for folder in found for path in paths]
+        found |= dict.fromkeys(filter(os.path.isdir, joined))
+    files = {
+        os.path.abspath(file)
+        for folder, path in product(found, paths)
+        if path.endswith(_SOURCES)
+        for file in _matching(folder, path)
+    }
+    for source in (*map(Path, files), *(name for name in names if _INCLUDE.search(name))):
+        with suppress(InputError):
+            yield read_source(source, list(found), ())
+
+
+def _matching(folder: str, name: str) -> list[str]:
+    whole = os.path.join(folder, name)
+    if os.path.isfile(whole):
+        return [whole]
+    return glob.glob(os.path.join(glob.escape(folder), f"*{glob.escape(name)}"))
 
 
 def _included(text: str, beside: str, folders: Sequence[str]) -> Iterator[str]:

@@ -10,6 +10,7 @@ import hashlib
 import inspect
 import json
 import operator
+import os
 import re
 import sys
 from argparse import Namespace
@@ -19,6 +20,7 @@ from contextlib import suppress
 from decimal import Decimal
 from enum import Enum, EnumType
 from fractions import Fraction
+from pathlib import PurePath
 from types import BuiltinMethodType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -60,6 +62,11 @@ class Text:
     def hashed(self) -> list[str]:
         raise NotImplementedError
 
+    @classmethod
+    def hashed_by_name(cls, names: set[str], folders: set[str]) -> list[Any] | None:
+        """What counts of those that code makes when it runs. It has `names`, and lies in `folders`."""
+        return None
+
 
 def digest(value: object) -> str:
     """A short hash of canonical JSON."""
@@ -80,7 +87,7 @@ def source_hash(function: object) -> str:
             unnamed = [array for array in walk.arrays if not array.traced]
             for array in unnamed if walk.scopes else ():
                 array.made_by(bindings(walk.scopes[0]))
-            return digest(content)
+            return digest(_joined(content, walk.made_later()))
 
 
 def _late(value: object) -> object:
@@ -95,9 +102,23 @@ class _Walk:
         self._count = 0
         self.arrays: list[Array] = []
         self.scopes: list[Scope] = []
+        self._names: set[str] = set()
+
+    def made_later(self) -> list[Any]:
+        """Such as the file of a `CudaKernel` that is made inside a function."""
+        own = [x for x in self.scopes if not str(x.globals.get("__name__")).startswith("warptune.")]
+        calls = [x.resolve(node.func) for x in own for node in x.nodes if isinstance(node, ast.Call)]
+        if not (kinds := dict.fromkeys(x for x in calls if isinstance(x, type) and issubclass(x, Text))):
+            return []
+        constants = [node.value for x in own for node in x.nodes if isinstance(node, ast.Constant)]
+        names = self._names | {value for value in constants if isinstance(value, str)}
+        folders = {os.path.dirname(str(x.globals.get("__file__", ""))) for x in own}
+        return [kind.hashed_by_name(names, folders) for kind in kinds]
 
     def content(self, value: Any, name: str = "") -> Any:
         """What of `value` can change a launch, as JSON. `name` is what the code calls it."""
+        if issubclass(type(value), str | PurePath):
+            self._names.add(os.fspath(value))
         if type(value) in (int, float, str):
             return repr(value)
         self._count += 1

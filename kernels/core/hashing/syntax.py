@@ -9,6 +9,8 @@ import textwrap
 from types import CodeType
 from typing import Any
 
+MAX_LEVELS = 150
+
 parse = functools.lru_cache(maxsize=1024)(ast.parse)
 
 
@@ -24,14 +26,24 @@ def _tree(definition: type | CodeType, _identity: int) -> ast.AST | None:
         return ast.Module([_sketch(definition)], [])
     try:
         if not isinstance(definition, CodeType) or definition.co_name != "<lambda>":
-            return parse(textwrap.dedent(inspect.getsource(definition)))
+            tree = parse(text := textwrap.dedent(inspect.getsource(definition)))
+            deep = isinstance(definition, CodeType) and _is_deep(tree, text)
+            return ast.Module([_sketch(definition)], []) if deep else tree
         # A lambda's lines are rarely a statement by themselves.
         nodes = ast.walk(parse("".join(inspect.findsource(definition)[0])))
         if found := [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == definition.co_firstlineno]:
             return ast.Tuple([*found])
-    except (OSError, TypeError, SyntaxError):
+    except (OSError, TypeError, SyntaxError, RecursionError):
         pass
     return ast.Module([_sketch(definition)], []) if isinstance(definition, CodeType) else None
+
+
+def _is_deep(tree: ast.AST, text: str) -> bool:
+    """Whether a long chain of operators is more than `shape` and `walk` could recurse through."""
+    level = [tree] if sum(map(text.count, "+-*/&|^%.@")) > MAX_LEVELS / 2 else []
+    for _ in range(MAX_LEVELS):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    return bool(level)
 
 
 def _is_generated(code: CodeType) -> bool:

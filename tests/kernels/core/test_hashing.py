@@ -247,6 +247,12 @@ def test_a_call_of_warptune_or_of_another_package_is_not_followed_into_their_sta
     assert source_hash(launch) == before
 
 
+@pytest.mark.parametrize("terms", [140, 600])
+def test_an_edit_to_a_very_long_expression_counts(load, terms):
+    before, after = (using("", " + ".join([f"{first} * x", *["x"] * terms])) for first in (2, 3))
+    assert source_hash(load(before)) != source_hash(load(after))
+
+
 def test_a_setting_that_is_not_read_does_not_count(load):
     text = using("s = types.SimpleNamespace(k=1, other={})", "s.k * x")
     assert source_hash(load(text.format(2))) == source_hash(load(text.format(3)))

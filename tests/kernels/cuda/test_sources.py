@@ -66,6 +66,34 @@ def test_headers_count_in_the_hash_and_their_comments_and_place_do_not(folder):
     assert source_hash(stencil(folder)) != first
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        '"stencil.cu", include=["include"]',
+        'FILE, options=["-Iinclude"]',
+        'Path(__file__).with_name("stencil.cu"), include=[HERE / "include"]',
+        'HERE / f"{name}.cu", include=[HERE / "include"]',
+        """'#include "stencil.cu"', include=[HERE, HERE / "include"]""",
+    ],
+)
+def test_files_count_in_the_hash_of_a_function_that_makes_its_kernel(folder, arguments, monkeypatch):
+    (file := folder / "factory.py").write_text(
+        "import functools, warptune\nfrom pathlib import Path\n"
+        "HERE = Path(__file__).parent\nFILE = HERE / 'stencil.cu'\n"
+        f"@functools.cache\ndef make(name):\n    return warptune.CudaKernel('heat::step', {arguments})\n"
+        "def launch():\n    return make('stencil')\n"
+    )
+    monkeypatch.chdir(folder)
+    exec(compile(file.read_text(), file, "exec"), names := {"__file__": str(file), "__name__": "factory"})
+    first = source_hash(launch := names["launch"])
+    edit(folder / "stencil.cu", "6 * u", "6 * /* note */ u")
+    assert (launch().name, source_hash(launch)) == ("heat::step", first)
+    edit(folder / "stencil.cu", "6 *", "7 *")
+    second = source_hash(launch)
+    edit(folder / "include/real.h", "float", "double")
+    assert len({first, second, source_hash(launch)}) == 3
+
+
 def test_options_count_in_the_hash():
     lists = [[], ["--use_fast_math"], ["-DA=1"], ["-DA=2"]]
     assert len({source_hash(CudaKernel("k", "", options=options)) for options in lists}) == 4
