@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.convolution [--part NAME]... [--runs N] [--output FILE]
        python -m benchmarks.convolution --rank DIR
 
-Each run is a new process with empty caches, and measures 100 configs. Its clock starts after the imports.
+Each run is a new process with empty caches, and a budget of 100. Its clock starts after the imports.
 
   kernel_tuner  with STRATEGY and NVRTC, and with no check of the results. It uses one core, so its runs go
                 at once; what they wait for the GPU is left out of their times.
