@@ -52,6 +52,14 @@ def test_each_verdict_against_a_base_revision(project):
     assert not list(project.folder.parent.glob("warptune-base-*"))
 
 
+def test_an_uncommitted_slowdown_starts_no_history(project):
+    project.suite(1)
+    project.commit()
+    project.code(milliseconds={1: 100})
+    run, cases = project.check("--base", "HEAD", code=1)
+    assert (verdicts(cases), run["dirty"], run["moves_baseline"]) == ({1: "regression"}, True, False)
+
+
 def test_each_revision_times_the_config_that_its_own_suite_states(project):
     project.code(factors=[1, 2, 30])
     project.suite((1, "config = { factor = 1 }"), 2)

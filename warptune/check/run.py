@@ -67,7 +67,9 @@ def judged(started: Started, options: Options, say: Callable[[str], None]) -> Ru
             entry.note(f"The base branch is {base_branch}; `base_branch` in the suite can name another.")
     cases = [entry.case for entry in entries]
     # Uncommitted code may start a history, since the suite itself is often new, but not continue one.
-    unfit = options.only or (run.dirty and options.commit is None and any(e.baseline for e in entries))
+    # Nor does it start one for code that the base revision has: its commit would be blamed for the change.
+    compared = any(entry.baseline or entry.case.baseline_us for entry in entries)
+    unfit = options.only or (run.dirty and options.commit is None and compared)
     retired = [subject_of(listed) for listed in file.suite.case if listed.retired]
     retired = [subject for subject in retired if not any(same(subject, case) for case in cases)]
     return replace(
