@@ -122,7 +122,8 @@ def sources_named(names: set[str], folders: set[str]) -> Iterator[Source]:
         if path.endswith(_SOURCES)
         for file in _matching(folder, path)
     }
-    for source in (*map(Path, files), *(name for name in names if _INCLUDE.search(name))):
+    sources: list[PathLike] = [*map(Path, files), *filter(_INCLUDE.search, names)]
+    for source in sources:
         with suppress(InputError):
             yield read_source(source, list(found), ())
 

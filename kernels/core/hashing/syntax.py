@@ -27,8 +27,9 @@ def _tree(definition: type | CodeType, _identity: int) -> ast.AST | None:
     try:
         if not isinstance(definition, CodeType) or definition.co_name != "<lambda>":
             tree = parse(text := textwrap.dedent(inspect.getsource(definition)))
-            deep = isinstance(definition, CodeType) and _is_deep(tree, text)
-            return ast.Module([_sketch(definition)], []) if deep else tree
+            if isinstance(definition, CodeType) and _is_deep(tree, text):
+                return ast.Module([_sketch(definition)], [])
+            return tree
         # A lambda's lines are rarely a statement by themselves.
         nodes = ast.walk(parse("".join(inspect.findsource(definition)[0])))
         if found := [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == definition.co_firstlineno]:
