@@ -131,10 +131,9 @@ def _axes(problem_type: ProblemType, winners: Sequence[Standing]) -> list[str]:
 
 
 def _telling_axis(problem_type: ProblemType, axes: Sequence[str], drawn: Sequence[Standing]) -> str:
-    """The first on which the problems differ."""
+    """The first of those on which the problems take the most values."""
     few = thinned(drawn, 100)
-    varied = (axis for axis in axes if len({_size(problem_type, item, axis) for item in few}) > 1)
-    return next(varied, axes[0] if axes else "")
+    return max(axes, key=lambda axis: len({_size(problem_type, item, axis) for item in few}), default="")
 
 
 def _size(problem_type: ProblemType, item: Standing, axis: str) -> int | None:
