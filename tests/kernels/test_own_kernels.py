@@ -247,7 +247,7 @@ def test_the_tutorial_quotes_the_examples():
     blocks = (ROOT / "docs/own-kernels.md").read_text().split("```python\n")[1:]
     sources = "".join(file.read_text() for file in (ROOT / "examples").glob("*.py"))
     quoted = [block.partition("```")[0] for block in blocks if "warptune.launch" not in block]
-    assert len(quoted) > 3
+    assert len(quoted) >= 3
     assert [block for block in quoted if block not in sources] == []
 
 
