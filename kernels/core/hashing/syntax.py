@@ -6,6 +6,7 @@ import functools
 import inspect
 import linecache
 import textwrap
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -22,21 +23,22 @@ def tree_of(definition: type | CodeType) -> ast.AST | None:
 @functools.lru_cache(maxsize=4096)
 def _tree(definition: type | CodeType, _identity: int) -> ast.AST | None:
     """Code objects are equal if their bytecode is, whatever their annotations and decorators."""
-    if isinstance(definition, CodeType) and _is_generated(definition):
-        return ast.Module([_sketch(definition)], [])
-    try:
-        if not isinstance(definition, CodeType) or definition.co_name != "<lambda>":
-            tree = parse(text := textwrap.dedent(inspect.getsource(definition)))
-            if isinstance(definition, CodeType) and _is_deep(tree, text):
-                return ast.Module([_sketch(definition)], [])
+    with suppress(OSError, TypeError, SyntaxError, RecursionError):
+        if not isinstance(definition, CodeType):
+            return parse(textwrap.dedent(inspect.getsource(definition)))
+        if not _is_generated(definition) and (tree := _from_source(definition)):
             return tree
-        # A lambda's lines are rarely a statement by themselves.
-        nodes = ast.walk(parse("".join(inspect.findsource(definition)[0])))
-        if found := [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == definition.co_firstlineno]:
-            return ast.Tuple([*found])
-    except (OSError, TypeError, SyntaxError, RecursionError):
-        pass
     return ast.Module([_sketch(definition)], []) if isinstance(definition, CodeType) else None
+
+
+def _from_source(code: CodeType) -> ast.AST | None:
+    if code.co_name != "<lambda>":
+        tree = parse(text := textwrap.dedent(inspect.getsource(code)))
+        return None if _is_deep(tree, text) else tree
+    # A lambda's lines are rarely a statement by themselves.
+    nodes = ast.walk(parse("".join(inspect.findsource(code)[0])))
+    found = [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno]
+    return ast.Tuple([*found]) if found else None
 
 
 def _is_deep(tree: ast.AST, text: str) -> bool:
