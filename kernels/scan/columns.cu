@@ -5,6 +5,9 @@
 // Without LOOK_BACK a block walks down its columns, and loads a tile while it scans the one before. With it a
 // block takes one tile, by ticket. That starts from the value DEPTH tiles up and the totals in between, so
 // the order of operations does not depend on timing.
+//
+// Blocks drift apart, and a sector that two of them write at different times costs a read as well. With an
+// OVERLAP of one sector between neighbouring tiles, each is written by the block in whose own lines it starts.
 
 constexpr int DEPTH = THREADS / LANES, WIDTH = LANES * VECTOR;
 constexpr int SLOT = SLOT_WORDS * WIDTH;
@@ -63,7 +66,7 @@ struct Held {
   unsigned heads = 0, tails = 0;
 };
 
-// OUTER(F, x) lists the axes that number the groups of columns, from the innermost.
+// OUTER(F, x) lists the axes beyond the columns, from the innermost. A tile's lines may lie in several rows.
 #define SIZE(_, i) , Long size##i
 #define STRIDE(x, i) , Long x##_##i
 #define VIEW(T, x) , T* __restrict__ x##_base, Long x##_step, Long x##_across OUTER(STRIDE, x)
@@ -72,7 +75,7 @@ struct Held {
 #define TOP(x) {x##_base + column * x##_across OUTER(OFFSET, x), x##_step, first, n, bool(reverse)}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
+scan_columns(Long n, Long lines, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
 #if STATES
              VIEW(Gate, gate_out)
 #endif
@@ -109,10 +112,11 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
   const int ticket = *shared_ticket, tile = ticket / groups;
   rest = ticket % groups, first += Long(tile) * DEPTH * RUN;
 #endif
-  const unsigned sets = (cols + WIDTH - 1) / WIDTH;
-  const Long column = Long(rest % sets) * WIDTH + lane * VECTOR, end = column < cols ? n : 0;
-  rest /= sets;
+  const Long line = Long(rest) * (WIDTH - OVERLAP) + lane * VECTOR, end = line < lines ? n : 0;
+  rest = Count(line) / Count(cols);
+  const Long column = line - rest * cols;
   OUTER(LOCATE, _)
+  const int in_row = least(column, Long(OVERLAP));
   Columns<Out> out = TOP(out);
   Columns<X> x = TOP(x);
 #if GATES
@@ -255,6 +259,8 @@ scan_columns(Long n, Long cols, int reverse OUTER(SIZE, _) VIEW(Out, out)
           values[j] = own.template after<decltype(care)() != 0>(values[j]);
           results[j] = EXCLUSIVE ? before : values[j];
         }
+        const int in_sector = (unsigned long long)&out[i] % 32 / sizeof(Out);
+        if (OVERLAP && unsigned(lane - least(in_sector, in_row)) >= WIDTH - OVERLAP) continue;
         out.store(results, i);
 #if STATES
 #pragma unroll

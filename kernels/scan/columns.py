@@ -1,12 +1,13 @@
 """Launches the scans down a strided axis that are written in CUDA C++, and says which configs suit them."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import torch
 
 from warptune.kernels.axis.lines import VECTOR_BYTES, alignment
-from warptune.kernels.axis.staging import OPERATORS, carried_dtype, outer_macro
+from warptune.kernels.axis.staging import OPERATORS, SECTOR_BYTES, carried_dtype, outer_macro
 from warptune.kernels.core.dtypes import ITEMSIZE, dtype_name
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda import read_sources
@@ -17,16 +18,16 @@ from warptune.kernels.scan.states import itemsizes, new_status, slots_are_few, s
 
 _SCAN = CudaKernel("scan_columns", read_sources(__package__, OPERATORS, "states.cu", "columns.cu"))
 KNOBS = {
-    "lanes": (8, 16, 32, 64, 128),
+    "lanes": (8, 16, 32, 64, 128, 256, 512),
     "vector": (1, 2, 4, 8),
     "run": (4, 8, 16, 32),
     "num_warps": (2, 4, 8, 16, 32),
+    "overlap": (False, True),
 }
 
 
-def columns(
-    look_back: bool, problem: Any, *tensors: torch.Tensor, lanes: int, vector: int, run: int, num_warps: int
-) -> None:
+def columns(look_back: bool, problem: Any, *tensors: torch.Tensor, **knobs: int) -> None:
+    lanes, vector, run, num_warps = (knobs[name] for name in ("lanes", "vector", "run", "num_warps"))
     work, io = plan_scan(problem, tensors, tile=256, cols=8)
     n, rows, cols, *outer = work.sizes
     outer.append(rows // math.prod(outer))
@@ -35,9 +36,10 @@ def columns(
     if not all(_moves_as(vector, cols, *view) for view in (*io.outs, *io.ins[one_gate:])):
         vector = 1
     depth, width = 32 * num_warps // lanes, lanes * vector
-    blocks = groups = rows * cdiv(cols, width)
+    overlap = _overlap(problem, knobs)
+    blocks = groups = cdiv(rows * cols, width - overlap)
     views = (*io.outs, *io.ins, io.initial, io.heads[:1], io.tails[:1])
-    arguments = [n, cols, int(work.tiling.REVERSE), *outer, *[item for view in views for item in view]]
+    arguments = [n, rows * cols, cols, int(work.tiling.REVERSE), *outer, *chain(*views)]
     if look_back:
         blocks *= cdiv(n, depth * run)
         arguments += [groups, new_status(problem, blocks * width, tensors[0].device)]
@@ -47,6 +49,7 @@ def columns(
         THREADS=32 * num_warps, LANES=lanes, VECTOR=vector, GATE_VECTOR=1 if one_gate else vector, RUN=run,
         LOOK_BACK=look_back, EXCLUSIVE=problem.exclusive, BACKWARD=problem.backward,
         GATES=gated, STATES=states, INITIAL=bool(io.initial), SEGMENTS=bool(io.heads),
+        OVERLAP=overlap, Count="unsigned" if rows * cols < 2**31 else "Long",
         Step="int" if max(view[1] for view in (*io.outs, *io.ins)) < 2**27 else "Long",
         **{name: dtype_name(view[0].dtype) for name, view in types.items()},
         **state_macros(problem), **outer_macro(len(outer)),
@@ -57,6 +60,15 @@ def _moves_as(vector: int, cols: int, x: torch.Tensor, step: int, across: int, *
     return across == 1 and x.data_ptr() % VECTOR_BYTES == 0 and math.gcd(cols, step, *outer) % vector == 0
 
 
+def _overlap(problem: Any, knobs: Any) -> int:
+    """The lines that neighbouring tiles have in common."""
+    return int(knobs["overlap"] * SECTOR_BYTES // itemsizes(problem)[0])
+
+
+def _splits_sectors(problem: Any) -> bool:
+    return bool(problem.lines.cols * itemsizes(problem)[0] % SECTOR_BYTES)
+
+
 def _shared_bytes(problem: Any, look_back: bool, depth: int, width: int) -> int:
     parts = 1 + (problem.op == "recurrence") + bool(problem.segmented)
     return (parts * depth * (1 + look_back) + 1) * width * ITEMSIZE[carried_dtype(problem)] + 4
@@ -65,7 +77,7 @@ def _shared_bytes(problem: Any, look_back: bool, depth: int, width: int) -> int:
 def _counts(problem: Any, knobs: Any) -> tuple[int, int, int]:
     """Groups of columns, tiles down each, and threads down a tile."""
     lines, depth = problem.lines, 32 * knobs["num_warps"] // knobs["lanes"]
-    groups = lines.rows * cdiv(lines.cols, knobs["lanes"] * knobs["vector"])
+    groups = cdiv(lines.count, max(knobs["lanes"] * knobs["vector"] - _overlap(problem, knobs), 1))
     return groups, cdiv(lines.n, max(depth, 1) * knobs["run"]), depth
 
 
@@ -81,8 +93,15 @@ def tile_suits_lines(problem: Any, knobs: Any) -> bool:
     return (
         depth >= vector
         and (vector == 1 or aligned)
-        and knobs["lanes"] * vector <= max(next_power_of_2(lines.cols), 8)
+        and knobs["lanes"] * vector <= max(next_power_of_2(lines.count), 8)
         and depth * knobs["run"] <= max(next_power_of_2(lines.n), 32)
+    )
+
+
+def overlap_helps(problem: Any, knobs: Any) -> bool:
+    """Rows of results start within sectors, and at most a quarter of a tile is repeated."""
+    return not knobs["overlap"] or (
+        _splits_sectors(problem) and knobs["vector"] == 1 and knobs["lanes"] >= 4 * _overlap(problem, knobs)
     )
 
 
@@ -114,20 +133,23 @@ def prefer(problem: Any) -> str | None:
 
 
 def start(look_back: bool, problem: Any) -> dict[str, int]:
-    """Eight bytes a load. Blocks that walk have rows of one or two cache lines, and 4 MB in flight in all."""
+    """Eight bytes a load. Blocks that walk have rows of one or two cache lines, and 4 MB in flight in all.
+
+    Where rows split sectors, tiles overlap, and many lines get wide ones.
+    """
     lines, size = problem.lines, problem.itemsize
     aligned = alignment(lines, max(itemsizes(problem)), 2) if problem.offset == 0 else 1
     vector = min(max(8 // size, 1), aligned)
-    widest = max(next_power_of_2(lines.cols) // vector, 8)
+    widest, ragged = max(next_power_of_2(lines.count) // vector, 8), _splits_sectors(problem)
     if look_back:
         lanes = min(32 if vector == 1 else 64 // (vector * size), widest)
-        return {"lanes": lanes, "vector": vector, "run": 16, "num_warps": 16 if vector == 1 else 8}
-    lanes = min((256 if lines.count * size >= 2**15 else 128) // (vector * size), widest, 64)
-    run = 4 if lines.n <= 64 else 16 if problem.operands == 1 else 8
-    threads = 2**22 * lanes // (lines.count * run * size * problem.operands)
-    return {
-        "lanes": lanes,
-        "vector": vector,
-        "run": run,
-        "num_warps": min(max(next_power_of_2(threads // 32), 4), 16),
-    }
+        run, warps = 16, 16 if vector == 1 else 8
+    elif vector == 1 and lines.count >= 2**15:
+        lanes, run, warps = (256, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
+    else:
+        lanes = min((256 if lines.count * size >= 2**15 else 128) // (vector * size), widest, 64)
+        run = 4 if lines.n <= 64 else 16 if problem.operands == 1 else 8
+        threads = 2**22 * lanes // (lines.count * run * size * problem.operands)
+        warps, ragged = min(max(next_power_of_2(threads // 32), 4), 16), False
+    knobs = {"lanes": lanes, "vector": vector, "run": run, "num_warps": warps, "overlap": ragged}
+    return knobs | {"overlap": ragged and overlap_helps(problem, knobs)}

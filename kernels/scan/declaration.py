@@ -129,6 +129,7 @@ def _down_columns(name: str, summary: str, look_back: bool) -> Variant:
         constraints=(
             columns.takes_problem,
             columns.tile_suits_lines,
+            columns.overlap_helps,
             partial(columns.rows_fit_registers, look_back),
             columns.status_is_small if look_back else columns.groups_are_many,
         ),
@@ -167,12 +168,12 @@ _STAGED = (
     ),
     Variant(
         name="staged_lookback",
-        summary="the same, in pieces that share their totals: for long narrow lines, and logsumexp",
+        summary="the same, in pieces that share their totals: for long narrow or unaligned lines",
         launch=staged.staged,
         replayable=True,
         any_size=True,
         knobs=staged.LOOK_BACK_KNOBS,
-        constraints=(staged.takes_problem, staged.others_are_slow, staged.pieces_are_long, staged.tile_fits),
+        constraints=(staged.takes_problem, staged.pieces_are_long, staged.tile_fits),
         start=staged.start_look_back,
     ),
 )

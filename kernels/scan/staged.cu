@@ -3,6 +3,32 @@
 //
 // Without LOOK_BACK a tile holds whole lines. With it a block takes one piece of its lines, by ticket. That
 // starts from the value `depths` pieces back and the totals in between, so timing does not change the order.
+// It waits for those with its positions in shared memory alone, which leaves the registers to other blocks.
+
+constexpr int HELD = LOOK_BACK ? least(RUN, 11) : RUN;
+
+// A float32 logsumexp takes one logarithm for all. Terms of 1 are kept apart, so that tiny ones still count.
+// Infinities and NaN come out of the sum.
+__device__ __forceinline__ State total_of(const State (&held)[HELD]) {
+  State total = held[0];
+  if constexpr (OP == op_logsumexp && sizeof(Real) == 4) {
+    float top = total.value, ones = -1, others = 0;
+#pragma unroll
+    for (int i = 1; i < HELD; ++i) top = fmaxf(top, held[i].value);
+    top = top - top == 0 ? top : 0;
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) {
+      const float term = exp2f((held[i].value - top) * 1.44269504f);
+      if (held[i].value == top) ones += 1;
+      else others += term;
+    }
+    total.value = top + log1pf(ones + others);
+  } else {
+#pragma unroll
+    for (int i = 1; i < HELD; ++i) total.extend(held[i]);
+  }
+  return total;
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 scan_staged(TILING STAGED(Out, out)
@@ -29,6 +55,7 @@ scan_staged(TILING STAGED(Out, out)
   const Long done = Long(piece) * tile_positions;
   const int positions = least(n - done, Long(tile_positions));
   const Long first = REVERSE ? n - done - positions : done;
+  if (IN_PLACE) x_place = out_place;
   const Staged<X> x = STAGE(x, first, positions);
   x.start_loading();
 #if GATES
@@ -50,19 +77,23 @@ scan_staged(TILING STAGED(Out, out)
 #if GATES
     const Line<Gate> gains = gate.line(row, start, col, way);
 #endif
-    State held[RUN];
+    State held[HELD];
+    const auto hold = [&](int at) {
 #pragma unroll
-    for (int i = 0; i < RUN; ++i) {
-      if (i < count) held[i].value = widen(from[i]);
+      for (int i = 0; i < HELD; ++i) {
+        held[i] = State();
+        if (at + i < RUN && at + i < count) held[i].value = widen(from[at + i]);
 #if GATES
-      if (i < count) held[i].gain = widen(gains[i]);
+        if (at + i < RUN && at + i < count) held[i].gain = widen(gains[at + i]);
 #endif
-    }
+      }
+    };
+    hold(0);
     Real value = identity();
     if (LOOK_BACK || depths > 1) {
-      State total = held[0];
+      State total = total_of(held);
 #pragma unroll
-      for (int i = 1; i < RUN; ++i) total.extend(held[i]);
+      for (int at = HELD; at < RUN; at += HELD) hold(at), total.extend(total_of(held));
       const State before = joined_before(total, depth, depths);
 #if LOOK_BACK
       const bool last = exists && depth == depths - 1;
@@ -88,8 +119,9 @@ scan_staged(TILING STAGED(Out, out)
     }
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
+      if (HELD < RUN && i % HELD == 0) hold(i);
       const Real previous = value;
-      value = held[i].after(value);
+      value = held[i % HELD].after(value);
       Out result;
       narrow(result, EXCLUSIVE ? previous : value);
       if (i < count) to[i] = result;

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from warptune.kernels.axis import staging
-from warptune.kernels.axis.lines import Lines, alignment, fold
+from warptune.kernels.axis.lines import VECTOR_BYTES, Lines, alignment, fold
 from warptune.kernels.axis.staging import Tile
 from warptune.kernels.core.dtypes import dtype_name
 from warptune.kernels.core.integers import cdiv, next_power_of_2
@@ -17,9 +17,9 @@ from warptune.kernels.scan.states import itemsizes, new_status, slots_are_few, s
 _SCAN = CudaKernel(
     "scan_staged", read_sources(__package__, staging.OPERATORS, staging.SOURCE, "states.cu", "staged.cu")
 )
-# Odd runs start in different banks.
-LOOK_BACK_KNOBS = {"run": (3, 5, 7, 11, 15, 21, 33), "num_warps": (2, 4, 8, 16)}
-KNOBS = {**LOOK_BACK_KNOBS, "rounds": (1, 2, 4, 8, 16)}
+# Runs of an odd number of words start in different banks.
+KNOBS = {"run": (3, 5, 7, 11, 15, 21, 33), "num_warps": (2, 4, 8, 16), "rounds": (1, 2, 4, 8, 16)}
+LOOK_BACK_KNOBS = {"run": (*KNOBS["run"], 43, 66, 130), "num_warps": KNOBS["num_warps"]}
 
 
 def staged(problem: Any, *tensors: torch.Tensor, run: int, num_warps: int, rounds: int = 0) -> None:
@@ -30,17 +30,28 @@ def staged(problem: Any, *tensors: torch.Tensor, run: int, num_warps: int, round
     *ins, out = tensors
     lines = fold(problem.shape, problem.dim, tuple([x.stride() for x in (out, *ins)]))
     tile, depths = _tile(problem, lines, run, num_warps, rounds)
-    arguments, shared = tile.arguments((out, *ins))
-    arguments.append(depths)
+    arguments = [*tile.arguments((out, *ins))[0], depths]
+    in_place = _lie_alike(problem, lines) and not (out.data_ptr() | ins[-1].data_ptr()) % VECTOR_BYTES
+    shared = _shared_bytes(problem, tile, in_place)
     blocks = tile.groups * tile.pieces
     if not rounds:
         arguments += [tile.groups, new_status(problem, blocks * tile.cols, out.device)]
     _SCAN[(blocks,)](
         *arguments, num_warps=num_warps, shared=shared, THREADS=32 * num_warps, RUN=run, LOOK_BACK=not rounds,
         REVERSE=problem.reverse, EXCLUSIVE=problem.exclusive, GATES=problem.op == "recurrence",
-        SEGMENTS=False, Out=dtype_name(out.dtype), Gate=dtype_name(ins[0].dtype), X=problem.dtype,
+        IN_PLACE=in_place, SEGMENTS=False,
+        Out=dtype_name(out.dtype), Gate=dtype_name(ins[0].dtype), X=problem.dtype,
         **state_macros(problem), **tile.macros(len(tensors)),
     )  # fmt: skip
+
+
+def _lie_alike(problem: Any, lines: Lines) -> bool:
+    """If so, each result can take its input's place in shared memory."""
+    return itemsizes(problem)[0] == problem.itemsize and lines.strides[0] == lines.strides[-1]
+
+
+def _shared_bytes(problem: Any, tile: Tile, in_place: bool) -> int:
+    return tile.shared_bytes(itemsizes(problem)[: -1 if in_place else None])
 
 
 def _tile(problem: Any, lines: Lines, run: int, num_warps: int, rounds: int = 0) -> tuple[Tile, int]:
@@ -81,11 +92,6 @@ def tile_is_used(problem: Any, knobs: Any) -> bool:
     return wide and (knobs["rounds"] == 1 or 2 * tile.rows * tile.cols > room)
 
 
-def others_are_slow(problem: Any, knobs: Any) -> bool:
-    """Only there does looking back from shared memory beat the variants that keep tiles in registers."""
-    return problem.op == "logsumexp" or problem.lines.cols > 1
-
-
 def pieces_are_long(problem: Any, knobs: Any) -> bool:
     """Eight threads or more share a line, which has several pieces and few slots."""
     tile, depths = _tile(problem, problem.lines, **knobs)
@@ -94,8 +100,11 @@ def pieces_are_long(problem: Any, knobs: Any) -> bool:
 
 def tile_fits(problem: Any, knobs: Any) -> bool:
     """In registers, and twice in shared memory."""
-    words = knobs["run"] * cdiv(problem.register_bytes, 4)
-    shared = _tile(problem, _lines(problem), **knobs)[0].shared_bytes(itemsizes(problem))
+    held = knobs["run"] if "rounds" in knobs else min(knobs["run"], 11)
+    lines = _lines(problem)
+    in_place = _lie_alike(problem, lines) and problem.offset == 0
+    shared = _shared_bytes(problem, _tile(problem, lines, **knobs)[0], in_place)
+    words = held * cdiv(problem.register_bytes, 4)
     return (words + 40) * knobs["num_warps"] <= 1024 + 512 and shared <= most_shared_bytes() // 2 - 4096
 
 
@@ -124,7 +133,9 @@ def start(problem: Any) -> dict[str, int]:
 
 
 def start_look_back(problem: Any) -> dict[str, int]:
+    """Runs of about 150 bytes."""
+    size = max(itemsizes(problem)) * problem.operands
     return {
-        "run": 33 if sum(itemsizes(problem)) <= 8 else 15,
+        "run": 66 if size <= 2 else 43 if size == 4 else 33,
         "num_warps": 4 if problem.lines.cols == 1 else 8,
     }

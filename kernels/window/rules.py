@@ -9,7 +9,7 @@ from warptune.kernels.window.runs import Ring
 
 RING_KNOBS = {
     "run": (3, 5, 7, 11, 15, 23, 31),
-    "lines": (1, 2, 4, 8, 16, 32, 64),
+    "lines": (1, 2, 4, 8, 16, 32, 64, 128, 256),
     "steps": (1, 2, 4, 8, 16, 32, 64),
     "num_warps": (2, 4, 8, 16, 32),
 }
@@ -34,6 +34,8 @@ def run_fits_window(problem: Any, knobs: Any) -> bool:
 
 def block_fits_lines(problem: Any, knobs: Any) -> bool:
     """Columns go at least a sector at a time. Rows share a block only if one step covers them."""
+    if knobs["lines"] > 32 * knobs["num_warps"]:
+        return False
     lines, together, step = problem.lines, knobs["lines"], _ring(problem, knobs).step
     if together > next_power_of_2(lines.count) or (step > 2 * lines.n and knobs["num_warps"] > 2):
         return False

@@ -11,16 +11,16 @@ from warptune.kernels.core import registry
 
 NAN, INF = math.nan, math.inf
 # Tiles of 32 rows and 16 columns. Those from the ninth on start from another's last value.
-KNOBS = {"lanes": 8, "vector": 2, "run": 4, "num_warps": 2}
+KNOBS = {"lanes": 8, "vector": 2, "run": 4, "num_warps": 2, "overlap": False}
 
 pytestmark = pytest.mark.parametrize("variant", ["columns", "columns_lookback"])
 
 
-def launched(name, variant, *inputs, out=None, **options):
+def launched(name, variant, *inputs, out=None, knobs=KNOBS, dim=0, **options):
     kernel = registry.get(name)
     out = torch.full_like(inputs[-1], 7) if out is None else out
     registry.variants(kernel)[variant].launch(
-        kernel.describe(*inputs, dim=0, **options), *inputs, out, **KNOBS
+        kernel.describe(*inputs, dim=dim, **options), *inputs, out, **knobs
     )
     return out.cpu()
 
@@ -48,3 +48,13 @@ def test_an_output_that_is_not_aligned_is_written_by_elements(gpu_device, varian
     x = torch.randint(-9, 9, (70, 8), device=gpu_device).float()
     out = torch.zeros(x.numel() + 1, device=gpu_device)[1:].view_as(x)
     assert torch.equal(launched("scan", variant, x, out=out), x.cumsum(0).cpu())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int8])
+@pytest.mark.parametrize("shape", [(1, 70, 211), (29, 70, 7)])
+def test_tiles_that_overlap_and_span_rows_write_every_result(gpu_device, variant, dtype, shape):
+    x = torch.randint(-9, 9, shape, device=gpu_device).to(dtype)
+    expected = x.cumsum(1)
+    out = expected.new_full((x.numel() + 3,), 999)[3:].view(shape)
+    knobs = {"lanes": 64, "vector": 1, "run": 8, "num_warps": 4, "overlap": True}
+    assert torch.equal(launched("scan", variant, x, out=out, knobs=knobs, dim=1), expected.cpu())
