@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NoConfigError, WarptuneError, quoted, warn
 from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.hashing import digest, source_hash
-from warptune.kernels.core.space import Space
+from warptune.kernels.core.space import Config, Space
 from warptune.kernels.programs.declaration import Program
 from warptune.service.descriptions import describe
 from warptune.service.lookup.answers import answer, check_fits, config_of
@@ -36,12 +36,16 @@ Progress = Callable[[Result, int, int], None]
 
 @dataclass(frozen=True)
 class Order:
-    """A tuning request, checked before any process starts. It resumes from the trials made `since`."""
+    """A tuning request, checked before any process starts. It resumes from the trials made `since`.
+
+    It tries the `hints` early, after the look-up's own.
+    """
 
     space: Space
     budget: Budget
     since: datetime = _ALL
     sampler: Sampler = DEFAULT_SAMPLER
+    hints: Sequence[Config] = ()
 
     @classmethod
     def of(
@@ -101,6 +105,7 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
 
     stored = known.trials()
     history = steered(known, resumed(known, stored, space, order.since, session))
+    history = replace(history, hints=[*history.hints, *order.hints])
     # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
     seed = int(digest([space.kernel.name, known.values, len(stored)])[:7], 16)
     with sending(source):

@@ -9,6 +9,7 @@ from typing import Protocol
 import torch
 
 from warptune.kernels.cpu.copying import cpu_copies
+from warptune.tuner.backends.cuda import clocks_mhz
 
 Run = Callable[[], object]
 Timed = Callable[[], float]
@@ -37,11 +38,13 @@ class CudaTimer:
     WAITS_CYCLES = (4 * 10**5, 4 * 10**6, 4 * 10**7)
 
     def __init__(self, address: str, *, shared: bool = False) -> None:
-        cache_bytes = torch.cuda.get_device_properties(address).L2_cache_size
-        self._evictor = torch.ones(max(cache_bytes, 2**22), dtype=torch.float32, device=address)  # 4 x L2
+        card = torch.cuda.get_device_properties(address)
+        count = max(card.L2_cache_size, 2**22)  # of floats, so four times the cache
+        self._evictor = torch.ones(count, dtype=torch.float32, device=address)
         self._sink = self._evictor.sum()
         self._stream = None if shared else torch.cuda.Stream(address)
         self._last_used = 0.0
+        self._uuid, self._warm_clocks = f"GPU-{card.uuid}", dict[str, int]()
 
     def wrap(self, run: Run, around: Around = nullcontext) -> Timed:
         start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
@@ -90,12 +93,17 @@ class CudaTimer:
         torch.sum(self._evictor, dim=0, out=self._sink)
 
     def _warm_up(self) -> None:
-        """An idle card drops its clocks."""
+        """An idle card may drop its clocks."""
         began = time.monotonic()
-        while began - self._last_used > self.COOLS_AFTER_S and time.monotonic() - began < self.WARM_UP_S:
+        if began - self._last_used <= self.COOLS_AFTER_S:
+            return
+        if self._warm_clocks and clocks_mhz(self._uuid) == self._warm_clocks:
+            return
+        while time.monotonic() - began < self.WARM_UP_S:
             for _ in range(20):
                 self._flush()
             torch.cuda.current_stream().synchronize()
+        self._warm_clocks = clocks_mhz(self._uuid)
 
 
 class CpuTimer:

@@ -86,9 +86,9 @@ class _Slot:
 class CompilePool(Compiler):
     """One process for each core but the runner's. A CPU variant has nothing to compile here."""
 
-    def __init__(self, local: devices.Attached) -> None:
+    def __init__(self, local: devices.Attached, most: int = MAX_COMPILERS) -> None:
         self._device = local.device
-        spare_cores = min(max(len(os.sched_getaffinity(0)) - 1, 1), MAX_COMPILERS)
+        spare_cores = min(max(len(os.sched_getaffinity(0)) - 1, 1), most)
         self._forker = Forker() if local.device.backend == "cuda" else None
         self._slots = [_Slot(self._forker.worker) for _ in range(spare_cores)] if self._forker else []
         self.width = max(len(self._slots), 1)

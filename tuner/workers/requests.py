@@ -107,11 +107,14 @@ class Requests:
 
     def copy_gbps(self, moved_bytes: int | None = None) -> float:
         memory_bytes = self._local.device.memory_bytes or 0
-        return timers.copy_gbps(self._runner.timer, self._local.address, memory_bytes, moved_bytes)
+        gbps = timers.copy_gbps(self._runner.timer, self._local.address, memory_bytes, moved_bytes)
+        self._settle()
+        return gbps
 
     def prepare(self, values: Values, seed: int) -> None:
         try:
             self._running.prepare(self._space(values), seed)
+            self._settle()
         except torch.OutOfMemoryError:
             raise InputError(
                 f"{self._kernel.name} {format_values(values)} and its reference do not fit in the free "
@@ -155,6 +158,12 @@ class Requests:
     @property
     def _running(self) -> Runner:
         return self._programs if isinstance(self._kernel, Program) else self._runner
+
+    def _settle(self) -> None:
+        """Ends the device's work, which no config is to be blamed for, and gives back what that needed."""
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
 
     def _space(self, values: Values) -> Space:
         return Space(
