@@ -1,43 +1,51 @@
 """Measures what ships with the package for a device: winners, and a model with the trials behind it.
 
-Usage: python -m benchmarks.ship [--stale] [--seconds N] [--generated] [--only KERNEL or CASE]
+Usage: python -m benchmarks.ship [--stale] [--seconds N] [--generated] [--only KERNEL or CASE] [--at-once N]
 
 It tunes the listed problems. With --seconds it tunes only the stale ones, and spends the rest of the time on
 generated problems that earlier runs have not reached. The models are then fitted to the generated ones alone.
 """
 
 import argparse
+import functools
 import math
+import shutil
 import tempfile
 import time
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from dataclasses import replace
-from itertools import chain, pairwise
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from benchmarks import survey
+from benchmarks.crew import AT_ONCE, Crew, open_crew
 from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.run import current_commit, model_name, versions
 from warptune.bench.training import BACKWARD
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import InputError, NoConfigError
-from warptune.kernels.core.fields import format_values
+from warptune.kernels.core.fields import Values, format_values
+from warptune.kernels.core.space import Config
 from warptune.service import shipped, tuning
 from warptune.service.descriptions import describe
 from warptune.service.lookup import learning
+from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.model import MODEL, Model, read_models
-from warptune.service.records import Result, Tuned
+from warptune.service.records import Result
 from warptune.service.results import StoredResults
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
 from warptune.tuner.records import Device
-from warptune.tuner.workers.session import Session, open_session
+from warptune.tuner.workers.session import Session
 
 # No problem is added beyond the first, which leaves room for the models to grow within the second.
 FULL_BYTES, MOST_BYTES = 4_300_000, 5_000_000
 SAVE_EVERY_S = 30
+# Of a trial. The winners are still chosen by a race.
+MOST_SAMPLES = 9
 
 # Odd sizes spread over the ways a tensor can fold, for untuned shapes to borrow from.
 SPREAD = [
@@ -89,10 +97,10 @@ class Files:
 
     def __init__(self, file: Path, device: Device, commit: str, used: dict[str, str]) -> None:
         self._file, self._head = file, shipped.Shipment(device, commit, used, [])
-        self.earlier = shipped.read(file) if file.exists() else self._head
+        earlier = shipped.read(file) if file.exists() else self._head
         self.listed: dict[Hashable, list[Result]] = {key_of(case): [] for case, _ in PROBLEMS}
         self.generated: dict[Hashable, Result] = {}
-        for winner in self.earlier.winners:
+        for winner in earlier.winners:
             code = registry.find(winner.kernel)
             place = code and problem_type_of(describe(code)).stored_place(winner.problem)
             if not (code and place and winner.variant in registry.variants(code)):
@@ -107,12 +115,12 @@ class Files:
             ):
                 self.generated[key] = winner
         kernels = {winner.kernel for winner in self.generated.values()}
-        trials = [trial for name in sorted(kernels) for trial in self.earlier.fitted_to(name)]
+        trials = [trial for name in sorted(kernels) for trial in earlier.fitted_to(name)]
         self.trials = [x for x in trials if survey.key_of(x.kernel, x.problem) in self.generated]
         self.models: dict[str, Model] = {}
         for name in kernels:
             description = describe(registry.get(name))
-            found = read_models(filter(None, [self.earlier.model(name)]), problem_type_of(description))
+            found = read_models(filter(None, [earlier.model(name)]), problem_type_of(description))
             self.models |= {model.kernel: model for model in found if model.holds_for(description)}
 
     def fit(self) -> Iterator[Model]:
@@ -162,56 +170,72 @@ def is_current(winners: list[Result]) -> bool:
     return any(winner.winner == "overall" for winner in winners) and not shipped.stale(winners)
 
 
-def winners_of(tuned: Tuned) -> list[Result]:
-    """The overall one first. It also prints them."""
-    share = f"{tuned.share_of_roof or 0:.3f}"
-    print(tuned.kernel, format_values(tuned.problem), share, tuned.variant, f"{tuned.seconds} s", flush=True)
-    for failure in tuned.failures:
-        print("  ", failure.status, failure.variant, failure.config, failure.reason)
-    return [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]
+class Measured(NamedTuple):
+    """The overall winner comes first. `trials` has each config's last."""
+
+    winners: list[Result]
+    trials: list[Result]
 
 
-def tune_listed(
-    files: Files,
-    results: StoredResults,
-    session: Session,
-    cases: Iterable[tuple[BenchCase, int]],
-    until: float,
-) -> None:
-    for case, trials in cases:
-        if time.monotonic() < until:
-            order = tuning.Order.of(case.kernel, case.fields, session.local, trials)
-            files.listed[key_of(case)] = winners_of(tuning.tune(results, session, order))
-            files.save()
+@dataclass(frozen=True)
+class Tune:
+    """One problem, as a job of a crew. The tunes of a run share a database, and so steer each other."""
+
+    database: str
+    shipped_file: Path | None
+    kernel: str
+    values: Values
+    trials: int
+    hints: Sequence[Config] = ()
+
+    def __call__(self, session: Session) -> Measured:
+        session.runner.max_samples = MOST_SAMPLES
+        results = _results(self.database, self.shipped_file)
+        order = tuning.Order.of(self.kernel, self.values, session.local, self.trials)
+        tuned = tuning.tune(results, session, replace(order, hints=self.hints))
+        share = f"{tuned.share_of_roof or 0:.3f}"
+        lines = [f"{tuned.kernel} {format_values(tuned.problem)} {share} {tuned.variant} {tuned.seconds} s"]
+        lines += [f"  {x.status} {config_of(x)}: {x.reason}" for x in tuned.failures]
+        print("\n".join(lines), flush=True)
+        latest = {config_of(x): x for x in tuning.results_of(results, order.space, session.local).trials()}
+        winners = [replace(winner, samples_us=(), origin="shipped") for winner in tuned.variants]
+        return Measured(winners, list(latest.values()))
 
 
-def tune_generated(
-    files: Files, results: StoredResults, session: Session, kernels: Collection[str], until: float
-) -> None:
-    """The next problem compiles while one is timed."""
-    surveyed, taken = survey.Survey(results, session, files.trials), {*files.listed, *files.generated}
+@functools.cache
+def _results(database: str, shipped_file: Path | None) -> StoredResults:
+    return Unlearning(Catalog(Store(database), (shipped.read(shipped_file),) if shipped_file else ()))
 
-    def new_problems() -> Iterator[survey.Started]:
-        for order in survey.orders(session.local, kernels):
-            kernel, problem = order.space.kernel, order.space.problem
-            if (key := survey.key_of(kernel.name, kernel.values(problem))) not in taken:
-                taken.add(key)
-                yield surveyed.start(order.space)
 
+def measure_all(files: Files, crew: Crew, jobs: Iterable[Tune], surveyed: survey.Survey) -> None:
     size, saved_at = files.save(), time.monotonic()
-    for started, _ in pairwise(chain(new_problems(), [None])):
-        if started is None or time.monotonic() > until or size > FULL_BYTES:
-            return
+
+    def has_room(job: Tune) -> bool:
+        return size <= FULL_BYTES or survey.key_of(job.kernel, job.values) in files.listed
+
+    for done in crew.run(takewhile(has_room, jobs)):
         try:
-            tuned = surveyed.finish(started)
+            winners, trials = done.result()
         except (InputError, NoConfigError) as error:
             print("Left out:", error)
             continue
-        key = survey.key_of(tuned.kernel, tuned.problem)
-        files.generated[key] = winners_of(tuned)[0]
-        files.trials += surveyed.trials[key]
+        if (key := survey.key_of(winners[0].kernel, winners[0].problem)) in files.listed:
+            files.listed[key] = winners
+        else:
+            files.generated[key] = winners[0]
+            files.trials += trials
+        surveyed.add(trials)
         if time.monotonic() > saved_at + SAVE_EVERY_S:
             size, saved_at = files.save(), time.monotonic()
+
+
+def new_orders(files: Files, local: devices.Attached, kernels: Collection[str]) -> Iterator[tuning.Order]:
+    taken = {*files.listed, *files.generated}
+    for order in survey.orders(local, kernels):
+        kernel = order.space.kernel
+        if (key := survey.key_of(kernel.name, kernel.values(order.space.problem))) not in taken:
+            taken.add(key)
+            yield order
 
 
 def main(words: list[str] | None = None) -> None:
@@ -225,30 +249,37 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument(
         "--only", action="append", metavar="NAME", help="keep other kernels' and cases' winners"
     )
+    parser.add_argument("--at-once", type=int, help=f"problems; {AT_ONCE} on a GPU, and else 1")
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--folder", type=Path, default=shipped.FOLDER, help="of the two files")
     arguments = parser.parse_args(words)
     only, budgeted = set(arguments.only or ()), arguments.seconds is not None
-    if unknown := only - {name for case, _ in PROBLEMS for name in (case.kernel, case.id)}:
+    if unknown := only - {*registry.BUILT_IN, *(case.id for case, _ in PROBLEMS)}:
         parser.error(f"there is no kernel or case {min(unknown)}")
     until = time.monotonic() + (arguments.seconds if budgeted else math.inf)
     local = devices.find_attached(arguments.device)
-    with tempfile.TemporaryDirectory() as folder, open_session(local) as session:
+    with tempfile.TemporaryDirectory() as folder, open_crew(local, arguments.at_once) as crew:
         file = arguments.folder / f"{model_name(local.device)}.json"
-        files = Files(file, session.device, arguments.commit, versions(local))
-        earlier = (files.earlier,) if files.earlier.winners else ()
-        results = Unlearning(Catalog(Store(f"sqlite:///{folder}/ship.db"), earlier))
+        files = Files(file, crew.device(), arguments.commit, versions(local))
+        surveyed, database = survey.Survey(files.trials), f"sqlite:///{folder}/ship.db"
+        before = Path(shutil.copytree(file.parent, f"{folder}/before"), file.name) if file.exists() else None
+
+        def job(order: tuning.Order) -> Tune:
+            kernel, trials = order.space.kernel, int(order.budget.trials)
+            hints = surveyed.promising(order.space)[: trials // 2]
+            return Tune(database, before, kernel.name, kernel.values(order.space.problem), trials, hints)
+
         current = {key for key, winners in files.listed.items() if is_current(winners)}
-        cases = [
-            (case, trials)
+        listed = (
+            tuning.Order.of(case.kernel, case.fields, local, trials)
             for case, trials in PROBLEMS
             if not (arguments.generated or ((arguments.stale or budgeted) and key_of(case) in current))
             and (not only or {case.kernel, case.id} & only)
-        ]
+        )
+        orders = chain(listed, new_orders(files, local, only) if budgeted else ())
+        in_time = takewhile(lambda _: time.monotonic() < until, orders)
         try:
-            tune_listed(files, results, session, cases, until)
-            if budgeted:
-                tune_generated(files, results, session, only, until)
+            measure_all(files, crew, map(job, in_time), surveyed)
         finally:
             files.save()
     for model in files.fit():

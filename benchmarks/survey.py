@@ -1,10 +1,8 @@
-"""Measures generated problems for the shipped model: many configs on each, with few compilations."""
+"""The generated problems behind the shipped models, and the configs that each of them tries first."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from concurrent.futures import Future, as_completed
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count, islice
 from random import Random
 
@@ -17,17 +15,13 @@ from warptune.kernels.core.space import Config, Space
 from warptune.service import tuning
 from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.distances import ProblemType
-from warptune.service.records import Result, Tuned
-from warptune.service.results import Results
+from warptune.service.records import Result
 from warptune.tuner.backends.devices import Attached
-from warptune.tuner.measure.engine import measure
-from warptune.tuner.records import Trial
-from warptune.tuner.workers.session import Session
 
-# Each problem gets this many configs that did well on others, and a search of this many more.
-KNOWN, SEARCHED = 24, 16
+# Of each problem's trials, up to this many are of configs that did well on others.
+TRIALS, KNOWN = 36, 16
 NEAR_BEST = 1.03
-# A third of the problems are smaller than the generator's own, down to this power of two in bytes.
+# A quarter of the problems are smaller than the generator's own, down to this power of two in bytes.
 SMALLEST = 19
 
 
@@ -41,74 +35,42 @@ def orders(local: Attached, kernels: Collection[str] = ()) -> Iterator[tuning.Or
     low, high = SIZES[local.device.backend]
     for turn in count() if families else ():
         for kernel, share, make in families:
-            for number in range(max(share // 2, 2)):
+            for number in range(max(share // 2, 1)):
                 draw = Random(f"survey {turn} {kernel} {number}")
-                size = 2 ** draw.uniform(*draw.choice([(low, high), (low, high), (SMALLEST, low)]))
+                size = 2 ** draw.uniform(*draw.choice([*[(low, high)] * 3, (SMALLEST, low)]))
                 # A layout may not exist at so small a size.
                 with suppress(InputError, ZeroDivisionError):
-                    yield tuning.Order.of(
-                        kernel, BenchCase("", kernel, make(draw, round(size))[1]).fields, local
-                    )
+                    case = BenchCase("", kernel, make(draw, round(size))[1])
+                    yield tuning.Order.of(kernel, case.fields, local, TRIALS)
 
 
 def key_of(kernel: str, values: Values) -> Hashable:
     return kernel, tuple(values.items())
 
 
-@dataclass(frozen=True)
-class Started:
-    """A problem whose known configs are compiling."""
-
-    space: Space
-    builds: list[Future[Trial]]
-
-
 class Survey:
-    """`trials` has each problem's, by `key_of`. Those it starts from say which configs are worth timing."""
+    """The configs that were near the best on each problem so far."""
 
-    def __init__(self, results: Results, session: Session, trials: Iterable[Result]) -> None:
-        self._results, self._session = results, session
-        self.trials: dict[Hashable, list[Result]] = defaultdict(list)
-        for trial in trials:
-            self.trials[key_of(trial.kernel, trial.problem)].append(trial)
+    def __init__(self, trials: Iterable[Result]) -> None:
+        self._near: dict[Hashable, tuple[Result, list[Config]]] = {}
+        self.add(trials)
 
-    def start(self, space: Space) -> Started:
-        configs = islice(filter(space.allows, self._promising(space)), KNOWN)
-        return Started(space, [self._session.compiler.submit(space, config) for config in configs])
+    def add(self, trials: Iterable[Result]) -> None:
+        by_problem: dict[Hashable, list[Result]] = defaultdict(list)
+        for trial in sorted((x for x in trials if x.time_us), key=lambda x: x.time_us or 0):
+            by_problem[key_of(trial.kernel, trial.problem)].append(trial)
+        for key, own in by_problem.items():
+            limit = NEAR_BEST * (own[0].time_us or 0)
+            self._near[key] = own[0], [config_of(x) for x in own if (x.time_us or 0) <= limit]
 
-    def finish(self, started: Started) -> Tuned:
-        """An ordinary tune resumes from the known configs' trials, and ends in the usual race."""
-        session, space = self._session, started.space
-        known, best_us = tuning.results_of(self._results, space, session.local), None
-        measured: list[Result] = []
-        if started.builds:
-            session.runner.prepare(space, 0)
-        for build in as_completed(started.builds):
-            trial = measure(session.runner, build.result(), best_us)
-            best_us = min(filter(None, [best_us, trial.time_us]), default=None)
-            against, deadline_s = space.kernel.checked_against, session.runner.deadline_s
-            measured.append(known.result(trial, checked_against=against, timeout_s=deadline_s))
-        known.add(measured, session.device)
-        order = tuning.Order.of(
-            space.kernel, space.problem, session.local, max(len(measured), KNOWN) + SEARCHED
-        )
-        tuned = tuning.tune(self._results, session, order)
-        latest = {config_of(trial): trial for trial in known.trials()}
-        self.trials[key_of(space.kernel.name, known.values)] = list(latest.values())
-        return tuned
-
-    def _promising(self, space: Space) -> list[Config]:
+    def promising(self, space: Space) -> list[Config]:
         """Near the best most often, above all on near problems with the same options, whose builds serve."""
         kernel = space.kernel
         problem_type = ProblemType(kernel.name, kernel.fields, kernel)
         place, votes = problem_type.place_of(space.problem), Counter[Config]()
-        for own in self.trials.values():
-            times = {config_of(x): x.time_us for x in own if x.kernel == kernel.name and x.time_us}
-            other = problem_type.stored_place(own[0].problem) if times else None
-            if other is None or len(other.sizes) != len(place.sizes):
-                continue
-            weight = (4 if other.options == place.options else 1) / (1 + place.distance(other))
-            limit = NEAR_BEST * min(times.values())
-            near = sorted((config for config in times if times[config] <= limit), key=times.__getitem__)
-            votes.update({config: weight / rank for rank, config in enumerate(near, 1)})
-        return [config for config, _ in votes.most_common()]
+        for best, near in self._near.values():
+            other = problem_type.stored_place(best.problem) if best.kernel == kernel.name else None
+            if other is not None and len(other.sizes) == len(place.sizes):
+                weight = (4 if other.options == place.options else 1) / (1 + place.distance(other))
+                votes.update({config: weight / rank for rank, config in enumerate(near, 1)})
+        return list(islice(filter(space.allows, (config for config, _ in votes.most_common())), KNOWN))

@@ -1,12 +1,14 @@
 """What an untuned problem loses: the config that an empty database serves, raced against a fresh tune's.
 
-Usage: python -m benchmarks.transfer [--seed N] [--output FILE] [CASE ...]
+Usage: python -m benchmarks.transfer [--seed N] [--output FILE] [--at-once N] [CASE ...]
 
 The problems are those of `warptune bench --seed`, to which no shipped model is fitted. The nearest shipped
-winner runs in the same race. Cases are added to the file as they finish.
+winner runs in the same race. The roof is a copy of the problem's bytes. Cases are added to the file as
+they finish.
 """
 
 import argparse
+import functools
 import json
 import tempfile
 from dataclasses import replace
@@ -14,6 +16,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
+from benchmarks.crew import AT_ONCE, open_crew
 from warptune.bench.cases import BenchCase, select
 from warptune.bench.generated import generate
 from warptune.bench.run import current_commit
@@ -26,24 +29,35 @@ from warptune.service.results import StoredResults, question_for
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
 from warptune.tuner.measure.engine import race
-from warptune.tuner.workers.session import Session, open_session
+from warptune.tuner.workers.pool import WorkerRunner
+from warptune.tuner.workers.session import Session
 
 ROUNDS = 16
 
 
-def compare(session: Session, shipments: tuple[shipped.Shipment, ...], case: BenchCase) -> dict[str, Any]:
+@functools.cache
+def _shipments(folder: Path) -> tuple[shipped.Shipment, ...]:
+    return tuple(map(shipped.read, sorted(folder.glob("*.json"))))
+
+
+def compare(folder: Path, case: BenchCase, session: Session) -> dict[str, Any]:
     """The tune is a default one on an empty database, so it starts from what is shipped."""
+    shipments = _shipments(folder)
     order = tuning.Order.of(case.kernel, case.fields, session.local)
     question = question_for(describe(order.space.kernel), case.fields, session.local)
     without_models = tuple(replace(item, archive=None) for item in shipments)
     served, nearest = (look_up(Catalog(None, x), question).answer() for x in (shipments, without_models))
-    with tempfile.TemporaryDirectory() as folder:
-        results = StoredResults(Catalog(Store(f"sqlite:///{folder}/fresh.db"), shipments))
+    with tempfile.TemporaryDirectory() as empty:
+        results = StoredResults(Catalog(Store(f"sqlite:///{empty}/fresh.db"), shipments))
         tuned = tuning.tune(results, session, order)
     configs = {"served": config_of(served), "nearest": config_of(nearest), "tuned": config_of(tuned)}
     entrants = list(dict.fromkeys(configs.values()))
+    for config in entrants:  # the tune may not have tried the nearest winner
+        session.runner.check(session.compiler.submit(order.space, config).result())
     rounds = race(lambda config: median(session.runner.sample(config, 3)), entrants, ROUNDS)
     times = {f"{name}_us": median(rounds[config]) for name, config in configs.items()}
+    assert isinstance(session.runner, WorkerRunner)
+    moved_bytes = order.space.kernel.bytes(order.space.problem)
     return {
         "id": case.id,
         "kernel": case.kernel,
@@ -51,7 +65,7 @@ def compare(session: Session, shipments: tuple[shipped.Shipment, ...], case: Ben
         **{name: getattr(served, name) for name in ("match", "chosen_by", "expected_loss")},
         **{name: str(config) for name, config in configs.items()},
         **times,
-        "share_of_roof": round((tuned.share_of_roof or 0) * times["tuned_us"] / times["served_us"], 4),
+        "roof_us": round(moved_bytes / session.runner.copy_gbps(moved_bytes) / 1e3, 2),
     }
 
 
@@ -62,7 +76,8 @@ def summary(cases: list[dict[str, Any]]) -> dict[str, float]:
         "worst": max(served),
         "nearest_ratio": geometric_mean(nearest),
         "nearest_worst": max(nearest),
-        "share_of_roof": geometric_mean(x["share_of_roof"] for x in cases),
+        "share_of_roof": geometric_mean(x["roof_us"] / x["served_us"] for x in cases),
+        "tuned_share_of_roof": geometric_mean(x["roof_us"] / x["tuned_us"] for x in cases),
     }
     return {name: round(figure, 4) for name, figure in figures.items()}
 
@@ -73,19 +88,22 @@ def main(words: list[str] | None = None) -> None:
     )
     parser.add_argument("cases", nargs="*", help="patterns, as for warptune bench")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--at-once", type=int, help=f"problems; {AT_ONCE} on a GPU, and else 1")
+    parser.add_argument("--commit", default=current_commit(), help="to record, where git cannot tell")
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--folder", type=Path, default=shipped.FOLDER, help="of the shipped files")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/transfer.json"))
     arguments = parser.parse_args(words)
     local, file = devices.find_attached(arguments.device), arguments.output
-    shipments = tuple(map(shipped.read, sorted(arguments.folder.glob("*.json"))))
-    header = {"device": local.device.name, "seed": arguments.seed, "commit": current_commit()}
+    header = {"device": local.device.name, "seed": arguments.seed, "commit": arguments.commit}
     earlier = json.loads(file.read_text()) if file.exists() else {}
     done = {case["id"]: case for case in earlier["cases"]} if header.items() <= earlier.items() else {}
-    with open_session(local) as session:
-        for case in select(arguments.cases, generate(arguments.seed, local.device.backend)):
-            done[case.id] = found = compare(session, shipments, case)
-            print(case.id, found["chosen_by"], f"{found['served_us'] / found['tuned_us']:.3f}", flush=True)
+    chosen = select(arguments.cases, generate(arguments.seed, local.device.backend))
+    with open_crew(local, arguments.at_once) as crew:
+        for job in crew.run(functools.partial(compare, arguments.folder, case) for case in chosen):
+            found = job.result()
+            done[found["id"]], ratio = found, found["served_us"] / found["tuned_us"]
+            print(found["id"], found["chosen_by"], f"{ratio:.3f}", flush=True)
             figures = summary(cases := list(done.values()))
             file.write_text(json.dumps(header | figures | {"cases": cases}, indent=1) + "\n")
     print(f"Over a fresh tune, on {len(done)} problems:", json.dumps(figures))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import ship, survey
+from benchmarks import crew, ship, survey
 from benchmarks.ship import PROBLEMS
 from tests import tails
 from tests.processes import ROOT
@@ -49,7 +49,7 @@ def test_runs_add_up_and_drop_what_is_stale_and_a_new_install_answers_from_their
     waiting = modelled.problems(30, 0)
 
     def orders(local, kernels):
-        return (tuning.Order.of("modelled", problem, local) for problem in waiting[:count])
+        return (tuning.Order.of("modelled", problem, local, survey.TRIALS) for problem in waiting[:count])
 
     def sample(runner, config, count):
         return [modelled.time_us(vars(runner._space.problem), config.knobs)] * count
@@ -63,7 +63,7 @@ def test_runs_add_up_and_drop_what_is_stale_and_a_new_install_answers_from_their
     session = SimpleNamespace(
         local=local, device=local.device, compiler=tails._NothingToCompile(), runner=runner
     )
-    monkeypatch.setattr(ship, "open_session", lambda _: nullcontext(session))
+    monkeypatch.setattr(crew, "open_session", lambda *_: nullcontext(session))
     monkeypatch.setattr(survey, "orders", orders)
     monkeypatch.setattr(LocalRunner, "prepare", lambda runner, space, seed: setattr(runner, "_space", space))
     monkeypatch.setattr(LocalRunner, "check", lambda *_: None)
