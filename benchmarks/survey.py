@@ -23,6 +23,11 @@ TRIALS, KNOWN = 36, 16
 NEAR_BEST = 1.03
 # A quarter of the problems are smaller than the generator's own, down to this power of two in bytes.
 SMALLEST = 19
+# A model answers only for options that it has met, so some problems have ones that the generator lacks.
+OPTIONS = {
+    "scan": ("reverse=1", "exclusive=1"),
+    **dict.fromkeys(("linear_recurrence", BACKWARD), ("reverse=1", "initial=1")),
+}
 
 
 def orders(local: Attached, kernels: Collection[str] = ()) -> Iterator[tuning.Order]:
@@ -40,7 +45,9 @@ def orders(local: Attached, kernels: Collection[str] = ()) -> Iterator[tuning.Or
                 size = 2 ** draw.uniform(*draw.choice([*[(low, high)] * 3, (SMALLEST, low)]))
                 # A layout may not exist at so small a size.
                 with suppress(InputError, ZeroDivisionError):
-                    case = BenchCase("", kernel, make(draw, round(size))[1])
+                    words = [make(draw, round(size))[1].replace("argmax", draw.choice(("argmax", "argmin")))]
+                    words += [option for option in OPTIONS.get(kernel, ()) if draw.random() < 0.12]
+                    case = BenchCase("", kernel, " ".join(words))
                     yield tuning.Order.of(kernel, case.fields, local, TRIALS)
 
 
