@@ -25,7 +25,7 @@ from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.run import current_commit, model_name, versions
 from warptune.bench.training import BACKWARD
 from warptune.kernels.core import registry
-from warptune.kernels.core.errors import InputError, NoConfigError
+from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.fields import Values, format_values
 from warptune.kernels.core.space import Config
 from warptune.service import shipped, tuning
@@ -216,7 +216,7 @@ def measure_all(files: Files, crew: Crew, jobs: Iterable[Tune], surveyed: survey
     for done in crew.run(takewhile(has_room, jobs)):
         try:
             winners, trials = done.result()
-        except (InputError, NoConfigError) as error:
+        except WarptuneError as error:
             print("Left out:", error)
             continue
         if (key := survey.key_of(winners[0].kernel, winners[0].problem)) in files.listed:

@@ -1,10 +1,10 @@
 """What an untuned problem loses: the config that an empty database serves, raced against a fresh tune's.
 
-Usage: python -m benchmarks.transfer [--seed N] [--output FILE] [--at-once N] [CASE ...]
+Usage: python -m benchmarks.transfer [--seed N] [--output FILE] [--at-once N] [--kept-tunes] [CASE ...]
 
 The problems are those of `warptune bench --seed`, to which no shipped model is fitted. The nearest shipped
 winner runs in the same race. The roof is a copy of the problem's bytes. Cases are added to the file as
-they finish.
+they finish. An answer that beats the tune's winner counts as level with it.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from benchmarks.crew import AT_ONCE, open_crew
 from warptune.bench.cases import BenchCase, select
 from warptune.bench.generated import generate
 from warptune.bench.run import current_commit
+from warptune.kernels.core.space import Config
 from warptune.service import shipped, tuning
 from warptune.service.descriptions import describe
 from warptune.service.lookup.answers import config_of
@@ -32,7 +33,8 @@ from warptune.tuner.measure.engine import race
 from warptune.tuner.workers.pool import WorkerRunner
 from warptune.tuner.workers.session import Session
 
-ROUNDS = 16
+# Nothing has been developed on this seed.
+SEED, ROUNDS = 2027, 16
 
 
 @functools.cache
@@ -40,22 +42,23 @@ def _shipments(folder: Path) -> tuple[shipped.Shipment, ...]:
     return tuple(map(shipped.read, sorted(folder.glob("*.json"))))
 
 
-def compare(folder: Path, case: BenchCase, session: Session) -> dict[str, Any]:
+def compare(folder: Path, case: BenchCase, tuned: Config | None, session: Session) -> dict[str, Any]:
     """The tune is a default one on an empty database, so it starts from what is shipped."""
-    shipments = _shipments(folder)
-    order = tuning.Order.of(case.kernel, case.fields, session.local)
+    shipments, order = _shipments(folder), tuning.Order.of(case.kernel, case.fields, session.local)
     question = question_for(describe(order.space.kernel), case.fields, session.local)
     without_models = tuple(replace(item, archive=None) for item in shipments)
     served, nearest = (look_up(Catalog(None, x), question).answer() for x in (shipments, without_models))
-    with tempfile.TemporaryDirectory() as empty:
-        results = StoredResults(Catalog(Store(f"sqlite:///{empty}/fresh.db"), shipments))
-        tuned = tuning.tune(results, session, order)
-    configs = {"served": config_of(served), "nearest": config_of(nearest), "tuned": config_of(tuned)}
-    entrants = list(dict.fromkeys(configs.values()))
-    for config in entrants:  # the tune may not have tried the nearest winner
-        session.runner.check(session.compiler.submit(order.space, config).result())
-    rounds = race(lambda config: median(session.runner.sample(config, 3)), entrants, ROUNDS)
-    times = {f"{name}_us": median(rounds[config]) for name, config in configs.items()}
+    if tuned is None:
+        with tempfile.TemporaryDirectory() as empty:
+            results = StoredResults(Catalog(Store(f"sqlite:///{empty}/fresh.db"), shipments))
+            tuned = config_of(tuning.tune(results, session, order))
+    else:
+        session.runner.prepare(order.space, 0)
+    configs = {"served": config_of(served), "nearest": config_of(nearest), "tuned": tuned}
+    builds = {config: session.compiler.submit(order.space, config) for config in set(configs.values())}
+    for build in builds.values():
+        session.runner.check(build.result())
+    rounds = race(lambda config: median(session.runner.sample(config, 3)), list(builds), ROUNDS)
     assert isinstance(session.runner, WorkerRunner)
     moved_bytes = order.space.kernel.bytes(order.space.problem)
     return {
@@ -63,14 +66,18 @@ def compare(folder: Path, case: BenchCase, session: Session) -> dict[str, Any]:
         "kernel": case.kernel,
         "problem": case.problem,
         **{name: getattr(served, name) for name in ("match", "chosen_by", "expected_loss")},
-        **{name: str(config) for name, config in configs.items()},
-        **times,
-        "roof_us": round(moved_bytes / session.runner.copy_gbps(moved_bytes) / 1e3, 2),
+        **{name: [config.variant, config.knobs] for name, config in configs.items()},
+        **{f"{name}_us": round(median(rounds[config]), 3) for name, config in configs.items()},
+        "roof_us": round(moved_bytes / session.runner.copy_gbps(moved_bytes) / 1e3, 3),
     }
 
 
+def ratios(cases: list[dict[str, Any]], name: str = "served") -> list[float]:
+    return [max(case[f"{name}_us"] / case["tuned_us"], 1.0) for case in cases]
+
+
 def summary(cases: list[dict[str, Any]]) -> dict[str, float]:
-    served, nearest = ([x[f"{name}_us"] / x["tuned_us"] for x in cases] for name in ("served", "nearest"))
+    served, nearest = ratios(cases), ratios(cases, "nearest")
     figures = {
         "ratio": geometric_mean(served),
         "worst": max(served),
@@ -87,7 +94,8 @@ def main(words: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("cases", nargs="*", help="patterns, as for warptune bench")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=SEED)
+    parser.add_argument("--kept-tunes", action="store_true", help="race the winners that the file has")
     parser.add_argument("--at-once", type=int, help=f"problems; {AT_ONCE} on a GPU, and else 1")
     parser.add_argument("--commit", default=current_commit(), help="to record, where git cannot tell")
     parser.add_argument("--device", default="cuda:0")
@@ -98,15 +106,31 @@ def main(words: list[str] | None = None) -> None:
     header = {"device": local.device.name, "seed": arguments.seed, "commit": arguments.commit}
     earlier = json.loads(file.read_text()) if file.exists() else {}
     done = {case["id"]: case for case in earlier["cases"]} if header.items() <= earlier.items() else {}
-    chosen = select(arguments.cases, generate(arguments.seed, local.device.backend))
+    kept = {(x["kernel"], x["problem"]): Config.of(*x["tuned"]) for x in earlier.get("cases", ())}
+    if arguments.kept_tunes and earlier.get("device") != local.device.name:
+        parser.error(f"{file} has no tunes of this device")
+    jobs = [
+        functools.partial(
+            compare,
+            arguments.folder,
+            case,
+            kept.get((case.kernel, case.problem)) if arguments.kept_tunes else None,
+        )
+        for case in select(arguments.cases, generate(arguments.seed, local.device.backend))
+    ]
+    faults = []
     with open_crew(local, arguments.at_once) as crew:
-        for job in crew.run(functools.partial(compare, arguments.folder, case) for case in chosen):
-            found = job.result()
-            done[found["id"]], ratio = found, found["served_us"] / found["tuned_us"]
-            print(found["id"], found["chosen_by"], f"{ratio:.3f}", flush=True)
-            figures = summary(cases := list(done.values()))
-            file.write_text(json.dumps(header | figures | {"cases": cases}, indent=1) + "\n")
-    print(f"Over a fresh tune, on {len(done)} problems:", json.dumps(figures))
+        for job in crew.run(jobs):
+            if job.exception():
+                faults.append(repr(job.exception()))
+                continue
+            found = done[job.result()["id"]] = job.result()
+            print(found["id"], found["chosen_by"], f"{ratios([found])[0]:.3f}", flush=True)
+            cases = [done[name] for name in sorted(done)]
+            file.write_text(json.dumps(header | summary(cases) | {"cases": cases}, indent=1) + "\n")
+    if faults:
+        raise SystemExit("\n".join(faults))
+    print(f"Over a fresh tune, on {len(done)} problems:", json.dumps(summary(cases)))
 
 
 if __name__ == "__main__":

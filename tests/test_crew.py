@@ -12,10 +12,21 @@ from tests.processes import ROOT
 @pytest.mark.slow
 def test_two_processes_take_turns_and_each_problem_is_raced_once(tmp_path):
     file = tmp_path / "transfer.json"
-    words = ["--device=cpu", "--at-once=2", f"--output={file}", "dot-*"]
-    subprocess.run([sys.executable, "-m", "benchmarks.transfer", *words], cwd=ROOT, check=True, timeout=600)
-    report = json.loads(file.read_text())
-    assert sorted(case["id"][:5] for case in report["cases"]) == ["dot-1", "dot-2"]
-    assert report["worst"] == pytest.approx(
-        max(x["served_us"] / x["tuned_us"] for x in report["cases"]), 1e-3
+
+    def run(*more):
+        words = ["--device=cpu", f"--output={file}", *more, "dot-*"]
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.transfer", *words], cwd=ROOT, check=True, timeout=600
+        )
+        return json.loads(file.read_text())
+
+    report = run("--at-once=2")
+    assert [case["id"][:5] for case in report["cases"]] == ["dot-1", "dot-2"]
+    worst = max(1, *(case["served_us"] / case["tuned_us"] for case in report["cases"]))
+    assert report["worst"] == pytest.approx(worst, 1e-3)
+
+    report["cases"][0]["tuned"][1]["lanes"] = other = (
+        8 if report["cases"][0]["tuned"][1]["lanes"] != 8 else 16
     )
+    file.write_text(json.dumps(report))
+    assert run("--kept-tunes")["cases"][0]["tuned"][1]["lanes"] == other

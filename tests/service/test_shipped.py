@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import crew, ship, survey
+from benchmarks import crew, ship, survey, transfer
 from benchmarks.ship import PROBLEMS
 from tests import tails
 from tests.processes import ROOT
@@ -37,7 +37,7 @@ def test_every_listed_problem_has_a_winner_and_every_case_a_figure():
 
 def test_the_files_are_within_their_limit_and_no_model_is_fitted_to_a_benchmark():
     assert sum(file.stat().st_size for file in shipped.FOLDER.glob("h100.*")) <= ship.MOST_BYTES
-    judged = {ship.key_of(case) for case in (*CASES, *generate(1, "cuda"))}
+    judged = {ship.key_of(case) for case in (*CASES, *generate(transfer.SEED, "cuda"))}
     spaces = [order.space for order in islice(survey.orders(Attached(H100, "cuda:0", "", "", "")), 90)]
     assert {space.kernel.name for space in spaces} == set(registry.BUILT_IN)
     assert not judged & {survey.key_of(x.kernel.name, x.kernel.values(x.problem)) for x in spaces}
