@@ -93,7 +93,7 @@ def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("cases", nargs="*", help="patterns, as for warptune bench")
+    parser.add_argument("cases", nargs="*", default=["*"], help="patterns, as for warptune bench")
     parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--kept-tunes", action="store_true", help="race the winners that the file has")
     parser.add_argument("--at-once", type=int, help=f"problems; {AT_ONCE} on a GPU, and else 1")
