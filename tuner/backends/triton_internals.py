@@ -1,5 +1,6 @@
 """Everything that warptune uses of Triton beyond its documented interface. A new release may change it."""
 
+import functools
 import importlib
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.cache import triton_key
+from triton.runtime.jit import DependenciesFinder
 
 
 @contextmanager
@@ -84,10 +86,24 @@ def _flattened(kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def preload() -> None:
-    """What the first launch of a process would otherwise wait for."""
+    """For a worker: what its first launch would otherwise wait for."""
+    _hash_helpers_first()
     triton_key()  # a hash of the compiler's own files, which Triton keeps
     with suppress(ImportError):
         importlib.import_module("triton.experimental.gluon.nvidia.hopper")
+
+
+@functools.cache
+def _hash_helpers_first() -> None:
+    """A kernel's key has its helpers' constants only if something hashed those helpers earlier. Workers meet
+    kernels in different orders, and would then miss each other's builds."""
+    merge = DependenciesFinder._update_hash
+
+    def after_hashing(finder: Any, helper: Any) -> None:
+        _ = helper.cache_key
+        merge(finder, helper)
+
+    DependenciesFinder._update_hash = after_hashing
 
 
 def load(compiled: Any) -> None:
