@@ -154,10 +154,10 @@ def _strips_are_few(one: Pass) -> bool:
 
 def prefer(problem: Any) -> str:
     """The cache serves a shallow halo well. A deep one, or several steps, want a march that is fed ahead."""
-    z, y, x = _outline(problem).spans
+    _, (z, y, x), _, fields = _outline(problem)
     if _fused(problem) > 1:
         return "staged" if z or y else "march"
-    return "staged" if z + y > 6 or x > 16 else "direct"
+    return "staged" if z + y > 6 or x > 16 or (fields == 1 and not y and min(z, x) >= 4) else "direct"
 
 
 def _fitted(problem: Any, knobs: dict[str, Any]) -> dict[str, Any]:

@@ -203,10 +203,13 @@ def lanes_suit_lines(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str | None:
-    """`vectors`, if lines are contiguous and fill two sectors."""
+    """`vectors`, if lines are contiguous and fill two sectors. Many plain columns need no shared memory."""
     lines = problem.lines
     if not takes_problem(problem, {}):
         return None
+    short_or_wide = lines.n <= 16 or (problem.itemsize >= 4 and lines.rows > 1 and lines.count >= 2**15)
+    if lines.cols >= 256 and short_or_wide and not problem.op.startswith("arg"):
+        return "one_pass"
     return "vectors" if lines.cols == 1 and lines.n * problem.itemsize >= 64 else "staged"
 
 

@@ -129,6 +129,8 @@ def prefer(problem: Any) -> str | None:
     lines = problem.lines
     if not takes_problem(problem, {}) or lines.cols * max(itemsizes(problem)) < 64:
         return None
+    if _splits_sectors(problem) and problem.itemsize >= 4 and lines.count < 2**15 and lines.n >= 2048:
+        return "columns_lookback"  # too few blocks would walk, to overlap their tiles
     return "columns" if lines.count >= 100 * 32 or lines.n <= 512 else "columns_lookback"
 
 
@@ -144,6 +146,8 @@ def start(look_back: bool, problem: Any) -> dict[str, int]:
     if look_back:
         lanes = min(32 if vector == 1 else 64 // (vector * size), widest)
         run, warps = 16, 16 if vector == 1 else 8
+        if ragged and itemsizes(problem) == [4, 4] and lines.count >= 128:
+            lanes, vector, run, warps = 64, 1, 32, 16
     elif vector == 1 and lines.count >= 2**15:
         lanes, run, warps = (256, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
     else:

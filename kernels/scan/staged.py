@@ -6,8 +6,9 @@ import torch
 
 from warptune.kernels.axis import staging
 from warptune.kernels.axis.lines import VECTOR_BYTES, Lines, alignment, fold
+from warptune.kernels.axis.rules import is_aligned
 from warptune.kernels.axis.staging import Tile
-from warptune.kernels.core.dtypes import dtype_name
+from warptune.kernels.core.dtypes import FLOATS, dtype_name
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
@@ -109,16 +110,30 @@ def tile_fits(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str | None:
-    """For logsumexp along rows or down a few columns, and very short lines that others cannot vectorise."""
-    lines = problem.lines
+    """For logsumexp along rows or down a few columns, and lines that others cannot vectorise."""
+    lines, size = problem.lines, problem.itemsize
     if problem.backward or not takes_problem(problem, {}):
         return None
     if problem.op == "logsumexp" and lines.cols == 1:
         return "staged" if lines.n <= 2**13 else "staged_lookback"
-    if problem.op == "logsumexp" and lines.n > 2**13 and lines.cols * problem.itemsize < 64:
+    if problem.op == "logsumexp" and lines.n > 2**13 and lines.cols * size < 64:
         return "staged_lookback"
-    unaligned = lines.cols > 1 and alignment(lines, problem.itemsize, 2) * problem.itemsize < 4
-    return "staged" if lines.n <= 16 and (unaligned or lines.cols * problem.itemsize < 4) else None
+    if problem.operands == 1 and (name := _for_unaligned(problem)):
+        return name
+    unaligned = lines.cols > 1 and alignment(lines, size, 2) * size < 4
+    return "staged" if lines.n <= 16 and (unaligned or lines.cols * size < 4) else None
+
+
+def _for_unaligned(problem: Any) -> str | None:
+    """Three columns would leave a quarter of a Triton tile empty."""
+    lines, size = problem.lines, problem.itemsize
+    if lines.cols == 3 and lines.n > 2**18:
+        return "staged_lookback"
+    if lines.cols > 1 or lines.rows == 1 or is_aligned(problem) or problem.numel < 2**22:
+        return None
+    if lines.n * size > 2**14:
+        return "staged_lookback" if size == 2 and problem.dtype in FLOATS else None
+    return "staged" if lines.n > 128 or size <= 2 else None
 
 
 def start(problem: Any) -> dict[str, int]:

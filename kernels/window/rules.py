@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from warptune.kernels.axis.rules import is_aligned
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import shared_limit
 from warptune.kernels.window import staged
@@ -78,10 +79,17 @@ def _shared_bytes(problem: Any, knobs: Any) -> int:
 
 
 def prefer(problem: Any) -> str:
-    if problem.radius <= 1:
+    lines, radius, aligned = problem.lines, problem.radius, is_aligned(problem)
+    narrow = lines.cols * problem.itemsize < 128
+    if radius <= 3 and problem.numel * problem.itemsize <= 2**22:
         return "shifts"
-    if staged.takes_problem(problem, {}) and problem.radius <= (128 if problem.lines.cols == 1 else 12):
+    if radius <= 1 and (aligned or not narrow or (lines.cols == 1 and problem.itemsize > 2)):
+        return "shifts"
+    reach = 128 if lines.cols <= 4 else 12 if aligned or narrow else 1
+    if staged.takes_problem(problem, {}) and radius <= reach:
         return "staged"
+    if radius <= 1:
+        return "shifts"
     held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)
     return "ring" if held <= (shared_limit(problem) // 2 if problem.lines.cols > 1 else 2**15) else "levels"
 
@@ -99,12 +107,13 @@ def start_ring(problem: Any) -> dict[str, int]:
             "num_warps": 4 if radius < 512 else 8,
         }
     fitting = next_power_of_2(2**17 // (2 * max(radius, 1) * max(problem.itemsize, 4)) + 1) // 2
-    far = radius > 32
+    far, many = radius > 32, lines.count >= 4096
+    ragged = many and not (far or is_aligned(problem))  # wider rows split fewer sectors
     return {
         "run": 23 if radius > 512 else run,
-        "lines": min(next_power_of_2(lines.cols), max(fitting, 1), 64),
-        "steps": 32 if far and lines.count >= 4096 else 2,
-        "num_warps": 16 if far else 8,
+        "lines": min(next_power_of_2(lines.cols), max(fitting, 1), 128 if ragged else 64),
+        "steps": 32 if far and many else 8 if ragged else 2,
+        "num_warps": 16 if radius > 64 else 8,
     }
 
 
