@@ -264,6 +264,7 @@ class Ranking:
     `neighbours` are the problems of its bucket that have results of their own. The rest of the bucket may
     share the winners. It is None without the kernel's code, and where each problem needs its own checks.
     Where it is not, `ranges` has the tuned ranges that may reach into the bucket, newest first.
+    Without winners, `default_loss` is what the kernel's default is expected to lose.
     """
 
     kernel: str
@@ -274,6 +275,7 @@ class Ranking:
     tried: list[Tried]
     neighbours: list[Values] | None = None
     ranges: list[RangeWinners] = field(default_factory=list)
+    default_loss: float | None = None
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
         pin=ranked.pin if ranked and ranked.match in ("exact", "stale") else None,
         candidates=list(islice(_candidates(ranking, space), LISTED if space else None)),
         chosen_by=_chosen_by(ranked),
-        expected_loss=_expected_loss(ranked) if ranked else None,
+        expected_loss=_expected_loss(ranked) if ranked else ranking.default_loss,
     )
 
 

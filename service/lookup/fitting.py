@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warptune.kernels.core.space import Config, Space
+from warptune.service import shipped
 from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.distances import Place, ProblemType
 from warptune.service.lookup.features import (
@@ -53,6 +54,10 @@ class Measured:
     @cached_property
     def best(self) -> Config:
         return min(self.losses, key=self.losses.__getitem__)
+
+    @property
+    def reach(self) -> float:
+        return shipped.REACH if self.trials[self.best].origin == "shipped" else math.inf
 
     def allows(self, config: Config) -> bool:
         return config in self.losses or self.space is None or self.space.allows(config)
@@ -154,6 +159,8 @@ class Fit:
     def _nearest(self, item: Measured) -> tuple[float, float | None]:
         place, space = item.place, item.space
         others = [x for x in self._problems if x is not item and x.place.options == place.options]
+        if space:
+            others = [x for x in others if place.distance(x.place) <= x.reach]
         others.sort(key=lambda other: place.distance(other.place))
         if nearest := next((x for x in others if item.allows(x.best)), None):
             return place.distance(nearest.place), item.loss_of(x.best for x in others)
@@ -178,12 +185,13 @@ def fit(model: Model, problems: Sequence[Measured], problem_type: ProblemType, d
     for reach in sorted(reaches):
         neighbours.append((reach, _typical([loss for distance, loss in known if floor < distance <= reach])))
         floor = reach
+    alone = [x.nearest for x in held_out if x.distance == math.inf and x.nearest is not None]
+    default_loss = _typical(alone) if len(alone) >= FEWEST_HELD_OUT else None
+    model = replace(model, neighbours=neighbours, default_loss=default_loss)
     if radius is None:
-        return replace(model, neighbours=neighbours)
+        return model
     loss = _typical([x.model for x in held_out if x.distance > radius and x.model is not None])
-    return replace(
-        model, neighbours=neighbours, predictor=replace(fitting.predictor(), radius=radius, loss=loss)
-    )
+    return replace(model, predictor=replace(fitting.predictor(), radius=radius, loss=loss))
 
 
 def takes_over_at(held_out: Sequence[HeldOut]) -> float | None:

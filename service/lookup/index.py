@@ -114,6 +114,12 @@ class WinnerIndex:
         self._older: dict[Hashable, list[Values]] = {}
         self._buckets: dict[Hashable, dict[Hashable, None]] = {}
         self.models: list[Model] = []
+        self._reaches = {
+            winner.id: item.reach
+            for item in shipments
+            for winner in item.winners
+            if winner.kernel == problem_type.name
+        }
         held: list[tuple[Result, Pin | None]] = [
             (winner, None) for item in shipments for winner in item.winners
         ]
@@ -126,6 +132,13 @@ class WinnerIndex:
     def neighbours(self, place: Place) -> list[Values]:
         """The problems of its bucket that have results."""
         return [dict(items) for items in list(self._buckets.get(place.bucket, ()))]  # type: ignore[call-overload]
+
+    def serves(self, entry: IndexEntry, place: Place) -> bool:
+        """Whether it is near enough to be preferred to the kernel's default."""
+        result = entry.result
+        if entry.pin or result.origin != "shipped":
+            return True
+        return place.distance(entry.place) <= self._reaches.get(result.id, np.inf)
 
     def group(self, place: Place) -> Group:
         return self._groups.get(place.options, _EMPTY)

@@ -107,6 +107,7 @@ class Model:
 
     `problems` had winners when it was fitted. It has a `predictor` only if that did better than the nearest
     winner. `neighbours` has, for growing distances, the loss of the nearest winner up to there.
+    `default_loss` is that of the kernel's default, where no winner serves.
     """
 
     kernel: str
@@ -117,6 +118,7 @@ class Model:
     problems: int
     neighbours: Sequence[tuple[float, float]] = ()
     predictor: Predictor | None = None
+    default_loss: float | None = None
 
     @classmethod
     def of(

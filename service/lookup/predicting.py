@@ -46,5 +46,5 @@ def forecast(
             trials = predictor.ordered(place, criteria.device.processors, space)
             return Forecast(trials, predictor.loss if measured else None)
         if measured and distance and loss is None:
-            loss = model.neighbour_loss(gap)
+            loss = model.neighbour_loss(gap) if nearest else model.default_loss
     return Forecast(None, loss)

@@ -96,6 +96,7 @@ class Lookup:
             answers.space_for(code, problem, device, question.variant) if code else None
         )
         self._index = catalog.index(problem_type)
+        self._default_loss: float | None = None
         self._unchanged = self._index.watch(self._place)
         # With the code here to tell which are legal, an answer seldom needs more than the first.
         self._rank(answers.LISTED if self.space else MAX_CANDIDATES)
@@ -125,6 +126,7 @@ class Lookup:
             tried=[] if brief and self._is_decided else self._tried(),
             neighbours=self._index.neighbours(self._place) if shareable and not brief else None,
             ranges=ranges_near(self._index, self._place, criteria) if shareable and not brief else [],
+            default_loss=self._default_loss,
         )
 
     def answer(self) -> Answer:
@@ -239,7 +241,9 @@ class Lookup:
             lambda entry: criteria.own_tier(entry) * _PER_TIER + other_arch(entry.kind),
         ):
             for entry in sorted(ties, key=criteria.tie_break) if len(ties) > 1 else ties:
-                if self._is_legal(entry.result):
+                if (not self.space or self._index.serves(entry, self._place)) and self._is_legal(
+                    entry.result
+                ):
                     yield entry
 
     def _is_legal(self, result: Result) -> bool:
@@ -266,6 +270,7 @@ class Lookup:
         )
         trials, loss = forecast(models, place, next(iter(self._entries), None), criteria, whole, remoteness)
         if trials is None:
+            self._default_loss = None if winners else loss
             return [replace(item, expected_loss=loss) for item in winners[:1]] + winners[1:]
         entries = (
             IndexEntry(trial, other)

@@ -4,6 +4,7 @@ A JSON file has the winners. A zip file of the same name has each kernel's model
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from warptune.tuner.records import Device
 
 FOLDER = Path(__file__).parent
 MODEL_FILE, TRIALS_FILE = "{}.model.json", "{}.trials.json"
+# The distance to which a shipped winner serves as the nearest. Further off, the kernel's default does better.
+REACH = 2.05
 TRIALS = TypeAdapter(list[Result])
 
 
@@ -26,6 +29,7 @@ class Shipment:
     """One device's results in a file.
 
     An export also has `pins`, `kernels`, and `trials` that are no winners. `archive` is the zip file.
+    Winners serve other problems within `reach`.
     """
 
     device: Device
@@ -36,6 +40,7 @@ class Shipment:
     kernels: Sequence[KernelDescription] = ()
     trials: Sequence[Result] = ()
     archive: Path | None = None
+    reach: float = math.inf
 
     def model(self, kernel: str) -> bytes | None:
         return self._member(MODEL_FILE.format(kernel))
@@ -60,9 +65,8 @@ def shipments() -> tuple[Shipment, ...]:
 
 def read(file: Path) -> Shipment:
     shipment, archive = SHIPMENT.validate_json(file.read_bytes()), file.with_suffix(".zip")
-    return replace(
-        shipment, winners=_as_shipped(shipment.winners), archive=archive if archive.exists() else None
-    )
+    winners = _as_shipped(shipment.winners)
+    return replace(shipment, winners=winners, archive=archive if archive.exists() else None, reach=REACH)
 
 
 def _as_shipped(results: list[Result]) -> list[Result]:

@@ -1,14 +1,16 @@
 """The winners and models that come with the package."""
 
 import json
+import math
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import islice
 from types import SimpleNamespace
 
 import pytest
 
 from benchmarks import crew, ship, survey, transfer
-from benchmarks.ship import PROBLEMS
+from benchmarks.shipment import PROBLEMS, key_of
 from tests import tails
 from tests.processes import ROOT
 from tests.service import modelled
@@ -37,7 +39,7 @@ def test_every_listed_problem_has_a_winner_and_every_case_a_figure():
 
 def test_the_files_are_within_their_limit_and_no_model_is_fitted_to_a_benchmark():
     assert sum(file.stat().st_size for file in shipped.FOLDER.glob("h100.*")) <= ship.MOST_BYTES
-    judged = {ship.key_of(case) for case in (*CASES, *generate(transfer.SEED, "cuda"))}
+    judged = {key_of(case) for case in (*CASES, *generate(transfer.SEED, "cuda"))}
     spaces = [order.space for order in islice(survey.orders(Attached(H100, "cuda:0", "", "", "")), 90)]
     assert {space.kernel.name for space in spaces} == set(registry.BUILT_IN)
     assert not judged & {survey.key_of(x.kernel.name, x.kernel.values(x.problem)) for x in spaces}
@@ -84,3 +86,24 @@ def test_runs_add_up_and_drop_what_is_stale_and_a_new_install_answers_from_their
     ).answer()
     assert (answer.chosen_by, answer.measured.origin) == ("model", "shipped")
     assert modelled.loss(unseen, answer.config) < 0.2
+    models = whole.model("modelled")
+    ship.main([f"--folder={folder}", "--fit"])
+    assert shipped.read(file).model("modelled") == models
+
+
+def test_a_shipped_winner_serves_near_problems_and_leaves_far_ones_to_the_default():
+    package = shipments()[0]
+    problem = {"shape": (128, 128, 128), "footprint": (3, 3, 3)}
+    own = [x for x in package.winners if x.kernel == "stencil" and problem.items() <= x.problem.items()]
+    small = replace(package, winners=own)
+
+    def answer(shipment, side):
+        question = Question("stencil", problem | {"shape": (side,) * 3}, "H100")
+        return look_up(Catalog(None, (shipment,)), question).answer()
+
+    assert answer(small, 160).chosen_by == "neighbour"
+    far = answer(small, 512)
+    assert (far.match, far.chosen_by) == ("heuristic", "default")
+    assert far.expected_loss == json.loads(package.model("stencil"))["default_loss"] > 0
+    users_file = replace(small, reach=math.inf)
+    assert answer(users_file, 512).chosen_by == "neighbour"
