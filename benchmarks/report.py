@@ -11,6 +11,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from benchmarks.transfer import ratios
 from warptune.kernels.core import registry
 
 ROOT = Path(__file__).parents[1]
@@ -134,14 +135,20 @@ def convolution_table(report: dict[str, Any]) -> str:
 
 def generated_table(cases: Cases) -> str:
     def row(name: str, own: Cases) -> list[str]:
-        shares = [case["roof_us"] / case["ours_us"] for case in own]
-        leads = [min(case["peers_us"].values()) / case["ours_us"] for case in own]
-        figures = f"{geometric_mean(shares):.2f}", f"{min(shares):.2f}", f"{min(leads):.2f}x"
-        return [name, str(len(own)), *figures]
+        tuned, untuned = ([x["roof_us"] / x[key] for x in own] for key in ("tuned_us", "served_us"))
+        slower = ratios(own)
+        figures = (
+            geometric_mean(tuned),
+            min(tuned),
+            geometric_mean(untuned),
+            geometric_mean(slower),
+            max(slower),
+        )
+        return [name, str(len(own)), *[f"{figure:.2f}" for figure in figures]]
 
     kernels = dict.fromkeys(case["kernel"] for case in cases)
     rows = [row(f"`{name}`", [case for case in cases if case["kernel"] == name]) for name in kernels]
-    header = ["Kernel", "Problems", "Share of roof", "Worst", "Worst against the fastest peer"]
+    header = ["Kernel", "Problems", "Tuned", "Worst", "Untuned", "Its time over the tuned", "Worst"]
     return markdown(header, [*rows, row("**All**", cases)])
 
 
@@ -188,7 +195,7 @@ def plot_radii(report: dict[str, Any], file: Path) -> None:
 def main() -> None:
     h100, generated, h200, cpu, overhead, libraries, convolution = (
         json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes())
-        for name in ("h100", "h100-seed-1", "h200", "cpu", "overhead", "libraries", "convolution")
+        for name in ("h100", "transfer", "h200", "cpu", "overhead", "libraries", "convolution")
     )
     sections = {
         "h100": machine(h100),
