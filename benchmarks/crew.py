@@ -1,6 +1,8 @@
 """Tunes several problems at once on one GPU. Their processes compile side by side, and take turns to run."""
 
 import multiprocessing
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
@@ -90,8 +92,16 @@ def _done(job: Job[Found], session: Session) -> Future[Found]:
 def _join(address: str, size: int) -> None:
     """Its workers end with this process. Half of all compilers are idle, while their tunes time configs."""
     global _session
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     local = devices.find_attached(address)
     _session = Session(local, CompilePool(local, 2 * MAX_COMPILERS // size), TakingTurns(local, DEADLINE_S))
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 def _work(job: Job[Found]) -> Found:

@@ -106,7 +106,8 @@ def main(words: list[str] | None = None) -> None:
     header = {"device": local.device.name, "seed": arguments.seed, "commit": arguments.commit}
     earlier = json.loads(file.read_text()) if file.exists() else {}
     done = {case["id"]: case for case in earlier["cases"]} if header.items() <= earlier.items() else {}
-    kept = {(x["kernel"], x["problem"]): Config.of(*x["tuned"]) for x in earlier.get("cases", ())}
+    tunes = {x["id"]: x for x in (*earlier.get("not_raced", ()), *earlier.get("cases", ()))}
+    kept = {(x["kernel"], x["problem"]): Config.of(*x["tuned"]) for x in tunes.values()}
     if arguments.kept_tunes and earlier.get("device") != local.device.name:
         parser.error(f"{file} has no tunes of this device")
     jobs = [
@@ -127,7 +128,10 @@ def main(words: list[str] | None = None) -> None:
             found = done[job.result()["id"]] = job.result()
             print(found["id"], found["chosen_by"], f"{ratios([found])[0]:.3f}", flush=True)
             cases = [done[name] for name in sorted(done)]
-            file.write_text(json.dumps(header | summary(cases) | {"cases": cases}, indent=1) + "\n")
+            report = header | summary(cases) | {"cases": cases}
+            if arguments.kept_tunes and (left := [x for name, x in tunes.items() if name not in done]):
+                report["not_raced"] = left
+            file.write_text(json.dumps(report, indent=1) + "\n")
     if faults:
         raise SystemExit("\n".join(faults))
     print(f"Over a fresh tune, on {len(done)} problems:", json.dumps(summary(cases)))

@@ -13,8 +13,8 @@ from tests.processes import ROOT
 def test_two_processes_take_turns_and_each_problem_is_raced_once(tmp_path):
     file = tmp_path / "transfer.json"
 
-    def run(*more):
-        words = ["--device=cpu", f"--output={file}", *more, "dot-*"]
+    def run(*more, cases="dot-*"):
+        words = ["--device=cpu", f"--output={file}", *more, cases]
         subprocess.run(
             [sys.executable, "-m", "benchmarks.transfer", *words], cwd=ROOT, check=True, timeout=600
         )
@@ -29,4 +29,14 @@ def test_two_processes_take_turns_and_each_problem_is_raced_once(tmp_path):
         8 if report["cases"][0]["tuned"][1]["lanes"] != 8 else 16
     )
     file.write_text(json.dumps(report))
-    assert run("--kept-tunes")["cases"][0]["tuned"][1]["lanes"] == other
+    part = run("--kept-tunes", "--commit=later", cases="dot-2-*")
+    assert [[case["id"][:5] for case in part[key]] for key in ("cases", "not_raced")] == [
+        ["dot-2"],
+        ["dot-1"],
+    ]
+    whole = run("--kept-tunes", "--commit=later", cases="dot-1-*")
+    assert (whole["cases"][0]["tuned"][1]["lanes"], len(whole["cases"]), "not_raced" in whole) == (
+        other,
+        2,
+        False,
+    )
