@@ -69,9 +69,11 @@ def _start(problem: Any) -> dict[str, Any]:
 def prefer(problem: Any) -> str:
     """Up to a radius of 4 the other marches keep up, but for float32 in three axes or with products."""
     heavy = problem.itemsize == 4 and (len(problem.footprint) == 3 or problem.fused)
-    return (
-        "wide" if (heavy or max(problem.footprint) > 9) and _is_wide(problem) else sweep_rules.prefer(problem)
-    )
+    if (heavy or max(problem.footprint) > 9) and _is_wide(problem):
+        smallest = ({"width": 2, "rows": 1, "lanes": lanes, "num_warps": 2} for lanes in (16, 64))
+        if any(rules.tile_fits_field(_general(problem), tile) for tile in smallest):
+            return "wide"
+    return sweep_rules.prefer(problem)
 
 
 def variant() -> Variant:

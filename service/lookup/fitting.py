@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from heapq import nlargest
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -159,9 +159,9 @@ class Fit:
     def _nearest(self, item: Measured) -> tuple[float, float | None]:
         place, space = item.place, item.space
         others = [x for x in self._problems if x is not item and x.place.options == place.options]
-        if space:
-            others = [x for x in others if place.distance(x.place) <= x.reach]
         others.sort(key=lambda other: place.distance(other.place))
+        if space:
+            others = list(takewhile(lambda x: place.distance(x.place) <= x.reach, others))
         if nearest := next((x for x in others if item.allows(x.best)), None):
             return place.distance(nearest.place), item.loss_of(x.best for x in others)
         untuned = [space.ranked(name) for name in space.order()[:1]] if space else []

@@ -241,9 +241,9 @@ class Lookup:
             lambda entry: criteria.own_tier(entry) * _PER_TIER + other_arch(entry.kind),
         ):
             for entry in sorted(ties, key=criteria.tie_break) if len(ties) > 1 else ties:
-                if (not self.space or self._index.serves(entry, self._place)) and self._is_legal(
-                    entry.result
-                ):
+                if self._is_legal(entry.result):
+                    if self.space and not self._index.serves(entry, self._place):
+                        return  # the default is better than this, and so than any that is further still
                     yield entry
 
     def _is_legal(self, result: Result) -> bool:
@@ -270,7 +270,8 @@ class Lookup:
         )
         trials, loss = forecast(models, place, next(iter(self._entries), None), criteria, whole, remoteness)
         if trials is None:
-            self._default_loss = None if winners else loss
+            pinned = space and space.kernel.pinned and space.kernel.pinned(space.problem)
+            self._default_loss = None if winners or pinned else loss
             return [replace(item, expected_loss=loss) for item in winners[:1]] + winners[1:]
         entries = (
             IndexEntry(trial, other)

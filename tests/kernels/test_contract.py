@@ -369,3 +369,8 @@ def test_every_stencil_and_tensor_has_a_fast_variant():
     for size in [int(2 ** generator.uniform(0, 13)) for _ in range(100)]:
         text = f"rows=99 entries={generator.choice([1, 500, 9999])} basis=custom size={size} nonzeros={size}"
         assert space_of("galerkin_matvec", text).order()[0] in ("unrolled", "tiles", "stokhos"), text
+
+
+def test_a_stencil_too_narrow_for_wide_tiles_keeps_its_other_default():
+    spaces = [space_of("stencil", f"shape=3000x3000x{n} footprint=7x7x1") for n in (3, 64)]
+    assert [space.order()[0] for space in spaces] == ["staged", "wide"]

@@ -97,13 +97,17 @@ def test_a_shipped_winner_serves_near_problems_and_leaves_far_ones_to_the_defaul
     own = [x for x in package.winners if x.kernel == "stencil" and problem.items() <= x.problem.items()]
     small = replace(package, winners=own)
 
-    def answer(shipment, side):
-        question = Question("stencil", problem | {"shape": (side,) * 3}, "H100")
-        return look_up(Catalog(None, (shipment,)), question).answer()
+    def answer(shipment, side, *others, **options):
+        question = Question("stencil", problem | {"shape": (side,) * 3, **options}, "H100")
+        return look_up(Catalog(None, (shipment, *others)), question).answer()
 
     assert answer(small, 160).chosen_by == "neighbour"
     far = answer(small, 512)
     assert (far.match, far.chosen_by) == ("heuristic", "default")
     assert far.expected_loss == json.loads(package.model("stencil"))["default_loss"] > 0
+    assert answer(small, 512, deterministic=True).expected_loss is None
+    toy = replace(own[0], id="toy", problem=own[0].problem | {"shape": (32,) * 3}, winner="overall")
+    toys = replace(small, winners=[toy], reach=math.inf)
+    assert answer(small, 512, toys).chosen_by == "default"
     users_file = replace(small, reach=math.inf)
     assert answer(users_file, 512).chosen_by == "neighbour"

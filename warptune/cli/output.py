@@ -129,6 +129,7 @@ def answer(found: "Answer") -> None:
         "range": "a tuned range",
         "model": "a model of the stored trials",
         "neighbour": "the nearest winner",
+        "default": "" if found.expected_loss is None else "the kernel's default",
     }
     if how := ways.get(found.chosen_by or ""):
         loss = (
