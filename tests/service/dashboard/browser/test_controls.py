@@ -38,6 +38,8 @@ def test_filters_work_by_keyboard_and_live_in_the_url(store, url, visit):
 
 def test_back_and_paging_keep_a_readers_place(url, visit):
     page = visit(f"{url}/kernel?kernel=scan")
+    _, _, size, _, total = page.locator("#page-pager .muted").inner_text().split()
+    page.goto(f"{url}/kernel?kernel=scan&page={(int(total) - 1) // int(size)}")  # the last but one
     page.locator("#page-on").press("Enter")
     expect(page.locator("#page-pager")).to_be_focused()
 
