@@ -51,7 +51,7 @@ def test_the_winners_can_be_filtered_sorted_and_paged(furnished, site):
     assert all("lookback" in row for row in winners(variant="lookback"))
     assert winners(sort="newest")[0] == row
     assert not set(winners()) & set(winners(page="2"))
-    assert winners(page="99") == winners(page="2")
+    assert winners(page="99") == winners(page="98") != []
     refused = Page(site.get("/kernel?kernel=scan&where=shap%3D4"), 422)
     assert ("no parameter 'shap'" in refused.text("[role=alert]"), refused.value("where")) == (True, "shap=4")
 
@@ -69,7 +69,7 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
     assert "See that search. Tune this problem." in borrowed.text("#answer")
     pinned = ask(site, "foreign", n="1000", label=HOSTILE, device="card")
     assert "exact unverified pinned " in pinned.text("#answer")
-    example = Page(site.get("/kernel?kernel=stencil_dots"))
+    example = Page(site.get("/kernel?kernel=linear_recurrence"))
     assert (example.text("#match"), example.value("for.strides")) == ("exact", "")
     assert example.value("for.footprint").startswith("3x3")
     refused = ask(site, "scan", 422, shape="4,000", device="H100")

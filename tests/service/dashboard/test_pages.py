@@ -54,7 +54,8 @@ def test_a_fresh_install_shows_the_shipped_winners_and_how_to_fill_the_rest(url,
     kernel = Page(site.get("/kernel?kernel=window_sum"))
     assert kernel.chart("roof")["x"]["name"] == "radius (count)"
     assert all("shipped" in row for row in kernel.rows("winners"))
-    search = Page(site.get(kernel.link("radius=1000")))
+    filtered = Page(site.get("/kernel", params={"kernel": "window_sum", "where": "radius=1000"}))
+    search = Page(site.get(filtered.link("radius=1000")))
     assert search.text("#command").startswith(
         f"WARPTUNE_URL='{url}' warptune tune window_sum shape=8192x16384 dtype=float32 radius=1000"
     )
