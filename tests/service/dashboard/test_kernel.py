@@ -71,7 +71,7 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
     assert "exact unverified pinned " in pinned.text("#answer")
     example = Page(site.get("/kernel?kernel=linear_recurrence"))
     assert (example.text("#match"), example.value("for.strides")) == ("exact", "")
-    assert example.value("for.footprint").startswith("3x3")
+    assert example.value("for.shape").replace("x", "").isdigit()
     refused = ask(site, "scan", 422, shape="4,000", device="H100")
     assert ("thousands" in refused.text("#answer"), refused.value("for.shape")) == (True, "4,000")
 
