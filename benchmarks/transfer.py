@@ -33,7 +33,7 @@ from warptune.tuner.measure.engine import race
 from warptune.tuner.workers.pool import WorkerRunner
 from warptune.tuner.workers.session import Session
 
-# Nothing has been developed on this seed.
+# No variant was developed on this seed, and no model fitted to it.
 SEED, ROUNDS = 2027, 16
 
 
@@ -125,7 +125,8 @@ def main(words: list[str] | None = None) -> None:
             if job.exception():
                 faults.append(repr(job.exception()))
                 continue
-            found = done[job.result()["id"]] = job.result()
+            found = job.result()
+            done[found["id"]] = found
             print(found["id"], found["chosen_by"], f"{ratios([found])[0]:.3f}", flush=True)
             cases = [done[name] for name in sorted(done)]
             report = header | summary(cases) | {"cases": cases}

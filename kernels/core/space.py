@@ -95,6 +95,11 @@ class Space:
     def preferred(self) -> str | None:
         return self._preferred
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the kernel allows this problem only one config."""
+        return bool(self.kernel.pinned and self.kernel.pinned(self.problem))
+
     def position(self, config: Config) -> tuple[int, ...]:
         """Each knob's index among its declared values."""
         knobs = config.knobs
@@ -108,7 +113,7 @@ class Space:
 
     @cached_property
     def _pin(self) -> Config | None:
-        if not (self.kernel.pinned and self.kernel.pinned(self.problem)):
+        if not self.is_pinned:
             return None
         everyone = Space(self.kernel, self.problem, self._backend, arch=self._arch)
         firsts = (next(self._ranked(everyone.variants[name]), None) for name in everyone._preference())

@@ -83,13 +83,12 @@ def prefer(problem: Any) -> str:
     narrow = lines.cols * problem.itemsize < 128
     if radius <= 3 and problem.numel * problem.itemsize <= 2**22:
         return "shifts"
-    if radius <= 1 and (aligned or not narrow or (lines.cols == 1 and problem.itemsize > 2)):
-        return "shifts"
-    reach = 128 if lines.cols <= 4 else 12 if aligned or narrow else 1
-    if staged.takes_problem(problem, {}) and radius <= reach:
-        return "staged"
     if radius <= 1:
-        return "shifts"
+        gains = narrow and not aligned and (lines.cols > 1 or problem.itemsize == 2)
+        return "staged" if gains and staged.takes_problem(problem, {}) else "shifts"
+    reach = 128 if lines.cols <= 4 else 12 if aligned or narrow else 0
+    if radius <= reach and staged.takes_problem(problem, {}):
+        return "staged"
     held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)
     return "ring" if held <= (shared_limit(problem) // 2 if problem.lines.cols > 1 else 2**15) else "levels"
 

@@ -270,8 +270,7 @@ class Lookup:
         )
         trials, loss = forecast(models, place, next(iter(self._entries), None), criteria, whole, remoteness)
         if trials is None:
-            pinned = space and space.kernel.pinned and space.kernel.pinned(space.problem)
-            self._default_loss = None if winners or pinned else loss
+            self._default_loss = None if winners or (space and space.is_pinned) else loss
             return [replace(item, expected_loss=loss) for item in winners[:1]] + winners[1:]
         entries = (
             IndexEntry(trial, other)
