@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from tests.service.seeding import H200, serial, store_winner
 from warptune.service.dashboard.standings import Standings
 from warptune.service.lookup.ranking import look_up
 from warptune.service.records import Question
+from warptune.service.shipped import shipments
 from warptune.service.store import tokens
 
 
@@ -51,7 +53,9 @@ def test_the_winners_can_be_filtered_sorted_and_paged(furnished, site):
     assert all("lookback" in row for row in winners(variant="lookback"))
     assert winners(sort="newest")[0] == row
     assert not set(winners()) & set(winners(page="2"))
-    assert winners(page="99") == winners(page="98") != []
+    _, _, size, _, total = Page(site.get("/kernel?kernel=scan")).text("#page-pager .muted").split()
+    last = math.ceil(int(total) / int(size))
+    assert winners(page="99") == winners(page=str(last)) != winners(page=str(last - 1))
     refused = Page(site.get("/kernel?kernel=scan&where=shap%3D4"), 422)
     assert ("no parameter 'shap'" in refused.text("[role=alert]"), refused.value("where")) == (True, "shap=4")
 
@@ -71,7 +75,8 @@ def test_a_lookup_names_its_match_and_shows_no_borrowed_time(furnished, site):
     assert "exact unverified pinned " in pinned.text("#answer")
     example = Page(site.get("/kernel?kernel=linear_recurrence"))
     assert (example.text("#match"), example.value("for.strides")) == ("exact", "")
-    assert example.value("for.shape").replace("x", "").isdigit()
+    shapes = [x.problem["shape"] for x in shipments()[0].winners if x.kernel == "linear_recurrence"]
+    assert example.value("for.shape") in ["x".join(map(str, shape)) for shape in shapes]
     refused = ask(site, "scan", 422, shape="4,000", device="H100")
     assert ("thousands" in refused.text("#answer"), refused.value("for.shape")) == (True, "4,000")
 
