@@ -35,13 +35,14 @@ from warptune.service.records import Result
 from warptune.service.results import StoredResults
 from warptune.service.store.results import Store
 from warptune.tuner.backends import devices
+from warptune.tuner.search.trials import Effort
 from warptune.tuner.workers.session import Session
 
 # No problem is added beyond the first, which leaves room for the models to grow within the second.
 FULL_BYTES, MOST_BYTES = 4_300_000, 5_000_000
-SAVE_EVERY_S = 30
-# Of a trial. The winners are still chosen by a race.
-MOST_SAMPLES = 9
+SAVE_EVERY_S = 60
+# Winners are still chosen by a race. A model gains more from further problems than from further samples.
+LISTED_EFFORT, GENERATED_EFFORT = Effort(trial=9), Effort(trial=5, contender=1, race=1)
 
 
 class Unlearning(StoredResults):
@@ -66,12 +67,12 @@ class Tune:
     values: Values
     trials: int
     hints: Sequence[Config] = ()
+    effort: Effort = LISTED_EFFORT
 
     def __call__(self, session: Session) -> Measured:
-        session.runner.max_samples = MOST_SAMPLES
         results = _results(self.database, self.shipped_file)
         order = tuning.Order.of(self.kernel, self.values, session.local, self.trials)
-        tuned = tuning.tune(results, session, replace(order, hints=self.hints))
+        tuned = tuning.tune(results, session, replace(order, hints=self.hints, effort=self.effort))
         share = f"{tuned.share_of_roof or 0:.3f}"
         lines = [f"{tuned.kernel} {format_values(tuned.problem)} {share} {tuned.variant} {tuned.seconds} s"]
         lines += [f"  {x.status} {config_of(x)}: {x.reason}" for x in tuned.failures]
@@ -167,7 +168,9 @@ def main(words: list[str] | None = None) -> None:
         def job(order: tuning.Order) -> Tune:
             kernel, trials = order.space.kernel, int(order.budget.trials)
             hints = surveyed.promising(order.space)[: trials // 2]
-            return Tune(database, before, kernel.name, kernel.values(order.space.problem), trials, hints)
+            values = kernel.values(order.space.problem)
+            effort = LISTED_EFFORT if survey.key_of(kernel.name, values) in files.listed else GENERATED_EFFORT
+            return Tune(database, before, kernel.name, values, trials, hints, effort)
 
         current = {key for key, winners in files.listed.items() if is_current(winners)}
         listed = (

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from numbers import Real
@@ -26,6 +26,7 @@ from warptune.tuner.measure.engine import measure
 from warptune.tuner.records import Trial
 from warptune.tuner.search.loop import Budget, Earlier, Search, none_passed
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Sampler, check_sampler
+from warptune.tuner.search.trials import Effort
 from warptune.tuner.workers.session import Session
 
 DEFAULT_TRIALS = 60
@@ -46,6 +47,7 @@ class Order:
     since: datetime = _ALL
     sampler: Sampler = DEFAULT_SAMPLER
     hints: Sequence[Config] = ()
+    effort: Effort = field(default_factory=Effort)
 
     @classmethod
     def of(
@@ -109,9 +111,8 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
     # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
     seed = int(digest([space.kernel.name, known.values, len(stored)])[:7], 16)
     with sending(source):
-        verdict = Search(
-            space, session.compiler, session.runner, record, order.budget, history, seed, order.sampler
-        ).run()
+        search = Search(space, session.compiler, session.runner, record, order.budget, history, seed)
+        verdict = replace(search, sampler=order.sampler, effort=order.effort).run()
         best_first = sorted(verdict.by_variant.values(), key=lambda t: (t is not verdict.winner, t.time_us))
         winners = [
             replace(result_of(t), winner="overall" if t is verdict.winner else "variant") for t in best_first

@@ -16,7 +16,7 @@ from warptune.tuner.search import defaults
 from warptune.tuner.search.listed import ListedSpace
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer, Sampler
 from warptune.tuner.search.sampler import Prior
-from warptune.tuner.search.trials import ProblemTrials
+from warptune.tuner.search.trials import Effort, ProblemTrials
 
 FINALISTS = 4
 RACE_S = 2.0
@@ -72,11 +72,12 @@ class Search:
     sampler: Sampler = DEFAULT_SAMPLER
     default: Config | None = None
     race_s: float = RACE_S
+    effort: Effort = field(default_factory=Effort)
 
     def run(self) -> Verdict:
         self._deadline = time.monotonic() + self.budget.seconds
         self._trials = ProblemTrials(
-            self.space, self.compiler, self.runner, self._record, self.history.trials
+            self.space, self.compiler, self.runner, self._record, self.history.trials, self.effort
         )
         try:
             return self._run(self._trials)

@@ -36,6 +36,11 @@ class Requests:
 
     MAX_SPACER_BYTES = 2**26
 
+    def __init__(self) -> None:
+        self._origins: set[registry.Origin] = set()
+        # Hashing a kernel can take longer than a build, and only loading more code can alter its hashes.
+        self._hashes: dict[str, dict[str, str]] = {}
+
     def extend_path(self, folders: Sequence[str]) -> None:
         sys.path += [folder for folder in folders if folder not in sys.path]
 
@@ -47,13 +52,18 @@ class Requests:
                 raise processes.DoneLoading
 
         processes.inside_worker = True
+        if not self._origins.issuperset(origins) or self._hashes.get(name, sources) != sources:
+            self._origins.update(origins)
+            self._hashes.clear()
         for origin in origins:
             # The rest of a script is its own work, not to be done again in every worker.
             registry.on_register[:] = [stop_when_complete] if origin.module == "__main__" else []
             with suppress(processes.DoneLoading):
                 registry.load_origin(origin)
         kernel = registry.find(name)
-        found = registry.code_hashes(kernel) if kernel else {}
+        found = self._hashes[name] = (
+            (self._hashes.get(name) or registry.code_hashes(kernel)) if kernel else {}
+        )
         if kernel is None or not sources.keys() <= found.keys():
             raise InputError(
                 f"A worker process cannot find {name} and all its variants; "
