@@ -4,8 +4,9 @@ Usage: python -m benchmarks.ranges [--subject NAME]... [--part NAME]... [--one-s
 
 The parts `range` and `singles` each run in a new process, with empty caches and an empty database, at their
 default budgets. The single tunes share theirs, so a later one compiles little and starts from its neighbours'
-winners. With `--one-session` they also share one set of workers, which makes them quicker than a user's. The
-part `race` times what the range serves beside each single tune's winner, in interleaved rounds. Each part
+winners. With `--one-session` they also share one set of workers, which makes them quicker than a user's, and
+`start_s` is a further call of `tune` that starts its own and has nothing new to try. The part
+`race` times what the range serves beside each single tune's winner, in interleaved rounds. Each part
 replaces its own entry in the file as it finishes, and needs the entries of those before it.
 
 The sizes are drawn evenly on a log scale, and a third of them are multiples of 16. Any that the range's tune
@@ -105,7 +106,12 @@ def tune_singles(subject: Subject, sizes: list[str], one_session: bool) -> dict[
                 tuned = tuning.tune(source.current(), session, order)
             winners[size] = [tuned.variant, tuned.config]
             print(f"{subject.field}={size} at {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
-    return {"seconds": round(time.monotonic() - began, 2), "one_session": one_session, "winners": winners}
+    found = {"seconds": round(time.monotonic() - began, 2), "one_session": one_session, "winners": winners}
+    if one_session:
+        began = time.monotonic()
+        warptune.tune(subject.kernel, subject.problem(sizes[0]), device=subject.device, trials=1)
+        found["start_s"] = round(time.monotonic() - began, 2)
+    return found
 
 
 def race_both(subject: Subject, entry: dict[str, Any]) -> dict[str, Any]:

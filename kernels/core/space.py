@@ -47,6 +47,7 @@ class Space:
         self.kernel, self.problem, self._backend = kernel, problem, backend
         self.variants = registry.variants(kernel, backend)
         self._allowed: dict[Config, bool] = {}
+        self._starts: dict[str, Knobs] = {}
         if not self.variants:
             homes = sorted({_HOMES[variant.backend] for variant in registry.variants(kernel).values()})
             raise InputError(
@@ -107,6 +108,16 @@ class Space:
             values.index(knobs[name]) for name, values in self.variants[config.variant].knobs.items()
         )
 
+    def steps(self, config: Config) -> list[Config]:
+        """The legal configs that differ from it in one knob, by one place among its declared values."""
+        knobs, declared = config.knobs, self.variants[config.variant].knobs
+        moved = (
+            Config.of(config.variant, knobs | {name: value})
+            for (name, values), at in zip(declared.items(), self.position(config), strict=True)
+            for value in values[max(at - 1, 0) : at + 2]
+        )
+        return [other for other in moved if other != config and self.allows(other)]
+
     @cached_property
     def _preferred(self) -> str | None:
         return self._ask(self.kernel.prefer) if self.kernel.prefer else None
@@ -124,7 +135,9 @@ class Space:
         return sorted(self.variants, key=lambda name: name != first)
 
     def _start(self, variant: Variant) -> Knobs:
-        return self._ask(variant.start) if variant.start else {}
+        if variant.name not in self._starts:
+            self._starts[variant.name] = self._ask(variant.start) if variant.start else {}
+        return self._starts[variant.name]
 
     def _ranked(self, variant: Variant) -> Iterator[Config]:
         start = self._start(variant)

@@ -110,7 +110,7 @@ def tile_fits(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str | None:
-    """For logsumexp along rows or down a few columns, and lines that others cannot vectorise."""
+    """For costly operators along rows or down a few columns, and lines that others cannot vectorise."""
     lines, size = problem.lines, problem.itemsize
     if problem.backward or not takes_problem(problem, {}):
         return None
@@ -118,6 +118,8 @@ def prefer(problem: Any) -> str | None:
         return "staged" if lines.n <= 2**13 else "staged_lookback"
     if problem.op == "logsumexp" and lines.n > 2**13 and lines.cols * size < 64:
         return "staged_lookback"
+    if problem.op in ("min", "max") and problem.dtype == "float64" and lines.cols == 1 and lines.n <= 2**12:
+        return "staged"
     if problem.operands == 1 and (name := _for_unaligned(problem)):
         return name
     unaligned = lines.cols > 1 and alignment(lines, size, 2) * size < 4

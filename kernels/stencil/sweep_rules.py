@@ -92,9 +92,9 @@ def ring_fits_shared_memory(problem: Any, knobs: Any) -> bool:
 
 def prefer(problem: Any) -> str:
     """The cache serves a few whole vectors well. Many or unaligned neighbours are better copied ahead."""
-    return (
-        "march" if len(problem.offsets) <= 9 and _grid(problem).vector * problem.itemsize == 16 else "staged"
-    )
+    grid = _grid(problem)
+    few = len(problem.offsets) <= 9 and (problem.itemsize > 2 or min(grid.extent) == 1)
+    return "march" if few and grid.vector * problem.itemsize == 16 else "staged"
 
 
 def start_march(problem: Any) -> dict[str, Any]:
@@ -104,6 +104,8 @@ def start_march(problem: Any) -> dict[str, Any]:
 
 def start_staged(problem: Any) -> dict[str, Any]:
     grid = _grid(problem)
+    if problem.fused and len(problem.shape) == 1:  # every block ends with a sum
+        return _start(problem, 8, rows=1, threads=256) | {"stages": 2}
     width = (8 if grid.out_sizes[1] > 1 else 16) // problem.itemsize
     knobs = _start(problem, min(width, 8), rows=2 if len(grid.taps) > 25 else 4, threads=128)
     if grid.vector == 1 and knobs["lanes"] == 32 and grid.out_sizes[2] > 64 * width:

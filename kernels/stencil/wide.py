@@ -63,12 +63,23 @@ def _on_weights(rule: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
 
 
 def _start(problem: Any) -> dict[str, Any]:
-    return rules.start_staged(_general(problem)) if _is_wide(problem) else {}
+    """A deep halo wants long marches and large tiles. So does a sum, with which every block ends."""
+    if not _is_wide(problem):
+        return {}
+    start, rank = rules.start_staged(_general(problem)), len(problem.footprint)
+    if problem.numel < 2**23 or rank == 2:
+        return start
+    if rank == 1:
+        return start | ({"width": 12, "lanes": 128, "num_warps": 4} if problem.fused else {})
+    if problem.fused:
+        return start | {"planes": 160}
+    by_itemsize = {2: {"planes": 160, "width": 4, "num_warps": 2}, 4: {"planes": 96, "num_warps": 8}}
+    return start | by_itemsize.get(problem.itemsize, {"planes": 96})
 
 
 def prefer(problem: Any) -> str:
-    """Up to a radius of 4 the other marches keep up, but for float32 in three axes or with products."""
-    heavy = problem.itemsize == 4 and (len(problem.footprint) == 3 or problem.fused)
+    """Up to a radius of 4 the other marches keep up, but for float32 in three axes, or with products."""
+    heavy = problem.itemsize >= 4 if problem.fused else problem.itemsize == 4 and len(problem.footprint) == 3
     if (heavy or max(problem.footprint) > 9) and _is_wide(problem):
         smallest = ({"width": 2, "rows": 1, "lanes": lanes, "num_warps": 2} for lanes in (16, 64))
         if any(rules.tile_fits_field(_general(problem), tile) for tile in smallest):

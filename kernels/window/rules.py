@@ -84,9 +84,13 @@ def prefer(problem: Any) -> str:
     if radius <= 3 and problem.numel * problem.itemsize <= 2**22:
         return "shifts"
     if radius <= 1:
-        gains = narrow and not aligned and (lines.cols > 1 or problem.itemsize == 2)
+        gains = (
+            narrow
+            and not aligned
+            and (lines.cols > 1 or (problem.itemsize == 2 and lines.rows > 1 and lines.n > 16))
+        )
         return "staged" if gains and staged.takes_problem(problem, {}) else "shifts"
-    reach = 128 if lines.cols <= 4 else 12 if aligned or narrow else 0
+    reach = 128 if lines.cols == 1 else 256 if lines.cols <= 4 else 12 if aligned or narrow else 0
     if radius <= reach and staged.takes_problem(problem, {}):
         return "staged"
     held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)

@@ -81,7 +81,8 @@ def tile_suits_lines(problem: Any, knobs: Any) -> bool:
 def start(problem: Any) -> dict[str, int]:
     """The run that takes the fewest reads for a line."""
     lines, width = problem.lines, problem.width
-    runs = [run for run in KNOBS["run"] if run <= min(width, 21)] or [3]
+    longest = 31 if 1 < lines.cols <= 4 else 21
+    runs = [run for run in KNOBS["run"] if run <= min(width, longest)] or [3]
     run = min(
         runs,
         key=lambda run: (

@@ -143,16 +143,19 @@ class Table:
         launch = [blocks, np.log2(waves), waves / np.ceil(waves), filled, a_block, a_block - threads]
         itemsize, innermost = math.log2(self._encoding.itemsize(place)), (0, *place.logs)[-1]
         relative = [knobs + itemsize - threads[:, None], knobs - innermost]
-        departures = [np.zeros(len(knobs))] * DEPARTURES
+        departures, problem = [np.zeros(len(knobs))] * DEPARTURES, self._encoding.of_problem(place)
         if space is not None:
             names, variants = self._encoding.variants, self._variants[chosen]
-            starts = np.array([self._of_knobs(space.start(name)) for name in names])[variants]
+            of_variants = [self._of_knobs(space.start(name)) for name in names]
+            starts = np.array(of_variants)[variants]
             relative.append(steps := np.where(present & (starts != ABSENT), knobs - starts, 0))
             preferred = space.preferred()
             first = np.array([preferred in (name, None) for name in names])
             far = np.abs(steps).sum(axis=1)
             departures = [np.minimum(far, 4), far > 0, ~first[variants]]
-        problem = self._encoding.of_problem(place)
+            # The author's own choice tells much about a problem.
+            default = int(first.argmax())
+            problem += [default, *of_variants[default], _log(space.kernel.bytes(space.problem))]
         columns = [
             np.broadcast_to(problem, (len(knobs), len(problem))),
             self._fixed[chosen],

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from heapq import nlargest
-from itertools import chain, islice, takewhile
+from heapq import nlargest, nsmallest
+from itertools import chain, compress, islice, takewhile
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -25,15 +25,18 @@ from warptune.service.lookup.features import (
     Table,
     grid_rule,
 )
-from warptune.service.lookup.model import Model, Predictor, Trees
+from warptune.service.lookup.model import Model, Precedent, Predictor, Trees
 from warptune.service.records import Result
 from warptune.tuner.records import Device
 from warptune.tuner.search.listed import is_number, levels
 
 FEWEST_PROBLEMS, FEWEST_CONFIGS, FEWEST_HELD_OUT = 8, 2, 5
-FOLDS, MOST_HELD_OUT, STAND_INS = 4, 400, 3
-# Each rank's candidates are the configs that were most often the best, or within about this much of it.
-NEAR, MOST_CANDIDATES = 0.03, 160
+FOLDS, MOST_HELD_OUT, STAND_INS = 5, 400, 3
+# A problem shares its vote among so many of its fastest configs, mostly those within about this of the best.
+VOTED, NEAR = 6, 0.03
+MOST_PROFILES = 600
+# The trees learn the logarithm of a loss plus this, since the order of the fast configs is what counts.
+SMALL_LOSS = 0.08
 # The distances beyond which the model might take over. Under the first, only where there is no neighbour.
 RADII = (1e6, 4.0, 2.0, 1.0, 0.5, 0.25, 0.0)
 # A gain is clear at this many standard errors. A few large ones would drown it, so each counts up to a limit.
@@ -54,6 +57,12 @@ class Measured:
     @cached_property
     def best(self) -> Config:
         return min(self.losses, key=self.losses.__getitem__)
+
+    @cached_property
+    def votes(self) -> dict[Config, float]:
+        fastest = nsmallest(VOTED, self.losses, self.losses.__getitem__)
+        nearness = np.exp([-self.losses[config] / NEAR for config in fastest])
+        return dict(zip(fastest, (nearness / nearness.sum()).round(DECIMALS).tolist(), strict=True))
 
     @property
     def reach(self) -> float:
@@ -125,22 +134,27 @@ class Fit:
         kept = [at for at in range(len(self._problems)) if at not in without]
         problems = [self._problems[at] for at in kept]
         losses = np.array([loss for item in problems for loss in item.losses.values()])
-        # The order of configs that are several times too slow is of no use.
-        trees = _boosted(np.vstack([self._rows[at] for at in kept]), np.minimum(losses, 1))
-        profiles: list[Profile] = []
-        for rank, own in self._profiles.items():
-            # Each problem has a vote for its best, one for its default, and one to share by nearness.
-            votes: dict[Config, float] = defaultdict(float)
-            for at, item in zip(kept, problems, strict=True):
-                if len(item.place.sizes) == rank:
-                    default = list(item.losses)[self._rows[at][:, -DEPARTURES:].sum(axis=1).argmin()]
-                    nearness = {config: math.exp(-loss / NEAR) for config, loss in item.losses.items()}
-                    total = sum(nearness.values())
-                    for config, share in nearness.items():
-                        votes[config] += share / total + (config == item.best) + (config == default)
-            profiles += [own[config] for config in nlargest(MOST_CANDIDATES, votes, votes.__getitem__)]
+        targets = np.log(np.minimum(losses, 1) + SMALL_LOSS)
+        trees = _boosted(np.vstack([self._rows[at] for at in kept]), targets)
+        totals: dict[tuple[int, Config], float] = defaultdict(float)
+        for at in kept:
+            item, departures = self._problems[at], self._rows[at][:, -DEPARTURES:]
+            default = list(item.losses)[departures.sum(axis=1).argmin()]
+            # Every variant's start is kept, though it gets no vote.
+            starts = dict.fromkeys(compress(item.losses, departures[:, 0] == 0), 0) if item.space else {}
+            for config, vote in (starts | item.votes | {default: 1}).items():
+                totals[len(item.place.sizes), config] += vote
+        numbers = {key: at for at, key in enumerate(nlargest(MOST_PROFILES, totals, totals.__getitem__))}
+        precedents = []
+        for item in problems:
+            rank = len(item.place.sizes)
+            votes = {numbers[rank, x]: vote for x, vote in item.votes.items() if (rank, x) in numbers}
+            if votes:
+                features = np.round(self._encoding.of_problem(item.place), DECIMALS)
+                precedents.append(Precedent(rank, features.tolist(), votes))
+        profiles = [self._profiles[rank][config] for rank, config in numbers]
         sizes = [self._encoding.log_bytes(item.place) for item in problems]
-        return Predictor(self._encoding, profiles, trees, (min(sizes), max(sizes)))
+        return Predictor(self._encoding, profiles, precedents, trees, (min(sizes), max(sizes)))
 
     def held_out(self) -> list[HeldOut]:
         """The nearest winner may be any other problem's, while the model goes without a whole fold."""
@@ -275,14 +289,14 @@ def _boosted(rows: np.ndarray, targets: np.ndarray) -> Trees:
 
     # So that where the trials say little, the author's own choice comes first.
     prior = Ridge(positive=True).fit(rows[:, -DEPARTURES:], targets)
-    count, depth = int(min(max(len(rows) ** 0.5 * 2, 40), 128)), 4 if len(rows) < 2000 else 5
+    count, depth = int(min(max(len(rows) ** 0.5 * 2, 40), 128)), 4 if len(rows) < 600 else 6
     booster = GradientBoostingRegressor(
         n_estimators=count,
         learning_rate=8 / count,
         max_depth=depth,
         min_samples_leaf=4,
         subsample=min(0.7, 4000 / len(rows)),
-        max_features=0.25,
+        max_features=0.2,
         random_state=0,
     ).fit(rows, targets - prior.predict(rows[:, -DEPARTURES:]))
     columns: dict[str, list[Any]] = {"roots": [], "features": [], "children": [], "numbers": []}

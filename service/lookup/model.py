@@ -17,9 +17,12 @@ from warptune.service.records import KernelDescription, Result
 from warptune.tuner.records import Device
 
 # A change to the features needs a new number here, which makes older models stale.
-FORMAT = 1
+FORMAT = 2
 # In doublings: how far beyond the bytes of its problems a model is believed.
 MARGIN = 1.0
+# How many configs are ordered for a problem, beside the variants' starts. The trees can only guess at one
+# that never ran on a like problem, and of many such guesses the most hopeful would win.
+SHORTLIST = 32
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,42 @@ class Trees:
 
 
 @dataclass(frozen=True)
+class Precedent:
+    """A tuned problem's features, and its `votes` for the configs that were fast there, by profile."""
+
+    rank: int
+    features: list[float]
+    votes: dict[int, float]
+
+
+class _Candidates:
+    """The profiles of one rank, and the problems that vote for them."""
+
+    def __init__(self, predictor: "Predictor", rank: int) -> None:
+        own = {at: item for at, item in enumerate(predictor.profiles) if item.rank == rank}
+        self.examples = [replace(x.example, problem=tupled(x.example.problem)) for x in own.values()]
+        self.table = Table(predictor.encoding, list(own.values()))
+        self.rows = {Config.of(item.variant, item.config): row for row, item in enumerate(self.examples)}
+        precedents = [item for item in predictor.precedents if item.rank == rank]
+        self._features = np.array([item.features for item in precedents])
+        row_of = {at: row for row, at in enumerate(own)}
+        votes = [(by, row_of[at], vote) for by, x in enumerate(precedents) for at, vote in x.votes.items()]
+        self._voters, self._chosen, self._votes = map(np.array, zip(*votes, strict=True))
+
+    def shortlist(self, features: Sequence[float]) -> list[int]:
+        """The rows with the most votes, where a problem counts for more the more it is like this one."""
+        weights = 1 / (1 + np.square(self._features - features).sum(axis=1))
+        votes = np.bincount(self._chosen, weights.take(self._voters) * self._votes).round(9)
+        return (-votes).argsort(kind="stable")[:SHORTLIST].tolist()
+
+
+@dataclass(frozen=True)
 class Predictor:
     """Orders `profiles` for a problem with no winner within `radius`. `loss` is from problems held out."""
 
     encoding: Encoding
     profiles: list[Profile]
+    precedents: list[Precedent]
     trees: Trees
     log_bytes: tuple[float, float]
     radius: float = 0.0
@@ -67,7 +101,7 @@ class Predictor:
         """Whether it has met problems of this rank, with each of these options, and of about this size."""
         least, most = self.log_bytes
         return (
-            len(place.sizes) in self._tables
+            len(place.sizes) in self._candidates
             and self.encoding.knows(place)
             and least - MARGIN <= self.encoding.log_bytes(place) <= most + MARGIN
             and (space is None or self._has_default(len(place.sizes), space))
@@ -77,28 +111,34 @@ class Predictor:
         """Without the author's own choice among its configs, its best may be far worse than no model's."""
         if (name := space.preferred()) is None or name not in space.variants:
             return True
-        start = space.start(name)
-        config = Config.of(name, {knob: start[knob] for knob in space.variants[name].knobs if knob in start})
-        return (rank, config) in self._configs or not space.allows(config)
-
-    @cached_property
-    def _configs(self) -> set[tuple[int, Config]]:
-        return {(item.rank, Config.of(item.example.variant, item.example.config)) for item in self.profiles}
+        return _default(space, name) in self._candidates[rank].rows
 
     def ordered(self, place: Place, processors: int, space: Space | None) -> Iterator[Result]:
         """A trial of each config on some other problem, the most promising first. Some may not be legal."""
-        examples, table = self._tables[len(place.sizes)]
-        costs = self.trees.predict(table.rows(place, processors, space)).round(6)
-        return (examples[row] for row in costs.argsort(kind="stable").tolist())
+        own = self._candidates[len(place.sizes)]
+        starts = (
+            ((_default if name == space.preferred() else _start)(space, name) for name in space.variants)
+            if space
+            else ()
+        )
+        likely = own.shortlist(self.encoding.of_problem(place))
+        rows = sorted({*likely, *(own.rows[start] for start in starts if start in own.rows)})
+        costs = self.trees.predict(own.table.rows(place, processors, space, np.array(rows))).round(6)
+        return (own.examples[rows[at]] for at in costs.argsort(kind="stable").tolist())
 
     @cached_property
-    def _tables(self) -> dict[int, tuple[list[Result], Table]]:
-        tables = {}
-        for rank in {profile.rank for profile in self.profiles}:
-            own = [profile for profile in self.profiles if profile.rank == rank]
-            examples = [replace(item.example, problem=tupled(item.example.problem)) for item in own]
-            tables[rank] = examples, Table(self.encoding, own)
-        return tables
+    def _candidates(self) -> dict[int, _Candidates]:
+        return {rank: _Candidates(self, rank) for rank in {item.rank for item in self.precedents}}
+
+
+def _default(space: Space, name: str) -> Config | None:
+    """A variant's start, or the nearest legal config, which takes longer to find."""
+    return start if space.allows(start := _start(space, name)) else next(space.ranked(name), None)
+
+
+def _start(space: Space, name: str) -> Config:
+    start = space.start(name)
+    return Config.of(name, {knob: start[knob] for knob in space.variants[name].knobs if knob in start})
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def test_a_few_configs_are_nearly_the_best_at_unseen_sizes_and_each_compiles_onc
         ratios.append(product_us(problem, **answer.config) / min(product_us(problem, **x) for x in fitting))
     assert len(tuned.configs) <= 8
     assert geometric_mean(ratios) < 1.04
-    assert len(toy.compiled) < 220
+    assert len(toy.compiled) < 280
     assert toy.counts["checked"] > 4 * len(toy.compiled)
 
 
@@ -70,6 +70,25 @@ def test_every_source_serves_the_best_on_both_sides_of_each_change(team):  # noq
     assert (unseen.match, unseen.verified, unseen.time_us) == ("nearest", False, None)
     assert (unseen.chosen_by, unseen.expected_loss) == ("range", tuned.loss)
     assert served("toy_blocks", m=600).match == "exact"
+
+
+def test_a_config_that_wins_only_between_two_anchors_is_found(monkeypatch):
+    def model(problem, block):
+        return {8: 10, 32: 5 if 150 < problem.m < 300 else 50}.get(block, 60)
+
+    monkeypatch.setattr("warptune.tuner.search.grid.ANCHORS", (0.1, 1))
+    monkeypatch.setattr("warptune.tuner.search.grid.ALIGNED_ANCHORS", (0.1, 1))
+    tune("toy_blocks", RANGE, Toy(model))
+    assert [served("toy_blocks", m=m).config["block"] for m in (99, 203, 224, 501)] == [8, 32, 32, 8]
+
+
+def test_where_one_config_must_serve_all_the_slow_sizes_count_for_more():
+    def model(problem, block):
+        return problem.m**2 * (1 + 0.2 * (block != (8 if problem.m < 64 else 512)))
+
+    assert [item.config["block"] for item in tune("toy_blocks", RANGE, Toy(model), configs=1).configs] == [
+        512
+    ]
 
 
 def test_the_loss_is_that_of_what_is_served_at_sizes_that_the_search_never_saw():

@@ -6,6 +6,7 @@ sizes, the good ones are timed at many, and the few that are chosen race whereve
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, islice
@@ -16,17 +17,17 @@ from warptune.kernels.core.space import Config
 from warptune.tuner.records import Trial
 from warptune.tuner.search import defaults
 from warptune.tuner.search.covering import cover
-from warptune.tuner.search.grid import Grid, neighbours
+from warptune.tuner.search.grid import Grid, Kind, kind_of, neighbours
 from warptune.tuner.search.loop import Budget, prior_of
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer, Sampler
 from warptune.tuner.search.sizes import RangeTrials
 from warptune.tuner.search.trials import CONTENDER_RATIO, MIN_ROUNDS, Final
 
-DEFAULT_CONFIGS, DEFAULT_TRIALS = 8, 180
-# The shares of the trials for unaligned and for aligned sizes, which are the fewer.
-SHARES = (2 / 3, 1 / 3)
+DEFAULT_CONFIGS, DEFAULT_TRIALS = 8, 240
+# The anchors' shares of the trials, for unaligned and for aligned sizes. The rest is for the sizes between.
+SHARES = (1 / 2, 1 / 4)
 # No anchor gets more trials than this share of the whole, however few configs there are to compile.
-ANCHOR_SHARE = 1 / 3
+ANCHOR_SHARE = 1 / 4
 # How many of a size's fastest configs are tried at its neighbours, and how many race at one size.
 PASSED_ON, FINALISTS = 4, 4
 ROUNDS, CHOICES = 5, 4
@@ -38,6 +39,8 @@ MORE_SIZES, MORE_AT_ONCE = 64, 8
 SEARCH_UNTIL, SPREAD_UNTIL, MORE_UNTIL = 0.4, 0.6, 0.85
 # In logarithms of times: a config that may yet win nearby, one that may be chosen, and what noise explains.
 _CONTENDER, _CANDIDATE, _NOISE = math.log(CONTENDER_RATIO), 0.05, 0.02
+# In the choice of the few, a size counts by this power of its time: a percent of a slow call is worth more.
+_WEIGHT = 1 / 3
 # A size is added where the doublings between two others, times the loss that a wrong side means, exceed this.
 _WORTH_A_SIZE = 0.002
 
@@ -70,7 +73,7 @@ class RangeSearch:
         self._began = time.monotonic()
 
     def compiled(self) -> int:
-        return sum(map(self._compiled, self.grid.anchors))
+        return len(self._builds())
 
     def search(self) -> None:
         """Finds the configs to choose from, and times them at as much of the grid as the seconds allow."""
@@ -82,8 +85,8 @@ class RangeSearch:
         shares = [share * bool(own) for share, own in zip(SHARES, self.grid.anchors, strict=True)]
         for anchors, share, so_far in zip(self.grid.anchors, shares, accumulate(shares), strict=True):
             if anchors:
-                budget, until = self.budget.trials * share / sum(shares), SEARCH_UNTIL * so_far / sum(shares)
-                self._explore(anchors, searched, budget, until)
+                budget = self.budget.trials * sum(SHARES) * share / sum(shares)
+                self._explore(anchors, searched, budget, SEARCH_UNTIL * so_far / sum(shares))
                 searched += anchors
         batch, left = searched, self.grid.coarse_first(searched)
         at_once = len(left) if self.budget.seconds == math.inf else MORE_AT_ONCE
@@ -94,9 +97,9 @@ class RangeSearch:
                 break
             batch, left = left[:at_once], left[at_once:]
         for _ in range(SPREADS):
-            if self.is_late(SPREAD_UNTIL) or not self.trials.measure(
-                {x: self._winners_around(x) for x in self.spread}
-            ):
+            steps = self._steps()
+            plan = {x: [*self._winners_around(x), *steps[x]] for x in self.spread}
+            if self.is_late(SPREAD_UNTIL) or not self.trials.measure(plan):
                 break
 
     def settle(self) -> dict[Sizes, Raced]:
@@ -120,7 +123,7 @@ class RangeSearch:
         offered = list(filter(self.trials[sizes].may_run, offered))
         if not offered:
             return None
-        rivals = self._passed_on(sizes, self.spread, 2 * PASSED_ON)
+        rivals = [*self._passed_on(sizes, self.spread, 2 * PASSED_ON), *self._winners_around(sizes)]
         self.trials.measure({sizes: [*offered, *rivals]})
         with self.trials.turn(sizes) as trials:
 
@@ -206,6 +209,32 @@ class RangeSearch:
         near = (other for other in self.spread if gap(sizes, other) <= REACH)
         return [config for other in near for config in self._fastest(other, 1)]
 
+    def _steps(self) -> dict[Sizes, list[Config]]:
+        """The configs beside each size's fastest, since what wins between two anchors may lose at both.
+
+        Of those that would have to compile, the budget goes to the ones that are most wanted.
+        """
+        trials, built = self.trials, self._builds()
+        plan = trials.unmeasured(
+            {x: [y for best in self._fastest(x, 1) for y in trials[x].space.steps(best)] for x in self.spread}
+        )
+        wanted = defaultdict[tuple[Kind, Config], float](float)
+        for sizes, configs in plan.items():
+            for config in configs:
+                wanted[kind_of(sizes), config] += self._weight(sizes)
+        new = sorted((key for key in wanted if key not in built), key=wanted.__getitem__, reverse=True)
+        built.update(new[: int(min(max(self.budget.trials - len(built), 0), len(new)))])
+        return {x: [config for config in plan[x] if (kind_of(x), config) in built] for x in plan}
+
+    def _weight(self, sizes: Sizes) -> float:
+        leader = self.trials[sizes].trials.leader
+        return float(((leader and leader.time_us) or 1) ** _WEIGHT)
+
+    def _cover(self, estimates: dict[Sizes, dict[Config, float]], standing: set[Config]) -> list[Config]:
+        return cover(
+            list(estimates.values()), list(map(self._weight, estimates)), self.most_configs, standing
+        )
+
     def _choose(self) -> None:
         """What is not measured is estimated from the nearest size, and measured if a choice rests on it."""
         spread, trials = self.spread, self.trials
@@ -215,14 +244,14 @@ class RangeSearch:
         trials.measure({sizes: trials[sizes].holders[:1] for sizes in spread})
         for _ in range(CHOICES):
             estimates = self._estimates()
-            likely = cover(list(estimates.values()), self.most_configs, standing)
+            likely = self._cover(estimates, standing)
             plan = {}
             for sizes, losses in estimates.items():
                 best = min((losses[x] for x in likely if x in losses), default=0.0)
                 plan[sizes] = [x for x in likely if losses.get(x, math.inf) < best + _CONTENDER / 2]
             if not trials.measure(plan):
                 break
-        self.chosen = cover(list(self._estimates().values()), self.most_configs, standing)
+        self.chosen = self._cover(self._estimates(), standing)
 
     def _estimates(self) -> dict[Sizes, dict[Config, float]]:
         measured = {sizes: self._losses(sizes) for sizes in self.spread}
@@ -292,8 +321,9 @@ class RangeSearch:
         ranked = sorted(worth, key=worth.__getitem__, reverse=True)
         return sorted([sizes for sizes in ranked if sizes and sizes not in tried][:MORE_AT_ONCE])
 
-    def _compiled(self, anchors: list[Sizes]) -> int:
-        return len({config for sizes in anchors for config in self.trials[sizes].trials.latest})
+    def _builds(self) -> set[tuple[Kind, Config]]:
+        searched = chain(*self.grid.anchors, self.spread)
+        return {(kind_of(sizes), config) for sizes in searched for config in self.trials[sizes].trials.latest}
 
     def is_late(self, share: float) -> bool:
         return time.monotonic() - self._began > share * self.budget.seconds

@@ -18,7 +18,7 @@ from tests.processes import ROOT, environment, wait_for
 from tests.service import modelled
 from tests.service.modelled import KERNEL, fill, loss, problems
 from tests.service.seeding import set_winners
-from warptune.kernels.core.space import Space
+from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import describe
 from warptune.service.lookup import features, fitting, learning
 from warptune.service.lookup.answers import config_of
@@ -104,8 +104,24 @@ def test_it_says_nothing_where_it_cannot_weigh_the_authors_default(monkeypatch):
     space, start = Space(KERNEL, KERNEL.parse(FAR), "cpu"), {"block": 256, "unroll": 1}
     monkeypatch.setattr(space, "preferred", lambda: "rows")
     monkeypatch.setattr(space, "start", lambda _: start)
-    without = replace(predictor, profiles=[x for x in predictor.profiles if x.example.config != start])
+    other = replace(predictor.profiles[0].example, config={"block": 9, "unroll": 1})
+    profiles = [replace(x, example=other) if x.example.config == start else x for x in predictor.profiles]
+    without = replace(predictor, profiles=profiles)
     assert (predictor.covers(place, space), without.covers(place, space)) == (True, False)
+
+
+def test_where_the_start_is_illegal_the_default_is_the_nearest_legal_config(monkeypatch):
+    predictor, place = fitted().predictor, problem_type_of(describe(KERNEL)).place(FAR)
+    space = Space(KERNEL, KERNEL.parse(FAR), "cpu")
+    monkeypatch.setattr(space, "preferred", lambda: "rows")
+    monkeypatch.setattr(space, "start", lambda _: {"block": 7, "unroll": 1})
+    unknown, known = Config.of("rows", {"block": 9, "unroll": 1}), config_of(predictor.profiles[-1].example)
+    monkeypatch.setattr("warptune.service.lookup.model.SHORTLIST", 1)
+    monkeypatch.setattr(space, "ranked", lambda _: iter([unknown]))
+    assert not predictor.covers(place, space)
+    monkeypatch.setattr(space, "ranked", lambda _: iter([known]))
+    assert predictor.covers(place, space)
+    assert known in map(config_of, predictor.ordered(place, 4, space))
 
 
 def test_a_tuned_range_precedes_it(learnt, store):
