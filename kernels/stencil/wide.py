@@ -70,7 +70,8 @@ def _start(problem: Any) -> dict[str, Any]:
     if problem.numel < 2**23 or rank == 2:
         return start
     if rank == 1:
-        return start | ({"width": 12, "lanes": 128, "num_warps": 4} if problem.fused else {})
+        widest = problem.fused and problem.footprint[0] * problem.itemsize <= 256  # or it would spill
+        return start | ({"width": 12, "lanes": 128, "num_warps": 4} if widest else {})
     if problem.fused:
         return start | {"planes": 160}
     by_itemsize = {2: {"planes": 160, "width": 4, "num_warps": 2}, 4: {"planes": 96, "num_warps": 8}}

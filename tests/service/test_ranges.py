@@ -151,6 +151,13 @@ def test_seconds_thin_the_sizes_and_the_whole_range_is_still_served(monkeypatch)
     assert source.current().rank(api._question("toy_product", {"m": 2}, "cpu")).winners[0].result.serves
 
 
+def test_the_seconds_hold_where_compiling_takes_them(monkeypatch):
+    toy = Toy(width=1)
+    monkeypatch.setattr(ranges, "time", SimpleNamespace(monotonic=lambda: len(toy.compiled)))
+    tune("toy_product", {"m": "2..8192"}, toy, seconds=60)
+    assert len(toy.compiled) < 60
+
+
 def test_a_slow_start_leaves_the_seconds_to_the_search(monkeypatch):
     toy = Toy()
     clock = SimpleNamespace(monotonic=lambda: toy.counts["samples"] + 10**6 * bool(toy.counts["checked"]))

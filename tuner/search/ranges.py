@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, repeat
 from statistics import median
 
 from warptune.kernels.core.ranges import Sizes, gap
@@ -96,7 +96,7 @@ class RangeSearch:
             if self.spread and self.is_late(SPREAD_UNTIL):
                 break
             batch, left = left[:at_once], left[at_once:]
-        for _ in range(SPREADS):
+        for _ in range(SPREADS) if self.budget.seconds == math.inf else repeat(None):
             steps = self._steps()
             plan = {x: [*self._winners_around(x), *steps[x]] for x in self.spread}
             if self.is_late(SPREAD_UNTIL) or not self.trials.measure(plan):
@@ -223,7 +223,8 @@ class RangeSearch:
             for config in configs:
                 wanted[kind_of(sizes), config] += self._weight(sizes)
         new = sorted((key for key in wanted if key not in built), key=wanted.__getitem__, reverse=True)
-        built.update(new[: int(min(max(self.budget.trials - len(built), 0), len(new)))])
+        at_once = len(new) if self.budget.seconds == math.inf else self.width
+        built.update(new[: int(min(max(self.budget.trials - len(built), 0), at_once))])
         return {x: [config for config in plan[x] if (kind_of(x), config) in built] for x in plan}
 
     def _weight(self, sizes: Sizes) -> float:

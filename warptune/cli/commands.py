@@ -59,7 +59,7 @@ def tune(
     problem: Problem = None,
     device: Device = None,
     trials: Annotated[
-        int | None, typer.Option(help="Configs to measure, stored ones included; 60, or 180 for a range.")
+        int | None, typer.Option(help="Configs to measure, stored ones included; 60, or 240 for a range.")
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="Stop searching after this long.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure again instead of resuming.")] = False,
