@@ -5,13 +5,14 @@ Usage: python -m benchmarks.report
 
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.transfer import ratios
+from benchmarks.transfer import SEED, ratios
 from warptune.kernels.core import registry
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +35,10 @@ EARLIER_STOKHOS_US = {
 }
 
 Cases = list[dict[str, Any]]
+
+
+def read(name: str) -> dict[str, Any]:
+    return dict(json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes()))
 
 
 def matching(report: dict[str, Any], pattern: str) -> Cases:
@@ -133,23 +138,38 @@ def convolution_table(report: dict[str, Any]) -> str:
     return f"{markdown(['Tuner', 'Each run (s)', 'Its winner (us)'], rows)}\n\n{summary}"
 
 
-def generated_table(cases: Cases) -> str:
-    def row(name: str, own: Cases) -> list[str]:
-        tuned, untuned = ([x["roof_us"] / x[key] for x in own] for key in ("tuned_us", "served_us"))
-        slower = ratios(own)
-        figures = (
-            geometric_mean(tuned),
-            min(tuned),
-            geometric_mean(untuned),
-            geometric_mean(slower),
-            max(slower),
-        )
-        return [name, str(len(own)), *[f"{figure:.2f}" for figure in figures]]
+def generated_table(cases: Cases, with_peers: Cases, on_h200: Cases) -> str:
+    def row(name: str, kernels: Collection[str]) -> list[str]:
+        own, raced, moved = ([x for x in y if x["kernel"] in kernels] for y in (cases, with_peers, on_h200))
+        shares = [geometric_mean(x["roof_us"] / x[key] for x in own) for key in ("served_us", "tuned_us")]
+        gains = [min(x["peers_us"].values()) / x["ours_us"] for x in raced]
+        spreads = [(ratios(own), max), (gains, min), (ratios(moved), max)]
+        return [
+            name,
+            str(len(own)),
+            *[f"{share:.2f}" for share in shares],
+            *[f"{geometric_mean(figures):.2f} ({worst(figures):.2f})" for figures, worst in spreads],
+        ]
 
     kernels = dict.fromkeys(case["kernel"] for case in cases)
-    rows = [row(f"`{name}`", [case for case in cases if case["kernel"] == name]) for name in kernels]
-    header = ["Kernel", "Problems", "Tuned", "Worst", "Untuned", "Its time over the tuned", "Worst"]
-    return markdown(header, [*rows, row("**All**", cases)])
+    header = ["Kernel", "Problems", "Untuned", "Tuned", "Untuned over tuned time"]
+    header += ["Fastest peer's time over untuned", "Untuned over tuned time, H200"]
+    return markdown(header, [*(row(f"`{name}`", [name]) for name in kernels), row("**All**", kernels)])
+
+
+def ranges_table(report: dict[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            str(len(parts["range"]["configs"])),
+            f"{parts['race']['ratio']:.3f} ({parts['race']['worst_ratio']:.2f})",
+            f"{parts['range']['reported_loss']:.1%}",
+            *[f"{parts[part]['seconds']:.0f}" for part in ("range", "singles")],
+        ]
+        for name, parts in report["subjects"].items()
+    ]
+    header = ["Range", "Configs", "Time over single tunes' (worst)", "Loss it reported", "Its tune (s)"]
+    return markdown([*header, "30 tunes (s)"], rows)
 
 
 def plot_sizes(report: dict[str, Any], file: Path) -> None:
@@ -193,10 +213,10 @@ def plot_radii(report: dict[str, Any], file: Path) -> None:
 
 
 def main() -> None:
-    h100, generated, h200, cpu, overhead, libraries, convolution = (
-        json.loads((ROOT / f"benchmarks/results/{name}.json").read_bytes())
-        for name in ("h100", "transfer", "h200", "cpu", "overhead", "libraries", "convolution")
+    h100, h200, cpu, overhead, libraries, convolution = map(
+        read, ("h100", "h200", "cpu", "overhead", "libraries", "convolution")
     )
+    generated = (read(name)["cases"] for name in ("transfer", f"h100-seed-{SEED}", "transfer-h200"))
     sections = {
         "h100": machine(h100),
         "scans": table(matching(h100, r"(?!window|stencil|own|galerkin|short|training|.*-size-).*")),
@@ -206,7 +226,8 @@ def main() -> None:
         "stencils": table(matching(h100, "(window|stencil)-(?!steps).*")),
         "formulas": table(matching(h100, "own-.*|stencil-steps.*")),
         "short-rows": table(matching(h100, "short-rows-.*")),
-        "generated": generated_table(generated["cases"]),
+        "generated": generated_table(*generated),
+        "ranges": ranges_table(read("ranges")),
         "convolution": convolution_table(convolution),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
         "h200": f"{machine(h200)}\n\n{table(h200['cases'])}",

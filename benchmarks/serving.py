@@ -103,8 +103,15 @@ def fill(store: Store, size: int) -> list[Result]:
 
 def add_model(store: Store, trials: list[Result], tuned: int) -> None:
     """Of full size, for problems with another layout. Made-up times would never earn it that place."""
-    description = describe(registry.get("scan"))
+    description = describe(scan := registry.get("scan"))
     problem_type = problem_type_of(description)
+    # It answers only where it has met the default.
+    asked = (scan.parse(problem | {"offset": 1}) for problem in islice(problems(1), NEAREST_KEYS))
+    spaces = (Space(scan, problem, "cuda", arch=H100.arch) for problem in asked)
+    defaults = dict.fromkeys(next(space.ranked(space.order()[0])) for space in spaces)
+    for config, trial in zip(defaults, trials[::TRIALS_A_PROBLEM], strict=False):
+        met = result(trial.problem, config.knobs, variant=config.variant)
+        trials = [*trials, replace(met, time_us=9.9)]
     fit = fitting.Fit(learning.problems_of(description, H100, trials), problem_type, H100)
     empty = Model.of(description, problem_type, H100, tuned)
     content = MODEL.dump_json(replace(empty, predictor=replace(fit.predictor(), radius=1.9)))
@@ -156,7 +163,8 @@ class Server:
         for match, paths in keys.items():
             (self._folder / match).write_text("\n".join(paths))
         for match, chooser in (("exact", "tuning"), ("nearest", "neighbour"), ("predicted", "model")):
-            assert {self._http.get(path).json()["chosen_by"] for path in keys[match]} == {chooser}
+            choosers = {self._http.get(path).json()["chosen_by"] for path in keys[match]}
+            assert choosers == {chooser}, (match, choosers)
 
     def rate(self, keys: str, *, first_time: bool = False, writing: bool = False) -> float:
         command = [

@@ -52,7 +52,9 @@ def test_a_fresh_install_shows_the_shipped_winners_and_how_to_fill_the_rest(url,
     (row,) = [row for row in Page(site.get("/")).rows("kernels") if row.startswith("stencilany")]
     assert f"{best:.0%}" in row
     kernel = Page(site.get("/kernel?kernel=window_sum"))
-    assert kernel.chart("roof")["x"]["name"] == "radius (count)"
+    assert kernel.chart("roof")["x"]["name"] == "Bytes moved"
+    one_shape = Page(site.get("/kernel", params={"kernel": "window_sum", "where": "shape=8192x16384"}))
+    assert one_shape.chart("roof")["x"]["name"] == "radius (count)"
     assert all("shipped" in row for row in kernel.rows("winners"))
     filtered = Page(site.get("/kernel", params={"kernel": "window_sum", "where": "radius=1000"}))
     search = Page(site.get(filtered.link("radius=1000")))
