@@ -111,8 +111,17 @@ def tune(source: Results, session: Session, order: Order, progress: Progress | N
     # Each run gets new inputs and new proposals, yet a run from an empty store can be repeated.
     seed = int(digest([space.kernel.name, known.values, len(stored)])[:7], 16)
     with sending(source):
-        search = Search(space, session.compiler, session.runner, record, order.budget, history, seed)
-        verdict = replace(search, sampler=order.sampler, effort=order.effort).run()
+        verdict = Search(
+            space,
+            session.compiler,
+            session.runner,
+            record,
+            order.budget,
+            history,
+            seed,
+            order.sampler,
+            effort=order.effort,
+        ).run()
         best_first = sorted(verdict.by_variant.values(), key=lambda t: (t is not verdict.winner, t.time_us))
         winners = [
             replace(result_of(t), winner="overall" if t is verdict.winner else "variant") for t in best_first

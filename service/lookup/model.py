@@ -116,11 +116,7 @@ class Predictor:
     def ordered(self, place: Place, processors: int, space: Space | None) -> Iterator[Result]:
         """A trial of each config on some other problem, the most promising first. Some may not be legal."""
         own = self._candidates[len(place.sizes)]
-        starts = (
-            ((_default if name == space.preferred() else _start)(space, name) for name in space.variants)
-            if space
-            else ()
-        )
+        starts = _starts(space) if space else []
         likely = own.shortlist(self.encoding.of_problem(place))
         rows = sorted({*likely, *(own.rows[start] for start in starts if start in own.rows)})
         costs = self.trees.predict(own.table.rows(place, processors, space, np.array(rows))).round(6)
@@ -129,6 +125,12 @@ class Predictor:
     @cached_property
     def _candidates(self) -> dict[int, _Candidates]:
         return {rank: _Candidates(self, rank) for rank in {item.rank for item in self.precedents}}
+
+
+def _starts(space: Space) -> list[Config | None]:
+    """Each variant's. Only the preferred one's is worth making legal."""
+    first = space.preferred()
+    return [_default(space, name) if name == first else _start(space, name) for name in space.variants]
 
 
 def _default(space: Space, name: str) -> Config | None:

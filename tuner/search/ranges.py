@@ -97,9 +97,9 @@ class RangeSearch:
                 break
             batch, left = left[:at_once], left[at_once:]
         for _ in range(SPREADS) if self.budget.seconds == math.inf else repeat(None):
-            steps = self._steps()
-            plan = {x: [*self._winners_around(x), *steps[x]] for x in self.spread}
-            if self.is_late(SPREAD_UNTIL) or not self.trials.measure(plan):
+            if self.is_late(SPREAD_UNTIL) or not self.trials.measure(
+                {x: [*self._winners_around(x), *steps] for x, steps in self._steps().items()}
+            ):
                 break
 
     def settle(self) -> dict[Sizes, Raced]:
