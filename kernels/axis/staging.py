@@ -13,7 +13,7 @@ from warptune.kernels.core.dtypes import FLOATS
 from warptune.kernels.core.integers import cdiv
 from warptune.kernels.tensors import Shape
 
-SOURCE, OPERATORS = "../axis/staging.cu", "../axis/operators.cu"
+SOURCE, OPERATORS, ELEMENTS = "../axis/staging.cu", "../axis/operators.cu", "../axis/elements.cu"
 ONE_STRIP, STRIP_PER_ROW, STRIP_PER_POSITION = range(3)
 SECTOR_BYTES = 32
 

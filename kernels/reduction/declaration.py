@@ -128,6 +128,16 @@ register(
         constraints=(gpu.takes_problem, gpu.tile_suits_lines),
         start=gpu.start_staged,
     ),
+    Variant(
+        name="short",
+        summary="a thread has several whole lines in registers: for lines of up to 8 elements",
+        launch=gpu.short,
+        replayable=True,
+        any_size=True,
+        knobs=gpu.SHORT_KNOBS,
+        constraints=(gpu.lines_are_short, gpu.sets_fit_registers),
+        start=gpu.start_short,
+    ),
     _REDUCE,
 )
 register(kernel_of("dot", "inner product", DotProblem, _describe_dot, prefer), *_VARIANTS, _DOTS)

@@ -27,6 +27,9 @@ _STAGED, _VECTORS = (
     )
     for name in ("staged", "vectors")
 )
+_SHORT = CudaKernel(
+    "reduce_short", read_sources(__package__, staging.OPERATORS, staging.ELEMENTS, "totals.cu", "short.cu")
+)
 _WAVES = (0, 2, 4, 8, 16, 32)
 STAGED_KNOBS = {
     "kilobytes": (4, 8, 16, 32),
@@ -40,6 +43,8 @@ VECTOR_KNOBS = {
     "num_warps": (4, 8, 16),
     "waves": _WAVES,
 }
+SHORT_KNOBS = {"lines": (1, 2, 4, 8, 16), "sets": (1, 2, 4), "num_warps": (4, 8, 16)}
+LONGEST_SHORT = 8
 
 
 def staged(
@@ -85,6 +90,24 @@ def vectors(
         )  # fmt: skip
 
     _in_passes(problem, lines, out, splits, launch)
+
+
+def short(problem: Any, x: torch.Tensor, out: torch.Tensor, *, lines: int, sets: int, num_warps: int) -> None:
+    folded = _lines(problem, x.stride(), out.stride())
+    if folded.strides != ((1, 0, folded.n), (0, 0, 1)):  # an output with gaps, or in another order
+        staged(problem, x, out, kilobytes=16, cols=32, num_warps=4, waves=0)
+        return
+
+    def move(tensor: torch.Tensor, count: int) -> int:
+        return math.gcd(VECTOR_BYTES, count * tensor.element_size(), tensor.data_ptr())
+
+    def launch(_: list[Any], macros: dict[str, Any]) -> None:
+        _SHORT[(cdiv(folded.rows, 32 * num_warps * lines * sets),)](
+            folded.rows, x, out, num_warps=num_warps, THREADS=32 * num_warps, LENGTH=folded.n, LINES=lines,
+            SETS=sets, X_MOVE=move(x, lines * folded.n), OUT_MOVE=move(out, lines), **macros,
+        )  # fmt: skip
+
+    _in_passes(problem, folded, out, 1, launch)
 
 
 def _in_passes(
@@ -202,11 +225,32 @@ def lanes_suit_lines(problem: Any, knobs: Any) -> bool:
     return filled and (lanes >= 32 or pieces <= 4) and _waves_suit(problem, groups, pieces, knobs["waves"])
 
 
+def lines_are_short(problem: Any, knobs: Any) -> bool:
+    """They follow one another with no gaps."""
+    lines = problem.lines
+    dense = problem.dim is not None and lines.strides == ((1, 0, lines.n),)
+    return dense and lines.n <= LONGEST_SHORT and takes_problem(problem, knobs)
+
+
+def sets_fit_registers(problem: Any, knobs: Any) -> bool:
+    """A set's input is at most eight vectors, and its results two."""
+    read, written = (knobs["lines"] * size for size in _line_bytes(problem))
+    return read <= 8 * VECTOR_BYTES and written <= 2 * VECTOR_BYTES and read * knobs["sets"] <= 256
+
+
+def _line_bytes(problem: Any) -> tuple[int, int]:
+    """Those read, and those written."""
+    read = problem.lines.n * problem.itemsize
+    return read, problem.bytes() // problem.lines.count - read
+
+
 def prefer(problem: Any) -> str | None:
     """`vectors`, if lines are contiguous and fill two sectors. Many plain columns need no shared memory."""
     lines = problem.lines
     if not takes_problem(problem, {}):
         return None
+    if lines_are_short(problem, {}):
+        return "short"
     short_or_wide = lines.n <= 16 or (problem.itemsize >= 4 and lines.rows > 1 and lines.count >= 2**15)
     if lines.cols >= 256 and short_or_wide and not problem.op.startswith("arg"):
         return "one_pass"
@@ -228,3 +272,13 @@ def start_vectors(problem: Any) -> dict[str, int]:
     groups, pieces = _counts(problem, lanes, 4, 4)
     split = groups <= 256 and pieces > 4
     return {"lanes": lanes, "loads": 8 if split or lanes == 4 else 4, "num_warps": 4, "waves": 4 * split}
+
+
+def start_short(problem: Any) -> dict[str, int]:
+    """Results in whole vectors, and about 48 bytes in flight for each thread."""
+    if not lines_are_short(problem, {}):
+        return {}
+    read, written = _line_bytes(problem)
+    lines = max(n for n in SHORT_KNOBS["lines"] if n * written <= VECTOR_BYTES and n * read <= 64)
+    sets = min(SHORT_KNOBS["sets"], key=lambda n: abs(n * lines * read - 48))
+    return {"lines": lines, "sets": sets, "num_warps": 8}

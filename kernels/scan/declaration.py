@@ -14,7 +14,7 @@ from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.integers import next_power_of_2
 from warptune.kernels.core.registry import register
 from warptune.kernels.cpu.variant import threaded
-from warptune.kernels.scan import columns, staged
+from warptune.kernels.scan import columns, staged, whole_columns
 from warptune.kernels.scan.cpu import scan_threaded
 from warptune.kernels.scan.cpu_recurrence import recurrence_threaded
 from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
@@ -182,6 +182,16 @@ register(
     kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer_built_in),
     *_VARIANTS,
     *_STAGED,
+    Variant(
+        name="whole_columns",
+        summary="a thread walks down whole columns: for very many of them, and for logsumexp",
+        launch=whole_columns.whole_columns,
+        replayable=True,
+        any_size=True,
+        knobs=whole_columns.KNOBS,
+        constraints=(whole_columns.columns_are_many, whole_columns.rows_move_as_vectors),
+        start=whole_columns.start,
+    ),
     threaded(
         scan_threaded, "vectors scanned in registers, or columns in lanes", lanes=(16, 32, 64), tile=_COLUMNS
     ),

@@ -20,10 +20,12 @@ VARIANTS = [
     ("scan", "staged_lookback"),
     ("scan", "columns"),
     ("scan", "columns_lookback"),
+    ("scan", "whole_columns"),
     ("linear_recurrence", "staged"),
     ("linear_recurrence", "staged_lookback"),
     ("reduce", "staged"),
     ("reduce", "vectors"),
+    ("reduce", "short"),
     ("window_sum", "staged"),
 ]
 
