@@ -1,11 +1,11 @@
 """One tune of a range, against a tune of each of 30 sizes that it never measured.
 
-Usage: python -m benchmarks.ranges [--subject NAME]... [--part NAME]... [--one-session] [--output FILE]
+Usage: python -m benchmarks.ranges [--subject NAME]... [--part NAME]... [--separate N] [--output FILE]
 
 The parts `range` and `singles` each run in a new process, with empty caches and an empty database, at their
 default budgets. The single tunes share theirs, so a later one compiles little and starts from its neighbours'
-winners. With `--one-session` they also share one set of workers, which makes them quicker than a user's, and
-`start_s` is a further call of `tune` that starts its own and has nothing new to try. The part
+winners. Each is a call of `warptune.tune`, which starts its own workers. With `--separate N` only the first N
+are. The others share one set of workers, so the total is less than a user's would be. The part
 `race` times what the range serves beside each single tune's winner, in interleaved rounds. Each part
 replaces its own entry in the file as it finishes, and needs the entries of those before it.
 
@@ -18,7 +18,6 @@ import json
 import random
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
@@ -94,24 +93,22 @@ def tune_range(subject: Subject, count: int, seed: int) -> dict[str, Any]:
     }
 
 
-def tune_singles(subject: Subject, sizes: list[str], one_session: bool) -> dict[str, Any]:
+def tune_singles(subject: Subject, sizes: list[str], separate: int) -> dict[str, Any]:
     began, winners, local = time.monotonic(), {}, devices.find_attached(subject.device)
-    with ExitStack() as stack:
-        session = stack.enter_context(open_session(local)) if one_session else None
-        for size in sizes:
-            if session is None:
-                tuned = warptune.tune(subject.kernel, subject.problem(size), device=subject.device)
-            else:
+
+    def note(size: str, tuned: Any) -> None:
+        winners[size] = [tuned.variant, tuned.config]
+        print(f"{subject.field}={size} at {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
+
+    for size in sizes[:separate]:
+        note(size, warptune.tune(subject.kernel, subject.problem(size), device=subject.device))
+    found = {"separate": len(winners), "separate_s": round(time.monotonic() - began, 2)}
+    if shared := sizes[separate:]:
+        with open_session(local) as session:
+            for size in shared:
                 order = tuning.Order.of(subject.kernel, subject.problem(size), local)
-                tuned = tuning.tune(source.current(), session, order)
-            winners[size] = [tuned.variant, tuned.config]
-            print(f"{subject.field}={size} at {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
-    found = {"seconds": round(time.monotonic() - began, 2), "one_session": one_session, "winners": winners}
-    if one_session:
-        began = time.monotonic()
-        warptune.tune(subject.kernel, subject.problem(sizes[0]), device=subject.device, trials=1)
-        found["start_s"] = round(time.monotonic() - began, 2)
-    return found
+                note(size, tuning.tune(source.current(), session, order))
+    return {"seconds": round(time.monotonic() - began, 2), **found, "winners": winners}
 
 
 def race_both(subject: Subject, entry: dict[str, Any]) -> dict[str, Any]:
@@ -148,7 +145,7 @@ def run_part(
     if part == "range":
         return tune_range(subject, options.sizes, options.seed)
     if part == "singles":
-        return tune_singles(subject, list(entry["range"]["served"]), options.one_session)
+        return tune_singles(subject, list(entry["range"]["served"]), options.separate)
     return race_both(subject, entry)
 
 
@@ -156,7 +153,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--subject", action="append", choices=SUBJECTS)
     parser.add_argument("--part", action="append", choices=PARTS)
-    parser.add_argument("--one-session", action="store_true")
+    parser.add_argument(
+        "--separate", type=int, default=SIZES, help="Single tunes that start their own workers."
+    )
     parser.add_argument("--sizes", type=int, default=SIZES, help="Fewer cannot meet the target.")
     parser.add_argument("--seed", type=int, default=0, help="Of the sizes.")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/ranges.json"))
