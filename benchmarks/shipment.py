@@ -9,9 +9,11 @@ from benchmarks import survey
 from warptune.bench.cases import CASES, BenchCase
 from warptune.bench.training import BACKWARD
 from warptune.kernels.core import registry
+from warptune.kernels.core.space import Space
 from warptune.service import shipped
 from warptune.service.descriptions import describe
 from warptune.service.lookup import learning
+from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import problem_type_of
 from warptune.service.lookup.model import MODEL, Model, read_models
 from warptune.service.records import Result
@@ -63,7 +65,7 @@ PROBLEMS = [
 
 
 class Files:
-    """One device's two files. Of the generated problems it keeps those that today's variants all raced on."""
+    """One device's two files. An edit to a variant drops the generated problems that it takes."""
 
     def __init__(self, file: Path, device: Device, commit: str, used: dict[str, str]) -> None:
         self._file, self._head = file, shipped.Shipment(device, commit, used, [])
@@ -75,18 +77,17 @@ class Files:
             place = code and problem_type_of(describe(code)).stored_place(winner.problem)
             if not (code and place and winner.variant in registry.variants(code)):
                 continue
-            sources = {item.source for item in registry.variants(code, device.backend).values()}
             if (key := survey.key_of(code.name, place.values)) in self.listed:
                 self.listed[key].append(winner)
-            elif (set(winner.rivals), winner.space, winner.checks) == (
-                sources,
-                describe(code).space,
-                code.checks,
+            elif _met_all(
+                winner, Space(code, code.problem(**place.values), device.backend, arch=device.arch)
             ):
                 self.generated[key] = winner
         kernels = {winner.kernel for winner in self.generated.values()}
         trials = [trial for name in sorted(kernels) for trial in earlier.fitted_to(name)]
         self.trials = [x for x in trials if survey.key_of(x.kernel, x.problem) in self.generated]
+        stale = set(map(id, shipped.stale(self.trials)))
+        self.trials = [x for x in self.trials if id(x) not in stale]
         self.models: dict[str, Model] = {}
         for name in kernels:
             description = describe(registry.get(name))
@@ -123,6 +124,13 @@ class Files:
             draft.write_bytes(shipped.to_json(replace(self._head, winners=winners)))
             draft.replace(self._file)
         return sum(file.stat().st_size for file in (self._file, archive) if file.exists())
+
+
+def _met_all(winner: Result, space: Space) -> bool:
+    """It is current and legal, and raced today's code of each variant that takes its problem."""
+    unmet = [name for name, variant in space.variants.items() if variant.source not in winner.rivals]
+    holds = not shipped.stale([winner]) and space.allows(config_of(winner))
+    return holds and not any(next(space.ranked(name), None) for name in unmet)
 
 
 def key_of(case: BenchCase) -> Hashable:

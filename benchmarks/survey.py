@@ -21,6 +21,8 @@ from warptune.tuner.backends.devices import Attached
 # Of each problem's trials, up to this many are of configs that did well on others.
 TRIALS, KNOWN = 36, 16
 NEAR_BEST = 1.03
+# A turn has half of a seed's problems of each kernel, but more of those whose best configs vary most.
+PER_TURN = {"scan": 7, "stencil": 6, "window_sum": 5}
 # A quarter of the problems are smaller than the generator's own, down to this power of two in bytes.
 SMALLEST = 19
 # A model answers only for options that it has met, so some problems have ones that the generator lacks.
@@ -40,7 +42,7 @@ def orders(local: Attached, kernels: Collection[str] = ()) -> Iterator[tuning.Or
     low, high = SIZES[local.device.backend]
     for turn in count() if families else ():
         for kernel, share, make in families:
-            for number in range(max(share // 2, 1)):
+            for number in range(PER_TURN.get(kernel, max(share // 2, 1))):
                 draw = Random(f"survey {turn} {kernel} {number}")
                 size = 2 ** draw.uniform(*draw.choice([*[(low, high)] * 3, (SMALLEST, low)]))
                 # A layout may not exist at so small a size.
