@@ -275,10 +275,7 @@ def start_vectors(problem: Any) -> dict[str, int]:
 
 
 def start_short(problem: Any) -> dict[str, int]:
-    """Results in whole vectors, and about 48 bytes in flight for each thread."""
-    if not lines_are_short(problem, {}):
-        return {}
-    read, written = _line_bytes(problem)
-    lines = max(n for n in SHORT_KNOBS["lines"] if n * written <= VECTOR_BYTES and n * read <= 64)
-    sets = min(SHORT_KNOBS["sets"], key=lambda n: abs(n * lines * read - 48))
-    return {"lines": lines, "sets": sets, "num_warps": 8}
+    """A thread reads up to 24 bytes, and writes up to a vector."""
+    read, written = _line_bytes(problem) if lines_are_short(problem, {}) else (1, 1)
+    most = max(min(24 // read, VECTOR_BYTES // written), 1)
+    return {"lines": next_power_of_2(most + 1) // 2, "sets": 1, "num_warps": 8}

@@ -141,6 +141,10 @@ def _prefer_built_in(problem: Any) -> str:
     return staged.prefer(problem) or columns.prefer(problem) or prefer(problem)
 
 
+def _prefer_scan(problem: Any) -> str:
+    return "whole_columns" if whole_columns.suits(problem) else _prefer_built_in(problem)
+
+
 def _describe_scan(x: torch.Tensor, *offsets: torch.Tensor, **options: Any) -> ScanProblem:
     problem = ScanProblem(**layout_of(x), **options)
     if len(offsets) != bool(problem.segmented):
@@ -179,7 +183,7 @@ _STAGED = (
 )
 _COLUMNS = (64, 16384, 65536)
 register(
-    kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer_built_in),
+    kernel_of("scan", "prefix scan along one axis", ScanProblem, _describe_scan, _prefer_scan),
     *_VARIANTS,
     *_STAGED,
     Variant(

@@ -62,9 +62,22 @@ def _widest(problem: Any, lines: Lines, offset: int) -> int:
     return 1 if offset or not staging.is_contiguous(lines) else alignment(lines, max(itemsizes(problem)), 2)
 
 
+def suits(problem: Any) -> bool:
+    """Where threads that move vectors fill the device, lines are very short, or the operator is costly."""
+    lines, vector = problem.lines, start(problem)["vector"]
+    if problem.numel <= 2**16 or not columns_are_many(problem, {"vector": vector, "num_warps": 2}):
+        return False
+    if problem.op == "logsumexp":
+        return problem.itemsize == 8 or lines.count >= 2**18
+    return lines.count >= 3 * 2**15 * vector and (vector * problem.itemsize >= 8 or lines.n <= 4)
+
+
 def start(problem: Any) -> dict[str, int]:
-    """The widest vectors that leave threads for every multiprocessor."""
-    vector = _widest(problem, problem.lines, problem.offset)
-    while vector > 1 and problem.lines.count // vector < 2**17:
-        vector //= 2
-    return {"vector": vector, "run": 4 if vector * problem.itemsize >= 8 else 8, "num_warps": 4}
+    """Eight bytes a load or more. Unaligned rows get large blocks, whose warps then share most sectors."""
+    lines, size = problem.lines, problem.itemsize
+    if problem.op == "logsumexp" and size == 8:
+        return {"vector": 1, "run": 4, "num_warps": 2}
+    widest = _widest(problem, lines, problem.offset)
+    vector = min(widest, (16 if lines.count >= 2**21 and size >= 4 else 8) // size)
+    run = 4 if lines.n <= 32 else 8 if vector * size >= 8 and lines.count >= 2**17 else 16
+    return {"vector": vector, "run": run, "num_warps": 16 if widest == 1 and lines.count >= 2**18 else 4}

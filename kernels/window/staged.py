@@ -1,5 +1,7 @@
 """Launches the window sums that pass their tiles through shared memory, and says which configs suit them."""
 
+import functools
+from collections import Counter
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from warptune.kernels.cuda.limits import most_shared_bytes
 
 _WINDOW = CudaKernel("window_staged", read_sources(__package__, staging.SOURCE, "staged.cu"))
 KNOBS = {
-    "run": (3, 5, 7, 11, 15, 21, 31),
+    "run": (3, 5, 6, 7, 10, 11, 14, 15, 21, 22, 30, 31, 42),
     "kilobytes": (4, 8, 16, 32, 64),
     "cols": (32, 64, 128, 256),
     "num_warps": (2, 4, 8, 16),
@@ -58,8 +60,10 @@ def takes_problem(problem: Any, knobs: Any) -> bool:
 
 
 def run_suits_window(problem: Any, knobs: Any) -> bool:
-    """A window has at most 64 runs, and no run is far shorter than it could be."""
+    """A window has at most 64 runs, and no run is far shorter than it could be. Only halves have even ones."""
     run = knobs["run"]
+    if run % 2 == 0 and problem.itemsize > 2:
+        return False
     return run <= problem.width <= 64 * run and 3 * run >= min(problem.width, problem.lines.n, 31)
 
 
@@ -78,16 +82,24 @@ def tile_suits_lines(problem: Any, knobs: Any) -> bool:
     return fits and (tile.pieces == 1 or tile.positions >= 2 * problem.radius)
 
 
+@functools.cache
+def _conflicts(run: int, cols: int, itemsize: int) -> int:
+    """The most words that a warp reads from one bank of shared memory."""
+    word = max(itemsize, 4)
+    words = {(lane // cols * run * cols + lane % cols) * itemsize // word for lane in range(128 // word)}
+    return max(Counter(at % (128 // word) for at in words).values())
+
+
 def start(problem: Any) -> dict[str, int]:
-    """The run that takes the fewest reads for a line."""
-    lines, width = problem.lines, problem.width
-    longest = 31 if 1 < lines.cols <= 4 else 21
-    runs = [run for run in KNOBS["run"] if run <= min(width, longest)] or [3]
-    run = min(
-        runs,
-        key=lambda run: (
-            cdiv(lines.n, run) * (3 * run + 6 + width % run + (width >= 2 * run) * (run + width // run))
-        ),
-    )
-    cols = min(max(next_power_of_2(lines.cols), 32), max(128 // problem.itemsize, 32))
-    return {"run": run, "kilobytes": 16, "cols": cols, "num_warps": 4}
+    """The run that takes the fewest reads for a line. One that meets in a bank counts more."""
+    lines, width, size = problem.lines, problem.width, problem.itemsize
+    few = lines.cols <= 4
+
+    def reads(run: int) -> float:
+        each = 3 * run + 6 + width % run + (width >= 2 * run) * (run + width // run)
+        return cdiv(lines.n, run) * each * (3 + _conflicts(run, lines.cols, size) if few else 4)
+
+    longest = 31 if few and (lines.cols > 1 or size == 2) else 21
+    runs = [run for run in KNOBS["run"] if run <= min(width, longest) and (run % 2 or (few and size == 2))]
+    cols = min(max(next_power_of_2(lines.cols), 32), max(128 // size, 32))
+    return {"run": min(runs or [3], key=reads), "kilobytes": 16, "cols": cols, "num_warps": 4}
