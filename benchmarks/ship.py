@@ -23,6 +23,7 @@ from typing import NamedTuple
 from benchmarks import survey
 from benchmarks.crew import AT_ONCE, Crew, open_crew
 from benchmarks.shipment import PROBLEMS, Files, is_current, key_of
+from warptune.bench.cases import BenchCase
 from warptune.bench.run import current_commit, model_name, versions
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import WarptuneError
@@ -87,8 +88,9 @@ def _results(database: str, shipped_file: Path | None) -> StoredResults:
     return Unlearning(Catalog(Store(database), (shipped.read(shipped_file),) if shipped_file else ()))
 
 
-def measure_all(files: Files, crew: Crew, jobs: Iterable[Tune], surveyed: survey.Survey) -> None:
-    size, saved_at = files.save(), time.monotonic()
+def measure_all(files: Files, crew: Crew, jobs: Iterable[Tune], surveyed: survey.Survey) -> int:
+    """Gives the number of tunes that failed."""
+    size, saved_at, failed = files.save(), time.monotonic(), 0
 
     def has_room(job: Tune) -> bool:
         return size <= FULL_BYTES or survey.key_of(job.kernel, job.values) in files.listed
@@ -98,6 +100,7 @@ def measure_all(files: Files, crew: Crew, jobs: Iterable[Tune], surveyed: survey
             winners, trials = done.result()
         except WarptuneError as error:
             print("Left out:", error)
+            failed += 1
             continue
         if (key := survey.key_of(winners[0].kernel, winners[0].problem)) in files.listed:
             files.listed[key] = winners
@@ -107,6 +110,7 @@ def measure_all(files: Files, crew: Crew, jobs: Iterable[Tune], surveyed: survey
         surveyed.add(trials)
         if time.monotonic() > saved_at + SAVE_EVERY_S:
             size, saved_at = files.save(), time.monotonic()
+    return failed
 
 
 def new_orders(files: Files, local: devices.Attached, kernels: Collection[str]) -> Iterator[tuning.Order]:
@@ -141,7 +145,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--fit", action="store_true", help="measure nothing, and fit every model again")
     parser.add_argument("--commit", default=current_commit(), help="to record, where git cannot tell")
     parser.add_argument(
-        "--only", action="append", metavar="NAME", help="keep other kernels' and cases' winners"
+        "--only", action="append", metavar="NAME", help="a kernel, or a case to tune even if current"
     )
     parser.add_argument("--at-once", type=int, help=f"problems; {AT_ONCE} on a GPU, and else 1")
     parser.add_argument("--device", default="cuda:0")
@@ -173,19 +177,25 @@ def main(words: list[str] | None = None) -> None:
             return Tune(database, before, kernel.name, values, trials, hints, effort)
 
         current = {key for key, winners in files.listed.items() if is_current(winners)}
+
+        def is_due(case: BenchCase) -> bool:
+            kept = arguments.generated or ((arguments.stale or budgeted) and key_of(case) in current)
+            return not kept and (not only or case.kernel in only)
+
         listed = (
             tuning.Order.of(case.kernel, case.fields, local, trials)
             for case, trials in PROBLEMS
-            if not (arguments.generated or ((arguments.stale or budgeted) and key_of(case) in current))
-            and (not only or {case.kernel, case.id} & only)
+            if case.id in only or is_due(case)
         )
         orders = chain(listed, new_orders(files, local, only) if budgeted else ())
         in_time = takewhile(lambda _: time.monotonic() < until, orders)
         try:
-            measure_all(files, crew, map(job, in_time), surveyed)
+            failed = measure_all(files, crew, map(job, in_time), surveyed)
         finally:
             files.save()
     finish(files)
+    if failed:
+        raise SystemExit(f"{failed} of the tunes failed; the others are saved.")
 
 
 if __name__ == "__main__":

@@ -79,9 +79,7 @@ class Files:
                 continue
             if (key := survey.key_of(code.name, place.values)) in self.listed:
                 self.listed[key].append(winner)
-            elif _met_all(
-                winner, Space(code, code.problem(**place.values), device.backend, arch=device.arch)
-            ):
+            elif _met_all(winner, device):
                 self.generated[key] = winner
         kernels = {winner.kernel for winner in self.generated.values()}
         trials = [trial for name in sorted(kernels) for trial in earlier.fitted_to(name)]
@@ -126,11 +124,14 @@ class Files:
         return sum(file.stat().st_size for file in (self._file, archive) if file.exists())
 
 
-def _met_all(winner: Result, space: Space) -> bool:
+def _met_all(winner: Result, device: Device) -> bool:
     """It is current and legal, and raced today's code of each variant that takes its problem."""
+    if shipped.stale([winner]):
+        return False
+    kernel = registry.get(winner.kernel)
+    space = Space(kernel, kernel.parse(winner.problem), device.backend, arch=device.arch)
     unmet = [name for name, variant in space.variants.items() if variant.source not in winner.rivals]
-    holds = not shipped.stale([winner]) and space.allows(config_of(winner))
-    return holds and not any(next(space.ranked(name), None) for name in unmet)
+    return space.allows(config_of(winner)) and not any(next(space.ranked(name), None) for name in unmet)
 
 
 def key_of(case: BenchCase) -> Hashable:
