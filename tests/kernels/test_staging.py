@@ -77,9 +77,9 @@ def launched(name, variant, x, out=None, **options):
     return out.cpu()
 
 
-@pytest.mark.parametrize(("name", "variant"), VARIANTS[:3])
+@pytest.mark.parametrize(("name", "variant"), [*VARIANTS[:3], VARIANTS[4]])
 def test_logsumexp_keeps_special_values_and_small_terms(gpu_device, name, variant):
-    x = torch.randn(150, 5) * 3
+    x = torch.randn(150, 16 if variant == "whole_columns" else 5) * 3
     x[:40, 0], x[70, 1], x[90, 1], x[100, 2], x[:, 3] = -INF, INF, INF, NAN, -25 + x[:, 3] / 9
     x[0, 3] = 0
     found = launched(name, variant, x.to(gpu_device), dim=0, op="logsumexp")
@@ -100,3 +100,36 @@ def test_a_strided_output_gets_its_own_elements_only(gpu_device):
     whole = torch.full((9, 50), 7.0, device=gpu_device)
     assert torch.equal(launched("scan", "staged", x, whole[:, 1:43:2], dim=1), x.cumsum(1).cpu())
     assert (whole[:, ::2] == 7).all()
+
+
+@pytest.mark.parametrize(("offset", "out_offset", "out_step"), [(0, 0, 1), (1, 0, 1), (0, 1, 1), (0, 0, 2)])
+@pytest.mark.parametrize(
+    ("dtype", "op"), [(torch.bool, "and"), (torch.bfloat16, "argmax"), (torch.int8, "sum")]
+)
+def test_short_lines_are_right_in_whole_blocks_and_the_last(
+    gpu_device, dtype, op, offset, out_offset, out_step
+):
+    rows, kernel = 2 * 512 + 77, registry.get("reduce")
+    x = torch.randint(-2, 3, (3 * rows + offset,), device=gpu_device).to(dtype)[offset:].view(rows, 3)
+    if dtype.is_floating_point:
+        x[5, 1:], x[6], x[-1, 2] = NAN, -INF, NAN
+    expected = {"and": torch.all, "argmax": torch.argmax, "sum": torch.sum}[op](x.cpu(), 1)
+    whole = torch.ones(rows * out_step + 9, dtype=expected.dtype, device=gpu_device)
+    out = whole[out_offset::out_step][:rows]
+    launch = registry.variants(kernel)["short"].launch
+    launch(kernel.describe(x, dim=1, op=op), x, out, lines=2, sets=2, num_warps=4)
+    assert torch.equal(out.cpu(), expected)
+    out.fill_(1)
+    assert whole.all()
+
+
+@pytest.mark.parametrize(("out_offset", "out_step"), [(0, 1), (1, 1), (0, 2)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_whole_columns_write_their_own_elements_of_any_output(gpu_device, reverse, out_offset, out_step):
+    x, kernel = torch.randint(-9, 9, (3, 11, 40), device=gpu_device).half(), registry.get("scan")
+    whole = x.new_full((x.numel() * out_step + 9,), 999)
+    out = whole[out_offset::out_step][: x.numel()].view_as(x)
+    launch = registry.variants(kernel)["whole_columns"].launch
+    launch(kernel.describe(x, dim=1, reverse=reverse), x, out, vector=4, run=4, num_warps=2)
+    assert torch.equal(out, x.flip(1).cumsum(1).flip(1) if reverse else x.cumsum(1))
+    assert (whole == 999).sum() == whole.numel() - x.numel()

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import crew, ship, survey, transfer
-from benchmarks.shipment import PROBLEMS, key_of
+from benchmarks.shipment import PROBLEMS, Files, key_of
 from tests import tails
 from tests.processes import ROOT
 from tests.service import modelled
@@ -89,6 +89,22 @@ def test_runs_add_up_and_drop_what_is_stale_and_a_new_install_answers_from_their
     models = whole.model("modelled")
     ship.main([f"--folder={folder}", "--fit"])
     assert shipped.read(file).model("modelled") == models
+
+
+def test_a_changed_variant_drops_only_the_problems_that_it_takes(tmp_path):
+    package, file = shipments()[0], tmp_path / "h100.json"
+    source = registry.variants(registry.get("reduce"))["short"].source
+    won = next(x for x in package.winners if x.kernel == "reduce" and x.variant == "one_pass")
+    knobs = {"tile": 1024, "cols": 1, "num_warps": 4, "num_stages": 1}
+    rivals = tuple(x.source for x in registry.variants(registry.get("reduce")).values() if x.source != source)
+    problem = {"dtype": "float32", "dim": 1, "op": "sum"}
+    winners = [
+        replace(won, problem=problem | {"shape": (99999, n)}, config=knobs, rivals=met)
+        for n, met in ((3, rivals), (4, (*rivals, source)), (100, rivals))
+    ]
+    file.write_bytes(shipped.to_json(replace(package, winners=winners)))
+    kept = Files(file, package.device, "", {}).generated.values()
+    assert [x.problem["shape"][1] for x in kept] == [4, 100]
 
 
 def test_a_shipped_winner_serves_near_problems_and_leaves_far_ones_to_the_default():
