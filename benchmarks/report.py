@@ -165,11 +165,12 @@ def ranges_table(report: dict[str, Any]) -> str:
             f"{parts['race']['ratio']:.3f} ({parts['race']['worst_ratio']:.2f})",
             f"{parts['range']['reported_loss']:.1%}",
             *[f"{parts[part]['seconds']:.0f}" for part in ("range", "singles")],
+            f"{parts['singles']['separate']} in {parts['singles']['separate_s']:.0f} s",
         ]
         for name, parts in report["subjects"].items()
     ]
     header = ["Range", "Configs", "Time over single tunes' (worst)", "Loss it reported", "Its tune (s)"]
-    return markdown([*header, "30 tunes (s)"], rows)
+    return markdown([*header, "30 tunes (s)", "Of those, separate calls"], rows)
 
 
 def plot_sizes(report: dict[str, Any], file: Path) -> None:
