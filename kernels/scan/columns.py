@@ -125,10 +125,14 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str | None:
-    """Neither, where a row of columns is under two sectors."""
+    """Neither, where a row of columns is under two sectors, unless it fills a tile of halves."""
     lines = problem.lines
-    if not takes_problem(problem, {}) or lines.cols * max(itemsizes(problem)) < 64:
+    if not takes_problem(problem, {}) or (
+        lines.cols * max(itemsizes(problem)) < 64 and lines.cols not in range(24, 32, 2)
+    ):
         return None
+    if problem.op == "logsumexp" and lines.count < 2**13 and lines.n > 2**11:
+        return "columns_lookback"  # too few threads would walk, for its arithmetic
     if _splits_sectors(problem) and problem.itemsize >= 4 and lines.count < 2**15 and lines.n >= 2048:
         return "columns_lookback"  # too few blocks would walk, to overlap their tiles
     return "columns" if lines.count >= 100 * 32 or lines.n <= 512 else "columns_lookback"
@@ -143,11 +147,20 @@ def start(look_back: bool, problem: Any) -> dict[str, int]:
     aligned = alignment(lines, max(itemsizes(problem)), 2) if problem.offset == 0 else 1
     vector = min(max(8 // size, 1), aligned)
     widest, ragged = max(next_power_of_2(lines.count) // vector, 8), _splits_sectors(problem)
-    if look_back:
+    small, widens = problem.operands == 1 and size <= 2, itemsizes(problem)[0] >= 4 * size
+    if look_back and small:
+        vector = 1 if widens else min(vector, 2)
+        alone = vector == 1 and not widens
+        lanes, run, warps = min(32 if alone else 16, widest), 32, 16 if alone or ragged else 8
+    elif look_back:
         lanes = min(32 if vector == 1 else 64 // (vector * size), widest)
         run, warps = 16, 16 if vector == 1 else 8
-        if ragged and itemsizes(problem) == [4, 4] and lines.count >= 128:
-            lanes, vector, run, warps = 64, 1, 32, 16
+        if ragged and itemsizes(problem) == [4, 4] and lines.count >= 64:
+            lanes, vector, run, warps = 64 if lines.count >= 128 else 32, 1, 32, 16
+    elif small and widens and lines.count >= 2**14 and not ragged:
+        lanes, vector, run, warps = 32, 1, 16, 8
+    elif small and problem.op == "logsumexp" and vector > 1 and lines.count < 2**15:
+        lanes, vector, run, warps = 16, 2, 16, 4
     elif vector == 1 and lines.count >= 2**15:
         lanes, run, warps = (256, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
     else:

@@ -69,8 +69,14 @@ def _start_lookback(problem: Any) -> dict[str, int]:
     )
     full = start["tile"] * problem.register_bytes == 2**15
     radix = 8 if problem.lines.cols > 1 else 256 if full and problem.register_bytes == 4 else 32
-    if problem.lines.cols == 1 and problem.itemsize == 2 and problem.register_bytes == 4 and full:
-        return start | {"tile": 2 * start["tile"], "radix": 128, "registers": 168}  # the same bytes a tile
+    if problem.lines.cols == 1 and problem.operands == 1 and problem.itemsize != 4 and full:
+        # These would spill under the cap. A flat line of bytes has few loads in flight.
+        tile = start["tile"] * (2 if problem.itemsize == problem.lines.rows == 1 else 1)
+        return start | {
+            "tile": tile,
+            "radix": 128 if problem.register_bytes == 8 else 32,
+            "registers": UNCAPPED,
+        }
     return start | {"radix": radix, "registers": 128 if full else UNCAPPED}
 
 

@@ -118,8 +118,8 @@ def prefer(problem: Any) -> str | None:
         return "staged" if lines.n <= 2**13 else "staged_lookback"
     if problem.op == "logsumexp" and lines.n > 2**13 and lines.cols * size < 64:
         return "staged_lookback"
-    if problem.op in ("min", "max") and problem.dtype == "float64" and lines.cols == 1 and lines.n <= 2**12:
-        return "staged"
+    if problem.op in ("min", "max") and problem.dtype == "float64" and lines.cols == 1:
+        return "staged" if lines.n <= 2**12 else "staged_lookback"
     if problem.operands == 1 and (name := _for_unaligned(problem)):
         return name
     unaligned = lines.cols > 1 and alignment(lines, size, 2) * size < 4
@@ -127,14 +127,17 @@ def prefer(problem: Any) -> str | None:
 
 
 def _for_unaligned(problem: Any) -> str | None:
-    """Three columns would leave a quarter of a Triton tile empty."""
+    """Three columns would leave a quarter of a Triton tile empty, and an odd few of halves load slowly."""
     lines, size = problem.lines, problem.itemsize
-    if lines.cols == 3 and lines.n > 2**18:
+    if (lines.cols == 3 or (size == 2 and lines.cols in range(5, 32, 2))) and lines.n > 2**18:
         return "staged_lookback"
+    small_slabs = lines.rows >= 2**10 and lines.n * lines.cols * size <= 2**15
+    if size == 4 and lines.cols in range(17, 32, 2) and small_slabs:
+        return "staged"
     if lines.cols > 1 or lines.rows == 1 or is_aligned(problem) or problem.numel < 2**22:
         return None
     if lines.n * size > 2**14:
-        return "staged_lookback" if size == 2 and problem.dtype in FLOATS else None
+        return "staged_lookback" if size == 2 and problem.dtype in FLOATS and lines.n < 2**20 else None
     return "staged" if lines.n > 128 or size <= 2 else None
 
 
@@ -150,9 +153,9 @@ def start(problem: Any) -> dict[str, int]:
 
 
 def start_look_back(problem: Any) -> dict[str, int]:
-    """Runs of about 150 bytes."""
+    """Runs of about 150 bytes, or more where few threads share a line."""
     size = max(itemsizes(problem)) * problem.operands
     return {
-        "run": 66 if size <= 2 else 43 if size == 4 else 33,
+        "run": (130 if problem.lines.cols > 8 else 66) if size <= 2 else 43 if size == 4 else 33,
         "num_warps": 4 if problem.lines.cols == 1 else 8,
     }

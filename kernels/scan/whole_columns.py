@@ -68,8 +68,10 @@ def suits(problem: Any) -> bool:
     if problem.numel <= 2**16 or not columns_are_many(problem, {"vector": vector, "num_warps": 2}):
         return False
     if problem.op == "logsumexp":
-        return problem.itemsize == 8 or lines.count >= 2**18
-    return lines.count >= 3 * 2**15 * vector and (vector * problem.itemsize >= 8 or lines.n <= 4)
+        whole_sectors = problem.itemsize == 4 and lines.cols % 8 == 0
+        return problem.itemsize == 8 or lines.count >= (2**16 if whole_sectors else 2**18)
+    wide = vector * problem.itemsize >= 8 and lines.cols * problem.itemsize >= 1024
+    return lines.count >= 3 * 2**15 * vector and (wide or lines.n <= 4)
 
 
 def start(problem: Any) -> dict[str, int]:

@@ -90,27 +90,68 @@ def ring_fits_shared_memory(problem: Any, knobs: Any) -> bool:
     )
 
 
+def load_bytes(problem: Any) -> int:
+    """The widest move that the field's rows allow."""
+    return _grid(problem).vector * problem.itemsize
+
+
 def prefer(problem: Any) -> str:
     """The cache serves a few whole vectors well. Many or unaligned neighbours are better copied ahead."""
     grid = _grid(problem)
     few = len(problem.offsets) <= 9 and (problem.itemsize > 2 or min(grid.extent) == 1)
-    return "march" if few and grid.vector * problem.itemsize == 16 else "staged"
+    enough = 8 if problem.itemsize == 4 and min(grid.extent) > 1 and not problem.fused else 16
+    return "march" if few and load_bytes(problem) >= enough else "staged"
 
 
 def start_march(problem: Any) -> dict[str, Any]:
     knobs = _start(problem, 16 // problem.itemsize, rows=2, threads=256)
+    if not problem.fused and _is_thin_plane(problem):
+        return _start(problem, knobs["width"], 1, 128) | {"planes": 4, "batch": 4, "shuffle": False}
     return knobs | {"batch": 1 if problem.fused else 2, "shuffle": False}
+
+
+def _is_thin_plane(problem: Any) -> bool:
+    """A large field in two axes, with a radius of 1."""
+    grid = _grid(problem)
+    return grid.out_sizes[1] == 1 and grid.extent[0] == 3 and problem.numel >= 2**22
 
 
 def start_staged(problem: Any) -> dict[str, Any]:
     grid = _grid(problem)
-    if problem.fused and len(problem.shape) == 1:  # every block ends with a sum
-        return _start(problem, 8, rows=1, threads=256) | {"stages": 2}
+    if len(problem.shape) == 1:  # there is nothing to copy ahead
+        width, threads = (8, 256) if problem.fused else (min(32 // problem.itemsize, 8), 128)
+        return _start(problem, width, 1, threads) | {"stages": 2}
     width = (8 if grid.out_sizes[1] > 1 else 16) // problem.itemsize
     knobs = _start(problem, min(width, 8), rows=2 if len(grid.taps) > 25 else 4, threads=128)
     if grid.vector == 1 and knobs["lanes"] == 32 and grid.out_sizes[2] > 64 * width:
         knobs |= {"lanes": 64, "num_warps": 8}  # wider rows split fewer sectors
-    return knobs | {"stages": 3 if grid.extent[0] > 3 else 4}
+    knobs |= {"stages": 3 if grid.extent[0] > 3 else 4}
+    if load_bytes(problem) == 2 and (
+        grid.extent[0] > 3 or (problem.fused and grid.out_sizes[1] > 1)
+    ):  # each half is copied alone, and waited for
+        knobs["width"] = 1 if grid.out_sizes[1] > 1 else 4
+    if problem.fused or problem.numel < 2**22:
+        return knobs
+    if _is_thin_plane(problem) and load_bytes(problem) >= 8:
+        return knobs | {"planes": 4} | ({"lanes": 64, "num_warps": 2} if problem.itemsize == 4 else {})
+    return knobs | (_in_three_axes(problem) if min(grid.extent) > 1 and grid.out_sizes[2] > 128 else {})
+
+
+def _in_three_axes(problem: Any) -> dict[str, int]:
+    """What a large field changes in the start. Marches stay short up to a radius of 2."""
+    grid, size = _grid(problem), problem.itemsize
+    radius, box = max(grid.extent) // 2, len(grid.taps) > sum(grid.extent)
+    if radius == 1 and size == 4 and box:
+        return {"lanes": 32, "num_warps": 4, "planes": 32, "stages": 3}
+    if radius == 1:
+        return {"lanes": 64, "num_warps": 4, "planes": 8} if size == 2 and grid.vector > 1 else {}
+    if radius == 2 and size == 8:
+        return {"lanes": 32, "num_warps": 8, "planes": 8, "rows": 2, "width": 2}
+    if radius == 2:
+        return {"lanes": 32, "num_warps": 4, "planes": 8, "stages": 4} if size == 4 else {}
+    if radius == 3:
+        return {4: {"rows": 2}, 8: {"lanes": 64, "num_warps": 8}}.get(size, {})
+    return {}
 
 
 def _start(problem: Any, width: int, rows: int, threads: int) -> dict[str, Any]:

@@ -67,21 +67,63 @@ def _start(problem: Any) -> dict[str, Any]:
     if not _is_wide(problem):
         return {}
     start, rank = rules.start_staged(_general(problem)), len(problem.footprint)
-    if problem.numel < 2**23 or rank == 2:
+    if rank == 2 and problem.numel >= 2**22:
+        return start | _in_two_axes(problem)
+    if rank == 3 and not problem.fused and problem.numel >= 2**22:
+        return start | _in_three_axes(problem)
+    if problem.numel < 2**23:
         return start
     if rank == 1:
         widest = problem.fused and problem.footprint[0] * problem.itemsize <= 256  # or it would spill
         return start | ({"width": 12, "lanes": 128, "num_warps": 4} if widest else {})
-    if problem.fused:
-        return start | {"planes": 160}
-    by_itemsize = {2: {"planes": 160, "width": 4, "num_warps": 2}, 4: {"planes": 96, "num_warps": 8}}
-    return start | by_itemsize.get(problem.itemsize, {"planes": 96})
+    return start | {"planes": 160}
+
+
+def _planes(problem: Any, most: int) -> int:
+    """As many as leave blocks enough for the device."""
+    return min(KNOBS["planes"], key=lambda n: abs(n - min(problem.numel >> 17, most)))
+
+
+def _in_two_axes(problem: Any) -> dict[str, int]:
+    """Three vectors a thread read shared memory without conflicts, where the registers allow them."""
+    radius, size = max(problem.footprint) // 2, problem.itemsize
+    if size == 8:
+        width = 6 if radius <= 4 and not problem.fused else 4 if radius <= 6 and not problem.fused else 2
+        return {"width": width, "planes": _planes(problem, 160)}
+    width = 12 if size == 2 and radius <= 4 else 6 if radius <= 6 or problem.fused else 4
+    return {"width": width, "planes": _planes(problem, 64 if radius <= 4 else 96)}
+
+
+def _in_three_axes(problem: Any) -> dict[str, int]:
+    radius, size = max(problem.footprint) // 2, problem.itemsize
+    long = {"planes": _planes(problem, 96) if problem.numel < 2**25 else 160}
+    if size == 2 and radius <= 4:
+        return {"width": 12, "rows": 1, "num_warps": 4, "planes": 64, "stages": 2}
+    if size == 2:
+        return long | {"width": 4, "num_warps": 2 if problem.numel >= 2**25 else 4}
+    if size == 8:
+        return long if radius > 4 else {"planes": 48}
+    if radius >= 7:
+        return long | {"width": 4}
+    if radius <= 4 and problem.boundary != "valid":
+        return {"width": 4, "planes": _planes(problem, 64)}
+    return {"num_warps": 8 if problem.numel >= 2**23 else 4, "planes": _planes(problem, 96)}
+
+
+def _outruns_others(problem: Any) -> bool:
+    """Up to a radius of 4 they keep up on filters, and in three axes on most aligned fields."""
+    radius, rank, size = max(problem.footprint) // 2, len(problem.footprint), problem.itemsize
+    if sweep_rules.load_bytes(problem) == 2 and rank > 1 and not problem.fused:
+        return False
+    if radius > 4 or problem.fused:
+        return radius > 4 or size >= 4
+    if problem.numel < 2**22 or rank == 1:
+        return rank == 3 and size == 4
+    return rank == 2 or {4: sweep_rules.load_bytes(problem) < 16, 8: radius == 4}.get(size, True)
 
 
 def prefer(problem: Any) -> str:
-    """Up to a radius of 4 the other marches keep up, but for float32 in three axes, or with products."""
-    heavy = problem.itemsize >= 4 if problem.fused else problem.itemsize == 4 and len(problem.footprint) == 3
-    if (heavy or max(problem.footprint) > 9) and _is_wide(problem):
+    if _is_wide(problem) and _outruns_others(problem):
         smallest = ({"width": 2, "rows": 1, "lanes": lanes, "num_warps": 2} for lanes in (16, 64))
         if any(rules.tile_fits_field(_general(problem), tile) for tile in smallest):
             return "wide"

@@ -78,7 +78,7 @@ register(
             rules.tile_is_used,
             window_rules.shifts_are_few,
         ),
-        start=lambda problem: rules.starting_tile(problem, 1024, 4, cols=256),
+        start=window_rules.start_shifts,
     ),
     Variant(
         name="segments",

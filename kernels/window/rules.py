@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from warptune.kernels.axis.rules import is_aligned
+from warptune.kernels.axis.rules import is_aligned, starting_tile
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda.limits import shared_limit
 from warptune.kernels.window import staged
@@ -78,20 +78,34 @@ def _shared_bytes(problem: Any, knobs: Any) -> int:
     return _ring(problem, knobs).size * max(problem.itemsize, 4)
 
 
+def _staged_reach(problem: Any) -> int:
+    """The largest radius at which `staged` beats `ring`."""
+    lines, size = problem.lines, problem.itemsize
+    if lines.cols == 1:
+        return 8 if size == 8 and lines.n > 2**12 else 512 if size == 2 or lines.n <= 2**13 else 128
+    if lines.cols <= 4 or lines.cols * size < 64:
+        return 256
+    return 12 if is_aligned(problem) or lines.cols <= 256 else 3
+
+
+def _shifts_suit(problem: Any) -> bool:
+    """A few loads cost least, unless a tile of them would be narrow and unaligned."""
+    lines, size, aligned = problem.lines, problem.itemsize, is_aligned(problem)
+    if problem.radius > 3 or problem.numel * size <= 2**22:
+        return problem.radius <= 3
+    narrow = lines.cols * size < 128
+    if problem.radius > 1:
+        return not narrow and (aligned or (size >= 4 and problem.radius == 2))
+    ragged_rows = lines.n == 3 or (size == 2 and lines.rows > 1 and lines.n > 16)
+    return (
+        aligned or not narrow or not (lines.cols > 1 or ragged_rows) or not staged.takes_problem(problem, {})
+    )
+
+
 def prefer(problem: Any) -> str:
-    lines, radius, aligned = problem.lines, problem.radius, is_aligned(problem)
-    narrow = lines.cols * problem.itemsize < 128
-    if radius <= 3 and problem.numel * problem.itemsize <= 2**22:
+    if _shifts_suit(problem):
         return "shifts"
-    if radius <= 1:
-        gains = (
-            narrow
-            and not aligned
-            and (lines.cols > 1 or (problem.itemsize == 2 and lines.rows > 1 and lines.n > 16))
-        )
-        return "staged" if gains and staged.takes_problem(problem, {}) else "shifts"
-    reach = 128 if lines.cols == 1 else 256 if lines.cols <= 4 else 12 if aligned or narrow else 0
-    if radius <= reach and staged.takes_problem(problem, {}):
+    if problem.radius <= _staged_reach(problem) and staged.takes_problem(problem, {}):
         return "staged"
     held = 2 * problem.radius * max(problem.itemsize, 4) * min(problem.lines.cols, 8)
     return "ring" if held <= (shared_limit(problem) // 2 if problem.lines.cols > 1 else 2**15) else "levels"
@@ -112,10 +126,18 @@ def start_ring(problem: Any) -> dict[str, int]:
     fitting = next_power_of_2(2**17 // (2 * max(radius, 1) * max(problem.itemsize, 4)) + 1) // 2
     far, many = radius > 32, lines.count >= 4096
     ragged = many and not (far or is_aligned(problem))  # wider rows split fewer sectors
+    if 64 < radius <= 512 and problem.numel >= 2**23:  # long runs, of which a thread adds fewer totals
+        steps = 16 if lines.n > 2**12 and is_aligned(problem) else 4 if lines.n <= 2**12 else 2
+        return {
+            "run": 23,
+            "lines": min(next_power_of_2(lines.cols), fitting, 32),
+            "steps": steps,
+            "num_warps": 8 if lines.n > 2**10 else 4,
+        }
     return {
         "run": 23 if radius > 512 else run,
         "lines": min(next_power_of_2(lines.cols), max(fitting, 1), 128 if ragged else 64),
-        "steps": 32 if far and many else 8 if ragged else 2,
+        "steps": 1 if far and problem.numel < 2**22 else 32 if far and many else 8 if ragged else 2,
         "num_warps": 16 if radius > 64 else 8,
     }
 
@@ -123,3 +145,14 @@ def start_ring(problem: Any) -> dict[str, int]:
 def start_levels(problem: Any) -> dict[str, int]:
     together = min(next_power_of_2(problem.lines.cols), 32)
     return {"run": 15, "lines": together, "num_warps": max(together, 2)}
+
+
+def start_shifts(problem: Any) -> dict[str, int]:
+    """Down columns, a tile's rows share more of their loads as the radius grows."""
+    if problem.lines.cols == 1 or problem.numel < 2**22:
+        return starting_tile(problem, 1024, 4, cols=256)
+    if problem.radius <= 1:
+        return starting_tile(
+            problem, max(4096 // problem.itemsize, 1024), 4, cols=max(512 // problem.itemsize, 128)
+        )
+    return starting_tile(problem, 8192 // problem.itemsize, 4, cols=max(256 // problem.itemsize, 64))

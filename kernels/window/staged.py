@@ -8,6 +8,7 @@ import torch
 
 from warptune.kernels.axis import staging
 from warptune.kernels.axis.lines import Lines, fold
+from warptune.kernels.axis.rules import is_aligned
 from warptune.kernels.axis.staging import Tile
 from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda import read_sources
@@ -91,15 +92,21 @@ def _conflicts(run: int, cols: int, itemsize: int) -> int:
 
 
 def start(problem: Any) -> dict[str, int]:
-    """The run that takes the fewest reads for a line. One that meets in a bank counts more."""
+    """The run that takes the fewest reads for a line, where over two words in a bank count as more.
+
+    Where rows of columns split cache lines, a tile has them whole, or else 512 bytes of each.
+    """
     lines, width, size = problem.lines, problem.width, problem.itemsize
-    few = lines.cols <= 4
+    few, halves = lines.cols <= 4, lines.cols == 1 and size == 2
 
-    def reads(run: int) -> float:
+    def reads(run: int) -> int:
         each = 3 * run + 6 + width % run + (width >= 2 * run) * (run + width // run)
-        return cdiv(lines.n, run) * each * (3 + _conflicts(run, lines.cols, size) if few else 4)
+        return cdiv(lines.n, run) * each * max(_conflicts(run, lines.cols, size) * few, 2)
 
-    longest = 31 if few and (lines.cols > 1 or size == 2) else 21
-    runs = [run for run in KNOBS["run"] if run <= min(width, longest) and (run % 2 or (few and size == 2))]
-    cols = min(max(next_power_of_2(lines.cols), 32), max(128 // size, 32))
-    return {"run": min(runs or [3], key=reads), "kilobytes": 16, "cols": cols, "num_warps": 4}
+    longest = 15 if halves and lines.n < 3 * width else 31 if few and (lines.cols > 1 or halves) else 21
+    runs = [run for run in KNOBS["run"] if run <= min(width, longest) and (run % 2 or halves)]
+    whole_rows = lines.cols <= 256 and lines.cols * size % 128 > 0
+    row_bytes = 128 if is_aligned(problem) else 512
+    cols = max(min(next_power_of_2(lines.cols), 256 if whole_rows else row_bytes // size), 32)
+    kilobytes = 32 if whole_rows and lines.cols * size > 320 else 8 if halves and width < lines.n // 4 else 16
+    return {"run": min(runs or [3], key=reads), "kilobytes": kilobytes, "cols": cols, "num_warps": 4}
