@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import AwareDatetime, ConfigDict
@@ -69,11 +70,18 @@ class KernelDescription:
     checks: str = ""
     timing: str = ""
 
-    @property
+    @cached_property
     def sources(self) -> dict[str, str]:
         return {variant.name: variant.source for variant in self.variants}
 
-    @property
+    @cached_property
+    def sources_by_backend(self) -> dict[str, dict[str, str]]:
+        found: dict[str, dict[str, str]] = {}
+        for variant in self.variants:
+            found.setdefault(variant.backend, {})[variant.name] = variant.source
+        return found
+
+    @cached_property
     def space(self) -> str:
         """A hash of the configs to choose from. Each space of a kernel keeps winners of its own."""
         listed = [[item.name, item.knobs, item.constraints] for item in self.variants]

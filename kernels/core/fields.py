@@ -21,6 +21,7 @@ MAX_TEXT = 8200
 LOOKUP_NAMES = ("kernel", "device", "variant", "driver", "compiler", "source")
 
 _INTEGER = re.compile(r"([+-]?\d[\d_]{0,30})(?:(\^|\*\*|e)(\d{1,2}))?", re.ASCII)
+_LEADING_ZERO = re.compile(r"0\d+")
 _AXIS_SEPARATOR = re.compile(r"\s*[x,\N{MULTIPLICATION SIGN}]\s*")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -82,14 +83,14 @@ class Field:
 
     def _integers(self, value: object) -> tuple[int, ...]:
         parts = axes_of(value)
-        if any(isinstance(part, str) and re.fullmatch(r"0\d+", part) for part in parts):
+        if any(isinstance(part, str) and _LEADING_ZERO.fullmatch(part) for part in parts):
             raise InputError(
                 f"{self.name}={quoted(value)} is ambiguous, since commas separate axes; "
                 "write sizes without thousands separators, as in 4096x1000."
             )
         if not 1 <= len(parts) <= MAX_AXES:
             raise InputError(f"{self.name} has {len(parts)} axes; it takes 1 to {MAX_AXES}.")
-        return tuple(self.integer(part) for part in parts)
+        return tuple(map(self.integer, parts))
 
 
 def axes_of(value: object) -> Sequence[object]:
@@ -101,14 +102,14 @@ def axes_of(value: object) -> Sequence[object]:
 
 def _whole_number(value: object) -> int | None:
     """Reads 4096, 4_096, 2^12, 2**12 and 1e6."""
-    if isinstance(value, bool):
+    if not isinstance(value, str):
+        whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+        return int(value) if whole and not isinstance(value, bool) else None  # type: ignore[call-overload]
+    if (match := _INTEGER.fullmatch(value.strip().lower())) is None:
         return None
-    if isinstance(value, Integral) or (isinstance(value, float) and value.is_integer()):
-        return int(value)
-    match = _INTEGER.fullmatch(value.strip().lower()) if isinstance(value, str) else None
-    if match is None:
-        return None
-    base, power = int(match[1].replace("_", "")), int(match[3] or 1)
+    if match[2] is None:
+        return int(match[1].replace("_", ""))
+    base, power = int(match[1].replace("_", "")), int(match[3])
     if match[2] == "e":
         return base * 10**power
     return abs(base) ** power * (-1 if base < 0 else 1)

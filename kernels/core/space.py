@@ -17,13 +17,15 @@ from warptune.kernels.core.fields import format_values
 UNSET = "unset"
 _HOMES = {"cuda": "NVIDIA GPUs", "rocm": "ROCm GPUs", "cpu": "the CPU"}
 
+Items = tuple[tuple[str, Knob], ...]
+
 
 @dataclass(frozen=True)
 class Config:
     """A variant and its knob values."""
 
     variant: str
-    items: tuple[tuple[str, Knob], ...]
+    items: Items
 
     @classmethod
     def of(cls, variant: str, knobs: Knobs) -> "Config":
@@ -46,7 +48,7 @@ class Space:
         self._arch, self._architecture = arch, ARCHITECTURES.get(arch or "")
         self.kernel, self.problem, self._backend = kernel, problem, backend
         self.variants = registry.variants(kernel, backend)
-        self._allowed: dict[Config, bool] = {}
+        self._allowed: dict[tuple[str, Items], bool] = {}
         self._starts: dict[str, Knobs] = {}
         if not self.variants:
             homes = sorted({_HOMES[variant.backend] for variant in registry.variants(kernel).values()})
@@ -63,18 +65,16 @@ class Space:
             self.variants = {only: self.variants[only]}
 
     def allows(self, config: Config) -> bool:
-        if (allowed := self._allowed.get(config)) is None:
-            allowed = self._allowed[config] = self._is_legal(config)
+        if (allowed := self._allowed.get(key := (config.variant, config.items))) is None:
+            allowed = self._allowed[key] = self._is_legal(config)
         return allowed
 
     def _is_legal(self, config: Config) -> bool:
-        variant, knobs = self.variants.get(config.variant), config.knobs
-        if variant is None or knobs.keys() != variant.knobs.keys():
+        if (variant := self.variants.get(config.variant)) is None or not _declares(variant, config.items):
             return False
         if self._pin is not None:
             return config == self._pin
-        declared = all(value in variant.knobs[name] for name, value in knobs.items())
-        return declared and self._objection(variant, knobs) is None
+        return self._objection(variant, dict(config.items)) is None
 
     def ranked(self, name: str) -> Iterator[Config]:
         """A variant's legal configs, nearest to its starting point first."""
@@ -179,6 +179,12 @@ class Space:
             counts = Counter(self._objection(variant, knobs) for knobs in points)
             reasons.append(f"in {variant.name}, " + listing(f"{r} rejected {n}" for r, n in counts.items()))
         return f"No config is legal for {problem}: {'; '.join(reasons)}."
+
+
+@lru_cache(maxsize=4096)
+def _declares(variant: Variant, items: Items) -> bool:
+    declared = variant.knobs
+    return dict(items).keys() == declared.keys() and all(value in declared[name] for name, value in items)
 
 
 @lru_cache(maxsize=16)

@@ -32,6 +32,8 @@ from warptune.service.store.demand import Demand
 FOLLOW_S = 0.25
 # How often it stores what was asked for, and fits the models that are due.
 UPKEEP_S = 20.0
+# How many new objects start a collection. The requests in flight hold thousands, which soon go by themselves.
+YOUNG_OBJECTS = 20_000
 
 
 def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = False) -> FastAPI:
@@ -100,6 +102,7 @@ def create_app(catalog: Catalog, *, loopback: bool = True, public_read: bool = F
 
 def server(app: FastAPI) -> uvicorn.Server:
     gc.freeze()  # or each full collection would walk every winner, and all of torch
+    gc.set_threshold(YOUNG_OBJECTS)
     config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
     return uvicorn.Server(config)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
 from cachetools import LRUCache
 from pydantic import TypeAdapter
@@ -67,11 +67,19 @@ class Memory:
             return answer.body
         await asyncio.sleep(0)
         with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
-            problem = unique_pairs(parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True))
+            problem = _parameters(scope["query_string"].decode("latin-1"))
             named = {name: problem.pop(name) for name in LOOKUP_NAMES if name in problem}
             question = Question(**{"kernel": "", **named}, problem=problem)
             return await self.answer(scope, look_up(self._catalog, question, scope.get("caller", "")))
         return None
+
+
+def _parameters(query: str) -> dict[str, str]:
+    """As `parse_qsl` reads them with blank values kept, but sooner."""
+    pairs = [part.partition("=")[::2] for part in query.split("&") if part]
+    if "%" in query or "+" in query:
+        pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+    return unique_pairs(pairs)
 
 
 def _key(scope: Scope) -> bytes:

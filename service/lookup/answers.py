@@ -88,8 +88,10 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
 
     def build(config: Config) -> Trial:
         known = own.get(config)
-        if space is None or (known and known.match == "exact"):
-            return Trial(config, launches=known.result.launches if known else ())
+        if known and (space is None or known.match == "exact"):
+            return Trial(config, launches=known.result.launches, id=known.result.id)
+        if space is None:
+            return Trial(config)
         from warptune.tuner.backends import compiling  # with Triton, which a kernel's code has loaded by now
 
         return compiling.build(space.kernel, space.problem, config, ranking.device)
@@ -123,7 +125,8 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
 def _candidates(ranking: Ranking, space: Space | None) -> Iterator[Candidate]:
     failed = {config_of(item) for item in ranking.tried if item.status != "ok"}
     for x in ranking.winners:
-        if (config := config_of(x.result)) not in failed and (space is None or space.allows(config)):
+        config = config_of(x.result)
+        if not (failed and config in failed) and (space is None or space.allows(config)):
             yield Candidate(x.result.variant, x.result.config, x.match, x.result.problem, x.pin is not None)
 
 

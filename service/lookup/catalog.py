@@ -1,6 +1,7 @@
 """Everything known here: the registry, the store, the shipped results and the attached devices."""
 
 import copy
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -97,9 +98,9 @@ class Catalog:
 
     def descriptions(self, name: str, source: str | None = None, owner: str = "") -> list[KernelDescription]:
         """Those with more of the `source` hashes first; then the code's, the `owner`'s and the latest."""
-        stored = sorted(
-            self.now().cache.kernels.get(name, ()), key=lambda item: not owner or item.owner != owner
-        )
+        stored = self.now().cache.kernels.get(name, [])
+        if owner and len(stored) > 1:
+            stored = sorted(stored, key=lambda item: item.owner != owner)
         found = [item.description for item in stored]
         if code := registry.find(name):
             found = [describe(code), *(item for item in found if source or item.fields != code.fields)]
@@ -173,8 +174,10 @@ class Catalog:
 
     def newest(self, device: Device) -> tuple[str, str] | None:
         """The driver and compiler that the device was last tuned under."""
-        tuned = {known.id: (driver, compiler) for known, driver, compiler in self._measured() if driver}
-        return tuned.get(device.id)
+        for known, driver, compiler in reversed(self._measured()):
+            if driver and known.id == device.id:
+                return driver, compiler
+        return None
 
     def trials(
         self, index: WinnerIndex, place: Place, device: str, *, imported: bool, samples: bool
@@ -256,18 +259,26 @@ class Catalog:
         """Those that the shipped model was fitted to."""
         return [x for item in self._shipments if item.device.id == device for x in item.fitted_to(kernel)]
 
-    def _measured(self) -> list[tuple[Device, str, str]]:
+    @functools.cached_property
+    def _shipped_on(self) -> list[tuple[Device, str, str]]:
         prints = [(item.device, (item.winners or item.trials)[0].fingerprint) for item in self._shipments]
-        shipped = [(device, fingerprint.driver, fingerprint.compiler) for device, fingerprint in prints]
-        return shipped + self.now().cache.devices
+        return [(device, fingerprint.driver, fingerprint.compiler) for device, fingerprint in prints]
+
+    def _measured(self) -> list[tuple[Device, str, str]]:
+        return self._shipped_on + self.now().cache.devices
 
 
 def problem_type_of(description: KernelDescription) -> ProblemType:
     """With the code here only if the description is that code's: a branch's may read problems otherwise."""
     code = registry.find(description.name)
-    return ProblemType(
-        description.name, description.fields, code if code and _describes(description, code) else None
-    )
+    if code and _describes(description, code):
+        return _with_code(code)
+    return ProblemType(description.name, description.fields, None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_code(code: Kernel) -> ProblemType:
+    return ProblemType(code.name, code.fields, code)
 
 
 def _describes(description: KernelDescription, code: Kernel) -> bool:

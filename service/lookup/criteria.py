@@ -3,7 +3,7 @@
 import math
 import typing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 from warptune.service.lookup.catalog import Catalog, hashes
@@ -17,7 +17,11 @@ MATCHES: tuple[Match, ...] = typing.get_args(Match)
 EXACT, STALE, NEAREST, OTHER_DEVICE = range(4)
 
 
-@dataclass(frozen=True)
+# Most questions look for the same few.
+_fingerprint = lru_cache(maxsize=256)(Fingerprint)
+
+
+@dataclass(slots=True)
 class Criteria:
     """An empty driver or compiler matches any. `sent` are the source hashes that the caller has named."""
 
@@ -27,9 +31,14 @@ class Criteria:
     compiler: str
     sent: tuple[str, ...] = ()
     variant: str | None = None
+    # Of the variants that the device can run.
+    sources: dict[str, str] = field(init=False, repr=False, compare=False)
     _compared: dict[object, tuple[Fingerprint, tuple[str, ...]]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+
+    def __post_init__(self) -> None:
+        self.sources = self.description.sources_by_backend.get(self.device.backend, {})
 
     @classmethod
     def of(
@@ -53,18 +62,6 @@ class Criteria:
             question.variant,
         )
 
-    @cached_property
-    def sources(self) -> dict[str, str]:
-        return {
-            item.name: item.source
-            for item in self.description.variants
-            if item.backend == self.device.backend
-        }
-
-    @cached_property
-    def _space(self) -> str:
-        return self.description.space
-
     def takes(self, result: Result) -> bool:
         return result.variant in self.sources and self.description.takes(result)
 
@@ -82,7 +79,7 @@ class Criteria:
         timing = TIMING.get(self.device.backend, "")
         if description.timing and (seen is None or seen.timing != timing):
             timing = description.timing
-        return Fingerprint(self.device.id, self.driver, self.compiler, source, timing)
+        return _fingerprint(self.device.id, self.driver, self.compiler, source, timing)
 
     def changes(self, variant: str, used: Fingerprint, checks: str = "") -> tuple[str, ...]:
         """What is not as it was when a result was measured."""
@@ -90,9 +87,10 @@ class Criteria:
 
     def compared(self, variant: str, used: Fingerprint, checks: str) -> tuple[Fingerprint, tuple[str, ...]]:
         """`fingerprint` and `changes`, which most of a kernel's results share."""
-        if (found := self._compared.get(key := (variant, used, checks))) is None:
-            ours, names = self.fingerprint(variant, used), ("driver", "compiler", "source", "timing")
-            changed = tuple(name for name in names if getattr(ours, name) not in ("", getattr(used, name)))
+        key = variant, used.driver, used.compiler, used.source, used.timing, checks
+        if (found := self._compared.get(key)) is None:
+            ours = self.fingerprint(variant, used)
+            changed = () if ours == used else _changed(ours, used)
             self._compared[key] = found = (
                 ours,
                 changed if self._judged_alike(checks) else (*changed, "checks"),
@@ -138,7 +136,7 @@ class Criteria:
         strangers = len(set(winner.rivals) - set(self.sent or self.sources.values()))
         trust = (entry.pin is None, not winner.verified, len(self.stale(winner)), strangers)
         # And one that won among other knob values has not met all of ours. Older results have no space.
-        other_space = {self._space: 0, "": 1}.get(winner.space, 2)
+        other_space = {self.description.space: 0, "": 1}.get(winner.space, 2)
         return *trust, winner.origin == "shipped", other_space, -winner.measured_at.timestamp()
 
     def _doubts(self, imported: bool) -> bool:
@@ -147,3 +145,8 @@ class Criteria:
     def _judged_alike(self, checks: str) -> bool:
         """An import has no checks, and nor has a description from before they were stored with it."""
         return "" in (checks, self.description.checks) or checks == self.description.checks
+
+
+def _changed(ours: Fingerprint, used: Fingerprint) -> tuple[str, ...]:
+    names = ("driver", "compiler", "source", "timing")
+    return tuple(name for name in names if getattr(ours, name) not in ("", getattr(used, name)))

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import typing
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +14,14 @@ import numpy as np
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError
-from warptune.kernels.core.fields import Field, Values, parse_values
+from warptune.kernels.core.fields import Field, Role, Values, parse_values
 
 # In doublings of size: a result with the same layout is preferred until it is four times further off.
 LAYOUT_PENALTY = 2.0
 # For an innermost size that is, or is not, whole 16-byte vectors; and a multiple of 16 elements.
 DIVISIBILITY_PENALTIES = (2.0, 0.5)
+# For how many layouts a set of places remembers its penalties.
+_LAYOUTS = 64
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Places:
             kinds.setdefault((place.layout, place.divisibility), (len(kinds), place))
         self._examples = [place for _, place in kinds.values()]
         self._kinds = np.array([kinds[place.layout, place.divisibility][0] for place in places])[self.order]
+        self._penalties: dict[Hashable, tuple[np.ndarray, float]] = {}
 
     def around(self, origin: Place, count: int) -> tuple[slice, np.ndarray, float]:
         """Those level with `origin` and `count` on each side, their distances, and a bound for the rest."""
@@ -84,9 +88,18 @@ class Places:
         squares: np.ndarray | float = 0.0
         for logs, size in zip(self._logs, origin.sizes, strict=True):
             squares += (logs[near] - math.log2(size)) ** 2
-        penalties = [origin.penalty(place) for place in self._examples]
-        distances = np.sqrt(squares) + np.array(penalties).take(self._kinds[near])
-        return near, distances, math.log2(min(below, above)) + min(penalties)
+        penalties, least = self._penalties_from(origin)
+        distances = np.sqrt(squares) + penalties.take(self._kinds[near])
+        return near, distances, math.log2(min(below, above)) + least
+
+    def _penalties_from(self, origin: Place) -> tuple[np.ndarray, float]:
+        """For each kind of place, and the least of them."""
+        if (found := self._penalties.get(key := (origin.layout, origin.divisibility))) is None:
+            if len(self._penalties) >= _LAYOUTS:
+                self._penalties.clear()
+            penalties = [origin.penalty(place) for place in self._examples]
+            self._penalties[key] = found = np.array(penalties), min(penalties)
+        return found
 
     def _key(self, place: Place) -> int:
         return 1 if self._axis is None else place.sizes[self._axis]
@@ -103,6 +116,12 @@ class ProblemType:
     def __hash__(self) -> int:
         """Without the fields, which are slow to hash and seldom differ."""
         return hash((self.name, self.code))
+
+    @functools.cached_property
+    def roles(self) -> dict[str, list[str]]:
+        """The names of the fields of each role, and as "dtype" those of that type."""
+        roles = {role: [x.name for x in self.fields if x.role == role] for role in typing.get_args(Role)}
+        return roles | {"dtype": [field.name for field in self.fields if field.type == "dtype"]}
 
     def place(self, given: Mapping[str, object]) -> Place:
         if self.code is None:
@@ -133,22 +152,21 @@ def _stored_place(problem_type: ProblemType, items: tuple[tuple[str, Hashable], 
 
 
 def _place(problem_type: ProblemType, values: Values, problem: object) -> Place:
-    roles: dict[str, list[Hashable]] = {"size": [], "axis": [], "layout": [], "option": []}
-    for field in problem_type.fields:
-        roles[field.role].append(values[field.name])
-    code = problem_type.code
-    axis: list[Hashable] = []
+    roles, code, value_of = problem_type.roles, problem_type.code, values.__getitem__
+    options = [*map(value_of, roles["option"])]
     if code is not None and code.axes is not None:
         sizes = tuple(code.axes(problem))
     else:
-        sizes = tuple(n for value in roles["size"] if value is not None for n in as_tuple(value))
-        axis = roles["axis"]
-    # Strides count by the order they put the axes in; their values change with every size.
-    layout = tuple(
-        tuple(sorted(range(len(value)), key=value.__getitem__)) if isinstance(value, tuple) else value
-        for value in roles["layout"]
-    )
-    dtype = next((values[field.name] for field in problem_type.fields if field.type == "dtype"), None)
+        given = map(value_of, roles["size"])
+        sizes = tuple(n for value in given if value is not None for n in as_tuple(value))
+        options += map(value_of, roles["axis"])
+    layout = tuple(map(_as_layout, map(value_of, roles["layout"])))
+    dtype = next(map(value_of, roles["dtype"]), None)
     innermost = sizes[-1] if sizes else 0
     divisibility = (innermost * ITEMSIZE.get(str(dtype), 1) % 16 == 0, innermost % 16 == 0)
-    return Place(tuple(values.items()), (*roles["option"], *axis, len(sizes)), sizes, layout, divisibility)
+    return Place(tuple(values.items()), (*options, len(sizes)), sizes, layout, divisibility)
+
+
+def _as_layout(value: Hashable) -> Hashable:
+    """Strides count by the order they put the axes in; their values change with every size."""
+    return tuple(sorted(range(len(value)), key=value.__getitem__)) if isinstance(value, tuple) else value

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 
 from warptune.kernels.core.fields import Values
+from warptune.kernels.core.space import Config
 from warptune.service.lookup.distances import Place, Places, ProblemType
 from warptune.service.lookup.model import Model
 from warptune.service.lookup.ranges import Ranges
@@ -30,6 +31,10 @@ class IndexEntry:
     result: Result
     place: Place
     pin: Pin | None = None
+    config: Config = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", Config.of(self.result.variant, self.result.config))
 
     @property
     def kind(self) -> Kind:
@@ -64,8 +69,8 @@ class Group:
         if not self.by_problem:
             return
         entries, starts, places, kinds, kind_of = self._columns
-        costs = [cost(kind) for kind in kinds]
-        owns = [own(entry) for entry in self.by_problem.get(origin.items, ())]
+        costs = [*map(cost, kinds)]
+        owns = [*map(own, self.by_problem.get(origin.items, ()))]
         count, floor = _FIRST_HANDFUL, -np.inf
         while floor < np.inf:
             near, distances, beyond = places.around(origin, count * _SCORED_FOR_EACH)
@@ -152,21 +157,9 @@ class WinnerIndex:
         """The problem as it is written now, and as it was stored before, say, its kernel gained a field."""
         return [place.values, *self._older.get(place.items, ())]
 
-    def watch(self, place: Place) -> Callable[[float], bool]:
-        """Says whether the problem, and all entries within a distance of it, are still as they are now."""
-        version, revision = self.group(place).version, self.revisions.get(place.items)
-        tables = self.ranges.tables
-
-        def unchanged(radius: float) -> bool:
-            nonlocal version
-            group = self.group(place)
-            if missed := group.version - version:
-                if missed > len(group.changes) or min(map(place.distance, group.changes[-missed:])) <= radius:
-                    return False
-                version = group.version
-            return self.revisions.get(place.items) == revision and self.ranges.tables is tables
-
-        return unchanged
+    def is_respelled(self, place: Place) -> bool:
+        """Whether it has more than one spelling."""
+        return place.items in self._older
 
     def update(self, changed: Iterable[tuple[Values, int]], winners: list[Result], pins: list[Pin]) -> None:
         """Replaces the stored entries of the `changed` problems."""
@@ -230,3 +223,22 @@ class WinnerIndex:
             ]
         self.ranges.update(won)
         self.revisions.update(touched)
+
+
+class Watch:
+    """Says whether a problem, and all entries within a distance of it, are still as they are now."""
+
+    __slots__ = ("_index", "_place", "_revision", "_tables", "_version")
+
+    def __init__(self, index: WinnerIndex, place: Place) -> None:
+        self._index, self._place, self._tables = index, place, index.ranges.tables
+        self._version, self._revision = index.group(place).version, index.revisions.get(place.items)
+
+    def unchanged(self, radius: float) -> bool:
+        index, place = self._index, self._place
+        group = index.group(place)
+        if missed := group.version - self._version:
+            if missed > len(group.changes) or min(map(place.distance, group.changes[-missed:])) <= radius:
+                return False
+            self._version = group.version
+        return index.revisions.get(place.items) == self._revision and index.ranges.tables is self._tables

@@ -4,18 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from warptune.kernels.core.errors import InputError, NoConfigError, NotFoundError
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import check_variant
 from warptune.service.lookup import answers
+from warptune.service.lookup.cache import StoreCache
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.criteria import MATCHES, Criteria
-from warptune.service.lookup.index import IndexEntry, Kind
-from warptune.service.lookup.predicting import forecast
-from warptune.service.lookup.range_ranking import ranges_near, with_range
+from warptune.service.lookup.index import IndexEntry, Kind, Watch
+from warptune.service.lookup.predicting import Forecast, forecast
+from warptune.service.lookup.range_ranking import range_around, ranges_near, with_range
 from warptune.service.records import (
     Answer,
     ClientQuestion,
@@ -38,6 +39,8 @@ PREDICTED = 3
 MAX_DESCRIPTIONS, MAX_EDITS = 32, 4
 # In an entry's score, its tier outweighs its architecture, and that outweighs any distance.
 _PER_TIER, _OTHER_ARCH = 1e5, 1e4
+# How remote a device is from the one that is asked about: itself, of its architecture, or neither.
+_SAME, _ALIKE, _UNLIKE = range(3)
 
 
 def look_up(catalog: Catalog, question: Question, by: str = "") -> "Lookup":
@@ -57,6 +60,8 @@ def look_up(catalog: Catalog, question: Question, by: str = "") -> "Lookup":
                 break
     if not found:
         raise faults[0]
+    if len(found) == 1:
+        return found[0]
     best = min(found, key=lambda lookup: MATCHES.index(lookup.match))
     best.rivals = [lookup for lookup in found if lookup is not best]
     return best
@@ -97,7 +102,8 @@ class Lookup:
         )
         self._index = catalog.index(problem_type)
         self._default_loss: float | None = None
-        self._unchanged = self._index.watch(self._place)
+        self._alike: set[str] | None = None
+        self._watch = Watch(self._index, self._place)
         # With the code here to tell which are legal, an answer seldom needs more than the first.
         self._rank(answers.LISTED if self.space else MAX_CANDIDATES)
         self.match: Match = self._winners[0].match if self._winners else "heuristic"
@@ -105,27 +111,40 @@ class Lookup:
         self.rivals: list[Lookup] = []
 
     def _rank(self, most: int) -> None:
-        self._most, self._entries = most, list(islice(self._ordered(), most))
-        nearest = [self._ranked(entry) for entry in self._entries]
-        ranged = with_range(nearest, self._index, self._place, self._criteria, self._ranked)
-        self._winners = self._with_model(nearest) if ranged is nearest else ranged
+        ordered = self._ordered()
+        first = next(ordered, None)
+        around = range_around(self._index, self._place, self._criteria)
+        trials, loss = Forecast() if around else self._forecast(first)
+        predicted = [] if trials is None else self._predicted(trials, loss)
+        # Only a whole ranking has as many winners after a model's choices as it would have without them.
+        self._most = most if most >= MAX_CANDIDATES else max(most - len(predicted), 1)
+        self._entries = [first, *islice(ordered, self._most - 1)] if first else []
+        if trials is not None:
+            self._winners = [*predicted, *map(self._ranked, self._entries)]
+            return
+        self._winners = [self._ranked(first, loss), *map(self._ranked, self._entries[1:])] if first else []
+        if around:
+            self._winners = with_range(self._winners, around, self._ranked)
+        elif loss is not None and not (first or (self.space and self.space.is_pinned)):
+            self._default_loss = loss
 
     def ranking(self, *, brief: bool = False) -> Ranking:
         """One that is `brief` leaves out what an exact winner, or the lack of any failure, makes needless."""
         criteria = self._criteria
-        if not (brief and (self._is_decided or self._untried)):
+        decided = brief and self._is_decided
+        if not (decided or (brief and self._untried)):
             self._rank_all()
         known = criteria.driver or criteria.description.external
-        shareable = self.space and all(variant.any_size for variant in self.space.variants.values())
+        shareable = not brief and self.space and all(x.any_size for x in self.space.variants.values())
         return Ranking(
             kernel=criteria.description.name,
             problem=self._place.values,
             device=criteria.device,
             fingerprints={name: criteria.fingerprint(name) for name in criteria.sources if known},
             winners=self._winners,
-            tried=[] if brief and self._is_decided else self._tried(),
-            neighbours=self._index.neighbours(self._place) if shareable and not brief else None,
-            ranges=ranges_near(self._index, self._place, criteria) if shareable and not brief else [],
+            tried=[] if decided else self._tried(),
+            neighbours=self._index.neighbours(self._place) if shareable else None,
+            ranges=ranges_near(self._index, self._place, criteria) if shareable else [],
             default_loss=self._default_loss,
         )
 
@@ -163,8 +182,9 @@ class Lookup:
     def missed(self) -> Key | None:
         """The question, if a tune could improve on its answer."""
         device = self._criteria.device
-        in_range = any(item.in_range for item in self._winners)
-        if self.match in ("exact", "stale") or in_range or device.id == device.arch:
+        if self.match in ("exact", "stale") or device.id == device.arch:
+            return None
+        if any(item.in_range for item in self._winners):
             return None
         return self._criteria.description.name, device.id, self._place.items
 
@@ -180,9 +200,8 @@ class Lookup:
 
     def watch(self) -> Callable[[], bool]:
         """Says whether the answer still holds as of the catalog's last refresh. It keeps little alive."""
-        cached, edition = self._catalog.cache, self._edition
-        watched = [(lookup._unchanged, lookup._radius()) for lookup in (self, *self.rivals)]
-        return lambda: cached.edition == edition and all(unchanged(radius) for unchanged, radius in watched)
+        watched = tuple([(lookup._watch, lookup._radius()) for lookup in (self, *self.rivals)])
+        return _Holding(self._catalog.cache, self._edition, watched)
 
     def _radius(self) -> float:
         """A change beyond the last candidate cannot alter a full list of this device's winners."""
@@ -197,7 +216,7 @@ class Lookup:
         """A failure removes the stored winner that it refutes, so one that is still there has none."""
         if self.match != "exact" or self._winners[0].pin or self._winners[0].result.origin != "store":
             return False
-        return len(self._index.spellings(self._place)) == 1
+        return not self._index.is_respelled(self._place)
 
     def _tried(self) -> list[Tried]:
         if self._untried:
@@ -230,10 +249,9 @@ class Lookup:
 
     def _ordered(self) -> Iterator[IndexEntry]:
         criteria = self._criteria
-        archs = {device.id: device.arch for device in (*self._catalog.devices(), criteria.device)}
 
         def other_arch(kind: Kind) -> float:
-            return (archs.get(kind[0]) != criteria.device.arch) * _OTHER_ARCH
+            return (self._remoteness(kind[0]) == _UNLIKE) * _OTHER_ARCH
 
         for ties in self._index.group(self._place).ordered(
             self._place,
@@ -241,59 +259,68 @@ class Lookup:
             lambda entry: criteria.own_tier(entry) * _PER_TIER + other_arch(entry.kind),
         ):
             for entry in sorted(ties, key=criteria.tie_break) if len(ties) > 1 else ties:
-                if self._is_legal(entry.result):
+                if self._is_legal(entry.result, entry.config):
                     if self.space and not self._index.serves(entry, self._place):
                         return  # the default is better than this, and so than any that is further still
                     yield entry
 
-    def _is_legal(self, result: Result) -> bool:
+    def _is_legal(self, result: Result, config: Config) -> bool:
         """A space holds only configs that are declared, but a drop-in's namesake may have them too."""
         if self.space is None:
             return self._criteria.takes(result)
-        return self.space.allows(answers.config_of(result)) and (
+        return self.space.allows(config) and (
             not self._criteria.description.drop_in or self._criteria.takes(result)
         )
 
-    def _with_model(self, winners: list[Ranked]) -> list[Ranked]:
-        """Its choices come first where problems that were held out show that they beat the nearest winner."""
+    def _remoteness(self, device: str) -> int:
+        ours = self._criteria.device
+        if device == ours.id:
+            return _SAME
+        if self._alike is None:
+            self._alike = {known.id for known in self._catalog.devices() if known.arch == ours.arch}
+        return _ALIKE if device in self._alike else _UNLIKE
+
+    def _forecast(self, first: IndexEntry | None) -> Forecast:
+        """A model's choices come first where problems that were held out show that they beat the winner."""
         criteria, space, place = self._criteria, self.space, self._place
-        if not self._index.models or (winners and winners[0].match in ("exact", "stale")):
-            return winners
-        alike = {device.id for device in self._catalog.devices() if device.arch == criteria.device.arch}
-
-        def remoteness(device: str) -> int:
-            return 0 if device == criteria.device.id else 1 if device in alike else 2
-
+        own = first and first.place.items == place.items and first.kind[0] == criteria.device.id
+        if own or not self._index.models:
+            return Forecast()
         models = [x for x in self._index.models if x.sources.keys() <= criteria.sources.keys()]
         whole = space and (
             answers.space_for(space.kernel, space.problem, criteria.device) if criteria.variant else space
         )
-        trials, loss = forecast(models, place, next(iter(self._entries), None), criteria, whole, remoteness)
-        if trials is None:
-            self._default_loss = None if winners or (space and space.is_pinned) else loss
-            return [replace(item, expected_loss=loss) for item in winners[:1]] + winners[1:]
+        return forecast(models, place, first, criteria, whole, self._remoteness)
+
+    def _predicted(self, trials: Iterator[Result], loss: float | None) -> list[Ranked]:
         entries = (
             IndexEntry(trial, other)
             for trial in trials
-            if criteria.variant in (None, trial.variant)
-            and self._is_legal(trial)
+            if self._criteria.variant in (None, trial.variant)
+            and self._is_legal(trial, answers.config_of(trial))
             and (other := self._index.problem_type.stored_place(trial.problem))
-            and other.items != place.items  # which would read as a winner of its own
+            and other.items != self._place.items  # which would read as a winner of its own
         )
-        chosen = map(self._ranked, islice(entries, PREDICTED if space else MAX_CANDIDATES))
-        return [replace(item, predicted=True, expected_loss=loss) for item in chosen] + winners
+        chosen = islice(entries, PREDICTED if self.space else MAX_CANDIDATES)
+        return [self._ranked(entry, loss, predicted=True) for entry in chosen]
 
-    def _ranked(self, entry: IndexEntry) -> Ranked:
-        result, criteria = entry.result, self._criteria
+    def _ranked(self, entry: IndexEntry, loss: float | None = None, *, predicted: bool = False) -> Ranked:
+        result = entry.result
         pairs = zip(self._place.items, entry.place.items, strict=True)
-        problem = [ours[0] for ours, theirs in pairs if ours != theirs]
-        wanted, stale = criteria.compared(result.variant, result.fingerprint, result.checks)
+        differs = [ours[0] for ours, theirs in pairs if ours != theirs]
+        wanted, stale = self._criteria.compared(result.variant, result.fingerprint, result.checks)
+        match: Match = "nearest" if differs else "stale" if stale else "exact"
         if wanted.device != result.fingerprint.device:
-            return Ranked(result, "other_device", [*problem, "device", *stale], wanted, entry.pin)
-        return Ranked(
-            result,
-            "nearest" if problem else "stale" if stale else "exact",
-            [*problem, *stale],
-            wanted,
-            entry.pin,
-        )
+            match, differs = "other_device", [*differs, "device"]
+        return Ranked(result, match, [*differs, *stale], wanted, entry.pin, False, predicted, loss)
+
+
+class _Holding(NamedTuple):
+    """What an answer rests on: the store's edition, and each watch with its radius."""
+
+    cache: StoreCache
+    edition: int
+    watched: tuple[tuple[Watch, float], ...]
+
+    def __call__(self) -> bool:
+        return self.cache.edition == self.edition and all(x.unchanged(radius) for x, radius in self.watched)

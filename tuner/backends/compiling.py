@@ -1,17 +1,19 @@
 """Compiles a config for any GPU, without one, by running its launch function on storageless tensors."""
 
+import functools
 import re
 import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import triton
 
-from warptune.kernels.core import registry
+from warptune.kernels.core import folders, registry
 from warptune.kernels.core.architectures import ARCHITECTURES
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.space import Config
@@ -21,7 +23,7 @@ from warptune.kernels.target import traced_processors
 from warptune.tuner.backends.cuda import ensure_triton_cache
 from warptune.tuner.backends.failures import explain, is_out_of_memory
 from warptune.tuner.backends.occupancy import occupancy
-from warptune.tuner.backends.triton_internals import compiling_for, replaced
+from warptune.tuner.backends.triton_internals import compiling_for
 from warptune.tuner.records import Device, Launch, Trial
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -29,6 +31,7 @@ MAX_BLOCK_DEPTH = 64
 
 _lock = threading.RLock()
 _resources: dict[str, tuple[int, int]] = {}
+_occupancy = functools.lru_cache(maxsize=1024)(occupancy)
 
 
 class Traced(NamedTuple):
@@ -47,7 +50,7 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
     A launch function that needs real data cannot be traced. It passes with no launches,
     and compiles when it first runs.
     """
-    if device.backend != "cpu":
+    if device.backend != "cpu" and not _is_usable(triton.knobs.cache.dir):
         ensure_triton_cache()
     if device.arch not in ARCHITECTURES or triton.knobs.runtime.interpret:
         return Trial(config)
@@ -76,10 +79,18 @@ def build(kernel: Kernel, problem: Any, config: Config, device: Device) -> Trial
     return Trial(config, launches=launches)
 
 
+@functools.cache
+def _is_usable(folder: str) -> bool:
+    return folders.usable(Path(folder)) == Path(folder)
+
+
 def trace(kernel: Kernel, problem: Any, config: Config, device: Device) -> list[Traced]:
     """Each compiled kernel that the config launches, with its grid."""
-    with torch.random.fork_rng(devices=[]):  # host arguments are drawn, perhaps in a user's program
+    state = torch.default_generator.get_state()  # host arguments are drawn, perhaps in a user's program
+    try:
         arguments = (*kernel.inputs(problem, "meta"), *kernel.outputs(problem, "meta"))
+    finally:
+        torch.default_generator.set_state(state)
     token = traced_processors.set(device.processors)
     try:
         with intercept(device) as traced:
@@ -127,13 +138,14 @@ def intercept(compile_for: Device | None = None) -> Iterator[list[Traced]]:
             traced.append(Traced(compiled, grid, with_constants(args, options)))
         return compiled
 
-    with _lock, ExitStack() as patches:
+    target = compiling_for(str(compile_for.arch), compile_for.warp_size) if compile_for else nullcontext()
+    with _lock, target:
         real_run, real_run_cuda = triton.JITFunction.run, CudaKernel.run
-        patches.enter_context(replaced(CudaKernel, "run", run_cuda))
-        patches.enter_context(replaced(triton.JITFunction, "run", run))
-        if compile_for is not None:
-            patches.enter_context(compiling_for(str(compile_for.arch), compile_for.warp_size))
-        yield traced
+        triton.JITFunction.run, CudaKernel.run = run, run_cuda  # type: ignore[method-assign, assignment]
+        try:
+            yield traced
+        finally:
+            triton.JITFunction.run, CudaKernel.run = real_run, real_run_cuda  # type: ignore[method-assign]
 
 
 def describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:
@@ -151,7 +163,7 @@ def describe(compiled: Any, grid: tuple[int, ...], device: Device) -> Launch:
             _resources[compiled.hash] = _registers_and_spills(compiled.kernel)
         name, (registers, spill_bytes) = compiled.name, _resources[compiled.hash]
         threads, shared = compiled.metadata.num_warps * device.warp_size, compiled.metadata.shared
-    fit = occupancy(str(device.arch), threads, registers, shared)
+    fit = _occupancy(str(device.arch), threads, registers, shared)
     return Launch(
         name, grid, threads, shared, registers, spill_bytes,
         fit.blocks_per_sm, fit.occupancy, fit.limited_by,
