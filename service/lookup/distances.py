@@ -4,12 +4,9 @@ import functools
 import math
 import operator
 import typing
-from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-
-import numpy as np
 
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.dtypes import ITEMSIZE
@@ -20,8 +17,6 @@ from warptune.kernels.core.fields import Field, Role, Values, parse_values
 LAYOUT_PENALTY = 2.0
 # For an innermost size that is, or is not, whole 16-byte vectors; and a multiple of 16 elements.
 DIVISIBILITY_PENALTIES = (2.0, 0.5)
-# For how many layouts a set of places remembers its penalties.
-_LAYOUTS = 64
 
 
 @dataclass(frozen=True)
@@ -58,51 +53,6 @@ class Place:
         return total + sum(
             compress(DIVISIBILITY_PENALTIES, map(operator.ne, self.divisibility, other.divisibility))
         )
-
-
-class Places:
-    """Places with the same options, for `Place.distance` to many of them at once.
-
-    They are kept sorted by the size that varies most. `order` has each one's index as they were given.
-    """
-
-    def __init__(self, places: Sequence[Place]) -> None:
-        logs = np.log2(np.array([place.sizes for place in places], dtype=float).T.copy())
-        self._axis = int(logs.std(axis=1).argmax()) if len(logs) else None
-        keys = np.array([self._key(place) for place in places])
-        self.order = keys.argsort(kind="stable")
-        self._keys, self._logs = keys[self.order].tolist(), list(logs[:, self.order].copy())
-        kinds: dict[Hashable, tuple[int, Place]] = {}
-        for place in places:
-            kinds.setdefault((place.layout, place.divisibility), (len(kinds), place))
-        self._examples = [place for _, place in kinds.values()]
-        self._kinds = np.array([kinds[place.layout, place.divisibility][0] for place in places])[self.order]
-        self._penalties: dict[Hashable, tuple[np.ndarray, float]] = {}
-
-    def around(self, origin: Place, count: int) -> tuple[slice, np.ndarray, float]:
-        """Those level with `origin` and `count` on each side, their distances, and a bound for the rest."""
-        keys, key = self._keys, self._key(origin)
-        near = slice(max(bisect_left(keys, key) - count, 0), bisect_right(keys, key) + count)
-        below = key / keys[near.start - 1] if near.start else math.inf
-        above = keys[near.stop] / key if near.stop < len(keys) else math.inf
-        squares: np.ndarray | float = 0.0
-        for logs, size in zip(self._logs, origin.sizes, strict=True):
-            squares += (logs[near] - math.log2(size)) ** 2
-        penalties, least = self._penalties_from(origin)
-        distances = np.sqrt(squares) + penalties.take(self._kinds[near])
-        return near, distances, math.log2(min(below, above)) + least
-
-    def _penalties_from(self, origin: Place) -> tuple[np.ndarray, float]:
-        """For each kind of place, and the least of them."""
-        if (found := self._penalties.get(key := (origin.layout, origin.divisibility))) is None:
-            if len(self._penalties) >= _LAYOUTS:
-                self._penalties.clear()
-            penalties = [origin.penalty(place) for place in self._examples]
-            self._penalties[key] = found = np.array(penalties), min(penalties)
-        return found
-
-    def _key(self, place: Place) -> int:
-        return 1 if self._axis is None else place.sizes[self._axis]
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ What a launch would be is estimated from the launches of stored trials. A config
 occupancy change little from problem to problem, and its grid follows a rule that `grid_rule` recovers.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,8 @@ NO_BLOCKS, EACH = "", "/"
 DECIMALS = 3
 # The last columns say how a config departs from its author's choice: how far, whether at all, and in variant.
 DEPARTURES = 3
+# How many starting points a table keeps as numbers.
+_STARTS = 256
 
 
 class Resources(NamedTuple):
@@ -73,11 +76,12 @@ class Encoding:
             str(value) in self.categories[name] for name, value in place.items if name in self.categories
         )
 
+    @functools.cached_property
+    def _dtype_at(self) -> int | None:
+        return next((at for at, field in enumerate(self.fields) if field.type == "dtype"), None)
+
     def itemsize(self, place: Place) -> int:
-        dtypes = (
-            value for field, (_, value) in zip(self.fields, place.items, strict=True) if field.type == "dtype"
-        )
-        return ITEMSIZE.get(str(next(dtypes, None)), 1)
+        return 1 if self._dtype_at is None else ITEMSIZE.get(str(place.items[self._dtype_at][1]), 1)
 
     def log_bytes(self, place: Place) -> float:
         return sum(place.logs) + math.log2(self.itemsize(place))
@@ -87,7 +91,7 @@ class Encoding:
         logs = [0.0, 0.0, *place.logs]
         row = [len(place.sizes), self.log_bytes(place), math.log2(itemsize), logs[-2], sum(logs[:-1])]
         row += [logs[-1], logs[-1] + math.log2(itemsize), _twos(sizes[-1]), _twos(sizes[-1] * itemsize)]
-        row += [*place.logs, *[0.0] * self.rank][: self.rank]
+        row += [*logs[2:], *[0.0] * self.rank][: self.rank]
         steps = [sizes[-1]]
         for field in self.fields:
             value = values[field.name]
@@ -119,7 +123,7 @@ class Table:
         self._encoding, rank = encoding, profiles[0].rank
         examples = [profile.example for profile in profiles]
         self._variants = np.array([encoding.variants.index(item.variant) for item in examples])
-        self._knobs = np.array([self._of_knobs(item.config) for item in examples])
+        self._knobs = np.array([self._of_values(*map(item.config.get, encoding.knobs)) for item in examples])
         resources = np.array([profile.resources for profile in profiles], dtype=float)
         self._threads = np.log2(np.maximum(resources[:, 1], 1))
         self._resident = np.maximum(resources[:, 5], 1)
@@ -128,44 +132,59 @@ class Table:
         self._cuts = np.array([cuts(rules[item.variant], item.config) for item in examples])
         kinds = self._variants[:, None] == np.arange(len(encoding.variants))
         self._fixed = np.hstack([kinds, self._knobs, resources])
+        self._of_start = functools.lru_cache(_STARTS, typed=True)(self._of_values)
 
     def rows(
-        self, place: Place, processors: int, space: Space | None, chosen: Any = slice(None)
+        self,
+        place: Place,
+        problem: Sequence[float],
+        processors: int,
+        space: Space | None,
+        chosen: np.ndarray,
     ) -> np.ndarray:
-        """With a `space`, they also say how far each config is from its author's starting point."""
-        knobs, threads, cut = self._knobs[chosen], self._threads[chosen], self._cuts[chosen]
-        sizes, present = np.array(place.sizes, dtype=float), knobs != ABSENT
-        pieces = np.maximum(np.ceil(sizes / cut), 1)
-        blocks = np.maximum(np.log2(pieces).sum(axis=1) + self._scales[chosen], 0)
-        filled = np.where(np.isinf(cut), 1, sizes / cut / pieces).prod(axis=1)
-        waves = 2**blocks / (max(processors, 1) * self._resident[chosen])
-        a_block = self._encoding.log_bytes(place) - blocks
-        launch = [blocks, np.log2(waves), waves / np.ceil(waves), filled, a_block, a_block - threads]
+        """Of the `chosen` profiles. `problem` is the place's own features.
+
+        With a `space`, they also say how far each config is from its author's starting point.
+        """
+        knobs, threads = self._knobs.take(chosen, axis=0), self._threads.take(chosen)
+        present = knobs != ABSENT
         itemsize, innermost = math.log2(self._encoding.itemsize(place)), (0, *place.logs)[-1]
         relative = [knobs + itemsize - threads[:, None], knobs - innermost]
-        departures, problem = [np.zeros(len(knobs))] * DEPARTURES, self._encoding.of_problem(place)
+        departures = [np.zeros(len(chosen))] * DEPARTURES
         if space is not None:
-            names, variants = self._encoding.variants, self._variants[chosen]
-            of_variants = [self._of_knobs(space.start(name)) for name in names]
-            starts = np.array(of_variants)[variants]
+            names, variants = self._encoding.variants, self._variants.take(chosen)
+            of_variants = [self._of_start(*map(space.start(x).get, self._encoding.knobs)) for x in names]
+            starts = np.array(of_variants).take(variants, axis=0)
             relative.append(steps := np.where(present & (starts != ABSENT), knobs - starts, 0))
             preferred = space.preferred()
-            first = np.array([preferred in (name, None) for name in names])
+            others = [preferred not in (name, None) for name in names]
             far = np.abs(steps).sum(axis=1)
-            departures = [np.minimum(far, 4), far > 0, ~first[variants]]
+            departures = [np.minimum(far, 4), far > 0, np.array(others).take(variants)]
             # The author's own choice tells much about a problem.
-            default = int(first.argmax())
-            problem += [default, *of_variants[default], _log(space.kernel.bytes(space.problem))]
+            default = others.index(min(others))
+            problem = [*problem, default, *of_variants[default], _log(space.kernel.bytes(space.problem))]
         columns = [
-            np.broadcast_to(problem, (len(knobs), len(problem))),
-            self._fixed[chosen],
+            np.array([problem], dtype=float).repeat(len(chosen), axis=0),
+            self._fixed.take(chosen, axis=0),
             *[np.where(present, item, ABSENT) for item in relative],
-            np.array([*launch, *departures]).T,
+            np.array([*self._launches(place, processors, chosen, threads), *departures]).T,
         ]
-        return np.hstack(columns).round(DECIMALS)
+        return np.concatenate(columns, axis=1).round(DECIMALS)
 
-    def _of_knobs(self, knobs: Mapping[str, Knob]) -> list[float]:
-        return [self._encoding.of_knob(name, knobs.get(name)) for name in self._encoding.knobs]
+    def _launches(
+        self, place: Place, processors: int, chosen: np.ndarray, threads: np.ndarray
+    ) -> list[np.ndarray]:
+        spans = place.sizes / self._cuts.take(chosen, axis=0)  # 0 along an axis that adds no blocks
+        pieces = np.maximum(np.ceil(spans), 1)
+        blocks = np.maximum(np.log2(pieces).sum(axis=1) + self._scales.take(chosen), 0)
+        filled = np.where(spans, spans / pieces, 1).prod(axis=1)
+        waves = 2**blocks / (max(processors, 1) * self._resident.take(chosen))
+        a_block = self._encoding.log_bytes(place) - blocks
+        return [blocks, np.log2(waves), waves / np.ceil(waves), filled, a_block, a_block - threads]
+
+    def _of_values(self, *values: Knob | None) -> list[float]:
+        """One for each of the encoding's knobs."""
+        return [*map(self._encoding.of_knob, self._encoding.knobs, values)]
 
 
 def cuts(rule: Sequence[str], knobs: Mapping[str, Knob]) -> list[float]:

@@ -128,7 +128,10 @@ class Fit:
         for item in problems:
             rank = len(item.place.sizes)
             chosen = [numbers[rank][config] for config in item.losses]
-            self._rows.append(tables[rank].rows(item.place, device.processors, item.space, chosen))
+            own = self._encoding.of_problem(item.place)
+            self._rows.append(
+                tables[rank].rows(item.place, own, device.processors, item.space, np.array(chosen))
+            )
 
     def predictor(self, without: Sequence[int] = ()) -> Predictor:
         kept = [at for at in range(len(self._problems)) if at not in without]

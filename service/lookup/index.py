@@ -1,24 +1,19 @@
 """One kernel's winners and pins in memory, arranged so that the nearest are found quickly."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import itemgetter
-
-import numpy as np
 
 from warptune.kernels.core.fields import Values
 from warptune.kernels.core.space import Config
-from warptune.service.lookup.distances import Place, Places, ProblemType
+from warptune.service.lookup.distances import Place, ProblemType
 from warptune.service.lookup.model import Model
+from warptune.service.lookup.nearest import Point, Tree, nearest_first
 from warptune.service.lookup.ranges import Ranges
 from warptune.service.records import Pin, Result
 from warptune.service.shipped import Shipment
 
-_FIRST_HANDFUL = 16
-# To find so many entries, this many times as many are scored on either side of a problem.
-_SCORED_FOR_EACH = 24
 _REMEMBERED_CHANGES = 256
 
 Kind = tuple[str, str, bool, bool]
@@ -68,40 +63,35 @@ class Group:
         """
         if not self.by_problem:
             return
-        entries, starts, places, kinds, kind_of = self._columns
-        costs = [*map(cost, kinds)]
-        owns = [*map(own, self.by_problem.get(origin.items, ()))]
-        count, floor = _FIRST_HANDFUL, -np.inf
-        while floor < np.inf:
-            near, distances, beyond = places.around(origin, count * _SCORED_FOR_EACH)
-            scores = np.array(costs).take(kind_of[near]) + distances
-            if owns:
-                start = starts[origin.items] - near.start
-                scores[start : start + len(owns)] = owns
-            scores = scores.round(8)
-            ceiling = np.partition(scores, count)[count] if count < len(scores) else np.inf
-            ceiling = min(ceiling, min(costs) + beyond - 1e-7)  # less what rounding may take off a score
-            (chosen,) = ((scores >= floor) & (scores < ceiling)).nonzero()
-            ranked = sorted(zip(scores[chosen].tolist(), places.order[near][chosen].tolist(), strict=True))
-            for _, ties in groupby(ranked, key=itemgetter(0)):
-                yield [entries[index] for _, index in ties]
-            count, floor = count * 8, ceiling
+        entries, firsts, trees = self._arranged
+        owns = enumerate(map(own, self.by_problem.get(origin.items, ())), firsts.get(origin.items, 0))
+        handicapped = [
+            (price + origin.penalty(example), tree)
+            for kind, alike in trees.items()
+            if (price := cost(kind)) < math.inf
+            for example, tree in alike
+        ]
+        for ties in nearest_first(origin.logs, handicapped, dict(owns)):
+            yield [*map(entries.__getitem__, ties)]
 
     @functools.cached_property
-    def _columns(
-        self,
-    ) -> tuple[list[IndexEntry], dict[Hashable, int], Places, list[Kind], np.ndarray]:
-        """The entries; where each problem's begin among their places; and the kinds, with each place's."""
+    def _arranged(self) -> tuple[list[IndexEntry], dict[Hashable, int], dict[Kind, list[tuple[Place, Tree]]]]:
+        """The entries; where each problem's begin; and for each kind, trees of places that share their
+        penalties, each with one of its places."""
         entries: list[IndexEntry] = []
-        firsts = []
-        for own in self.by_problem.values():
-            firsts.append(len(entries))
+        firsts: dict[Hashable, int] = {}
+        points: dict[tuple[Kind, Hashable, Hashable], list[Point]] = {}
+        for items, own in self.by_problem.items():
+            firsts[items], place = len(entries), own[0].place
+            # A kernel's own `axes` may give a size of 0, which is near no other.
+            for number, entry in enumerate(own if all(place.sizes) else (), len(entries)):
+                key = entry.kind, place.layout, place.divisibility
+                points.setdefault(key, []).append((tuple(place.logs), number))
             entries += own
-        places = Places([entry.place for entry in entries])
-        starts = dict(zip(self.by_problem, places.order.argsort()[firsts].tolist(), strict=True))
-        kinds: dict[Kind, int] = {}
-        kind_of = np.array([kinds.setdefault(entry.kind, len(kinds)) for entry in entries])
-        return entries, starts, places, list(kinds), kind_of[places.order]
+        trees: dict[Kind, list[tuple[Place, Tree]]] = {}
+        for (kind, _, _), alike in points.items():
+            trees.setdefault(kind, []).append((entries[alike[0][1]].place, Tree(alike)))
+        return entries, firsts, trees
 
 
 _EMPTY = Group({})
@@ -143,7 +133,7 @@ class WinnerIndex:
         result = entry.result
         if entry.pin or result.origin != "shipped":
             return True
-        return place.distance(entry.place) <= self._reaches.get(result.id, np.inf)
+        return place.distance(entry.place) <= self._reaches.get(result.id, math.inf)
 
     def group(self, place: Place) -> Group:
         return self._groups.get(place.options, _EMPTY)

@@ -41,18 +41,28 @@ class Trees:
     numbers: list[float]
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
-        roots, features, children, numbers = self._arrays
-        nodes = np.repeat(roots[:, None], len(rows), axis=1)
-        flat, starts = rows.ravel(), np.arange(len(rows)) * rows.shape[1]
+        features, thresholds, firsts, values = self._by_level
+        flat, starts = rows.ravel(), np.arange(0, rows.size, rows.shape[1])
+        nodes = np.arange(len(self.roots))[:, None]
         for _ in range(self.depth):
-            nodes = children.take(
-                2 * nodes + (flat.take(features.take(nodes) + starts) > numbers.take(nodes))
-            )
-        return rows[:, -len(self.weights) :] @ self.weights + numbers.take(nodes).sum(axis=0)
+            # No index is out of range, and "wrap" is the mode that spends least on making sure.
+            asked = flat.take(features.take(nodes, mode="wrap") + starts, mode="wrap")
+            nodes = firsts.take(nodes, mode="wrap") + (asked > thresholds.take(nodes, mode="wrap"))
+        return rows[:, -len(self.weights) :] @ self.weights + values.take(nodes, mode="wrap").sum(axis=0)
 
     @cached_property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        return tuple(map(np.array, (self.roots, self.features, self.children, self.numbers)))
+    def _by_level(self) -> tuple[np.ndarray, ...]:
+        """Each node's feature, threshold, first child and value, renumbered: the roots come first, and a
+        second child follows the first. A leaf is its own first child, and nothing is above its threshold."""
+        order, firsts = list(self.roots), []
+        for at, node in enumerate(order):  # which grows meanwhile
+            if self.children[2 * node] == node:
+                firsts.append(at)
+            else:
+                firsts.append(len(order))
+                order += self.children[2 * node : 2 * node + 2]
+        numbers, is_leaf = np.take(self.numbers, order), np.equal(firsts, range(len(order)))
+        return np.take(self.features, order), np.where(is_leaf, np.inf, numbers), np.array(firsts), numbers
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,7 @@ class _Candidates:
         self.examples = [replace(x.example, problem=tupled(x.example.problem)) for x in own.values()]
         self.table = Table(predictor.encoding, list(own.values()))
         self.rows = {Config.of(item.variant, item.config): row for row, item in enumerate(self.examples)}
+        self.variants = {item.variant for item in self.examples}
         precedents = [item for item in predictor.precedents if item.rank == rank]
         self._features = np.array([item.features for item in precedents])
         row_of = {at: row for row, at in enumerate(own)}
@@ -116,10 +127,10 @@ class Predictor:
     def ordered(self, place: Place, processors: int, space: Space | None) -> Iterator[Result]:
         """A trial of each config on some other problem, the most promising first. Some may not be legal."""
         own = self._candidates[len(place.sizes)]
-        starts = _starts(space) if space else []
-        likely = own.shortlist(self.encoding.of_problem(place))
-        rows = sorted({*likely, *(own.rows[start] for start in starts if start in own.rows)})
-        costs = self.trees.predict(own.table.rows(place, processors, space, np.array(rows))).round(6)
+        starts = _starts(space, own.variants) if space else []
+        likely = own.shortlist(problem := self.encoding.of_problem(place))
+        rows = sorted({*likely, *(row for row in map(own.rows.get, starts) if row is not None)})
+        costs = self.trees.predict(own.table.rows(place, problem, processors, space, np.array(rows))).round(6)
         return (own.examples[rows[at]] for at in costs.argsort(kind="stable").tolist())
 
     @cached_property
@@ -127,10 +138,12 @@ class Predictor:
         return {rank: _Candidates(self, rank) for rank in {item.rank for item in self.precedents}}
 
 
-def _starts(space: Space) -> list[Config | None]:
-    """Each variant's. Only the preferred one's is worth making legal."""
-    first = space.preferred()
-    return [_default(space, name) if name == first else _start(space, name) for name in space.variants]
+def _starts(space: Space, variants: set[str]) -> list[Config]:
+    """Of those of the variants that the space has. Only the preferred one's is worth making legal."""
+    first, names = space.preferred(), filter(variants.__contains__, space.variants)
+    return [
+        *filter(None, [_default(space, name) if name == first else _start(space, name) for name in names])
+    ]
 
 
 def _default(space: Space, name: str) -> Config | None:

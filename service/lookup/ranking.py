@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 from warptune.kernels.core.errors import InputError, NoConfigError, NotFoundError
 from warptune.kernels.core.space import Config, Space
@@ -315,7 +315,8 @@ class Lookup:
         return Ranked(result, match, [*differs, *stale], wanted, entry.pin, False, predicted, loss)
 
 
-class _Holding(NamedTuple):
+@dataclass(slots=True)
+class _Holding:
     """What an answer rests on: the store's edition, and each watch with its radius."""
 
     cache: StoreCache
