@@ -1,6 +1,5 @@
 """`GET /best` without routing: from an earlier answer that holds, or else the index."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.fields import LOOKUP_NAMES, unique_pairs
+from warptune.service.http.batching import Batcher, Steps
 from warptune.service.http.tracing import Tracer
 from warptune.service.lookup.cache import StoreCache
 from warptune.service.lookup.catalog import Catalog
@@ -35,14 +35,11 @@ class Remembered(NamedTuple):
 
 
 class Memory:
-    """Answers by caller and query string. Use it on the event loop alone.
-
-    A new question gives way to the others between its steps. Those that came together then take each step in
-    a row, while its code is in the processor's cache.
-    """
+    """Answers by caller and query string. Use it on the event loop alone."""
 
     def __init__(self, catalog: Catalog, demand: Demand) -> None:
-        self._catalog, self._demand, self._tracer = catalog.in_memory(), demand, Tracer()
+        self._catalog, self._demand = catalog.in_memory(), demand
+        self._batcher, self._tracer = Batcher(), Tracer()
         self._answers: LRUCache[bytes, Remembered] = LRUCache(
             MEMORY_BYTES, lambda answer: len(answer.body) + _OVERHEAD_BYTES
         )
@@ -53,33 +50,48 @@ class Memory:
             found = lookup.answer()
         else:
             found = await (run_in_threadpool if lookup.queries else self._tracer.run)(lookup.answer)
-        body = _ANSWER.dump_json(found)
-        self._demand.count(missed := lookup.missed)
-        if len(query := _key(scope)) < _OVERHEAD_BYTES // 2:
-            self._answers[query] = Remembered(body, lookup.watch(), missed)
-        await asyncio.sleep(0)
-        return body
+        return await self._batcher.run(self._keep(scope, lookup, found))
 
     async def recall(self, scope: Scope) -> bytes | None:
         """None leaves it to the route, which reads the store and words every refusal."""
         if (answer := self._answers.get(_key(scope))) is not None and answer.holds():
             self._demand.count(answer.missed)
             return answer.body
-        await asyncio.sleep(0)
-        with suppress(WarptuneError):  # an unknown name may have been stored a moment ago
-            problem = _parameters(scope["query_string"].decode("latin-1"))
-            named = {name: problem.pop(name) for name in LOOKUP_NAMES if name in problem}
-            question = Question(**{"kernel": "", **named}, problem=problem)
-            return await self.answer(scope, look_up(self._catalog, question, scope.get("caller", "")))
-        return None
+        try:
+            found = await self._batcher.run(self._work_out(scope))
+            return found if isinstance(found, bytes) else await self.answer(scope, found)
+        except WarptuneError:  # an unknown name may have been stored a moment ago
+            return None
+
+    def _work_out(self, scope: Scope) -> Steps[bytes | Lookup]:
+        """The body, or else a look-up whose answer may have to wait."""
+        question = _question(scope["query_string"].decode("latin-1"))
+        yield
+        lookup = look_up(self._catalog, question, scope.get("caller", ""))
+        yield
+        if not lookup.settled:
+            return lookup
+        found = lookup.answer()
+        yield
+        return (yield from self._keep(scope, lookup, found))
+
+    def _keep(self, scope: Scope, lookup: Lookup, found: Answer) -> Steps[bytes]:
+        body = _ANSWER.dump_json(found)
+        yield
+        self._demand.count(missed := lookup.missed)
+        if len(query := _key(scope)) < _OVERHEAD_BYTES // 2:
+            self._answers[query] = Remembered(body, lookup.watch(), missed)
+        return body
 
 
-def _parameters(query: str) -> dict[str, str]:
-    """As `parse_qsl` reads them with blank values kept, but sooner."""
+def _question(query: str) -> Question:
+    """It reads the parameters as the route does, with blank values kept."""
     pairs = [part.partition("=")[::2] for part in query.split("&") if part]
     if "%" in query or "+" in query:
         pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
-    return unique_pairs(pairs)
+    problem = unique_pairs(pairs)
+    named = {name: problem.pop(name) for name in LOOKUP_NAMES if name in problem}
+    return Question(**{"kernel": "", **named}, problem=problem)
 
 
 def _key(scope: Scope) -> bytes:

@@ -125,8 +125,7 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
 def _candidates(ranking: Ranking, space: Space | None) -> Iterator[Candidate]:
     failed = {config_of(item) for item in ranking.tried if item.status != "ok"}
     for x in ranking.winners:
-        config = config_of(x.result)
-        if not (failed and config in failed) and (space is None or space.allows(config)):
+        if (config := config_of(x.result)) not in failed and (space is None or space.allows(config)):
             yield Candidate(x.result.variant, x.result.config, x.match, x.result.problem, x.pin is not None)
 
 

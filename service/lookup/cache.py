@@ -86,7 +86,7 @@ class StoreCache:
         name = index.problem_type.name
         stored = models.contents(self._store, name) if self._store else []
         shipped = [content for item in self._shipments if (content := item.model(name))]
-        index.models = read_models([*stored, *shipped], index.problem_type)
+        index.set_models(read_models([*stored, *shipped], index.problem_type))
 
 
 def _for_lookup(devices: list[tuple[Device, str, str]]) -> list[object]:

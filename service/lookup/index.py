@@ -109,6 +109,7 @@ class WinnerIndex:
         self._older: dict[Hashable, list[Values]] = {}
         self._buckets: dict[Hashable, dict[Hashable, None]] = {}
         self.models: list[Model] = []
+        self._examples: dict[str, IndexEntry] = {}
         self._reaches = {
             winner.id: item.reach
             for item in shipments
@@ -123,6 +124,17 @@ class WinnerIndex:
         tried = [trial for item in shipments for trial in item.trials if trial.kernel == problem_type.name]
         tried += [pin.result for _, pin in held if pin]
         self._enter({tuple(trial.problem.items()): 0 for trial in tried}, held)
+
+    def set_models(self, models: list[Model]) -> None:
+        self.models, self._examples = models, {}
+
+    def example(self, trial: Result) -> IndexEntry | None:
+        """A model's trial of a config, unless its problem is no longer one."""
+        if (entry := self._examples.get(trial.id)) is None or entry.result is not trial:
+            if (place := self.problem_type.stored_place(trial.problem)) is None:
+                return None
+            entry = self._examples[trial.id] = IndexEntry(trial, place)
+        return entry
 
     def neighbours(self, place: Place) -> list[Values]:
         """The problems of its bucket that have results."""

@@ -259,17 +259,17 @@ class Lookup:
             lambda entry: criteria.own_tier(entry) * _PER_TIER + other_arch(entry.kind),
         ):
             for entry in sorted(ties, key=criteria.tie_break) if len(ties) > 1 else ties:
-                if self._is_legal(entry.result, entry.config):
+                if self._is_legal(entry):
                     if self.space and not self._index.serves(entry, self._place):
                         return  # the default is better than this, and so than any that is further still
                     yield entry
 
-    def _is_legal(self, result: Result, config: Config) -> bool:
+    def _is_legal(self, entry: IndexEntry) -> bool:
         """A space holds only configs that are declared, but a drop-in's namesake may have them too."""
         if self.space is None:
-            return self._criteria.takes(result)
-        return self.space.allows(config) and (
-            not self._criteria.description.drop_in or self._criteria.takes(result)
+            return self._criteria.takes(entry.result)
+        return self.space.allows(entry.config) and (
+            not self._criteria.description.drop_in or self._criteria.takes(entry.result)
         )
 
     def _remoteness(self, device: str) -> int:
@@ -294,12 +294,11 @@ class Lookup:
 
     def _predicted(self, trials: Iterator[Result], loss: float | None) -> list[Ranked]:
         entries = (
-            IndexEntry(trial, other)
-            for trial in trials
-            if self._criteria.variant in (None, trial.variant)
-            and self._is_legal(trial, answers.config_of(trial))
-            and (other := self._index.problem_type.stored_place(trial.problem))
-            and other.items != self._place.items  # which would read as a winner of its own
+            entry
+            for entry in filter(None, map(self._index.example, trials))
+            if self._criteria.variant in (None, entry.result.variant)
+            and self._is_legal(entry)
+            and entry.place.items != self._place.items  # which would read as a winner of its own
         )
         chosen = islice(entries, PREDICTED if self.space else MAX_CANDIDATES)
         return [self._ranked(entry, loss, predicted=True) for entry in chosen]
