@@ -4,12 +4,13 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from warptune.kernels.core.fields import Values
 from warptune.kernels.core.space import Config
 from warptune.service.lookup.distances import Place, ProblemType
 from warptune.service.lookup.model import Model
-from warptune.service.lookup.nearest import Point, Tree, nearest_first
+from warptune.service.lookup.nearest import Tree, nearest_first
 from warptune.service.lookup.ranges import Ranges
 from warptune.service.records import Pin, Result
 from warptune.service.shipped import Shipment
@@ -63,35 +64,47 @@ class Group:
         """
         if not self.by_problem:
             return
-        entries, firsts, trees = self._arranged
+        entries, firsts, layouts, trees = self._arranged
         owns = enumerate(map(own, self.by_problem.get(origin.items, ())), firsts.get(origin.items, 0))
+        penalties = [*map(origin.penalty, layouts)]
         handicapped = [
-            (price + origin.penalty(example), tree)
-            for kind, alike in trees.items()
+            (price + penalties[layout], tree)
+            for kind, by_layout in trees.items()
             if (price := cost(kind)) < math.inf
-            for example, tree in alike
+            for layout, tree in by_layout.items()
         ]
         for ties in nearest_first(origin.logs, handicapped, dict(owns)):
             yield [*map(entries.__getitem__, ties)]
 
     @functools.cached_property
-    def _arranged(self) -> tuple[list[IndexEntry], dict[Hashable, int], dict[Kind, list[tuple[Place, Tree]]]]:
-        """The entries; where each problem's begin; and for each kind, trees of places that share their
-        penalties, each with one of its places."""
-        entries: list[IndexEntry] = []
-        firsts: dict[Hashable, int] = {}
-        points: dict[tuple[Kind, Hashable, Hashable], list[Point]] = {}
+    def _arranged(self) -> "_Arranged":
+        found = _Arranged([], {}, [], {})
+        numbers: dict[Hashable, int] = {}
         for items, own in self.by_problem.items():
-            firsts[items], place = len(entries), own[0].place
-            # A kernel's own `axes` may give a size of 0, which is near no other.
-            for number, entry in enumerate(own if all(place.sizes) else (), len(entries)):
-                key = entry.kind, place.layout, place.divisibility
-                points.setdefault(key, []).append((tuple(place.logs), number))
-            entries += own
-        trees: dict[Kind, list[tuple[Place, Tree]]] = {}
-        for (kind, _, _), alike in points.items():
-            trees.setdefault(kind, []).append((entries[alike[0][1]].place, Tree(alike)))
-        return entries, firsts, trees
+            found.firsts[items], place = len(found.entries), own[0].place
+            if (layout := numbers.setdefault((place.layout, place.divisibility), len(numbers))) == len(
+                found.layouts
+            ):
+                found.layouts.append(place)
+            if all(place.sizes):  # a kernel's own `axes` may give a 0, which is near no other size
+                logs = tuple(place.logs)
+                for number, entry in enumerate(own, len(found.entries)):
+                    by_layout = found.trees.setdefault(entry.kind, {})
+                    if layout not in by_layout:
+                        by_layout[layout] = Tree([])
+                    by_layout[layout].points.append((logs, number))
+            found.entries.extend(own)
+        return found
+
+
+class _Arranged(NamedTuple):
+    """A group's `entries`, and where each problem's begin. `layouts` has a place of each layout and
+    divisibility, and `trees` the entries of each kind and each of those."""
+
+    entries: list[IndexEntry]
+    firsts: dict[Hashable, int]
+    layouts: list[Place]
+    trees: dict[Kind, dict[int, Tree]]
 
 
 _EMPTY = Group({})

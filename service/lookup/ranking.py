@@ -91,11 +91,11 @@ class Lookup:
         code = problem_type.code
         problem = code.parse(question.problem) if code else None
         self._place = problem_type.place_of(problem) if code else problem_type.place(question.problem)
-        if (device := getattr(question, "model", None)) is None:
-            backends = {variant.backend for variant in description.variants}
-            device = (
-                catalog.only_device(backends) if question.device is None else catalog.device(question.device)
-            )
+        device = getattr(question, "model", None) or (
+            catalog.only_device(set(description.sources_by_backend))
+            if question.device is None
+            else catalog.device(question.device)
+        )
         self._criteria = Criteria.of(catalog, description, device, question)
         self.space: Space | None = (
             answers.space_for(code, problem, device, question.variant) if code else None

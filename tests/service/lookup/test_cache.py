@@ -39,7 +39,7 @@ def test_the_index_orders_entries_as_a_plain_sort_by_distance_does():
 
 
 @pytest.mark.parametrize("costs", [(0, 1e5), (1e5, 0), (math.inf, 0), (math.inf, math.inf)])
-def test_scoring_only_the_entries_around_a_problem_changes_no_order(monkeypatch, costs):
+def test_looking_only_at_the_entries_around_a_problem_changes_no_order(costs):
     chance, (_, problem_type) = random.Random(0), Catalog(None).kernel("scan")
     problems = [
         {
@@ -54,13 +54,16 @@ def test_scoring_only_the_entries_around_a_problem_changes_no_order(monkeypatch,
     ]
     index = WinnerIndex(problem_type, [Shipment(H100, "", {}, winners)])
 
-    def order(origin, scored):
-        monkeypatch.setattr("warptune.service.lookup.index._SCORED_FOR_EACH", scored)
-        ties = index.group(origin).ordered(origin, lambda kind: costs[kind[0] == H200.id], lambda entry: -1)
-        return [[entry.result.id for entry in group] for group in ties]
+    def cost(kind):
+        return costs[kind[0] == H200.id]
 
     for origin in map(problem_type.place, problems[280:]):
-        assert order(origin, 1) == order(origin, 300)
+        group, expected = index.group(origin), {}
+        for entry in (entry for own in group.by_problem.values() for entry in own):
+            score = -1 if entry.place == origin else cost(entry.kind) + origin.distance(entry.place)
+            expected.setdefault(round(score, 8), []).append(entry)
+        ties = group.ordered(origin, cost, lambda entry: -1)
+        assert list(ties) == [expected[score] for score in sorted(expected) if score < math.inf]
 
 
 def test_a_server_reads_a_name_anew_once_it_knows_another_device(store):

@@ -21,7 +21,7 @@ from tests.service.seeding import set_winners
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import describe
 from warptune.service.lookup import features, fitting, learning
-from warptune.service.lookup.answers import config_of
+from warptune.service.lookup.answers import answer, config_of
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.lookup.model import MODEL
 from warptune.service.lookup.ranking import look_up
@@ -69,6 +69,40 @@ def test_it_beats_the_nearest_winner_on_unseen_problems_and_says_by_how_much(sto
     assert {(x.match, x.time_us, x.verified) for x in predicted} == {("nearest", None, False)}
     assert predicted[0].expected_loss == pytest.approx(model, abs=0.03)
     assert all(x.config in modelled.configs(problem) for x, problem in zip(after, UNSEEN, strict=True))
+
+
+def test_a_prediction_is_the_sum_of_the_leaves_that_a_plain_walk_reaches():
+    trees, chance = fitted().predictor.trees, random.Random(0)
+    splits = list(zip(trees.features, trees.numbers, strict=True))
+    width = max(trees.features) + 1 + features.DEPARTURES
+    values = [[number for at, number in splits if at == column] or [1.0] for column in range(width)]
+    rows = np.array([[*map(chance.choice, values)] for _ in range(20)])  # on the thresholds themselves
+
+    def leaf(row, node):
+        child = trees.children[2 * node + (row[trees.features[node]] > trees.numbers[node])]
+        return trees.numbers[node] if child == node else leaf(row, child)
+
+    sums = [sum(leaf(row, root) for root in trees.roots) for row in rows]
+    assert trees.predict(rows) == pytest.approx(rows[:, -features.DEPARTURES :] @ trees.weights + sums)
+
+
+def test_a_prediction_is_either_dropped_or_still_right_after_a_new_winner_or_model(learnt, store):
+    kept, outcomes = {}, set()
+    for step, tuned in enumerate([*problems(6, 2), *(x | {"m": x["m"] + 1} for x in UNSEEN[:6])]):
+        fill(store, [tuned])
+        if step == 3:
+            trials = [trial for problem in problems(40, 3) for trial in modelled.trials(problem)]
+            save(store, learning.fitted(describe(KERNEL), devices.cpu().device, trials, 40))
+        learnt.cache.refresh()
+        new = Catalog(store).now()
+        for number, problem in enumerate(UNSEEN):
+            if not (holds := number in kept and kept[number][1]()):
+                lookup = look_up(learnt, Question("modelled", problem, "cpu"))
+                kept[number] = lookup.answer(), lookup.watch()
+            outcomes.add((holds, kept[number][0].chosen_by))
+            whole = look_up(new, Question("modelled", problem, "cpu")).ranking()
+            assert kept[number][0] == answer(whole, Space(KERNEL, KERNEL.parse(problem), "cpu"))
+    assert {(True, "model"), (False, "model"), (False, "neighbour")} <= outcomes
 
 
 def test_a_tuned_problem_and_one_next_to_it_keep_their_winner(learnt, store):
