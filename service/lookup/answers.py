@@ -88,8 +88,10 @@ def answer(ranking: Ranking, space: Space | None) -> Answer:
 
     def build(config: Config) -> Trial:
         known = own.get(config)
-        if space is None or (known and known.match == "exact"):
-            return Trial(config, launches=known.result.launches if known else ())
+        if known and (space is None or known.match == "exact"):
+            return Trial(config, launches=known.result.launches, id=known.result.id)
+        if space is None:
+            return Trial(config)
         from warptune.tuner.backends import compiling  # with Triton, which a kernel's code has loaded by now
 
         return compiling.build(space.kernel, space.problem, config, ranking.device)

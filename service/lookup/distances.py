@@ -3,17 +3,15 @@
 import functools
 import math
 import operator
-from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Mapping, Sequence
+import typing
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-
-import numpy as np
 
 from warptune.kernels.core.declarations import Kernel, as_tuple
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError
-from warptune.kernels.core.fields import Field, Values, parse_values
+from warptune.kernels.core.fields import Field, Role, Values, parse_values
 
 # In doublings of size: a result with the same layout is preferred until it is four times further off.
 LAYOUT_PENALTY = 2.0
@@ -57,41 +55,6 @@ class Place:
         )
 
 
-class Places:
-    """Places with the same options, for `Place.distance` to many of them at once.
-
-    They are kept sorted by the size that varies most. `order` has each one's index as they were given.
-    """
-
-    def __init__(self, places: Sequence[Place]) -> None:
-        logs = np.log2(np.array([place.sizes for place in places], dtype=float).T.copy())
-        self._axis = int(logs.std(axis=1).argmax()) if len(logs) else None
-        keys = np.array([self._key(place) for place in places])
-        self.order = keys.argsort(kind="stable")
-        self._keys, self._logs = keys[self.order].tolist(), list(logs[:, self.order].copy())
-        kinds: dict[Hashable, tuple[int, Place]] = {}
-        for place in places:
-            kinds.setdefault((place.layout, place.divisibility), (len(kinds), place))
-        self._examples = [place for _, place in kinds.values()]
-        self._kinds = np.array([kinds[place.layout, place.divisibility][0] for place in places])[self.order]
-
-    def around(self, origin: Place, count: int) -> tuple[slice, np.ndarray, float]:
-        """Those level with `origin` and `count` on each side, their distances, and a bound for the rest."""
-        keys, key = self._keys, self._key(origin)
-        near = slice(max(bisect_left(keys, key) - count, 0), bisect_right(keys, key) + count)
-        below = key / keys[near.start - 1] if near.start else math.inf
-        above = keys[near.stop] / key if near.stop < len(keys) else math.inf
-        squares: np.ndarray | float = 0.0
-        for logs, size in zip(self._logs, origin.sizes, strict=True):
-            squares += (logs[near] - math.log2(size)) ** 2
-        penalties = [origin.penalty(place) for place in self._examples]
-        distances = np.sqrt(squares) + np.array(penalties).take(self._kinds[near])
-        return near, distances, math.log2(min(below, above)) + min(penalties)
-
-    def _key(self, place: Place) -> int:
-        return 1 if self._axis is None else place.sizes[self._axis]
-
-
 @dataclass(frozen=True)
 class ProblemType:
     """Places one kernel's problems."""
@@ -103,6 +66,12 @@ class ProblemType:
     def __hash__(self) -> int:
         """Without the fields, which are slow to hash and seldom differ."""
         return hash((self.name, self.code))
+
+    @functools.cached_property
+    def roles(self) -> dict[str, list[str]]:
+        """The names of the fields of each role, and as "dtype" those of that type."""
+        roles = {role: [x.name for x in self.fields if x.role == role] for role in typing.get_args(Role)}
+        return roles | {"dtype": [field.name for field in self.fields if field.type == "dtype"]}
 
     def place(self, given: Mapping[str, object]) -> Place:
         if self.code is None:
@@ -133,22 +102,21 @@ def _stored_place(problem_type: ProblemType, items: tuple[tuple[str, Hashable], 
 
 
 def _place(problem_type: ProblemType, values: Values, problem: object) -> Place:
-    roles: dict[str, list[Hashable]] = {"size": [], "axis": [], "layout": [], "option": []}
-    for field in problem_type.fields:
-        roles[field.role].append(values[field.name])
-    code = problem_type.code
-    axis: list[Hashable] = []
+    roles, code, value_of = problem_type.roles, problem_type.code, values.__getitem__
+    options = [*map(value_of, roles["option"])]
     if code is not None and code.axes is not None:
         sizes = tuple(code.axes(problem))
     else:
-        sizes = tuple(n for value in roles["size"] if value is not None for n in as_tuple(value))
-        axis = roles["axis"]
-    # Strides count by the order they put the axes in; their values change with every size.
-    layout = tuple(
-        tuple(sorted(range(len(value)), key=value.__getitem__)) if isinstance(value, tuple) else value
-        for value in roles["layout"]
-    )
-    dtype = next((values[field.name] for field in problem_type.fields if field.type == "dtype"), None)
+        given = map(value_of, roles["size"])
+        sizes = tuple(n for value in given if value is not None for n in as_tuple(value))
+        options += map(value_of, roles["axis"])
+    layout = tuple(map(_as_layout, map(value_of, roles["layout"])))
+    dtype = next(map(value_of, roles["dtype"]), None)
     innermost = sizes[-1] if sizes else 0
     divisibility = (innermost * ITEMSIZE.get(str(dtype), 1) % 16 == 0, innermost % 16 == 0)
-    return Place(tuple(values.items()), (*roles["option"], *axis, len(sizes)), sizes, layout, divisibility)
+    return Place(tuple(values.items()), (*options, len(sizes)), sizes, layout, divisibility)
+
+
+def _as_layout(value: Hashable) -> Hashable:
+    """Strides count by the order they put the axes in; their values change with every size."""
+    return tuple(sorted(range(len(value)), key=value.__getitem__)) if isinstance(value, tuple) else value

@@ -1,23 +1,20 @@
 """One kernel's winners and pins in memory, arranged so that the nearest are found quickly."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from warptune.kernels.core.fields import Values
-from warptune.service.lookup.distances import Place, Places, ProblemType
+from warptune.kernels.core.space import Config
+from warptune.service.lookup.distances import Place, ProblemType
 from warptune.service.lookup.model import Model
+from warptune.service.lookup.nearest import Tree, nearest_first
 from warptune.service.lookup.ranges import Ranges
 from warptune.service.records import Pin, Result
 from warptune.service.shipped import Shipment
 
-_FIRST_HANDFUL = 16
-# To find so many entries, this many times as many are scored on either side of a problem.
-_SCORED_FOR_EACH = 24
 _REMEMBERED_CHANGES = 256
 
 Kind = tuple[str, str, bool, bool]
@@ -30,6 +27,10 @@ class IndexEntry:
     result: Result
     place: Place
     pin: Pin | None = None
+    config: Config = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", Config.of(self.result.variant, self.result.config))
 
     @property
     def kind(self) -> Kind:
@@ -63,40 +64,47 @@ class Group:
         """
         if not self.by_problem:
             return
-        entries, starts, places, kinds, kind_of = self._columns
-        costs = [cost(kind) for kind in kinds]
-        owns = [own(entry) for entry in self.by_problem.get(origin.items, ())]
-        count, floor = _FIRST_HANDFUL, -np.inf
-        while floor < np.inf:
-            near, distances, beyond = places.around(origin, count * _SCORED_FOR_EACH)
-            scores = np.array(costs).take(kind_of[near]) + distances
-            if owns:
-                start = starts[origin.items] - near.start
-                scores[start : start + len(owns)] = owns
-            scores = scores.round(8)
-            ceiling = np.partition(scores, count)[count] if count < len(scores) else np.inf
-            ceiling = min(ceiling, min(costs) + beyond - 1e-7)  # less what rounding may take off a score
-            (chosen,) = ((scores >= floor) & (scores < ceiling)).nonzero()
-            ranked = sorted(zip(scores[chosen].tolist(), places.order[near][chosen].tolist(), strict=True))
-            for _, ties in groupby(ranked, key=itemgetter(0)):
-                yield [entries[index] for _, index in ties]
-            count, floor = count * 8, ceiling
+        entries, firsts, layouts, trees = self._arranged
+        owns = enumerate(map(own, self.by_problem.get(origin.items, ())), firsts.get(origin.items, 0))
+        penalties = [*map(origin.penalty, layouts)]
+        handicapped = [
+            (price + penalties[layout], tree)
+            for kind, by_layout in trees.items()
+            if (price := cost(kind)) < math.inf
+            for layout, tree in by_layout.items()
+        ]
+        for ties in nearest_first(origin.logs, handicapped, dict(owns)):
+            yield [*map(entries.__getitem__, ties)]
 
     @functools.cached_property
-    def _columns(
-        self,
-    ) -> tuple[list[IndexEntry], dict[Hashable, int], Places, list[Kind], np.ndarray]:
-        """The entries; where each problem's begin among their places; and the kinds, with each place's."""
-        entries: list[IndexEntry] = []
-        firsts = []
-        for own in self.by_problem.values():
-            firsts.append(len(entries))
-            entries += own
-        places = Places([entry.place for entry in entries])
-        starts = dict(zip(self.by_problem, places.order.argsort()[firsts].tolist(), strict=True))
-        kinds: dict[Kind, int] = {}
-        kind_of = np.array([kinds.setdefault(entry.kind, len(kinds)) for entry in entries])
-        return entries, starts, places, list(kinds), kind_of[places.order]
+    def _arranged(self) -> "_Arranged":
+        found = _Arranged([], {}, [], {})
+        numbers: dict[Hashable, int] = {}
+        for items, own in self.by_problem.items():
+            found.firsts[items], place = len(found.entries), own[0].place
+            if (layout := numbers.setdefault((place.layout, place.divisibility), len(numbers))) == len(
+                found.layouts
+            ):
+                found.layouts.append(place)
+            if all(place.sizes):  # a kernel's own `axes` may give a 0, which is near no other size
+                logs = tuple(place.logs)
+                for number, entry in enumerate(own, len(found.entries)):
+                    by_layout = found.trees.setdefault(entry.kind, {})
+                    if layout not in by_layout:
+                        by_layout[layout] = Tree([])
+                    by_layout[layout].points.append((logs, number))
+            found.entries.extend(own)
+        return found
+
+
+class _Arranged(NamedTuple):
+    """A group's `entries`, and where each problem's begin. `layouts` has a place of each layout and
+    divisibility, and `trees` the entries of each kind and each of those."""
+
+    entries: list[IndexEntry]
+    firsts: dict[Hashable, int]
+    layouts: list[Place]
+    trees: dict[Kind, dict[int, Tree]]
 
 
 _EMPTY = Group({})
@@ -114,6 +122,7 @@ class WinnerIndex:
         self._older: dict[Hashable, list[Values]] = {}
         self._buckets: dict[Hashable, dict[Hashable, None]] = {}
         self.models: list[Model] = []
+        self._examples: dict[str, IndexEntry] = {}
         self._reaches = {
             winner.id: item.reach
             for item in shipments
@@ -129,6 +138,17 @@ class WinnerIndex:
         tried += [pin.result for _, pin in held if pin]
         self._enter({tuple(trial.problem.items()): 0 for trial in tried}, held)
 
+    def set_models(self, models: list[Model]) -> None:
+        self.models, self._examples = models, {}
+
+    def example(self, trial: Result) -> IndexEntry | None:
+        """A model's trial of a config, unless its problem is no longer one."""
+        if (entry := self._examples.get(trial.id)) is None or entry.result is not trial:
+            if (place := self.problem_type.stored_place(trial.problem)) is None:
+                return None
+            entry = self._examples[trial.id] = IndexEntry(trial, place)
+        return entry
+
     def neighbours(self, place: Place) -> list[Values]:
         """The problems of its bucket that have results."""
         return [dict(items) for items in list(self._buckets.get(place.bucket, ()))]  # type: ignore[call-overload]
@@ -138,7 +158,7 @@ class WinnerIndex:
         result = entry.result
         if entry.pin or result.origin != "shipped":
             return True
-        return place.distance(entry.place) <= self._reaches.get(result.id, np.inf)
+        return place.distance(entry.place) <= self._reaches.get(result.id, math.inf)
 
     def group(self, place: Place) -> Group:
         return self._groups.get(place.options, _EMPTY)
@@ -152,21 +172,9 @@ class WinnerIndex:
         """The problem as it is written now, and as it was stored before, say, its kernel gained a field."""
         return [place.values, *self._older.get(place.items, ())]
 
-    def watch(self, place: Place) -> Callable[[float], bool]:
-        """Says whether the problem, and all entries within a distance of it, are still as they are now."""
-        version, revision = self.group(place).version, self.revisions.get(place.items)
-        tables = self.ranges.tables
-
-        def unchanged(radius: float) -> bool:
-            nonlocal version
-            group = self.group(place)
-            if missed := group.version - version:
-                if missed > len(group.changes) or min(map(place.distance, group.changes[-missed:])) <= radius:
-                    return False
-                version = group.version
-            return self.revisions.get(place.items) == revision and self.ranges.tables is tables
-
-        return unchanged
+    def is_respelled(self, place: Place) -> bool:
+        """Whether it has more than one spelling."""
+        return place.items in self._older
 
     def update(self, changed: Iterable[tuple[Values, int]], winners: list[Result], pins: list[Pin]) -> None:
         """Replaces the stored entries of the `changed` problems."""
@@ -230,3 +238,22 @@ class WinnerIndex:
             ]
         self.ranges.update(won)
         self.revisions.update(touched)
+
+
+class Watch:
+    """Says whether a problem, and all entries within a distance of it, are still as they are now."""
+
+    __slots__ = ("_index", "_place", "_revision", "_tables", "_version")
+
+    def __init__(self, index: WinnerIndex, place: Place) -> None:
+        self._index, self._place, self._tables = index, place, index.ranges.tables
+        self._version, self._revision = index.group(place).version, index.revisions.get(place.items)
+
+    def unchanged(self, radius: float) -> bool:
+        index, place = self._index, self._place
+        group = index.group(place)
+        if missed := group.version - self._version:
+            if missed > len(group.changes) or min(map(place.distance, group.changes[-missed:])) <= radius:
+                return False
+            self._version = group.version
+        return index.revisions.get(place.items) == self._revision and index.ranges.tables is self._tables
