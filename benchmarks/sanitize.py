@@ -19,10 +19,10 @@ from warptune.kernels.core.space import Config, Space
 
 # Long enough for several full tiles of the starting configs, and for two levels of the look-back tree.
 LONGER = {
-    "scan": ["shape=300007", "shape=3x70001 reverse=1", "shape=9001x35 dim=0"],
+    "scan": ["shape=300007", "shape=3x70001 reverse=1", "shape=9001x35 dim=0", "shape=3x37x300 dim=1"],
     "linear_recurrence": ["shape=70001", "shape=9001x35 dim=0 segmented=1 initial=1"],
     "linear_recurrence_backward": ["shape=3x70001 segmented=1", "shape=9001x35 dim=0 dtype=complex64"],
-    "reduce": ["shape=300007 op=argmax", "shape=9001x35 dim=0"],
+    "reduce": ["shape=300007 op=argmax", "shape=9001x35 dim=0", "shape=9001x3 dim=1 dtype=f16"],
     "window_sum": ["shape=30011 radius=1000", "shape=3001x35 dim=0 radius=600"],
     "stencil": ["shape=21x37x260 footprint=9x9x9"],
     "general_stencil": [

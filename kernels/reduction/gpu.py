@@ -233,9 +233,9 @@ def lines_are_short(problem: Any, knobs: Any) -> bool:
 
 
 def sets_fit_registers(problem: Any, knobs: Any) -> bool:
-    """A set's input is at most eight vectors, and its results two."""
+    """A set's input is at most eight vectors, and its results one, so that a warp's stores fill sectors."""
     read, written = (knobs["lines"] * size for size in _line_bytes(problem))
-    return read <= 8 * VECTOR_BYTES and written <= 2 * VECTOR_BYTES and read * knobs["sets"] <= 256
+    return read <= 8 * VECTOR_BYTES and written <= VECTOR_BYTES and read * knobs["sets"] <= 256
 
 
 def _line_bytes(problem: Any) -> tuple[int, int]:
@@ -247,7 +247,8 @@ def _line_bytes(problem: Any) -> tuple[int, int]:
 def prefer(problem: Any) -> str | None:
     """`vectors`, if lines are contiguous and fill two sectors. Many plain columns need no shared memory."""
     lines = problem.lines
-    if not takes_problem(problem, {}):
+    small_and_flat = lines.count == 1 and problem.itemsize >= 4 and problem.numel <= 2**20
+    if small_and_flat or not takes_problem(problem, {}):
         return None
     if lines_are_short(problem, {}):
         return "short"

@@ -62,6 +62,14 @@ def _start_serial(problem: Any) -> dict[str, int]:
     )
 
 
+def _start_chunks(problem: Any) -> dict[str, int]:
+    """A small input is all latency, and a program of one warp has the least."""
+    start = _start_serial(problem) | {"waves": 8}
+    if problem.lines.cols > 1 or problem.numel > 2**18 or problem.register_bytes > 4:
+        return start
+    return start | {"tile": max(next_power_of_2(problem.numel // 384), 256), "num_warps": 1}
+
+
 def _start_lookback(problem: Any) -> dict[str, int]:
     # Logarithms, not memory, bound that scan, and a large tile of them takes seconds to compile.
     start = rules.starting_tile(
@@ -119,7 +127,7 @@ def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
             any_size=True,
             knobs={**rules.TILE_KNOBS, "num_stages": (1, 3), "waves": rules.WAVES[:4]},
             constraints=(*_TILED, rules.stages_can_overlap, rules.lines_are_long, rules.lines_are_few),
-            start=lambda problem: _start_serial(problem) | {"waves": 8},
+            start=_start_chunks,
         ),
     )
 

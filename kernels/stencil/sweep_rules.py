@@ -99,6 +99,8 @@ def prefer(problem: Any) -> str:
     """The cache serves a few whole vectors well. Many or unaligned neighbours are better copied ahead."""
     grid = _grid(problem)
     few = len(problem.offsets) <= 9 and (problem.itemsize > 2 or min(grid.extent) == 1)
+    if problem.fused and min(grid.extent) > 1 and problem.itemsize == 4 and 2**22 <= problem.numel < 2**26:
+        return "staged"  # long marches would leave too few blocks
     enough = 8 if problem.itemsize == 4 and min(grid.extent) > 1 and not problem.fused else 16
     return "march" if few and load_bytes(problem) >= enough else "staged"
 
@@ -130,11 +132,24 @@ def start_staged(problem: Any) -> dict[str, Any]:
         grid.extent[0] > 3 or (problem.fused and grid.out_sizes[1] > 1)
     ):  # each half is copied alone, and waited for
         knobs["width"] = 1 if grid.out_sizes[1] > 1 else 4
-    if problem.fused or problem.numel < 2**22:
+    if problem.numel < 2**22:
         return knobs
+    if problem.fused:
+        return knobs | _with_products(problem)
     if _is_thin_plane(problem) and load_bytes(problem) >= 8:
         return knobs | {"planes": 4} | ({"lanes": 64, "num_warps": 2} if problem.itemsize == 4 else {})
     return knobs | (_in_three_axes(problem) if min(grid.extent) > 1 and grid.out_sizes[2] > 128 else {})
+
+
+def _with_products(problem: Any) -> dict[str, int]:
+    """What a large field changes in the start. Nothing is stored, so threads gain from more points each."""
+    grid = _grid(problem)
+    if grid.out_sizes[1] == 1:
+        return {"lanes": 64, "num_warps": 2, "width": 8, "stages": 4} if problem.itemsize == 4 else {}
+    if max(grid.extent) > 3 or problem.itemsize == 8:
+        return {}
+    shape = {"rows": 8} if load_bytes(problem) == 2 else {"rows": 2, "width": 4, "stages": 3}
+    return shape | {"lanes": 32, "num_warps": 4, "planes": 32}
 
 
 def _in_three_axes(problem: Any) -> dict[str, int]:

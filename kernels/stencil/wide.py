@@ -76,7 +76,7 @@ def _start(problem: Any) -> dict[str, Any]:
     if rank == 1:
         widest = problem.fused and problem.footprint[0] * problem.itemsize <= 256  # or it would spill
         return start | ({"width": 12, "lanes": 128, "num_warps": 4} if widest else {})
-    return start | {"planes": 160}
+    return start | {"planes": 96 if problem.itemsize == 4 and max(problem.footprint) <= 13 else 160}
 
 
 def _planes(problem: Any, most: int) -> int:
@@ -91,7 +91,7 @@ def _in_two_axes(problem: Any) -> dict[str, int]:
         width = 6 if radius <= 4 and not problem.fused else 4 if radius <= 6 and not problem.fused else 2
         return {"width": width, "planes": _planes(problem, 160)}
     width = 12 if size == 2 and radius <= 4 else 6 if radius <= 6 or problem.fused else 4
-    return {"width": width, "planes": _planes(problem, 64 if radius <= 4 else 96)}
+    return {"width": width, "planes": _planes(problem, 64 if radius <= 4 and not problem.fused else 96)}
 
 
 def _in_three_axes(problem: Any) -> dict[str, int]:
@@ -117,7 +117,7 @@ def _outruns_others(problem: Any) -> bool:
         return False
     if radius > 4 or problem.fused:
         return radius > 4 or size >= 4
-    if problem.numel < 2**22 or rank == 1:
+    if problem.numel < 2**22 or rank == 1 or min(problem.footprint) == 1:
         return rank == 3 and size == 4
     return rank == 2 or {4: sweep_rules.load_bytes(problem) < 16, 8: radius == 4}.get(size, True)
 

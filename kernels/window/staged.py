@@ -61,7 +61,7 @@ def takes_problem(problem: Any, knobs: Any) -> bool:
 
 
 def run_suits_window(problem: Any, knobs: Any) -> bool:
-    """A window has at most 64 runs, and no run is far shorter than it could be. Only halves have even ones."""
+    """A window has at most 64 runs, none far shorter than it could be. Only halves have even ones."""
     run = knobs["run"]
     if run % 2 == 0 and problem.itemsize > 2:
         return False

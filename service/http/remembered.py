@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import unquote_plus
+from urllib.parse import parse_qsl
 
 from cachetools import LRUCache
 from pydantic import TypeAdapter
@@ -85,11 +85,7 @@ class Memory:
 
 
 def _question(query: str) -> Question:
-    """It reads the parameters as the route does, with blank values kept."""
-    pairs = [part.partition("=")[::2] for part in query.split("&") if part]
-    if "%" in query or "+" in query:
-        pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
-    problem = unique_pairs(pairs)
+    problem = unique_pairs(parse_qsl(query, keep_blank_values=True))
     named = {name: problem.pop(name) for name in LOOKUP_NAMES if name in problem}
     return Question(**{"kernel": "", **named}, problem=problem)
 

@@ -20,7 +20,7 @@ from warptune.tuner.records import Device
 FOLDER = Path(__file__).parent
 MODEL_FILE, TRIALS_FILE = "{}.model.json", "{}.trials.json"
 # The distance to which a shipped winner serves as the nearest. Further off, the kernel's default does better.
-REACH = 2.05
+REACH = 1.5
 TRIALS = TypeAdapter(list[Result])
 
 

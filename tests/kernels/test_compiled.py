@@ -29,6 +29,8 @@ LARGE = [
     "scan shape=2^20x16 dim=0 exclusive=1 dtype=int32 out_dtype=int32",
     "scan shape=2^32 dtype=int8 op=max",
     "scan shape=2^27 segmented=1 dtype=bf16 out_dtype=f32",
+    "scan shape=351x311x447 dim=0 dtype=f64 op=logsumexp",
+    "scan shape=3x2^31 dim=0 dtype=bf16",
     "linear_recurrence shape=512x2^17",
     "linear_recurrence shape=8x1536x4096 dtype=complex64 gate_strides=0x1x0 initial=1 segmented=1",
     "linear_recurrence_backward shape=8x1536x4096 initial=1",
@@ -36,6 +38,7 @@ LARGE = [
     "reduce shape=100000007 op=argmax",
     "reduce shape=8192x16384 dim=0",
     "reduce shape=2^23x16 dim=1 dtype=bool op=or",
+    "reduce shape=2^31x3 dim=1 dtype=bool op=and",
     "dot shape=2^27",
     "dots shape=2^27",
     "window_sum shape=2^27 radius=8",
@@ -108,7 +111,7 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
     assert not any(launch.spill_bytes for launch in builds[0].launches)
     if not (
         text.startswith(("window_sum", "stencil", "general", "galerkin"))
-        or builds[0].config.variant.startswith(("columns", "staged", "vectors"))
+        or builds[0].config.variant.startswith(("columns", "staged", "vectors", "short", "whole"))
     ):
         assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx), "no 16-byte loads"
     assert "tf32" not in ptx
