@@ -90,7 +90,9 @@ class Files:
         for name in kernels:
             description = describe(registry.get(name))
             found = read_models(filter(None, [earlier.model(name)]), problem_type_of(description))
-            self.models |= {model.kernel: model for model in found if model.holds_for(description)}
+            # One that predates a variant would still serve, but a fit can now learn of that variant.
+            sources = {x.name: x.source for x in description.variants if x.backend == device.backend}
+            self.models |= {x.kernel: x for x in found if x.holds_for(description) and x.sources == sources}
 
     def fit(self) -> Iterator[Model]:
         """Those that have gained problems."""

@@ -245,7 +245,10 @@ def _line_bytes(problem: Any) -> tuple[int, int]:
 
 
 def prefer(problem: Any) -> str | None:
-    """`vectors`, if lines are contiguous and fill two sectors. Many plain columns need no shared memory."""
+    """`vectors`, if lines are contiguous and fill two sectors, and `short` if they are very short.
+
+    Many plain columns need no shared memory, and Triton's variants are as quick on one small line.
+    """
     lines = problem.lines
     small_and_flat = lines.count == 1 and problem.itemsize >= 4 and problem.numel <= 2**20
     if small_and_flat or not takes_problem(problem, {}):

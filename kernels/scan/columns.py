@@ -82,7 +82,8 @@ def _counts(problem: Any, knobs: Any) -> tuple[int, int, int]:
 
 
 def takes_problem(problem: Any, knobs: Any) -> bool:
-    return problem.lines.cols > 1 and states_take(problem)
+    """Rows are numbered in 32 bits, and an output in another layout can make every line a row."""
+    return problem.lines.cols > 1 and problem.lines.count < 2**32 and states_take(problem)
 
 
 def tile_suits_lines(problem: Any, knobs: Any) -> bool:
@@ -126,10 +127,9 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
 
 def prefer(problem: Any) -> str | None:
     """Neither, where a row of columns is under two sectors, unless it fills a tile of halves."""
-    lines = problem.lines
-    if not takes_problem(problem, {}) or (
-        lines.cols * max(itemsizes(problem)) < 64 and lines.cols not in range(24, 32, 2)
-    ):
+    lines, widest = problem.lines, max(itemsizes(problem))
+    wide = lines.cols * widest >= 64 or (widest == 2 and lines.cols in range(24, 32, 2))
+    if not (wide and takes_problem(problem, {})):
         return None
     if problem.op == "logsumexp" and lines.count < 2**13 and lines.n > 2**11:
         return "columns_lookback"  # too few threads would walk, for its arithmetic

@@ -41,7 +41,7 @@ def whole_columns(
 def columns_are_many(problem: Any, knobs: Any) -> bool:
     """A row of them fills two sectors, and a large input has threads enough for the device."""
     lines = problem.lines
-    if problem.segmented or not columns.takes_problem(problem, knobs) or lines.rows >= 2**31:
+    if problem.segmented or not columns.takes_problem(problem, knobs):
         return False
     threads = lines.count // knobs["vector"]
     busy = threads >= max(FEWEST_THREADS, 100 * 32 * knobs["num_warps"]) or problem.numel <= 2**16

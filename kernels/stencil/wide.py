@@ -111,9 +111,12 @@ def _in_three_axes(problem: Any) -> dict[str, int]:
 
 
 def _outruns_others(problem: Any) -> bool:
-    """Up to a radius of 4 they keep up on filters, and in three axes on most aligned fields."""
+    """Up to a radius of 4 the other marches keep up on filters, and on most aligned fields in three axes.
+
+    On unaligned rows of halves, which all copy by elements, they are ahead up to a radius of 8.
+    """
     radius, rank, size = max(problem.footprint) // 2, len(problem.footprint), problem.itemsize
-    if sweep_rules.load_bytes(problem) == 2 and rank > 1 and not problem.fused:
+    if sweep_rules.load_bytes(problem) == 2 and rank > 1 and radius <= 8 and not problem.fused:
         return False
     if radius > 4 or problem.fused:
         return radius > 4 or size >= 4

@@ -92,7 +92,7 @@ def _conflicts(run: int, cols: int, itemsize: int) -> int:
 
 
 def start(problem: Any) -> dict[str, int]:
-    """The run that takes the fewest reads for a line, where over two words in a bank count as more.
+    """The run that takes the fewest reads for a line. Down few columns, bank conflicts add to them.
 
     Where rows of columns split cache lines, a tile has them whole, or else 512 bytes of each.
     """

@@ -374,3 +374,25 @@ def test_every_stencil_and_tensor_has_a_fast_variant():
 def test_a_stencil_too_narrow_for_wide_tiles_keeps_its_other_default():
     spaces = [space_of("stencil", f"shape=3000x3000x{n} footprint=7x7x1") for n in (3, 64)]
     assert [space.order()[0] for space in spaces] == ["staged", "wide"]
+
+
+def test_lines_beyond_32_bits_are_left_to_the_variants_that_can_number_them():
+    spaces = [space_of("scan", f"shape=2x{n} dim=0 dtype=int8 op=max") for n in (2**31, 2**32 + 1024)]
+    assert [{"columns", "whole_columns"} & {*space.order()} for space in spaces] == [
+        {"columns", "whole_columns"},
+        set(),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "variant"),
+    [
+        ("reduce", "shape=9000001x3 dim=1 dtype=bool op=and", "short"),
+        ("scan", "shape=200x301x303 dim=0 dtype=f64 op=logsumexp", "whole_columns"),
+        ("scan", "shape=64x3x480x640 dim=1", "whole_columns"),
+        ("scan", "shape=1000x30000 dtype=f64 op=max", "staged_lookback"),
+        ("stencil", "shape=301x301x301 dtype=f16 footprint=17x17x17", "staged"),
+    ],
+)
+def test_defaults_avoid_the_variants_that_measured_twice_as_slow(name, text, variant):
+    assert space_of(name, text).order()[0] == variant
