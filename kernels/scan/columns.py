@@ -126,9 +126,10 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str | None:
-    """Neither, where a row of columns is under two sectors, unless it fills a tile of halves."""
+    """Neither, where a row of columns is under two sectors, unless it is one long row of pairs."""
     lines, widest = problem.lines, max(itemsizes(problem))
-    wide = lines.cols * widest >= 64 or (widest == 2 and lines.cols in range(24, 32, 2))
+    pairs = problem.operands == lines.rows == 1 and lines.cols >= 10 and lines.cols % 2 == 0
+    wide = lines.cols * widest >= 64 or (pairs and widest > 1 and problem.numel >= 2**22)
     if not (wide and takes_problem(problem, {})):
         return None
     if problem.op == "logsumexp" and lines.count < 2**13 and lines.n > 2**11:
@@ -148,10 +149,11 @@ def start(look_back: bool, problem: Any) -> dict[str, int]:
     vector = min(max(8 // size, 1), aligned)
     widest, ragged = max(next_power_of_2(lines.count) // vector, 8), _splits_sectors(problem)
     small, widens = problem.operands == 1 and size <= 2, itemsizes(problem)[0] >= 4 * size
-    if look_back and small:
-        vector = 1 if widens else min(vector, 2)
-        alone = vector == 1 and not widens
-        lanes, run, warps = min(32 if alone else 16, widest), 32, 16 if alone or ragged else 8
+    if look_back and (small or (problem.operands == 1 and size == 4 and lines.count < 16)):
+        vector = min(vector, 2) if small and not widens else 1
+        full = vector == 1 or ragged or lines.count <= 32
+        lanes = min(32 if full and not widens else 16, max(next_power_of_2(lines.count) // vector, 8))
+        run, warps = 32, 16 if full and (ragged or not widens) else 8
     elif look_back:
         lanes = min(32 if vector == 1 else 64 // (vector * size), widest)
         run, warps = 16, 16 if vector == 1 else 8
@@ -160,9 +162,9 @@ def start(look_back: bool, problem: Any) -> dict[str, int]:
     elif small and widens and lines.count >= 2**14 and not ragged:
         lanes, vector, run, warps = 32, 1, 16, 8
     elif small and problem.op == "logsumexp" and vector > 1 and lines.count < 2**15:
-        lanes, vector, run, warps = 16, 2, 16, 4
+        lanes, run, warps = 16, 16, 8
     elif vector == 1 and lines.count >= 2**15:
-        lanes, run, warps = (256, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
+        lanes, run, warps = (256 if ragged else 64, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
     else:
         lanes = min((256 if lines.count * size >= 2**15 else 128) // (vector * size), widest, 64)
         run = 4 if lines.n <= 64 else 16 if problem.operands == 1 else 8

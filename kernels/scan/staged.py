@@ -126,15 +126,24 @@ def prefer(problem: Any) -> str | None:
     return "staged" if lines.n <= 16 and (unaligned or lines.cols * size < 4) else None
 
 
-def _for_unaligned(problem: Any) -> str | None:
-    """Three columns would leave a quarter of a Triton tile empty, and an odd few of halves load slowly."""
-    lines, size = problem.lines, problem.itemsize
-    if (lines.cols == 3 or (size == 2 and lines.cols in range(5, 32, 2))) and lines.n > 2**18:
-        return "staged_lookback"
-    small_slabs = lines.rows >= 2**10 and lines.n * lines.cols * size <= 2**15
-    if size == 4 and lines.cols in range(17, 32, 2) and small_slabs:
+def _for_few_columns(problem: Any) -> str | None:
+    """A Triton tile fills only with a power of two of them. An even dozen or so suit `columns_lookback`."""
+    lines, size = problem.lines, max(itemsizes(problem))
+    if lines.cols in (2, 4, 8) or problem.numel < 2**19:
+        return None
+    slab = lines.n * lines.cols * size
+    if lines.rows >= 2**10 and slab <= (2**15 if size >= 4 and lines.cols % 2 else 2**13):
         return "staged"
-    if lines.cols > 1 or lines.rows == 1 or is_aligned(problem) or problem.numel < 2**22:
+    suits_columns = size > 1 and lines.rows == 1 and lines.cols >= 10 and lines.cols % 2 == 0
+    return "staged_lookback" if slab > 2**15 and not suits_columns else None
+
+
+def _for_unaligned(problem: Any) -> str | None:
+    lines, size = problem.lines, problem.itemsize
+    if lines.cols > 1:
+        few = lines.cols * max(itemsizes(problem)) < (128 if size == 4 and lines.rows >= 2**10 else 64)
+        return _for_few_columns(problem) if few and lines.cols not in (16, 32) else None
+    if lines.rows == 1 or is_aligned(problem) or problem.numel < 2**22:
         return None
     if lines.n * size > 2**14:
         return "staged_lookback" if size == 2 and problem.dtype in FLOATS and lines.n < 2**20 else None
@@ -155,7 +164,13 @@ def start(problem: Any) -> dict[str, int]:
 def start_look_back(problem: Any) -> dict[str, int]:
     """Runs of about 150 bytes, or more where few threads share a line."""
     size = max(itemsizes(problem)) * problem.operands
+    lines = problem.lines
+    crowded = lines.cols > 8 and lines.rows == 1
     return {
-        "run": (130 if problem.lines.cols > 8 else 66) if size <= 2 else 43 if size == 4 else 33,
-        "num_warps": 4 if problem.lines.cols == 1 else 8,
+        "run": {
+            1: 130 if lines.cols > 1 else 66,
+            2: 130 if crowded else 66,
+            4: 66 if lines.cols > 4 else 43,
+        }.get(size, 33),
+        "num_warps": 4 if lines.cols == 1 else 8,
     }

@@ -68,6 +68,8 @@ def suits(problem: Any) -> bool:
     if problem.numel <= 2**16 or not columns_are_many(problem, {"vector": vector, "num_warps": 2}):
         return False
     if problem.op == "logsumexp":
+        if problem.itemsize == 2 and vector == 1:
+            return lines.count >= 2**15
         whole_sectors = problem.itemsize == 4 and lines.cols % 8 == 0
         return problem.itemsize == 8 or lines.count >= (2**16 if whole_sectors else 2**18)
     wide = vector * problem.itemsize >= 8 and lines.cols * problem.itemsize >= 1024
@@ -78,8 +80,12 @@ def start(problem: Any) -> dict[str, int]:
     """Eight bytes a load or more. Unaligned rows get large blocks, whose warps then share most sectors."""
     lines, size = problem.lines, problem.itemsize
     if problem.op == "logsumexp" and size == 8:
-        return {"vector": 1, "run": 4, "num_warps": 2}
+        return {"vector": 1, "run": 2, "num_warps": 4}
     widest = _widest(problem, lines, problem.offset)
     vector = min(widest, (16 if lines.count >= 2**21 and size >= 4 else 8) // size)
     run = 4 if lines.n <= 32 else 8 if vector * size >= 8 and lines.count >= 2**17 else 16
-    return {"vector": vector, "run": run, "num_warps": 16 if widest == 1 and lines.count >= 2**18 else 4}
+    return {
+        "vector": vector,
+        "run": run,
+        "num_warps": 16 if widest == 1 and lines.count >= (2**16 if size == 2 else 2**18) else 4,
+    }

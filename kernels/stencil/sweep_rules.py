@@ -128,10 +128,11 @@ def start_staged(problem: Any) -> dict[str, Any]:
     if grid.vector == 1 and knobs["lanes"] == 32 and grid.out_sizes[2] > 64 * width:
         knobs |= {"lanes": 64, "num_warps": 8}  # wider rows split fewer sectors
     knobs |= {"stages": 3 if grid.extent[0] > 3 else 4}
-    if load_bytes(problem) == 2 and (
-        grid.extent[0] > 3 or (problem.fused and grid.out_sizes[1] > 1)
-    ):  # each half is copied alone, and waited for
-        knobs["width"] = 1 if grid.out_sizes[1] > 1 else 4
+    if load_bytes(problem) == 2:  # each half is copied alone, and waited for
+        if grid.out_sizes[1] > 1:
+            knobs["width"] = 1 if problem.fused or grid.extent[0] > 3 else 2
+        elif grid.extent[0] > 9:
+            knobs["width"] = 4
     if problem.numel < 2**22:
         return knobs
     if problem.fused:
@@ -158,8 +159,10 @@ def _in_three_axes(problem: Any) -> dict[str, int]:
     radius, box = max(grid.extent) // 2, len(grid.taps) > sum(grid.extent)
     if radius == 1 and size == 4 and box:
         return {"lanes": 32, "num_warps": 4, "planes": 32, "stages": 3}
+    if radius == 1 and load_bytes(problem) == 2:
+        return {"lanes": 32, "num_warps": 4, "planes": 8, "rows": 4}
     if radius == 1:
-        return {"lanes": 64, "num_warps": 4, "planes": 8} if size == 2 and grid.vector > 1 else {}
+        return {"lanes": 64, "num_warps": 4, "planes": 8} if size == 2 else {}
     if radius == 2 and size == 8:
         return {"lanes": 32, "num_warps": 8, "planes": 8, "rows": 2, "width": 2}
     if radius == 2:

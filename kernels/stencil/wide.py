@@ -76,6 +76,8 @@ def _start(problem: Any) -> dict[str, Any]:
     if rank == 1:
         widest = problem.fused and problem.footprint[0] * problem.itemsize <= 256  # or it would spill
         return start | ({"width": 12, "lanes": 128, "num_warps": 4} if widest else {})
+    if max(problem.footprint) <= 9 and problem.numel < 2**24:
+        return start | {"planes": 64}
     return start | {"planes": 96 if problem.itemsize == 4 and max(problem.footprint) <= 13 else 160}
 
 
@@ -116,13 +118,15 @@ def _outruns_others(problem: Any) -> bool:
     On unaligned rows of halves, which all copy by elements, they are ahead up to a radius of 8.
     """
     radius, rank, size = max(problem.footprint) // 2, len(problem.footprint), problem.itemsize
-    if sweep_rules.load_bytes(problem) == 2 and rank > 1 and radius <= 8 and not problem.fused:
+    if sweep_rules.load_bytes(problem) == 2 and rank > 1 and radius <= 8:
         return False
     if radius > 4 or problem.fused:
         return radius > 4 or size >= 4
     if problem.numel < 2**22 or rank == 1 or min(problem.footprint) == 1:
         return rank == 3 and size == 4
-    return rank == 2 or {4: sweep_rules.load_bytes(problem) < 16, 8: radius == 4}.get(size, True)
+    aligned = sweep_rules.load_bytes(problem) == 16
+    doubles = radius == 4 or (aligned and problem.numel < 2**24)
+    return rank == 2 or {4: not aligned, 8: doubles}.get(size, True)
 
 
 def prefer(problem: Any) -> str:

@@ -134,6 +134,14 @@ def start_ring(problem: Any) -> dict[str, int]:
             "steps": steps,
             "num_warps": 8 if lines.n > 2**10 else 4,
         }
+    if (
+        12 < radius <= 64
+        and problem.itemsize == 2
+        and is_aligned(problem)
+        and lines.n >= 2**11
+        and lines.cols >= 64
+    ):
+        return {"run": 23, "lines": 64, "steps": 16, "num_warps": 8}
     return {
         "run": 23 if radius > 512 else run,
         "lines": min(next_power_of_2(lines.cols), max(fitting, 1), 128 if ragged else 64),
@@ -151,8 +159,7 @@ def start_shifts(problem: Any) -> dict[str, int]:
     """Down columns, a tile's rows share more of their loads as the radius grows."""
     if problem.lines.cols == 1 or problem.numel < 2**22:
         return starting_tile(problem, 1024, 4, cols=256)
-    if problem.radius <= 1:
-        return starting_tile(
-            problem, max(4096 // problem.itemsize, 1024), 4, cols=max(512 // problem.itemsize, 128)
-        )
-    return starting_tile(problem, 8192 // problem.itemsize, 4, cols=max(256 // problem.itemsize, 64))
+    size, near = problem.itemsize, problem.radius <= 1
+    tile = max(4096 // size, 1024) if near else 8192 // size
+    cols = max(256 // size, 64) * (2 if near else 1) if is_aligned(problem) or size > 2 else 64
+    return starting_tile(problem, tile, 4, cols=cols)

@@ -100,7 +100,7 @@ def start(problem: Any) -> dict[str, int]:
     few, halves = lines.cols <= 4, lines.cols == 1 and size == 2
 
     def reads(run: int) -> int:
-        each = 3 * run + 6 + width % run + (width >= 2 * run) * (run + width // run)
+        each = 3 * run + 20 + width % run + (width >= 2 * run) * (run + width // run)
         return cdiv(lines.n, run) * each * max(_conflicts(run, lines.cols, size) * few, 2)
 
     longest = 15 if halves and lines.n < 3 * width else 31 if few and (lines.cols > 1 or halves) else 21
@@ -108,5 +108,10 @@ def start(problem: Any) -> dict[str, int]:
     whole_rows = lines.cols <= 256 and lines.cols * size % 128 > 0
     row_bytes = 128 if is_aligned(problem) else 512
     cols = max(min(next_power_of_2(lines.cols), 256 if whole_rows else row_bytes // size), 32)
-    kilobytes = 32 if whole_rows and lines.cols * size > 320 else 8 if halves and width < lines.n // 4 else 16
-    return {"run": min(runs or [3], key=reads), "kilobytes": kilobytes, "cols": cols, "num_warps": 4}
+    if whole_rows and lines.cols * size > 320:
+        kilobytes, warps = 32, 8 if lines.n > 256 else 4
+    elif lines.cols == 1 and size >= 4 and width > 256:
+        kilobytes, warps = 4 * size, 8
+    else:
+        kilobytes, warps = 8 if halves and lines.n >= 2**14 else 16, 4
+    return {"run": min(runs or [3], key=reads), "kilobytes": kilobytes, "cols": cols, "num_warps": warps}
