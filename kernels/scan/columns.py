@@ -126,7 +126,7 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
 
 
 def prefer(problem: Any) -> str | None:
-    """Neither, where a row of columns is under two sectors, unless it is one long row of pairs."""
+    """Neither, where a row of columns is under two sectors, unless they are an even ten or more, and long."""
     lines, widest = problem.lines, max(itemsizes(problem))
     pairs = problem.operands == lines.rows == 1 and lines.cols >= 10 and lines.cols % 2 == 0
     wide = lines.cols * widest >= 64 or (pairs and widest > 1 and problem.numel >= 2**22)
@@ -140,35 +140,50 @@ def prefer(problem: Any) -> str | None:
 
 
 def start(look_back: bool, problem: Any) -> dict[str, int]:
-    """Eight bytes a load. Blocks that walk have rows of one or two cache lines, and 4 MB in flight in all.
+    """Eight bytes a load. Where rows split sectors, tiles overlap if they are wide enough."""
+    aligned = alignment(problem.lines, max(itemsizes(problem)), 2) if problem.offset == 0 else 1
+    vector = min(max(8 // problem.itemsize, 1), aligned)
+    values = (_look_back_tile if look_back else _walking_tile)(problem, vector)
+    knobs = dict(zip(KNOBS, values, strict=True))
+    return knobs | {"overlap": knobs["overlap"] and overlap_helps(problem, knobs)}
 
-    Where rows split sectors, tiles overlap, and many lines get wide ones.
+
+def _most_lanes(problem: Any, vector: int) -> int:
+    return max(next_power_of_2(problem.lines.count) // vector, 8)
+
+
+def _look_back_tile(problem: Any, vector: int) -> tuple[int, ...]:
+    """In the order of KNOBS. Narrow rows get tall tiles, so that each has bytes enough for its waits."""
+    count, size, ragged = problem.lines.count, problem.itemsize, _splits_sectors(problem)
+    if problem.operands == 1 and (size <= 2 or (size == 4 and count < 16)):
+        widens = itemsizes(problem)[0] >= 4 * size
+        vector = min(vector, 2) if size <= 2 and not widens else 1
+        large = ragged or (not widens and (vector == 1 or count <= 32))
+        lanes = min(32 if large and not widens else 16, _most_lanes(problem, vector))
+        return lanes, vector, 32, 16 if large else 8, ragged
+    if ragged and itemsizes(problem) == [4, 4] and count >= 64:
+        return 64 if count >= 128 else 32, 1, 32, 16, ragged
+    lanes = min(32 if vector == 1 else 64 // (vector * size), _most_lanes(problem, vector))
+    return lanes, vector, 16, 16 if vector == 1 else 8, ragged
+
+
+def _walking_tile(problem: Any, vector: int) -> tuple[int, ...]:
+    """In the order of KNOBS. Rows of one or two cache lines, and 4 MB in flight in all.
+
+    Many unaligned lines get wider tiles.
     """
-    lines, size = problem.lines, problem.itemsize
-    aligned = alignment(lines, max(itemsizes(problem)), 2) if problem.offset == 0 else 1
-    vector = min(max(8 // size, 1), aligned)
-    widest, ragged = max(next_power_of_2(lines.count) // vector, 8), _splits_sectors(problem)
-    small, widens = problem.operands == 1 and size <= 2, itemsizes(problem)[0] >= 4 * size
-    if look_back and (small or (problem.operands == 1 and size == 4 and lines.count < 16)):
-        vector = min(vector, 2) if small and not widens else 1
-        full = vector == 1 or ragged or lines.count <= 32
-        lanes = min(32 if full and not widens else 16, max(next_power_of_2(lines.count) // vector, 8))
-        run, warps = 32, 16 if full and (ragged or not widens) else 8
-    elif look_back:
-        lanes = min(32 if vector == 1 else 64 // (vector * size), widest)
-        run, warps = 16, 16 if vector == 1 else 8
-        if ragged and itemsizes(problem) == [4, 4] and lines.count >= 64:
-            lanes, vector, run, warps = 64 if lines.count >= 128 else 32, 1, 32, 16
-    elif small and widens and lines.count >= 2**14 and not ragged:
-        lanes, vector, run, warps = 32, 1, 16, 8
-    elif small and problem.op == "logsumexp" and vector > 1 and lines.count < 2**15:
-        lanes, run, warps = 16, 16, 8
-    elif vector == 1 and lines.count >= 2**15:
+    lines, size, ragged = problem.lines, problem.itemsize, _splits_sectors(problem)
+    if problem.operands == 1 and size <= 2:
+        if itemsizes(problem)[0] >= 4 * size and lines.count >= 2**14 and not ragged:
+            return 32, 1, 16, 8, False
+        if problem.op == "logsumexp" and vector > 1 and lines.count < 2**15:
+            return 16, vector, 16, 8, ragged
+    if vector == 1 and lines.count >= 2**15:
         lanes, run, warps = (256 if ragged else 64, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
-    else:
-        lanes = min((256 if lines.count * size >= 2**15 else 128) // (vector * size), widest, 64)
-        run = 4 if lines.n <= 64 else 16 if problem.operands == 1 else 8
-        threads = 2**22 * lanes // (lines.count * run * size * problem.operands)
-        warps, ragged = min(max(next_power_of_2(threads // 32), 4), 16), False
-    knobs = {"lanes": lanes, "vector": vector, "run": run, "num_warps": warps, "overlap": ragged}
-    return knobs | {"overlap": ragged and overlap_helps(problem, knobs)}
+        return lanes, 1, run, warps, ragged
+    lanes = min(
+        (256 if lines.count * size >= 2**15 else 128) // (vector * size), _most_lanes(problem, vector), 64
+    )
+    run = 4 if lines.n <= 64 else 16 if problem.operands == 1 else 8
+    threads = 2**22 * lanes // (lines.count * run * size * problem.operands)
+    return lanes, vector, run, min(max(next_power_of_2(threads // 32), 4), 16), False

@@ -127,7 +127,7 @@ def prefer(problem: Any) -> str | None:
 
 
 def _for_few_columns(problem: Any) -> str | None:
-    """A Triton tile fills only with a power of two of them. An even dozen or so suit `columns_lookback`."""
+    """A Triton tile fills only with a power of two of them. Even counts from ten go to `columns_lookback`."""
     lines, size = problem.lines, max(itemsizes(problem))
     if lines.cols in (2, 4, 8) or problem.numel < 2**19:
         return None
@@ -163,14 +163,9 @@ def start(problem: Any) -> dict[str, int]:
 
 def start_look_back(problem: Any) -> dict[str, int]:
     """Runs of about 150 bytes, or more where few threads share a line."""
-    size = max(itemsizes(problem)) * problem.operands
-    lines = problem.lines
-    crowded = lines.cols > 8 and lines.rows == 1
-    return {
-        "run": {
-            1: 130 if lines.cols > 1 else 66,
-            2: 130 if crowded else 66,
-            4: 66 if lines.cols > 4 else 43,
-        }.get(size, 33),
-        "num_warps": 4 if lines.cols == 1 else 8,
-    }
+    lines, size = problem.lines, max(itemsizes(problem)) * problem.operands
+    few_threads = {1: lines.cols > 1, 2: lines.cols > 8 and lines.rows == 1, 4: lines.cols > 4}.get(
+        size, False
+    )
+    usual, longer = (66, 130) if size <= 2 else (43, 66) if size == 4 else (33, 33)
+    return {"run": longer if few_threads else usual, "num_warps": 4 if lines.cols == 1 else 8}

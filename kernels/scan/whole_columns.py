@@ -84,8 +84,5 @@ def start(problem: Any) -> dict[str, int]:
     widest = _widest(problem, lines, problem.offset)
     vector = min(widest, (16 if lines.count >= 2**21 and size >= 4 else 8) // size)
     run = 4 if lines.n <= 32 else 8 if vector * size >= 8 and lines.count >= 2**17 else 16
-    return {
-        "vector": vector,
-        "run": run,
-        "num_warps": 16 if widest == 1 and lines.count >= (2**16 if size == 2 else 2**18) else 4,
-    }
+    large_blocks = widest == 1 and lines.count >= (2**16 if size == 2 else 2**18)
+    return {"vector": vector, "run": run, "num_warps": 16 if large_blocks else 4}

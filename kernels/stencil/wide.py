@@ -97,6 +97,7 @@ def _in_two_axes(problem: Any) -> dict[str, int]:
 
 
 def _in_three_axes(problem: Any) -> dict[str, int]:
+    """Threads take more points where those are small, or the halo is deep."""
     radius, size = max(problem.footprint) // 2, problem.itemsize
     long = {"planes": _planes(problem, 96) if problem.numel < 2**25 else 160}
     if size == 2 and radius <= 4:
