@@ -12,7 +12,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.transfer import SEED, ratios
+from benchmarks.transfer import ratios
 from warptune.kernels.core import registry
 
 ROOT = Path(__file__).parents[1]
@@ -138,12 +138,21 @@ def convolution_table(report: dict[str, Any]) -> str:
     return f"{markdown(['Tuner', 'Each run (s)', 'Its winner (us)'], rows)}\n\n{summary}"
 
 
-def generated_table(cases: Cases, with_peers: Cases, on_h200: Cases) -> str:
+def generated_table(cases: Cases, with_peers: Cases | None = None, on_h200: Cases | None = None) -> str:
+    columns = [
+        ("Untuned over tuned time", cases, ratios, max),
+        ("Fastest peer's time over untuned", with_peers, _gains, min),
+        ("Untuned over tuned time, H200", on_h200, ratios, max),
+    ]
+
     def row(name: str, kernels: Collection[str]) -> list[str]:
-        own, raced, moved = ([x for x in y if x["kernel"] in kernels] for y in (cases, with_peers, on_h200))
+        own = [x for x in cases if x["kernel"] in kernels]
         shares = [geometric_mean(x["roof_us"] / x[key] for x in own) for key in ("served_us", "tuned_us")]
-        gains = [min(x["peers_us"].values()) / x["ours_us"] for x in raced]
-        spreads = [(ratios(own), max), (gains, min), (ratios(moved), max)]
+        spreads = [
+            (figures([x for x in given if x["kernel"] in kernels]), worst)
+            for _, given, figures, worst in columns
+            if given
+        ]
         return [
             name,
             str(len(own)),
@@ -152,9 +161,12 @@ def generated_table(cases: Cases, with_peers: Cases, on_h200: Cases) -> str:
         ]
 
     kernels = dict.fromkeys(case["kernel"] for case in cases)
-    header = ["Kernel", "Problems", "Untuned", "Tuned", "Untuned over tuned time"]
-    header += ["Fastest peer's time over untuned", "Untuned over tuned time, H200"]
+    header = ["Kernel", "Problems", "Untuned", "Tuned", *[title for title, given, *_ in columns if given]]
     return markdown(header, [*(row(f"`{name}`", [name]) for name in kernels), row("**All**", kernels)])
+
+
+def _gains(cases: Cases) -> list[float]:
+    return [min(x["peers_us"].values()) / x["ours_us"] for x in cases]
 
 
 def ranges_table(report: dict[str, Any]) -> str:
@@ -217,7 +229,8 @@ def main() -> None:
     h100, h200, cpu, overhead, libraries, convolution = map(
         read, ("h100", "h200", "cpu", "overhead", "libraries", "convolution")
     )
-    generated = (read(name)["cases"] for name in ("transfer", f"h100-seed-{SEED}", "transfer-h200"))
+    moved = read("transfer-h200")
+    raced, with_peers = (read(f"{name}-seed-{moved['seed']}")["cases"] for name in ("transfer", "h100"))
     sections = {
         "h100": machine(h100),
         "scans": table(matching(h100, r"(?!window|stencil|own|galerkin|short|training|.*-size-).*")),
@@ -227,7 +240,8 @@ def main() -> None:
         "stencils": table(matching(h100, "(window|stencil)-(?!steps).*")),
         "formulas": table(matching(h100, "own-.*|stencil-steps.*")),
         "short-rows": table(matching(h100, "short-rows-.*")),
-        "generated": generated_table(*generated),
+        "generated": generated_table(read("transfer")["cases"]),
+        "beside-peers": generated_table(raced, with_peers, moved["cases"]),
         "ranges": ranges_table(read("ranges")),
         "convolution": convolution_table(convolution),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
