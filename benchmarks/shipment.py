@@ -91,7 +91,7 @@ class Files:
             description = describe(registry.get(name))
             found = read_models(filter(None, [earlier.model(name)]), problem_type_of(description))
             # One that predates a variant would still serve, but a fit can now learn of that variant.
-            sources = {x.name: x.source for x in description.variants if x.backend == device.backend}
+            sources = description.sources_by_backend.get(device.backend, {})
             self.models |= {x.kernel: x for x in found if x.holds_for(description) and x.sources == sources}
 
     def fit(self) -> Iterator[Model]:

@@ -125,11 +125,17 @@ def status_is_small(problem: Any, knobs: Any) -> bool:
     return tiles > 1 and slots_are_few(problem, groups * tiles * knobs["lanes"] * knobs["vector"])
 
 
+def moves_in_pairs(problem: Any) -> bool:
+    """One set of columns, an even ten or more, which fill a narrow tile."""
+    lines = problem.lines
+    even = lines.cols >= 10 and lines.cols % 2 == 0
+    return even and problem.operands == lines.rows == 1 and max(itemsizes(problem)) > 1
+
+
 def prefer(problem: Any) -> str | None:
     """Neither, where a row of columns is under two sectors, unless they are an even ten or more, and long."""
-    lines, widest = problem.lines, max(itemsizes(problem))
-    pairs = problem.operands == lines.rows == 1 and lines.cols >= 10 and lines.cols % 2 == 0
-    wide = lines.cols * widest >= 64 or (pairs and widest > 1 and problem.numel >= 2**22)
+    lines = problem.lines
+    wide = lines.cols * max(itemsizes(problem)) >= 64 or (moves_in_pairs(problem) and problem.numel >= 2**22)
     if not (wide and takes_problem(problem, {})):
         return None
     if problem.op == "logsumexp" and lines.count < 2**13 and lines.n > 2**11:

@@ -13,6 +13,7 @@ from warptune.kernels.core.integers import cdiv, next_power_of_2
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
 from warptune.kernels.cuda.limits import most_shared_bytes
+from warptune.kernels.scan.columns import moves_in_pairs
 from warptune.kernels.scan.states import itemsizes, new_status, slots_are_few, state_macros, states_take
 
 _SCAN = CudaKernel(
@@ -134,8 +135,7 @@ def _for_few_columns(problem: Any) -> str | None:
     slab = lines.n * lines.cols * size
     if lines.rows >= 2**10 and slab <= (2**15 if size >= 4 and lines.cols % 2 else 2**13):
         return "staged"
-    suits_columns = size > 1 and lines.rows == 1 and lines.cols >= 10 and lines.cols % 2 == 0
-    return "staged_lookback" if slab > 2**15 and not suits_columns else None
+    return "staged_lookback" if slab > 2**15 and not moves_in_pairs(problem) else None
 
 
 def _for_unaligned(problem: Any) -> str | None:

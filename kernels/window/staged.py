@@ -101,7 +101,7 @@ def start(problem: Any) -> dict[str, int]:
 
     def reads(run: int) -> int:
         each = 3 * run + 20 + width % run + (width >= 2 * run) * (run + width // run)
-        return cdiv(lines.n, run) * each * max(_conflicts(run, lines.cols, size) * few, 2)
+        return cdiv(lines.n, run) * each * (max(_conflicts(run, lines.cols, size), 2) if few else 2)
 
     longest = 15 if halves and lines.n < 3 * width else 31 if few and (lines.cols > 1 or halves) else 21
     runs = [run for run in KNOBS["run"] if run <= min(width, longest) and (run % 2 or halves)]

@@ -179,7 +179,7 @@ class Model:
     def of(
         cls, description: KernelDescription, problem_type: ProblemType, device: Device, problems: int
     ) -> "Model":
-        sources = {x.name: x.source for x in description.variants if x.backend == device.backend}
+        sources = description.sources_by_backend.get(device.backend, {})
         return cls(description.name, device.id, frame_of(problem_type), description.checks, sources, problems)
 
     @property
