@@ -10,6 +10,8 @@ from warptune.tuner.search.listed import ListedSpace
 Build = Callable[[Config], Trial]
 
 SHORTLIST, FURTHER = 6, 24
+# A spill this small comes and goes with the compiler's version, and costs less than leaving the start.
+SMALL_SPILL_BYTES = 32
 
 
 def shortlist(space: Space | ListedSpace, variant: str) -> list[Config]:
@@ -23,13 +25,14 @@ def has_start(space: Space | ListedSpace, variant: str) -> bool:
 def pick(space: Space | ListedSpace, variant: str, build: Build) -> Trial:
     """The best build: one that launches, then without spills, then with the most resident warps.
 
-    A declared starting point is believed as soon as it spills nothing and shares its SM.
+    A declared starting point is believed as soon as it spills little and shares its SM.
     """
     trusted = has_start(space, variant)
     builds = []
     for config in shortlist(space, variant):
+        allowed = 0 if builds else SMALL_SPILL_BYTES
         builds.append(built := build(config))
-        roomy = all(not launch.spill_bytes and launch.blocks_per_sm > 1 for launch in built.launches)
+        roomy = all(launch.spill_bytes <= allowed and launch.blocks_per_sm > 1 for launch in built.launches)
         if built.status == "ok" and roomy and (trusted or not built.launches):
             return built
     if all(built.status == "out_of_resources" for built in builds):

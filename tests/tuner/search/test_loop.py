@@ -32,6 +32,10 @@ def never(problem, knobs):
 ROW = warptune.register(
     declare("simulated_row"), warptune.Variant(name="v", launch=unused, knobs={"a": range(10)})
 )
+STARTED = warptune.register(
+    declare("simulated_start"),
+    warptune.Variant(name="v", launch=unused, knobs={"a": range(10)}, start=lambda problem: {"a": 3}),
+)
 GRID = warptune.register(
     declare("simulated_grid"),
     *[
@@ -215,6 +219,15 @@ def test_the_default_is_the_build_that_spills_nothing_and_fills_the_sm():
         return Trial(config, "out_of_resources" if a == 6 else "ok", launches=(launch,))
 
     assert defaults.default(Space(ROW, Double(8), "cuda"), build).config.knobs == {"a": 5}
+
+
+@pytest.mark.parametrize(("spilt", "expected"), [(0, 3), (8, 3), (32, 3), (40, 4)])
+def test_a_start_is_left_only_for_a_large_spill(spilt, expected):
+    def build(config):
+        spill_bytes = {3: spilt, 2: 8}.get(config.knobs["a"], 0)
+        return Trial(config, launches=(Launch("k", (1,), 128, 0, 64, spill_bytes, 4, 0.5, "registers"),))
+
+    assert defaults.default(Space(STARTED, Double(8), "cuda"), build).config.knobs == {"a": expected}
 
 
 def test_an_empty_space_names_the_constraint_that_emptied_it():
