@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from warptune.kernels.core.space import Config, Space
-from warptune.tuner.records import Trial
+from warptune.tuner.records import Launch, Trial
 from warptune.tuner.search.listed import ListedSpace
 
 Build = Callable[[Config], Trial]
@@ -25,15 +25,15 @@ def has_start(space: Space | ListedSpace, variant: str) -> bool:
 def pick(space: Space | ListedSpace, variant: str, build: Build) -> Trial:
     """The best build: one that launches, then without spills, then with the most resident warps.
 
-    A declared starting point is believed as soon as it spills little and shares its SM.
+    A declared starting point is believed if it spills little, and a config near it if it spills nothing and
+    shares its SM.
     """
     trusted = has_start(space, variant)
-    builds = []
+    builds: list[Trial] = []
     for config in shortlist(space, variant):
-        allowed = 0 if builds else SMALL_SPILL_BYTES
+        is_good = _is_roomy if builds else _spills_little
         builds.append(built := build(config))
-        roomy = all(launch.spill_bytes <= allowed and launch.blocks_per_sm > 1 for launch in built.launches)
-        if built.status == "ok" and roomy and (trusted or not built.launches):
+        if built.status == "ok" and all(map(is_good, built.launches)) and (trusted or not built.launches):
             return built
     if all(built.status == "out_of_resources" for built in builds):
         # The start suits a larger card, so look further afield.
@@ -49,6 +49,14 @@ def default(space: Space | ListedSpace, build: Build) -> Trial:
         if (built := pick(space, variant, build)).status == "ok":
             break
     return built
+
+
+def _spills_little(launch: Launch) -> bool:
+    return launch.spill_bytes <= SMALL_SPILL_BYTES
+
+
+def _is_roomy(launch: Launch) -> bool:
+    return not launch.spill_bytes and launch.blocks_per_sm > 1
 
 
 def _merit(built: Trial) -> tuple[bool, bool, float]:

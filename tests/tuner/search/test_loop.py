@@ -222,10 +222,11 @@ def test_the_default_is_the_build_that_spills_nothing_and_fills_the_sm():
 
 
 @pytest.mark.parametrize(("spilt", "expected"), [(0, 3), (8, 3), (32, 3), (40, 4)])
-def test_a_start_is_left_only_for_a_large_spill(spilt, expected):
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_a_start_is_left_only_for_a_large_spill(spilt, blocks, expected):
     def build(config):
-        spill_bytes = {3: spilt, 2: 8}.get(config.knobs["a"], 0)
-        return Trial(config, launches=(Launch("k", (1,), 128, 0, 64, spill_bytes, 4, 0.5, "registers"),))
+        use = {3: (spilt, blocks), 2: (8, 4)}.get(config.knobs["a"], (0, 4))
+        return Trial(config, launches=(Launch("k", (1,), 128, 0, 64, *use, 0.5, "registers"),))
 
     assert defaults.default(Space(STARTED, Double(8), "cuda"), build).config.knobs == {"a": expected}
 
