@@ -69,7 +69,9 @@ def export(everything: Archive, choice: Choice, target: Target) -> Exported:
     elif target.format in _WITH_LOOKUP:
         count = len(winners := _winners(archive, choice))
         if not (tables := tables_of(archive, winners)):
-            raise NotFoundError("Every winner has failed since, or breaks a constraint; nothing was written.")
+            raise NotFoundError(
+                "Every winner is stale, has failed since, or breaks a constraint; nothing was written."
+            )
         text = _WITH_LOOKUP[target.format](tables)
     elif target.format in ("triton", "sizes"):
         count = len(winners := _served(archive, choice))

@@ -2,8 +2,9 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from warptune.kernels.core import registry
@@ -17,6 +18,7 @@ from warptune.service.lookup.answers import config_of
 from warptune.service.lookup.catalog import Catalog
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import KernelDescription, Result, module_mark
+from warptune.service.store.failures import standing
 from warptune.tuner.backends import devices
 
 
@@ -36,7 +38,8 @@ def stored(catalog: Catalog, kernel: str | None = None) -> Archive:
 def select(archive: Archive, choice: Choice, only_winners: bool = False, failures: bool = False) -> Archive:
     """Oldest first. A problem may be given in part, and then matches whatever its other fields are.
 
-    With `failures`, winners come with each config's standing failure, which must go on barring it.
+    With `failures`, winners come with the standing failures that must go on barring a config: those of the
+    chosen problems, and those of the winners' configs on any problem.
     """
     if choice.kernel is None and (choice.problem or choice.variant):
         raise InputError("A problem or a variant is no filter by itself; give --kernel as well.")
@@ -54,12 +57,13 @@ def select(archive: Archive, choice: Choice, only_winners: bool = False, failure
     if choice.device is not None:
         model = devices.find(choice.device, archive.devices).id
         results = [result for result in results if result.fingerprint.device == model]
-    chosen = {result.id: result for result in sorted(results, key=lambda r: (r.measured_at, r.id))}
+    chosen = {result.id: result for result in sorted(results, key=_age)}
     pins = [pin for pin in archive.pins if pin.result.id in chosen]
     pinned = {pin.result.id for pin in pins}
-    latest = {(subject_of(r), r.fingerprint.source, r.checks, config_of(r)): r for r in chosen.values()}
-    wanted = pinned | {result.id for result in latest.values() if failures and result.status != "ok"}
-    kept = {key: r for key, r in chosen.items() if not only_winners or r.winner or key in wanted}
+    served = {_config_on_device(r) for r in chosen.values() if r.winner or r.id in pinned}
+    failed = standing(sorted(archive.results, key=_age), _attempt) if failures else []
+    kept = {key: r for key, r in chosen.items() if not only_winners or r.winner or key in pinned}
+    kept |= {r.id: r for r in failed if r.id in chosen or _config_on_device(r) in served}
     if not kept:
         asked = [choice.kernel, format_values(choice.problem), choice.variant, choice.device]
         scope = " for " + " ".join(filter(None, asked)) if any(asked) else ""
@@ -72,11 +76,23 @@ def select(archive: Archive, choice: Choice, only_winners: bool = False, failure
             (kernel for kernel in archive.kernels if kernel.name in names), key=lambda kernel: kernel.name
         ),
         sorted((device for device in archive.devices if device.id in models), key=lambda device: device.id),
-        list(kept.values()),
+        sorted(kept.values(), key=_age),
         pins,
         sorted(key for key in archive.past_winners if key in kept),
         [key for key, result in chosen.items() if key not in kept and result.stage == "final"],
     )
+
+
+def _age(result: Result) -> tuple[datetime, str]:
+    return result.measured_at, result.id
+
+
+def _config_on_device(result: Result) -> Hashable:
+    return result.kernel, result.fingerprint.device, config_of(result)
+
+
+def _attempt(result: Result) -> Hashable:
+    return subject_of(result), result.fingerprint.source, result.checks, config_of(result)
 
 
 def _of_kernel(archive: Archive, label: str) -> Archive:

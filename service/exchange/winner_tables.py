@@ -1,26 +1,30 @@
 """Winners as the tables that an exported module or header looks configs up in."""
 
 import functools
+import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import Kernel, Knob
 from warptune.kernels.core.dtypes import ITEMSIZE
-from warptune.kernels.core.errors import InputError, listing, warn
-from warptune.kernels.core.fields import MAX_SIZE, Field, Values
+from warptune.kernels.core.errors import InputError, listing
+from warptune.kernels.core.fields import MAX_SIZE, Field, Values, format_values
 from warptune.kernels.core.ranges import Bounds, Sizes, sizes_of, with_sizes
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import describe
-from warptune.service.exchange.archive import Archive, label_of
+from warptune.service.exchange.archive import Archive, label_of, subject_of
 from warptune.service.exchange.configs import settings_of
 from warptune.service.exchange.legality import Run, runs_of
 from warptune.service.lookup import ranges
 from warptune.service.lookup.answers import config_of
 from warptune.service.records import KernelDescription, Result, module_mark
+from warptune.service.store.failures import judged_alike, standing
 from warptune.tuner.records import Device
+
+_log = logging.getLogger("warptune")
 
 
 class Option(NamedTuple):
@@ -94,30 +98,52 @@ class _Maker:
         self._code: Kernel | None = code if self.description is known[0] else None
         place = label_of(first), device.id
         self._trials = [x for x in archive.results if (label_of(x), x.fingerprint.device) == place]
-        latest = {(config_of(x), x.fingerprint.source, *x.problem.items()): x for x in self._trials}
         self._failures: dict[Config, list[Result]] = defaultdict(list)
-        for trial in latest.values():
-            if trial.status != "ok" and not trial.out_of_memory:
-                self._failures[config_of(trial)].append(trial)
+        for trial in standing(self._trials, lambda x: (config_of(x), x.fingerprint.source, subject_of(x))):
+            self._failures[config_of(trial)].append(trial)
         self._untold: set[str] = set()
+        self._faults: dict[Config, Result] = {}
 
     def tables(self) -> Iterator[Table]:
-        description = self.description
+        description, spans = self.description, defaultdict[Hashable, list[Bounds]](list)
         for tuned in ranges.tables(description.fields, self._trials):
             for own in self._alike(tuned.winners):
                 if all(_is_current(description, winner) for winner in own):
                     ends = {name: (low, high) for name, low, high in tuned.range.bounds}
-                    yield self._table(own, tuple(ends[name] for name in self._sizes(own[0])))
-        for own in self._alike(list(filter(self._may_serve, self._winners))):
-            yield self._table(own, None)
+                    bounds = tuple(ends[name] for name in self._sizes(own[0]))
+                    spans[self._group(own[0])].append(bounds)
+                    yield self._table(own, bounds, [bounds])
+        fresh = [winner for winner in self._winners if not self._is_stale(winner)]
+        for own in self._alike(list(filter(self._may_serve, fresh))):
+            yield self._table(own, None, spans[self._group(own[0])])
+        self._warn(len({*map(subject_of, self._winners)} - {*map(subject_of, fresh)}))
+
+    def _warn(self, stale: int) -> None:
+        name = self.description.name
+        if stale:
+            _log.warning(
+                f"{name} has changed since {stale} of its problems were tuned. They are left out; tune again."
+            )
+        for config, fault in self._faults.items():
+            _log.warning(
+                f"{config} failed on {name} {format_values(fault.problem)} ({fault.status}). "
+                "The export offers it only at the sizes that it won; tune again to serve the others."
+            )
         if self._untold:
             is_here = all(map(self._has_code, self._untold))
             cause = "follow no simple rule" if is_here else "are not here; give --module to apply them"
             rules = {rule for variant in self._untold for rule in self._rules[variant]}
-            warn(
-                f"The constraints of {description.name} ({listing(sorted(rules))}) {cause}. "
+            _log.warning(
+                f"The constraints of {name} ({listing(sorted(rules))}) {cause}. "
                 "The export offers the configs concerned only at the sizes that they won."
             )
+
+    def _is_stale(self, winner: Result) -> bool:
+        """Only the code can tell. It has passed nowhere as it is now, and an export checks nothing."""
+        return self._has_code(winner.variant) and not (
+            winner.fingerprint.source == self.description.sources[winner.variant]
+            and judged_alike(winner.checks, self.description.checks)
+        )
 
     def _has_code(self, variant: str) -> bool:
         return self._code is not None and variant in self.description.sources
@@ -160,7 +186,8 @@ class _Maker:
     def _sizes(self, result: Result) -> dict[str, int]:
         return sizes_of(self.description.fields, result.problem)
 
-    def _table(self, winners: list[Result], bounds: Bounds | None) -> Table:
+    def _table(self, winners: list[Result], bounds: Bounds | None, tuned: Sequence[Bounds]) -> Table:
+        """Within the ranges that are `tuned`, constraints are asked about most closely."""
         first, fields = winners[0], self.description.fields
         names, group = list(self._sizes(first)), self._group(first)
         won: dict[Config, list[Result]] = {}
@@ -183,7 +210,8 @@ class _Maker:
             if not (rules and names) or (self.description.drop_in and not (bounds and has_code)):
                 return None
             whole = bounds or ((1, MAX_SIZE),) * len(names)
-            if not has_code or (runs := runs_of(allows, whole, list(map(sizes, won[config])))) is None:
+            runs = runs_of(allows, whole, list(map(sizes, won[config])), tuned) if has_code else None
+            if runs is None:
                 self._untold.add(config.variant)
                 return [[] for _ in names]
             return runs
@@ -191,8 +219,9 @@ class _Maker:
         def option(config: Config) -> Option:
             failed = [x for x in self._failed(won[config]) if self._group(x) == group]
             # Nothing checks what an export gives, so one that was wrong anywhere keeps only what it won.
-            is_faulty = any(x.status in ("wrong", "crashed") for x in failed)
-            runs: list[list[Run]] | None = [[] for _ in names] if is_faulty else legal(config)
+            if faults := [x for x in failed if x.status in ("wrong", "crashed")]:
+                self._faults[config] = faults[0]
+            runs: list[list[Run]] | None = [[] for _ in names] if faults else legal(config)
             return Option(config.variant, settings_of(config.knobs), runs, sorted({*map(sizes, failed)}))
 
         numbers = {config: number for number, config in enumerate(won)}

@@ -9,7 +9,7 @@ from typing import Any
 from warptune.service.lookup.catalog import Catalog, hashes
 from warptune.service.lookup.index import IndexEntry, Kind
 from warptune.service.records import KernelDescription, Match, Question, Result
-from warptune.service.store.failures import holds_under
+from warptune.service.store.failures import holds_under, judged_alike
 from warptune.tuner.backends.devices import TIMING
 from warptune.tuner.records import Device, Fingerprint
 
@@ -143,8 +143,7 @@ class Criteria:
         return imported and not self.description.external
 
     def _judged_alike(self, checks: str) -> bool:
-        """An import has no checks, and nor has a description from before they were stored with it."""
-        return "" in (checks, self.description.checks) or checks == self.description.checks
+        return judged_alike(checks, self.description.checks)
 
 
 def _changed(ours: Fingerprint, used: Fingerprint) -> tuple[str, ...]:

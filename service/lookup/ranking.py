@@ -31,6 +31,7 @@ from warptune.service.records import (
 )
 from warptune.service.store.database import StoreError
 from warptune.service.store.demand import Key
+from warptune.service.store.failures import by_weight
 
 MAX_CANDIDATES = 16
 # How many of a model's choices precede them. Without the code to tell which are legal, there are as many.
@@ -230,7 +231,7 @@ class Lookup:
         criteria, offered = self._criteria, {answers.config_of(item.result) for item in self._winners}
         failed: dict[Config, Result] = {}
         passed: dict[Config, Result] = {}
-        for trial in trials:
+        for trial in by_weight(trials):
             if criteria.counts(trial) and (trial.inputs in ("", self._inputs) or not self._inputs):
                 config = answers.config_of(trial)
                 if trial.status != "ok":

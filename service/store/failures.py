@@ -1,5 +1,7 @@
 """What a failed trial says about other trials. This touches no database."""
 
+from collections.abc import Callable, Hashable, Iterable
+
 from warptune.service.records import Result
 from warptune.tuner.records import Fingerprint
 
@@ -12,6 +14,23 @@ def refutes(failure: Result, passed: Result) -> bool:
         and (failure.verified or not passed.verified)
         and holds_under(failure, passed.fingerprint)
     )
+
+
+def judged_alike(checks: str, others: str) -> bool:
+    """An import has no checks, and nor has a description from before they were stored with it."""
+    return "" in (checks, others) or checks == others
+
+
+def by_weight(trials: Iterable[Result]) -> list[Result]:
+    """Of trials that come oldest first, so that each overrules those before it. One that warptune did not run
+    overrules none that it did."""
+    return sorted(trials, key=lambda trial: trial.stage != "imported")
+
+
+def standing(trials: Iterable[Result], key: Callable[[Result], Hashable]) -> list[Result]:
+    """The failures that no trial with the same key overrules. A lack of memory says nothing of a config."""
+    last = {key(trial): trial for trial in by_weight(trials) if not trial.out_of_memory}
+    return [trial for trial in last.values() if trial.status != "ok"]
 
 
 def holds_under(failure: Result, used: Fingerprint) -> bool:

@@ -12,7 +12,7 @@ from warptune.kernels.core.hashing import digest
 from warptune.service.records import KernelDescription, Pin, Result
 from warptune.service.store import pins, queries
 from warptune.service.store.database import Database
-from warptune.service.store.failures import refutes
+from warptune.service.store.failures import judged_alike, refutes
 from warptune.service.store.paging import Mark, newest_first
 from warptune.service.store.tables import (
     descriptions,
@@ -192,12 +192,12 @@ class Store:
         """Whether a later trial refutes this one."""
         query = queries.without_samples(winning=False).where(*_same_variant(passed), trials.c.status != "ok")
         failures = map(queries.to_result, connection.execute(query).mappings().all())
-        return any(refutes(item, passed) and item.checks == passed.checks for item in failures)
+        return any(refutes(item, passed) and judged_alike(item.checks, passed.checks) for item in failures)
 
     def _withdraw(self, connection: sa.Connection, failure: Result) -> None:
         """Removes the winners that a failure refutes, and ends pins on a config that is wrong or crashes."""
         query = queries.without_samples(winning=True).where(
-            *_same_variant(failure), trials.c.checks == failure.checks
+            *_same_variant(failure), trials.c.checks.in_(("", failure.checks))
         )
         holders = map(queries.to_result, connection.execute(query).mappings().all())
         self.remove_winners(connection, [holder for holder in holders if refutes(failure, holder)])

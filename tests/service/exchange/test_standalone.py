@@ -10,9 +10,9 @@ import pytest
 
 import warptune
 from tests.programs.conftest import program  # noqa: F401 (fixture)
-from tests.ranged import Toy, blocks_us, doubled, holds_the_row, served, tune
+from tests.ranged import Product, Toy, blocks_us, doubled, holds_the_row, served, tune
 from tests.service.conftest import client, serve, url  # noqa: F401 (fixtures)
-from tests.service.exchanging import run
+from tests.service.exchanging import run, stored
 from tests.source.conftest import branch  # noqa: F401 (fixture)
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import NoConfigError, NotFoundError
@@ -136,12 +136,12 @@ def test_winners_of_single_problems_keep_their_types_and_text(client, python, cp
     assert cpp(body) == "".join(map(str, expected)) + text + "0.51two1"
 
 
-def test_constraints_that_cannot_be_applied_leave_only_what_was_measured(python, monkeypatch):
+def test_constraints_that_cannot_be_applied_leave_only_what_was_measured(python, monkeypatch, caplog):
     tune("toy_rows", {"m": "1..40"})
     assert python()("toy_rows", m=41).config == {"block": 128}
     monkeypatch.delitem(registry._kernels, "toy_rows")
-    with pytest.warns(RuntimeWarning, match=r"holds_the_row\) are not here; give --module"):
-        best = python()
+    best = python()
+    assert "holds_the_row) are not here; give --module" in caplog.text
     assert (best("toy_rows", m=40).match, best("toy_rows", m=41)) == ("exact", None)
 
 
@@ -166,25 +166,105 @@ def test_a_winner_that_has_failed_under_newer_code_is_left_out(python, branch): 
     branch(registry.get("toy_blocks"), variant(launch=lambda *_, block: None))
     with pytest.raises(NoConfigError):
         tune("toy_blocks", {"m": 50}, Toy(broken))
-    with pytest.raises(NotFoundError, match="Every winner has failed"):
+    with pytest.raises(NotFoundError, match="Every winner is stale, has failed"):
         python()
 
 
-def test_a_config_that_was_wrong_at_one_size_is_given_only_where_it_won(python):
+def test_a_winner_of_older_code_is_left_out(python, branch, caplog):  # noqa: F811
+    for m in (50, 500):
+        tune("toy_blocks", {"m": m})
+    branch(registry.get("toy_blocks"), variant(launch=lambda *_, block: None))
+    tune("toy_blocks", {"m": 500})
+    assert python()("toy_blocks", m=50).match == "nearest"
+    assert "has changed since 1 of its problems were tuned" in caplog.text
+
+
+def test_a_config_that_was_wrong_at_one_size_is_given_only_where_it_won(python, caplog):
     for m in (50, 1001):
         tune("toy_faulty", {"m": m})
     best = python()
     assert [best("toy_faulty", m=m).config["fault"] for m in (50, 49)] == ["tail", "none"]
+    assert "fault=tail failed on toy_faulty m=1001" in caplog.text
 
 
-def test_a_variant_that_is_not_loaded_keeps_its_constraints(python, branch):  # noqa: F811
+@pytest.fixture
+def from_file(tmp_path, monkeypatch):
+    """What `toy_faulty` gets from an export that is named in WARPTUNE_CONFIGS."""
+
+    def ask(m, *words):
+        run("export", file := tmp_path / f"{len(words)}.json", *words)
+        with monkeypatch.context() as patch:
+            patch.setenv("WARPTUNE_CONFIGS", str(file))
+            return served("toy_faulty", m=m).config
+
+    return ask
+
+
+def test_an_export_of_some_problems_keeps_its_winners_failures_on_others(python, from_file):
+    wrong = tune("toy_faulty", {"m": 64}).config
+    tune("toy_faulty", {"m": 65})
+    assert wrong["fault"] == "tail"
+    words = ["--kernel=toy_faulty", "m=64"]
+    assert python(*words)("toy_faulty", m=65) is None
+    assert wrong not in (from_file(65, *words), from_file(65, "--winners", *words))
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_an_import_never_overrules_a_failure(python, from_file, tmp_path, is_first):
+    def fails(problem, block, fault):
+        raise Failure("wrong", "planted")
+
+    def import_it():
+        (file := tmp_path / "sizes.json").write_text(json.dumps({"65": wrong}))
+        run("import", file, "--kernel=toy_faulty", "--key=m", "--device=cpu")
+
+    def fail():
+        with pytest.raises(NoConfigError):
+            tune("toy_faulty", {"m": 65}, Toy(fails))
+
+    wrong = tune("toy_faulty", {"m": 64}).config
+    for step in (import_it, fail) if is_first else (fail, import_it):
+        step()
+    assert [x.problem["m"] for x in stored() if x.winner] == [64]
+    assert python()("toy_faulty", m=65) is None
+    for words in ([], ["--winners"]):
+        with pytest.raises(NoConfigError):
+            from_file(65, *words)
+
+
+def is_not_700(problem, knobs):
+    return knobs["block"] == 8 or problem.m != 700
+
+
+def is_odd(problem, knobs):
+    return knobs["block"] == 8 or problem.m % 2 == 1
+
+
+def leaves_no_tail_of_one(problem, knobs):
+    return knobs["block"] == 8 or problem.m % 100 != 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "most"), [(is_not_700, 2000), (is_odd, 2000), (leaves_no_tail_of_one, 100_000)]
+)
+def test_a_constraint_holds_at_every_size_of_a_range(python, branch, caplog, rule, most):  # noqa: F811
+    branch(registry.get("toy_blocks"), variant(blocks=(8, 32), constraints=[rule]))
+    tune("toy_blocks", {"m": f"600..{most}"}, Toy(lambda p, block: 100 - block))
+    best, sizes = python(), [*range(690, 710), *range(most - 110, most)]
+    given = {m: best("toy_blocks", m=m) for m in sizes}
+    allowed = [m for m in sizes if rule(Product(m), {"block": 32})]
+    assert [m for m in sizes if given[m] and given[m].config == {"block": 32}] == allowed
+    assert not caplog.text
+
+
+def test_a_variant_that_is_not_loaded_keeps_its_constraints(python, branch, caplog):  # noqa: F811
     kernel = registry.get("toy_blocks")
     branch(kernel, variant("added", constraints=[holds_the_row]))
     tune("toy_blocks", {"m": 5}, Toy(lambda p, block: block))
     branch(kernel, variant())
     tune("toy_blocks", {"m": 500})
-    with pytest.warns(RuntimeWarning, match="give --module"):
-        best = python()
+    best = python()
+    assert "give --module" in caplog.text
     assert [best("toy_blocks", m=m).variant for m in (5, 9)] == ["added", "tiled"]
 
 
@@ -201,6 +281,8 @@ def test_a_part_of_a_range_does_not_serve_all_of_it(tmp_path):
         (lambda at: at[0] <= 5000, [(1, MAX_SIZE)], [[(1, 5000, 1)]]),
         (lambda at: at[0] % 64 == 0 and at[0] > 100, [(1, 10**9)], [[(128, 10**9, 64)]]),
         (lambda at: at[0] not in (7, 8), [(1, 99)], [[(1, 6, 1), (9, 99, 1)]]),
+        (lambda at: at[0] % 4 == 3, [(1, 10**9)], [[(3, 10**9 - 1, 4)]]),
+        (lambda at: at[0] % 8 == 0 or at[0] == 1, [(1, 99)], [[(1, 1, 8), (8, 96, 8)]]),
         (lambda at: at[1] >= 30, [(1, 10**6)] * 2, [[(1, 10**6, 1)], [(30, 10**6, 1)]]),
         (lambda at: at[0] * at[1] < 10**6, [(1, 10**6)] * 2, None),
         (lambda at: at[0] % 1000 < 900, [(1, 10**7)], None),
