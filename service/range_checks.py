@@ -6,14 +6,18 @@ from typing import Any
 
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError
-from warptune.kernels.core.ranges import Bounds, Sizes
+from warptune.kernels.core.ranges import Bounds, Divisors, Sizes, plain_divisors
 from warptune.service.lookup.answers import check_fits
 from warptune.tuner.records import Device
 from warptune.tuner.search.grid import Grid
 
 
 def checked_grid(
-    kernel: Kernel, bounds: Bounds, problem_at: Callable[[Sizes], Any], device: Device | None
+    kernel: Kernel,
+    bounds: Bounds,
+    problem_at: Callable[[Sizes], Any],
+    device: Device | None,
+    divisors: Divisors | None = None,
 ) -> Grid:
     """Of the sizes for which `problem_at` does not raise. There must be one, and all must fit the device."""
     faults = []
@@ -27,7 +31,7 @@ def checked_grid(
             return False
         return True
 
-    if not (grid := Grid(bounds, takes)).spread:
+    if not (grid := Grid(bounds, takes, divisors or plain_divisors(len(bounds)))).spread:
         raise faults[0]
     for problem in map(problem_at, grid.spread):
         if device and kernel.bytes(problem) > (device.memory_bytes or 0):

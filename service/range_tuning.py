@@ -4,14 +4,15 @@ import functools
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NoConfigError, quoted
-from warptune.kernels.core.fields import format_values
+from warptune.kernels.core.fields import Values, format_values, tupled
 from warptune.kernels.core.hashing import digest
-from warptune.kernels.core.ranges import RangedProblem, Sizes, sizes_of
+from warptune.kernels.core.ranges import ALIGNMENT, RangedProblem, Sizes, sizes_of
 from warptune.kernels.core.space import Config, Space
 from warptune.service import tuning
 from warptune.service.lookup.answers import config_of
@@ -22,6 +23,7 @@ from warptune.service.results import ProblemResults, Results
 from warptune.tuner.backends.devices import Attached
 from warptune.tuner.records import Trial, now
 from warptune.tuner.search import ranges
+from warptune.tuner.search.divisors import divisors_of
 from warptune.tuner.search.grid import Grid
 from warptune.tuner.search.loop import Earlier, none_passed
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Sampler
@@ -70,7 +72,8 @@ class RangeOrder:
             found.order()
             return found
 
-        grid = checked_grid(kernel, problem.bounds, lambda sizes: space(sizes).problem, device)
+        divisors = divisors_of(problem.bounds, space)
+        grid = checked_grid(kernel, problem.bounds, lambda sizes: space(sizes).problem, device, divisors)
         if trials is None and not seconds and sampler != "exhaustive":
             trials = ranges.DEFAULT_TRIALS
         largest = problem.at(max(grid.spread, key=math.prod))
@@ -103,6 +106,7 @@ class _RangeTune:
 
     def run(self) -> TunedRange:
         search, problem, sizes = self._search, self._order.problem, self._trials.sizes
+        self._recall_faults()
         search.search()
         while True:
             raced = search.settle()
@@ -133,6 +137,27 @@ class _RangeTune:
             sizes=sum(bool(size.trials.latest) for size in sizes.values()),
             seconds=round(time.monotonic() - self._began, 1),
         )
+
+    def _recall_faults(self) -> None:
+        """Of sizes in the range that it would not visit. Where a fault no longer counts, as in a fresh tune,
+        its size is measured again."""
+        grid, again = self._order.grid, dict[Config, Sizes]()
+        for fault in self._known(grid.spread[0]).faults():
+            config = config_of(fault)
+            sizes = None if self._trials.is_faulty(config) else self._sizes_of(fault.problem)
+            if sizes and self._trials[sizes].may_run(config):
+                again.setdefault(config, sizes)
+        grid.include(again.values())
+
+    def _sizes_of(self, values: Values) -> Sizes | None:
+        """None for a problem that is not one of the range's."""
+        problem = self._order.problem
+        with suppress(InputError, LookupError, TypeError):  # it may have other axes, or lack a size
+            sizes = problem.sizes(values)
+            is_inside = all(low <= x <= high for x, (low, high) in zip(sizes, problem.bounds, strict=True))
+            if is_inside and self._known(sizes).values == tupled(values):
+                return sizes
+        return None
 
     def _tried(self) -> set[Config]:
         return {config for size in self._trials.sizes.values() for config in size.trials.latest}
@@ -190,13 +215,16 @@ class _RangeTune:
         typed = [
             sizes_of(fields, problem.at(sizes)) for sizes in (*spread, *zip(*problem.bounds, strict=True))
         ]
-        bounds = []
+        bounds, divisors = [], []
+        # A size that the kernel derives is none of the ranges, unless it equals one.
+        by_values = dict(zip(zip(*spread, strict=True), self._order.grid.divisors, strict=True))
         for name in stored[-1]:
             values = [row[name] for row in stored if name in row]
+            divisors.append(by_values.get(tuple(values), (ALIGNMENT,)))
             if values == [row.get(name) for row in typed[:-2]]:
                 values = [row[name] for row in typed]
             bounds.append((name, min(values), max(values)))
-        return SizeRange(tuple(bounds), now())
+        return SizeRange(tuple(bounds), tuple(divisors), now())
 
     def _assess(self, raced: dict[Sizes, Raced]) -> list[HeldBack]:
         """With the table that look-ups will have."""

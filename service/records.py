@@ -104,10 +104,11 @@ class KernelDescription:
 class SizeRange:
     """One tune of a range. `bounds` has each size's name, as `shape.0`, with its least and greatest value.
 
-    `loss` is that of `TunedRange`.
+    `divisors` has those of each size, and `loss` is that of `TunedRange`.
     """
 
     bounds: tuple[tuple[str, int, int], ...]
+    divisors: tuple[tuple[int, ...], ...]
     tuned_at: AwareDatetime
     loss: float | None = None
 

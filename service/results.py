@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Protocol
 
 from warptune.kernels.core.errors import InputError
@@ -14,10 +15,12 @@ from warptune.service.lookup.learning import learn
 from warptune.service.lookup.ranking import look_up
 from warptune.service.records import ClientQuestion, KernelDescription, Ranking, Result, Tuning
 from warptune.tuner.backends.devices import Attached
-from warptune.tuner.records import Device, Fingerprint, Trial
+from warptune.tuner.records import FAULTS, Device, Fingerprint, Trial
 
 HINTS = 3
 RELATED_RUNS = 3
+# Of each status, the newest so many.
+MAX_FAULTS = 5000
 _SHARED = (
     "id",
     "status",
@@ -37,6 +40,9 @@ class Results(Protocol):
     def trials(self, question: ClientQuestion) -> list[Result]:
         """Of the problem on the device, under any fingerprint, oldest first."""
 
+    def faults(self, question: ClientQuestion) -> list[Result]:
+        """The kernel's trials on the device that were wrong or crashed, on any problem."""
+
     def add(self, tuning: Tuning) -> None:
         """Its winners are set unless a config that they did not race has won meanwhile."""
 
@@ -54,6 +60,13 @@ class StoredResults:
 
     def trials(self, question: ClientQuestion) -> list[Result]:
         return look_up(self.catalog, question, self._by).trials()
+
+    def faults(self, question: ClientQuestion) -> list[Result]:
+        if (store := self.catalog.store) is None:
+            return []
+        wanted = {"kernel": question.kernel, "device": question.device}
+        found = (store.results(wanted | {"status": x}, winning=False, limit=MAX_FAULTS) for x in FAULTS)
+        return list(chain(*found))
 
     def add(self, tuning: Tuning) -> None:
         catalog, description = self.catalog.now(), tuning.kernel
@@ -138,6 +151,10 @@ class ProblemResults:
         found = [result for result in self.source.trials(self.question) if self._is_own(result)]
         self._rivals = [result.id for result in found if result.winner]
         return found
+
+    def faults(self) -> list[Result]:
+        """On any problem, under this process's fingerprints."""
+        return list(filter(self._is_own, self.source.faults(self.question)))
 
     def related(self, ranking: Ranking) -> list[list[Trial]]:
         """Runs that can steer a search, each with times that compare with one another.

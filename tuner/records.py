@@ -10,6 +10,8 @@ from warptune.kernels.core.declarations import Backend
 from warptune.kernels.core.space import Config
 
 Status = Literal["ok", "wrong", "compile_error", "out_of_resources", "crashed", "timed_out"]
+# After one of these, a config is trusted on no problem where it has not passed.
+FAULTS: tuple[Status, ...] = ("wrong", "crashed")
 Stage = Literal["search", "final", "bench", "check", "imported"]
 # After this long, a running config has hung.
 DEADLINE_S = 20.0

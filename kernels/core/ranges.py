@@ -9,11 +9,15 @@ from warptune.kernels.core.fields import Field, Values, axes_of, format_value, p
 
 Sizes = tuple[int, ...]
 Bounds = tuple[tuple[int, int], ...]
+# For each axis, the powers of two that set their multiples apart from other sizes, in rising order.
+Divisors = tuple[tuple[int, ...], ...]
 
 # Triton compiles other code for a size that is a multiple of this, and whole vectors fit it in every dtype.
 ALIGNMENT = 16
-# So an aligned size is as far from an unaligned one as from a size four times its own.
+# So a multiple of a divisor is as far from a size that is none as from a size four times its own.
 ALIGNMENT_GAP = 4.0
+# Those that a constraint may be found to ask for.
+DIVISORS = (2, 4, 8, 16, 32, 64, 128, 256)
 MAX_RANGES = 4
 ONLY_FOR_RANGES = "configs is for a tune of a range of sizes, such as n=1..8192; one problem has one winner."
 
@@ -118,11 +122,17 @@ def with_sizes(values: Mapping[str, Any], sizes: Mapping[str, int]) -> Values:
     }
 
 
-def gap(first: Sequence[int], second: Sequence[int]) -> float:
+def plain_divisors(axes: int) -> Divisors:
+    """Those of a kernel whose constraints ask for no others."""
+    return ((ALIGNMENT,),) * axes
+
+
+def gap(first: Sequence[int], second: Sequence[int], divisors: Divisors) -> float:
     """A ratio of sizes, 1 or more. It only multiplies and divides, so an exported table rounds alike."""
     ratio = 1.0
-    for one, other in zip(first, second, strict=True):
+    for one, other, own in zip(first, second, divisors, strict=True):
         ratio *= one / other if one > other else other / one
-        if (one % ALIGNMENT == 0) != (other % ALIGNMENT == 0):
-            ratio *= ALIGNMENT_GAP
+        for divisor in own:
+            if (one % divisor == 0) != (other % divisor == 0):
+                ratio *= ALIGNMENT_GAP
     return ratio

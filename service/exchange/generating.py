@@ -71,7 +71,7 @@ def _namespace(name: str, kernel: KernelTables) -> str:
         ranks = [sum(size.partition(".")[0] == field.name for size in item.sizes) for field in sizes]
         fixed = [format_value(item.fixed[x.name]) if x.name in item.fixed else None for x in others]
         head: list[Any] = [model, fixed, [x.name in item.needs for x in others], ranks]
-        head += [[(*ends, 1) for ends in item.bounds or ()], item.vector]
+        head += [[(*ends, 1) for ends in item.bounds or ()], item.divisors, item.vector]
         options = [_literal([numbers[repr(x[:2])], x.legal or [], x.failed]) for x in item.configs]
         rows = [", ".join(map(str, (*at, number))) for at, number in item.rows]
         lists = ("{" + ",\n          ".join(own) + "}" for own in (options, rows))

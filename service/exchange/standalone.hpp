@@ -4,6 +4,7 @@
 // A config was checked only on the problems that it won.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -56,6 +57,7 @@ struct Table {
     std::vector<bool> needs;
     std::vector<std::size_t> ranks;
     std::vector<Run> bounds;
+    std::vector<Sizes> divisors;
     std::int64_t per_vector;
     std::vector<Option> options;
     Sizes rows;
@@ -70,13 +72,14 @@ struct Table {
         return true;
     }
 
-    // Within a range: the ratio of the sizes, times 4 for each that is a multiple of 16 on one side only.
-    static double gap(const Sizes& ours, const std::int64_t* theirs) {
+    // Within a range: the ratio of the sizes, times 4 for each divisor that divides only one side.
+    double gap(const Sizes& ours, const std::int64_t* theirs) const {
         double ratio = 1;
         for (std::size_t axis = 0; axis < ours.size(); ++axis) {
             const double one = double(ours[axis]), other = double(theirs[axis]);
             ratio *= one > other ? one / other : other / one;
-            if ((ours[axis] % 16 == 0) != (theirs[axis] % 16 == 0)) ratio *= 4;
+            for (const std::int64_t by : divisors[axis])
+                if ((ours[axis] % by == 0) != (theirs[axis] % by == 0)) ratio *= 4;
         }
         return ratio;
     }
@@ -128,10 +131,10 @@ inline std::optional<std::pair<std::size_t, Match>> find(const std::vector<Table
                 const std::int64_t* won = &table.rows[at];
                 const Option& option = table.options[std::size_t(won[sizes.size()])];
                 if (match == Match::exact) {
-                    if (Table::gap(sizes, won) == 1) return std::pair(option.config, match);
+                    if (std::equal(sizes.begin(), sizes.end(), won)) return std::pair(option.config, match);
                     continue;
                 }
-                const double apart = match == Match::range ? Table::gap(sizes, won) : table.distance(sizes, won);
+                const double apart = match == Match::range ? table.gap(sizes, won) : table.distance(sizes, won);
                 if ((!found || apart < least) && option.runs_at(sizes)) found = &option, least = apart;
             }
             if (found && match == Match::range) break;

@@ -99,7 +99,9 @@ def _choices(tables: Sequence[Table], problem: Mapping[str, Any]) -> Iterator[Ch
                     ((2, 0, _distance(sizes, won, table["vector"])), table["configs"][config], "nearest")
                 )
             elif runs[config]:
-                found.append(((1, number, _gap(sizes, won)), table["configs"][config], "range"))
+                found.append(
+                    ((1, number, _gap(sizes, won, table["divisors"])), table["configs"][config], "range")
+                )
     found.sort(key=lambda item: item[0])
     return (Choice(config[0], dict(config[1]), match) for _, config, match in found)
 
@@ -137,11 +139,11 @@ def _runs_at(config: tuple[Any, ...], sizes: tuple[int, ...]) -> bool:
     )
 
 
-def _gap(ours: Sequence[int], theirs: Sequence[int]) -> float:
-    """Within a range: the ratio of the sizes, times 4 for each that is a multiple of 16 on one side only."""
+def _gap(ours: Sequence[int], theirs: Sequence[int], divisors: Sequence[Sequence[int]]) -> float:
+    """Within a range: the ratio of the sizes, times 4 for each divisor that divides only one side."""
     ratio = 1.0
-    for one, other in zip(ours, theirs, strict=True):
-        ratio *= max(one, other) / min(one, other) * (4 if (one % 16 == 0) != (other % 16 == 0) else 1)
+    for one, other, own in zip(ours, theirs, divisors, strict=True):
+        ratio *= max(one, other) / min(one, other) * 4 ** sum((one % x == 0) != (other % x == 0) for x in own)
     return ratio
 
 

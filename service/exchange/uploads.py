@@ -19,6 +19,7 @@ from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
 from warptune.kernels.core.fields import MAX_SIZE, Field, Values, parse_values
 from warptune.kernels.core.hashing import digest
+from warptune.kernels.core.ranges import DIVISORS
 from warptune.kernels.core.space import Config
 from warptune.service.descriptions import check_variant, checked, continues
 from warptune.service.forms import MAX_US, MIN_US, FieldForm, KernelForm, ModelForm, TuningForm, UploadForm
@@ -326,11 +327,14 @@ def plausible(result: Result) -> Result:
     if (serves := result.serves) is not None and not (
         all(1 <= low <= high <= MAX_SIZE for _, low, high in serves.bounds)
         and len({name for name, _, _ in serves.bounds}) == len(serves.bounds) > 0
+        and len(serves.divisors) == len(serves.bounds)
+        and all(list(own) == sorted({*own} & {*DIVISORS}) for own in serves.divisors)
         and serves.tuned_at <= now() + CLOCK_SKEW
         and 0 <= (serves.loss or 0) < math.inf
     ):
         raise InputError(
-            "the range that it serves needs distinct sizes of 1 or more, a past date and a real loss."
+            "the range that it serves needs distinct sizes of 1 or more with their divisors, "
+            "a past date and a real loss."
         )
     return result
 

@@ -4,7 +4,7 @@ import functools
 import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from warptune.kernels.core import registry
@@ -12,7 +12,7 @@ from warptune.kernels.core.declarations import Kernel, Knob
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError, listing
 from warptune.kernels.core.fields import MAX_SIZE, Field, Values, format_values
-from warptune.kernels.core.ranges import Bounds, Sizes, sizes_of, with_sizes
+from warptune.kernels.core.ranges import Bounds, Divisors, Sizes, sizes_of, with_sizes
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import describe
 from warptune.service.exchange.archive import Archive, label_of, subject_of
@@ -22,7 +22,7 @@ from warptune.service.lookup import ranges
 from warptune.service.lookup.answers import config_of
 from warptune.service.records import KernelDescription, Result, module_mark
 from warptune.service.store.failures import judged_alike, standing
-from warptune.tuner.records import Device
+from warptune.tuner.records import FAULTS, Device
 
 _log = logging.getLogger("warptune")
 
@@ -41,7 +41,7 @@ class Table:
     """Winners that differ only in their `sizes`: those of a tuned range within `bounds`, or else all.
 
     `fixed` has the other fields. Those that it `needs` are not what leaving them out would mean. A row has a
-    problem's sizes and the number of its config. `vector` elements fill 16 bytes.
+    problem's sizes and the number of its config. `vector` elements fill 16 bytes. A range has `divisors`.
     """
 
     fixed: Values
@@ -49,6 +49,7 @@ class Table:
     sizes: list[str]
     defaults: dict[str, int]
     bounds: Bounds | None
+    divisors: Divisors
     vector: int
     configs: list[Option]
     rows: list[tuple[Sizes, int]]
@@ -109,10 +110,12 @@ class _Maker:
         for tuned in ranges.tables(description.fields, self._trials):
             for own in self._alike(tuned.winners):
                 if all(_is_current(description, winner) for winner in own):
-                    ends = {name: (low, high) for name, low, high in tuned.range.bounds}
-                    bounds = tuple(ends[name] for name in self._sizes(own[0]))
+                    names = [name for name, _, _ in tuned.range.bounds]
+                    axes = list(map(names.index, self._sizes(own[0])))
+                    bounds = tuple(tuned.range.bounds[axis][1:] for axis in axes)
                     spans[self._group(own[0])].append(bounds)
-                    yield self._table(own, bounds, [bounds])
+                    table = self._table(own, bounds, [bounds])
+                    yield replace(table, divisors=tuple(tuned.range.divisors[axis] for axis in axes))
         fresh = [winner for winner in self._winners if not self._is_stale(winner)]
         for own in self._alike(list(filter(self._may_serve, fresh))):
             yield self._table(own, None, spans[self._group(own[0])])
@@ -219,7 +222,7 @@ class _Maker:
         def option(config: Config) -> Option:
             failed = [x for x in self._failed(won[config]) if self._group(x) == group]
             # Nothing checks what an export gives, so one that was wrong anywhere keeps only what it won.
-            if faults := [x for x in failed if x.status in ("wrong", "crashed")]:
+            if faults := [x for x in failed if x.status in FAULTS]:
                 self._faults[config] = faults[0]
             runs: list[list[Run]] | None = [[] for _ in names] if faults else legal(config)
             return Option(config.variant, settings_of(config.knobs), runs, sorted({*map(sizes, failed)}))
@@ -232,6 +235,7 @@ class _Maker:
             sizes=names,
             defaults=sizes_of(fields, {item.name: item.default for item in fields}),
             bounds=bounds,
+            divisors=(),
             vector=max(16 // ITEMSIZE.get(str(dtype), 1), 1),
             configs=list(map(option, won)),
             rows=list(dict.fromkeys((sizes(winner), numbers[config_of(winner)]) for winner in winners)),

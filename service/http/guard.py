@@ -21,7 +21,7 @@ LEAST_SCOPE: dict[tuple[str, str], records.Scope] = {
     ("POST", BEST): "read",
     **{
         ("POST", f"/api/v1/{route}"): "read"
-        for route in ("answers", "rankings", "trials", "baselines", "projects")
+        for route in ("answers", "rankings", "trials", "faults", "baselines", "projects")
     },
     **{("POST", f"/api/v1/{route}"): "ci" for route in ("runs", "timings")},
 }

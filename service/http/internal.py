@@ -35,6 +35,12 @@ def trials(catalog: Known, caller: Caller, question: ClientQuestion) -> list[Res
     return StoredResults(catalog, caller).trials(_checked(question))
 
 
+@router.post("/faults")
+def faults(catalog: Known, caller: Caller, question: ClientQuestion) -> list[Result]:
+    """A kernel's trials that were wrong or crashed, which a range's tune avoids. Nothing is changed."""
+    return StoredResults(catalog, caller).faults(_checked(question))
+
+
 @router.post("/tunings")
 def add(catalog: Known, caller: Caller, form: TuningForm) -> None:
     """Stores what warptune has measured. Other programs use `POST /results`."""

@@ -50,7 +50,8 @@ class RangeTable(Generic[Row]):
         if (sizes := self.sizes(values)) is None:
             return []
         found: dict[Config, Row] = {}
-        for _, config, row in sorted(self._rows.get(self._rest(values), ()), key=lambda x: gap(sizes, x[0])):
+        rows, divisors = self._rows.get(self._rest(values), ()), self.range.divisors
+        for _, config, row in sorted(rows, key=lambda x: gap(sizes, x[0], divisors)):
             found.setdefault(config, row)
         return list(found.values())
 

@@ -24,7 +24,7 @@ from warptune.service.store.tables import (
     trials,
     winners,
 )
-from warptune.tuner.records import Device
+from warptune.tuner.records import FAULTS, Device
 
 _OFTEN_EQUAL = (
     *("kernel", "problem", "fingerprint", "variant", "config", "status", "stage"),
@@ -201,7 +201,7 @@ class Store:
         )
         holders = map(queries.to_result, connection.execute(query).mappings().all())
         self.remove_winners(connection, [holder for holder in holders if refutes(failure, holder)])
-        if failure.status in ("wrong", "crashed"):
+        if failure.status in FAULTS:
             same = {"kernel": failure.kernel, "device": failure.fingerprint.device}
             for pin_id, pinned in pins.active_results(connection, same).items():
                 if refutes(failure, pinned) and self._same_problem(connection, failure, pinned.problem):

@@ -179,6 +179,33 @@ def test_a_config_that_is_wrong_at_any_size_serves_none():
     assert {x.config["fault"] for x in (*tuned.winners, served("toy_faulty", m=400))} == {"none"}
 
 
+def wrong_at_one_size(problem, block):
+    if (problem.m, block) == (434, 512):
+        raise Failure("wrong", "planted")
+    return 1000 - block
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_fault_that_was_found_at_a_size_between_counts_too(team, fresh):  # noqa: F811
+    toy = Toy(wrong_at_one_size)
+    tune("toy_blocks", {"m": 434}, toy)
+    tuned = tune("toy_blocks", {"m": "400..440"}, toy, fresh=fresh)
+    assert [item.config["block"] for item in tuned.configs] == [128]
+    assert [x.problem["m"] for x in tuned.failures] == [434]
+    for elsewhere in ({"m": "435..440"}, {"m": "400..440", "n": 8}):
+        assert [x.config["block"] for x in tune("toy_blocks", elsewhere, toy).configs] == [512]
+
+
+def test_sizes_that_constraints_set_apart_each_get_their_own_best():
+    tuned = tune("toy_divided", {"m": "500..1500"}, Toy(lambda p, block: 1000 - block))
+    assert tuned.winners[0].serves.divisors == ((4, 16, 64), (16,))
+    sizes = range(900, 1030)
+    best = [max(block for block in BLOCKS if m % (block // 8) == 0) for m in sizes]
+    assert [served("toy_divided", m=m).config["block"] for m in sizes] == best
+    assert tuned.loss == 0
+
+
 def test_a_range_where_nothing_passes_stores_no_winner():
     def broken(problem, block):
         raise Failure("wrong", "planted")

@@ -12,16 +12,19 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, islice, repeat
 from statistics import median
 
-from warptune.kernels.core.ranges import Sizes, gap
+from warptune.kernels.core.ranges import Sizes
 from warptune.kernels.core.space import Config
 from warptune.tuner.records import Trial
 from warptune.tuner.search import defaults
 from warptune.tuner.search.covering import cover
-from warptune.tuner.search.grid import Grid, Kind, kind_of, neighbours
+from warptune.tuner.search.grid import Grid, aligned, neighbours
 from warptune.tuner.search.loop import Budget, prior_of
 from warptune.tuner.search.proposals import DEFAULT_SAMPLER, Proposer, Sampler
 from warptune.tuner.search.sizes import RangeTrials
 from warptune.tuner.search.trials import CONTENDER_RATIO, MIN_ROUNDS, Final
+
+# A config, and which sizes are aligned. Each is compiled once.
+Code = tuple[tuple[bool, ...], Config]
 
 DEFAULT_CONFIGS, DEFAULT_TRIALS = 8, 240
 # The anchors' shares of the trials, for unaligned and for aligned sizes. The rest is for the sizes between.
@@ -186,7 +189,7 @@ class RangeSearch:
         return [x for other in neighbours(sizes, anchors) for x in self._fastest(other, 2 * PASSED_ON, sizes)]
 
     def _passed_on(self, sizes: Sizes, others: list[Sizes], count: int = PASSED_ON) -> list[Config]:
-        near = neighbours(sizes, others) or neighbours(sizes, others, alike=False)
+        near = self.grid.guides(sizes, others)
         return [config for other in near for config in self._fastest(other, count, sizes)]
 
     def _fastest(self, sizes: Sizes, count: int, legal_at: Sizes | None = None) -> list[Config]:
@@ -206,7 +209,7 @@ class RangeSearch:
 
     def _winners_around(self, sizes: Sizes) -> list[Config]:
         """A config's place among the others jumps from size to size, as its last wave of blocks fills."""
-        near = (other for other in self.spread if gap(sizes, other) <= REACH)
+        near = (other for other in self.spread if self.grid.gap(sizes, other) <= REACH)
         return [config for other in near for config in self._fastest(other, 1)]
 
     def _steps(self) -> dict[Sizes, list[Config]]:
@@ -218,14 +221,14 @@ class RangeSearch:
         plan = trials.unmeasured(
             {x: [y for best in self._fastest(x, 1) for y in trials[x].space.steps(best)] for x in self.spread}
         )
-        wanted = defaultdict[tuple[Kind, Config], float](float)
+        wanted = defaultdict[Code, float](float)
         for sizes, configs in plan.items():
             for config in configs:
-                wanted[kind_of(sizes), config] += self._weight(sizes)
+                wanted[aligned(sizes), config] += self._weight(sizes)
         new = sorted((key for key in wanted if key not in built), key=wanted.__getitem__, reverse=True)
         at_once = len(new) if self.budget.seconds == math.inf else self.width
         built.update(new[: int(min(max(self.budget.trials - len(built), 0), at_once))])
-        return {x: [config for config in plan[x] if (kind_of(x), config) in built] for x in plan}
+        return {x: [config for config in plan[x] if (aligned(x), config) in built] for x in plan}
 
     def _weight(self, sizes: Sizes) -> float:
         leader = self.trials[sizes].trials.leader
@@ -259,10 +262,10 @@ class RangeSearch:
         candidates = dict.fromkeys(x for row in measured.values() for x in row if row[x] < _CANDIDATE)
         estimates: dict[Sizes, dict[Config, float]] = {sizes: {} for sizes in measured}
         for sizes, row in estimates.items():
-            nearest_first = sorted(measured, key=lambda other: gap(sizes, other))
+            nearest_first = sorted(measured, key=lambda other: self.grid.gap(sizes, other))
             for config in filter(self.trials[sizes].may_run, candidates):
                 other = next(other for other in nearest_first if config in measured[other])
-                row[config] = measured[other][config] + _NOISE * math.log2(gap(sizes, other))
+                row[config] = measured[other][config] + _NOISE * math.log2(self.grid.gap(sizes, other))
         return estimates
 
     def _rescue(self, sizes: Sizes) -> None:
@@ -277,8 +280,8 @@ class RangeSearch:
 
     def _plausible(self, sizes: Sizes, raced: dict[Sizes, Raced]) -> list[Config]:
         """The chosen configs that may run there, in the order of their losses there or nearby."""
-        rows = [self._losses(sizes), *(raced[other].losses for other in neighbours(sizes, raced))]
-        rows += map(self._losses, neighbours(sizes, self.spread))
+        rows = [self._losses(sizes), *(raced[other].losses for other in self.grid.neighbours(sizes, raced))]
+        rows += map(self._losses, self.grid.neighbours(sizes, self.spread))
         losses = {
             config: rows[0].get(config, min(row.get(config, math.inf) for row in rows))
             for config in filter(self.trials[sizes].may_run, self.chosen)
@@ -315,16 +318,16 @@ class RangeSearch:
         for sizes, race in raced.items():
             if race.winner.config not in self.chosen:
                 worth[self.grid.beside(sizes)] = math.inf
-            for other in neighbours(sizes, raced):
-                stake = math.log2(gap(sizes, other)) * _stake(race.losses, raced[other].losses)
+            for other in self.grid.neighbours(sizes, raced):
+                stake = math.log2(self.grid.gap(sizes, other)) * _stake(race.losses, raced[other].losses)
                 if stake > _WORTH_A_SIZE:
                     worth |= dict.fromkeys(self.grid.between(*sorted([sizes, other])), stake)
         ranked = sorted(worth, key=worth.__getitem__, reverse=True)
         return sorted([sizes for sizes in ranked if sizes and sizes not in tried][:MORE_AT_ONCE])
 
-    def _builds(self) -> set[tuple[Kind, Config]]:
+    def _builds(self) -> set[Code]:
         searched = chain(*self.grid.anchors, self.spread)
-        return {(kind_of(sizes), config) for sizes in searched for config in self.trials[sizes].trials.latest}
+        return {(aligned(sizes), config) for sizes in searched for config in self.trials[sizes].trials.latest}
 
     def is_late(self, share: float) -> bool:
         return time.monotonic() - self._began > share * self.budget.seconds

@@ -10,8 +10,8 @@ from warptune.kernels.core.fields import format_values
 from warptune.kernels.core.ranges import Sizes
 from warptune.kernels.core.space import Config, Space
 from warptune.tuner.measure.engine import Compiler, Runner
-from warptune.tuner.records import Trial
-from warptune.tuner.search.grid import kind_of
+from warptune.tuner.records import FAULTS, Trial
+from warptune.tuner.search.grid import aligned
 from warptune.tuner.search.loop import Earlier
 from warptune.tuner.search.trials import Effort, ProblemTrials
 
@@ -126,10 +126,10 @@ class RangeTrials:
 
     def _note(self, trials: list[Trial]) -> None:
         for trial in trials:
-            if trial.status in ("wrong", "crashed") and not trial.out_of_memory:
+            if trial.status in FAULTS and not trial.out_of_memory:
                 self._faulty.add(trial.config)
 
 
 def _code(sizes: Sizes, config: Config) -> tuple[object, Config]:
     """What Triton specialises on."""
-    return (kind_of(sizes), tuple(size == 1 for size in sizes)), config
+    return (aligned(sizes), tuple(size == 1 for size in sizes)), config

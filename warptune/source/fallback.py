@@ -36,6 +36,9 @@ class Fallback:
     def trials(self, question: ClientQuestion) -> list[Result]:
         return self._first("read", lambda source: source.trials(question))
 
+    def faults(self, question: ClientQuestion) -> list[Result]:
+        return self._first("read", lambda source: source.faults(question))
+
     def add(self, tuning: Tuning) -> None:
         self._first("add", lambda source: source.add(tuning))
 

@@ -63,6 +63,13 @@ class ServerSource(Client):
                     self._unsent.append(Tuning(description, device, fitting))
         return sorted([*theirs, *ours], key=lambda result: result.measured_at)
 
+    def faults(self, question: ClientQuestion) -> list[Result]:
+        found = self._send("POST", "faults", list[Result], body=question)
+        with suppress(WarptuneError):
+            if kept := self._kept(False):
+                found += kept.faults(question)
+        return found
+
     def add(self, tuning: Tuning) -> None:
         self._unsent.append(tuning)
         with suppress(WarptuneError):  # the server is what counts

@@ -49,6 +49,7 @@ def test_every_route_needs_a_token_of_its_scope_once_one_exists(url, http, store
             "answers",
             "rankings",
             "trials",
+            "faults",
         )
         reader = None if method == "get" or asking else 403
         builder = None if path in ("/api/v1/runs", "/api/v1/timings") else reader

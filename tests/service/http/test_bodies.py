@@ -115,5 +115,5 @@ def test_a_large_tuning_and_a_large_description_pass(http):
     variants = [replace(scan.variants[0], name=f"v{n}", knobs=knobs) for n in range(limits.VARIANTS)]
     wide = replace(scan, name="wide", variants=variants)
     question = to_json(ClientQuestion("wide", results[0].problem, description=wide, model=H100))
-    for route in ("rankings", "trials"):
+    for route in ("rankings", "trials", "faults"):
         assert http.post(route, content=question, headers=JSON).status_code == 200
