@@ -87,6 +87,11 @@ class KernelDescription:
         listed = [[item.name, item.knobs, item.constraints] for item in self.variants]
         return "" if self.external or self.drop_in else digest(listed)
 
+    @cached_property
+    def knob_hashes(self) -> dict[str, str]:
+        """Of each variant's knobs with their values, where those are fixed."""
+        return {} if self.external or self.drop_in else {x.name: digest(x.knobs) for x in self.variants}
+
     def takes(self, result: "Result") -> bool:
         """Whether it is a result of this kernel, and not of a namesake or of a config that is gone."""
         if self.external and result.checks != self.checks:

@@ -136,8 +136,19 @@ class Space:
 
     def _start(self, variant: Variant) -> Knobs:
         if variant.name not in self._starts:
-            self._starts[variant.name] = self._ask(variant.start) if variant.start else {}
+            try:
+                self._starts[variant.name] = self._ask(variant.start) if variant.start else {}
+            except InputError:
+                # It need not cope with a problem that its constraints rule out.
+                if None in self._objections(variant):
+                    raise
+                self._starts[variant.name] = {}
         return self._starts[variant.name]
+
+    def _objections(self, variant: Variant) -> Iterator[str | None]:
+        """For each of its configs."""
+        for point in itertools.product(*variant.knobs.values()):
+            yield self._objection(variant, dict(zip(variant.knobs, point, strict=True)))
 
     def _ranked(self, variant: Variant) -> Iterator[Config]:
         start = self._start(variant)
@@ -173,10 +184,7 @@ class Space:
             return f"The only config allowed for {problem} is {self._pin}."
         reasons = []
         for variant in self.variants.values():
-            points = (
-                dict(zip(variant.knobs, p, strict=True)) for p in itertools.product(*variant.knobs.values())
-            )
-            counts = Counter(self._objection(variant, knobs) for knobs in points)
+            counts = Counter(self._objections(variant))
             reasons.append(f"in {variant.name}, " + listing(f"{r} rejected {n}" for r, n in counts.items()))
         return f"No config is legal for {problem}: {'; '.join(reasons)}."
 

@@ -47,12 +47,17 @@ MOST_CATEGORIES = 32
 
 @dataclass(frozen=True)
 class Measured:
-    """One problem: each config's last trial, and the logarithm of its time over the best one's."""
+    """One problem: each config's last trial, and the logarithm of its time over the best one's.
+
+    The `unsound` configs failed on some other problem. A model never proposes them, but they may be the best
+    here, and then the nearest winner serves them.
+    """
 
     place: Place
     space: Space | None
     trials: dict[Config, Result]
     losses: dict[Config, float]
+    unsound: frozenset[Config]
 
     @cached_property
     def best(self) -> Config:
@@ -91,7 +96,9 @@ class HeldOut(NamedTuple):
     model: float | None
 
 
-def measured(trials: Iterable[Result], problem_type: ProblemType, device: Device) -> list[Measured]:
+def measured(
+    trials: Iterable[Result], problem_type: ProblemType, device: Device, unsound: frozenset[Config]
+) -> list[Measured]:
     """From trials oldest first. Of each problem it takes those that compare with its last."""
     by_place: dict[Place, list[Result]] = defaultdict(list)
     for trial in trials:
@@ -107,7 +114,8 @@ def measured(trials: Iterable[Result], problem_type: ProblemType, device: Device
                 Space(code, code.problem(**place.values), device.backend, arch=device.arch) if code else None
             )
             least = min(logs.values())
-            found.append(Measured(place, space, latest, {key: log - least for key, log in logs.items()}))
+            losses = {config: log - least for config, log in logs.items()}
+            found.append(Measured(place, space, latest, losses, unsound))
     return found
 
 
@@ -146,7 +154,8 @@ class Fit:
             # Every variant's start is kept, though it gets no vote.
             starts = dict.fromkeys(compress(item.losses, departures[:, 0] == 0), 0) if item.space else {}
             for config, vote in (starts | item.votes | {default: 1}).items():
-                totals[len(item.place.sizes), config] += vote
+                if config not in item.unsound:
+                    totals[len(item.place.sizes), config] += vote
         numbers = {key: at for at, key in enumerate(nlargest(MOST_PROFILES, totals, totals.__getitem__))}
         precedents = []
         for item in problems:

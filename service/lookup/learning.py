@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from warptune.kernels.core import registry
 from warptune.kernels.core.errors import warn
+from warptune.kernels.core.hashing import digest
 from warptune.service.descriptions import describe
 from warptune.service.lookup import fitting
 from warptune.service.lookup.answers import config_of
@@ -13,7 +14,7 @@ from warptune.service.lookup.criteria import Criteria
 from warptune.service.lookup.model import MODEL, Model
 from warptune.service.records import KernelDescription, Result
 from warptune.service.store import models
-from warptune.tuner.records import Device
+from warptune.tuner.records import FAULTS, Device
 
 # A model is fitted again when its tuned problems have grown by this factor, to this many of the last trials.
 GROWTH, MOST_TRIALS = 1.25, 12_000
@@ -59,12 +60,17 @@ def fitted(description: KernelDescription, device: Device, trials: Iterable[Resu
 def problems_of(
     description: KernelDescription, device: Device, trials: Iterable[Result]
 ) -> list[fitting.Measured]:
-    """With the trials of today's code, but not of a config that was ever wrong, crashed or hung."""
+    """With the trials of today's code, but not of a config where it was wrong, crashed or hung."""
     criteria = Criteria(description, device, "", "")
     own = [x for x in trials if criteria.counts(x) and (x.stage != "imported" or description.external)]
-    unsound = {config_of(x) for x in own if x.status in ("wrong", "crashed", "timed_out")}
-    sound = (x for x in own if x.status == "ok" and config_of(x) not in unsound)
-    return fitting.measured(sound, problem_type_of(description), device)
+    failed = {(config_of(x), digest(x.problem)) for x in own if x.status in (*FAULTS, "timed_out")}
+    unsound = frozenset(config for config, _ in failed)
+
+    def has_passed(trial: Result) -> bool:
+        config = config_of(trial)
+        return trial.status == "ok" and not (config in unsound and (config, digest(trial.problem)) in failed)
+
+    return fitting.measured(filter(has_passed, own), problem_type_of(description), device, unsound)
 
 
 def _due(catalog: Catalog, description: KernelDescription) -> Iterator[tuple[Device, int]]:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from warptune.kernels.core.fields import tupled
-from warptune.kernels.core.hashing import digest
+from warptune.kernels.core.hashing import digest, source_hash
 from warptune.kernels.core.space import Config, Space
 from warptune.service.lookup.distances import Place, ProblemType
 from warptune.service.lookup.features import Encoding, Profile, Table
@@ -17,7 +17,7 @@ from warptune.service.records import KernelDescription, Result
 from warptune.tuner.records import Device
 
 # A change to the features needs a new number here, which makes older models stale.
-FORMAT = 2
+FORMAT = 3
 # In doublings: how far beyond the bytes of its problems a model is believed.
 MARGIN = 1.0
 # How many configs are ordered for a problem, beside the variants' starts. The trees can only guess at one
@@ -120,9 +120,8 @@ class Predictor:
 
     def _has_default(self, rank: int, space: Space) -> bool:
         """Without the author's own choice among its configs, its best may be far worse than no model's."""
-        if (name := space.preferred()) is None or name not in space.variants:
-            return True
-        return _default(space, name) in self._candidates[rank].rows
+        name = _authors_choice(space)
+        return name is None or _default(space, name) in self._candidates[rank].rows
 
     def ordered(self, place: Place, processors: int, space: Space | None) -> Iterator[Result]:
         """A trial of each config on some other problem, the most promising first. Some may not be legal."""
@@ -138,9 +137,17 @@ class Predictor:
         return {rank: _Candidates(self, rank) for rank in {item.rank for item in self.precedents}}
 
 
+def _authors_choice(space: Space) -> str | None:
+    """The default's variant, if the kernel prefers it or it has a start."""
+    if (name := space.preferred()) is not None:
+        return name if name in space.variants else None
+    first = next((name for name in space.variants if _default(space, name)), None)
+    return first if first and space.variants[first].start else None
+
+
 def _starts(space: Space, variants: set[str]) -> list[Config]:
     """Of those of the variants that the space has. Only the preferred one's is worth making legal."""
-    first, names = space.preferred(), filter(variants.__contains__, space.variants)
+    first, names = _authors_choice(space), filter(variants.__contains__, space.variants)
     return [
         *filter(None, [_default(space, name) if name == first else _start(space, name) for name in names])
     ]
@@ -170,6 +177,7 @@ class Model:
     frame: str
     checks: str
     sources: dict[str, str]
+    knob_hashes: dict[str, str]
     problems: int
     neighbours: Sequence[tuple[float, float]] = ()
     predictor: Predictor | None = None
@@ -180,16 +188,23 @@ class Model:
         cls, description: KernelDescription, problem_type: ProblemType, device: Device, problems: int
     ) -> "Model":
         sources = description.sources_by_backend.get(device.backend, {})
-        return cls(description.name, device.id, frame_of(problem_type), description.checks, sources, problems)
+        knobs = {name: own for name, own in description.knob_hashes.items() if name in sources}
+        return cls(
+            description.name, device.id, frame_of(problem_type), description.checks, sources, knobs, problems
+        )
 
     @property
     def basis(self) -> str:
         """A later model of the same kernel, device and basis replaces it."""
-        return digest([self.frame, self.checks, self.sources])
+        return digest([self.frame, self.checks, self.sources, self.knob_hashes])
 
     def holds_for(self, description: KernelDescription) -> bool:
         """Variants may have been added since, but none changed, which could alter the place of them all."""
-        return self.checks == description.checks and self.sources.items() <= description.sources.items()
+        return (
+            self.checks == description.checks
+            and self.sources.items() <= description.sources.items()
+            and self.knob_hashes.items() <= description.knob_hashes.items()
+        )
 
     def neighbour_loss(self, distance: float) -> float | None:
         return next((loss for reach, loss in self.neighbours if distance <= reach), None)
@@ -201,7 +216,8 @@ MODEL = TypeAdapter(Model)
 def frame_of(problem_type: ProblemType) -> str:
     """A hash of what decides the features of a problem."""
     fields = [[item.name, item.type, item.role] for item in problem_type.fields]
-    return digest([FORMAT, fields, problem_type.code is not None])
+    code = problem_type.code
+    return digest([FORMAT, fields, code and [code.axes and source_hash(code.axes)]])
 
 
 def read_models(contents: Iterable[str | bytes], problem_type: ProblemType) -> list[Model]:

@@ -126,7 +126,7 @@ class Lookup:
         self._winners = [self._ranked(first, loss), *map(self._ranked, self._entries[1:])] if first else []
         if around:
             self._winners = with_range(self._winners, around, self._ranked)
-        elif loss is not None and not (first or (self.space and self.space.is_pinned)):
+        elif loss is not None and not first:
             self._default_loss = loss
 
     def ranking(self, *, brief: bool = False) -> Ranking:
@@ -285,7 +285,7 @@ class Lookup:
         """A model's choices come first where problems that were held out show that they beat the winner."""
         criteria, space, place = self._criteria, self.space, self._place
         own = first and first.place.items == place.items and first.kind[0] == criteria.device.id
-        if own or not self._index.models:
+        if own or not self._index.models or (space and space.is_pinned):
             return Forecast()
         models = [x for x in self._index.models if x.sources.keys() <= criteria.sources.keys()]
         whole = space and (

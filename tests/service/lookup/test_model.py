@@ -18,6 +18,8 @@ from tests.processes import ROOT, environment, wait_for
 from tests.service import modelled
 from tests.service.modelled import KERNEL, fill, loss, problems
 from tests.service.seeding import set_winners
+from tests.source.conftest import branch  # noqa: F401 (fixture)
+from warptune.kernels.core import registry
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import describe
 from warptune.service.lookup import features, fitting, learning
@@ -185,11 +187,42 @@ def test_a_choice_that_is_wrong_here_is_checked_and_never_launched(learnt):
     assert modelled.ran[-1] == (answer.config["block"], answer.config["unroll"])
 
 
-def test_a_config_that_was_wrong_anywhere_is_left_out_of_the_fit():
-    trials = [trial for problem in TUNED[:3] for trial in modelled.trials(problem)]
-    wrong = replace(trials[0], status="wrong", time_us=None)
-    found = learning.problems_of(describe(KERNEL), devices.cpu().device, [*trials, wrong])
-    assert [config_of(wrong) in item.losses for item in found] == [False] * 3
+def test_configs_that_were_wrong_somewhere_are_never_proposed_but_count_as_winners(store):
+    fill(store, TUNED)
+    trials = [trial for problem in TUNED for trial in modelled.trials(problem)]
+    wrong = [replace(x, status="wrong", time_us=None) for x in modelled.trials(FAR) if x.config["unroll"] > 1]
+    model = learning.fitted(describe(KERNEL), devices.cpu().device, [*trials, *wrong], len(TUNED))
+    save(store, model)
+    answers = [ask(Catalog(store), problem) for problem in UNSEEN]
+    assert all(x.config["unroll"] == 1 for x in answers if x.chosen_by == "model")
+    losses = [(x.expected_loss, loss(x.problem, x.config)) for x in answers if x.expected_loss is not None]
+    said, true = map(fmean, zip(*losses, strict=True))
+    assert said == pytest.approx(true, abs=0.08)
+    save(store, replace(model, predictor=None))
+    neighbours = [loss(problem, ask(Catalog(store), problem).config) for problem in UNSEEN]
+    assert fmean(loss(x.problem, x.config) for x in answers) <= fmean(neighbours) + 0.02
+
+
+@pytest.mark.parametrize(
+    ("of_kernel", "of_variant"),
+    [
+        ({"axes": lambda p: (p.n, p.m)}, {}),
+        ({"pinned": lambda p: True}, {}),
+        ({}, {"knobs": {"block": modelled.BLOCKS, "unroll": (1, 2, 3, 4)}}),
+    ],
+)
+def test_it_is_not_used_after_an_edit_that_no_source_hash_shows(learnt, branch, of_kernel, of_variant):  # noqa: F811
+    assert ask(learnt, FAR).chosen_by == "model"
+    rows = registry.variants(KERNEL)["rows"]
+    branch(replace(KERNEL, **of_kernel), replace(rows, **of_variant))
+    assert ask(Catalog(learnt.store), FAR).chosen_by != "model"
+
+
+def test_a_lone_variants_start_is_the_authors_default(branch):  # noqa: F811
+    predictor, place = fitted().predictor, problem_type_of(describe(KERNEL)).place(FAR)
+    rows, knobs = registry.variants(KERNEL)["rows"], {"block": modelled.BLOCKS, "unroll": (1, 2, 3, 4)}
+    branch(KERNEL, replace(rows, knobs=knobs, start=lambda p: {"unroll": 4}))
+    assert not predictor.covers(place, Space(registry.get("modelled"), KERNEL.parse(FAR), "cpu"))
 
 
 @pytest.mark.parametrize("change", [{"sources": {"rows": "old"}}, {"checks": "old"}, {"frame": "old"}])

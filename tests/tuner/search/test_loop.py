@@ -231,6 +231,22 @@ def test_a_start_is_left_only_for_a_large_spill(spilt, blocks, expected):
     assert defaults.default(Space(STARTED, Double(8), "cuda"), build).config.knobs == {"a": expected}
 
 
+def test_a_start_need_not_cope_with_a_problem_that_its_variant_refuses():
+    def variant(name, **more):
+        return warptune.Variant(name=name, launch=unused, knobs={"a": range(3)}, **more)
+
+    def broken(problem):
+        raise TypeError("planted")
+
+    refusing = variant("refusing", constraints=[never], start=broken)
+    kernel = warptune.register(
+        declare("simulated_refusal"), refusing, variant("v"), variant("slip", start=broken)
+    )
+    assert next(Space(kernel, Double(8), "cuda").ranked("refusing"), None) is None
+    with pytest.raises(ValueError, match="raised TypeError: planted"):
+        Space(kernel, Double(8), "cuda").order()
+
+
 def test_an_empty_space_names_the_constraint_that_emptied_it():
     with pytest.raises(ValueError, match="in illegal, never rejected 3"):
         Space(GRID, Double(8), "cuda", "illegal").order()
