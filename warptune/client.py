@@ -148,11 +148,14 @@ class Client:
         fresh: bool = False,
         configs: int | None = None,
     ) -> Job:
-        """A size may be a range, as in `warptune.tune`."""
+        """A size may be a range, as in `warptune.tune`. A range in place of a sweep's list is that list."""
         body = {
             "kernel": kernel,
             "problem": {name: spelled(value) for name, value in (problem or {}).items()},
-            "sweep": sweep or {},
+            "sweep": {
+                name: list(map(spelled, values)) if isinstance(values, list | tuple) else values
+                for name, values in (sweep or {}).items()
+            },
             "device": device,
             "kind": kind,
         }

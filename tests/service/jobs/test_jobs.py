@@ -212,3 +212,9 @@ def test_progress_follows_whichever_budget_will_end_first(monkeypatch):
             advance(None, done, 2000)
         attempt._progress(lambda done, planned: noted.append((done, planned)), 10)(None, 1, 4)
     assert noted == [(21, 30), (30, 40), (40, 40), (1, 4)]
+
+
+def test_a_sweep_takes_ranges_as_a_problem_does(client):
+    sweep = {"shape": [range(1, 40), (range(8, 17), 64), 128]}
+    job = client.submit("scan", sweep=sweep, device="H100")
+    assert [task.problem["shape"] for task in job.tasks] == ["1..39", "8..16x64", (128,)]
