@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 from warptune.kernels.core.fields import Field, format_value
 from warptune.service.exchange.winner_tables import KernelTables, Table
 
-# C++'s keywords, the macros of its compilers and of the headers that ours includes, and our own names.
+# C++'s keywords, the best-known macros, and our own names. Other macros are left to `_declared`.
 _TAKEN = re.compile(
     r"""alignas|alignof|and|and_eq|asm|auto|bitand|bitor|bool|break|case|catch|char|char\d+_t|class|compl
     |concept|const|consteval|constexpr|constinit|const_cast|continue|co_await|co_return|co_yield|decltype
@@ -24,6 +24,11 @@ _TAKEN = re.compile(
     re.VERBOSE,
 )
 _TYPES = {"int": "std::int64_t", "ints": "std::vector<std::int64_t>", "bool": "bool"}
+
+
+class _Names(NamedTuple):
+    plain: str
+    beside_macro: str
 
 
 def python_module(kernels: Mapping[str, KernelTables]) -> str:
@@ -50,12 +55,13 @@ def _python(table: Table) -> Iterator[str]:
 
 
 def cpp_header(kernels: Mapping[str, KernelTables]) -> str:
-    parts = (_namespace(name, kernels[label]) for label, name in _identifiers(kernels).items())
+    parts = (_namespace(names, kernels[label]) for label, names in _identifiers(kernels).items())
     return "\n".join([files(__package__).joinpath("standalone.hpp").read_text(), *parts])
 
 
-def _namespace(name: str, kernel: KernelTables) -> str:
+def _namespace(names: _Names, kernel: KernelTables) -> str:
     fields, members = list(kernel.fields.values()), _identifiers(kernel.fields)
+    bound = {field.name: f"field_{number}" for number, field in enumerate(fields)}
     sizes, others = ([x for x in fields if (x.role == "size") == wanted] for wanted in (True, False))
     tables = [(model, table) for model, own in kernel.tables.items() for table in own]
     configs = {repr(option[:2]): option for _, table in tables for option in table.configs}
@@ -78,35 +84,43 @@ def _namespace(name: str, kernel: KernelTables) -> str:
         return "{" + ",\n         ".join([", ".join(map(_literal, head)), *lists]) + "}"
 
     def call(function: str, own: Sequence[Field]) -> str:
-        return "{" + ", ".join(f"detail::{function}(problem.{members[x.name]})" for x in own) + "}"
+        return "{" + ", ".join(f"detail::{function}({bound[x.name]})" for x in own) + "}"
 
     only = f" = {_literal(next(iter(kernel.tables)))}" if len(kernel.tables) == 1 else ""
     lines = [
-        f"namespace tuned::{name} {{\n\nstruct Problem {{",
-        *(f"    {_member(field, members[field.name])};" for field in fields),
+        _declared("namespace tuned::", names, " {"),
+        "\nstruct Problem {",
+        *(_member(field, members[field.name]) for field in fields),
         "};\n\nstruct Config {\n    std::string_view variant;\n    Match match;",
-        *(f"    {types[knob]} {member};" for knob, member in knobs.items()),
+        *(_declared(f"    {types[knob]} ", member, ";") for knob, member in knobs.items()),
         f"}};\n\ninline std::optional<Config> best(const Problem& problem, std::string_view device{only}) {{",
         "    static const Config configs[] = {",
         *(f"        {config(option.variant, option.knobs)}," for option in configs.values()),
         "    };\n    static const std::vector<detail::Table> tables = {",
         *(f"        {table(model, item)}," for model, item in tables),
         "    };",
-        *["    (void)problem;"] * (not fields),
+        f"    const auto& [{', '.join(bound.values())}] = problem;" if fields else "    (void)problem;",
         "    const auto found = detail::find(tables, device,",
         f"        {call('text', others)},\n        {call('shape', sizes)});",
         "    if (!found) return std::nullopt;",
         "    Config config = configs[found->first];\n    config.match = found->second;\n    return config;",
-        f"}}\n\n}}  // namespace tuned::{name}\n",
+        f"}}\n\n}}  // namespace tuned::{names.plain}\n",
     ]
     return "\n".join(lines)
 
 
-def _member(field: Field, name: str) -> str:
+def _declared(before: str, names: _Names, after: str) -> str:
+    """Which names are macros differs by platform, so only the compiler can tell."""
+    taken, free = before + names.beside_macro + after, before + names.plain + after
+    return f"#ifdef {names.plain}\n{taken}\n#else\n{free}\n#endif"
+
+
+def _member(field: Field, names: _Names) -> str:
     """A size starts as its default. Any other field is left out until it is set."""
     kind, is_size = _TYPES.get(field.type, "std::string"), field.role == "size"
     kind = kind if is_size and field.type == "ints" else f"std::optional<{kind}>"
-    return f"{kind} {name} = {_literal(field.default) if is_size and field.default else '{}'}"
+    start = _literal(field.default) if is_size and field.default else "{}"
+    return _declared(f"    {kind} ", names, f" = {start};")
 
 
 def _knob_type(values: Sequence[Any]) -> str:
@@ -136,12 +150,18 @@ def _literal(value: Any) -> str:
     return "std::nullopt" if value is None else format_value(value)
 
 
-def _identifiers(names: Iterable[str]) -> dict[str, str]:
-    """A distinct one for each name."""
-    found: dict[str, str] = {}
-    for name in dict.fromkeys(names):
-        plain = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", name, flags=re.ASCII))
-        while _TAKEN.fullmatch(plain) or plain in found.values():
-            plain += "_"
-        found[name] = plain
-    return found
+def _identifiers(names: Iterable[str]) -> dict[str, _Names]:
+    """Distinct ones for each name."""
+    used: set[str] = set()
+
+    def unused(word: str) -> str:
+        while _TAKEN.fullmatch(word) or word in used:
+            word += "_"
+        used.add(word)
+        return word
+
+    plain = {
+        name: unused(re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", name, flags=re.ASCII)))
+        for name in dict.fromkeys(names)
+    }
+    return {name: _Names(word, unused(word)) for name, word in plain.items()}
