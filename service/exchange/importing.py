@@ -22,7 +22,7 @@ from warptune.service.exchange.size_keyed import SizeKeyed, completed
 from warptune.service.forms import Line, ModelForm, Name, TimingForm, UploadForm
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.records import KernelDescription, VariantDescription
-from warptune.tuner.backends import devices
+from warptune.tuner.backends import devices, models
 from warptune.tuner.records import Device
 
 SIZE = Field("problem_size", "ints", "size", help="Kernel Tuner's problem_size")
@@ -61,9 +61,9 @@ def import_file(catalog: Catalog, path: Path, choice: Choice) -> Imported:
                 f"{path} is a warptune export, which names its own kernels, problems and devices."
             )
         added, declined = merging.merge(catalog, found)
-        names, models = [kernel.name for kernel in found.kernels], [device.id for device in found.devices]
+        names, ids = [kernel.name for kernel in found.kernels], [device.id for device in found.devices]
         unverified = sum(not result.verified for result in found.results)
-        return Imported(len(found.results), added, names, models, unverified, declined)
+        return Imported(len(found.results), added, names, ids, unverified, declined)
     try:
         if isinstance(found, SizeKeyed):
             return _import_sizes(catalog.now(), found, choice)
@@ -168,9 +168,36 @@ def _device(catalog: Catalog, chosen: str | None, in_file: str) -> str | ModelFo
     if not (name := (chosen or in_file).strip()):
         raise InputError("it names no device; say which it was measured on with --device.")
     try:
-        return ModelForm(name=TypeAdapter(Line).validate_python(name))
+        name = TypeAdapter(Line).validate_python(name)
     except ValidationError:
         raise InputError(f"{quoted(name)} cannot name a device; give another with --device.") from None
+    return ModelForm(name=_full_name(name, catalog.devices()))
+
+
+def _full_name(name: str, known: list[Device]) -> str:
+    """A new model must not get an id that is short for another card, since every kernel shares the ids."""
+    own, usual = models.device_id(name), models.common(name)
+    if any(device.id in (own, f"cpu-{own}") for device in known):
+        return name
+    measured = [device.id for device in known if devices.is_measured(device)]
+
+    def short_for(model: str) -> list[str]:
+        return [] if model in measured else [key for key in measured if f"-{model}-" in f"-{key}-"]
+
+    meant = short_for(own)
+    if usual and usual.id != own and (usual.id in meant or not (meant or short_for(usual.id))):
+        logging.getLogger("warptune").warning(
+            "%s is taken to be the %s. For another card, give --device a longer name.",
+            quoted(name),
+            usual.name,
+        )
+        return usual.name
+    if meant:
+        raise InputError(
+            f"{quoted(name)} is short for {listing(sorted(meant))} here; "
+            "give --device that id or, for another card, a longer name, such as with its memory."
+        )
+    return name
 
 
 def _variant(description: KernelDescription, label: str, knobs: list[str], device: Device | None) -> str:

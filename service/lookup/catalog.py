@@ -9,7 +9,7 @@ from typing import Any
 from warptune.kernels.core import registry
 from warptune.kernels.core.architectures import ARCHITECTURES
 from warptune.kernels.core.declarations import Kernel
-from warptune.kernels.core.errors import InputError, NotFoundError, WarptuneError, listing, quoted
+from warptune.kernels.core.errors import InputError, WarptuneError, listing, quoted
 from warptune.kernels.core.fields import Values
 from warptune.service.descriptions import check_variant, describe
 from warptune.service.lookup.cache import StoreCache
@@ -136,12 +136,15 @@ class Catalog:
         return found
 
     def _device(self, name: str) -> Device:
-        try:
-            return self._known_device(name)
-        except NotFoundError:
-            if (common := models.common(name)) is None:
-                raise
-        return next((device for device in self.devices() if device.id == common.id), common)
+        """Models known only by name neither make a common name ambiguous nor hide what is known of it."""
+        known = self.devices()
+        common, matches = models.common(name), devices.matching(name, known)
+        if common and len(matches) != 1 and not any(map(devices.is_measured, matches)):
+            found = next((device for device in known if device.id == common.id), common)
+        else:
+            found = self._known_device(name)
+        listed = None if devices.is_measured(found) else models.common(found.id)
+        return listed if listed and listed.id == found.id else found
 
     def _known_device(self, name: str) -> Device:
         word = name.strip().lower()

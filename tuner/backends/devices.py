@@ -50,20 +50,31 @@ def find(name: str, known: Iterable[Device]) -> Device:
     devices = {device.id: device for device in known}
     if (local := _by_address(name)) is not None:
         return devices.get(local.device.id, local.device)
+    if not (matches := matching(name, devices.values())):
+        raise NotFoundError(f"There is no device {quoted(name)}; the devices are {listing(sorted(devices))}.")
+    if len(matches) > 1:
+        names = listing(sorted(device.id for device in matches))
+        raise InputError(f"The device {quoted(name)} is ambiguous; it could be {names}.")
+    return matches[0]
+
+
+def matching(name: str, known: Iterable[Device]) -> list[Device]:
+    """Those that a name fits best. A model known only by name takes no part of an id from a measured one."""
+    devices = {device.id: device for device in known}
     part = name.strip().lower() if name.strip().lower() in devices else device_id(name)
     # Whole words first, so that A10 is not lost among A100s. A model's own name is never part of a word.
-    for matches in (
-        [key for key in devices if key == part],
-        [key for key in devices if f"-{part}-" in f"-{key}-"],
-        [key for key in devices if part and part in key and not common(name)],
-    ):
-        if len(matches) == 1:
-            return devices[matches[0]]
-        if matches:
-            raise InputError(
-                f"The device {quoted(name)} is ambiguous; it could be {listing(sorted(matches))}."
-            )
-    raise NotFoundError(f"There is no device {quoted(name)}; the devices are {listing(sorted(devices))}.")
+    keys = (
+        [key for key in devices if key == part]
+        or [key for key in devices if f"-{part}-" in f"-{key}-"]
+        or [key for key in devices if part and part in key and not common(name)]
+    )
+    matches = [devices[key] for key in keys]
+    return list(filter(is_measured, matches)) or matches
+
+
+def is_measured(device: Device) -> bool:
+    """Whether warptune has seen the card itself, and not only its name in a file or an upload."""
+    return device.memory_bytes is not None
 
 
 def find_attached(name: str | None) -> Attached:
