@@ -9,6 +9,7 @@ from warptune.kernels.core.errors import InputError, listing, quoted
 from warptune.kernels.core.fields import format_value, format_values
 from warptune.kernels.core.ranges import sizes_of
 from warptune.kernels.core.space import UNSET, Config
+from warptune.service.exchange.recording import parameter_of
 from warptune.service.records import KernelDescription, Result
 
 # What triton.Config takes as keywords. Any other knob is an argument of the kernel.
@@ -61,12 +62,9 @@ def by_size(description: KernelDescription, winners: Sequence[Result], key: str 
     compilers = {winner.fingerprint.compiler for winner in winners}
     tool, _, version = compilers.pop().partition(",")[0].partition(" ")
     document: dict[str, Any] = {"triton_version": version} if tool == "triton" and not compilers else {}
-    return (
-        json.dumps(
-            document | {str(size): settings_of(keyed[size].config) for size in sorted(keyed)}, indent=4
-        )
-        + "\n"
-    )
+    for size in sorted(keyed):
+        document[str(size)] = {name: parameter_of(x) for name, x in settings_of(keyed[size].config).items()}
+    return json.dumps(document, indent=4) + "\n"
 
 
 def _refuse_mixture(first: Result, second: Result, fields: list[str], fault: str) -> None:
@@ -74,5 +72,5 @@ def _refuse_mixture(first: Result, second: Result, fields: list[str], fault: str
         if (one := first.problem.get(name)) != (other := second.problem.get(name)):
             raise InputError(
                 f"{fault}: {name} is {format_value(one)} in one and {format_value(other)} in another; "
-                f"choose with {name}=VALUE."
+                f"choose with {name}=VALUE{f', or {name}=None' * (None in (one, other))}."
             )

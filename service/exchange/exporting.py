@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from warptune.kernels.core.declarations import as_tuple
 from warptune.kernels.core.errors import InputError, NotFoundError, listing, quoted
@@ -60,6 +61,7 @@ class Exported:
 
 
 def export(everything: Archive, choice: Choice, target: Target) -> Exported:
+    choice = replace(choice, problem=_with_absent(everything, choice))
     archive = select(everything, choice, target.only_winners, target.format in ("warptune", *_WITH_LOOKUP))
     count = len(archive.results)
     if target.format == "warptune":
@@ -88,6 +90,17 @@ def export(everything: Archive, choice: Choice, target: Target) -> Exported:
         )
     files.write_text(target.path, text)
     return Exported(str(target.path), target.format, count)
+
+
+def _with_absent(archive: Archive, choice: Choice) -> dict[str, Any]:
+    """`dtype=None` chooses the problems that have no dtype, unless some have that very text."""
+    kernel = (choice.kernel or "").partition("@")[0]
+
+    def is_absent(name: str, text: str) -> bool:
+        held = (result.problem.get(name) for result in archive.results if result.kernel == kernel)
+        return text.lower() == "none" and None in (values := set(held)) and text not in values
+
+    return {name: None if is_absent(name, text) else text for name, text in choice.problem.items()}
 
 
 def _winners(archive: Archive, choice: Choice) -> list[Result]:
