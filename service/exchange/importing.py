@@ -15,7 +15,7 @@ from warptune.kernels.core.errors import InputError, NotFoundError, listing, quo
 from warptune.kernels.core.fields import Field
 from warptune.kernels.core.space import UNSET
 from warptune.service.descriptions import check_variant, checked, merged
-from warptune.service.exchange import merging, reading, untimed, uploads
+from warptune.service.exchange import file_names, merging, reading, untimed, uploads
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import UNNAMED, Recording, values_of
 from warptune.service.exchange.size_keyed import SizeKeyed, completed
@@ -119,7 +119,9 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
 
 
 def _import_sizes(catalog: Catalog, keyed: SizeKeyed, choice: Choice) -> Imported:
-    name, device = _name("kernel", choice.kernel or ""), _device(catalog, choice.device, keyed.device)
+    name = _name("kernel", choice.kernel or "")
+    keyed.name.check([*choice.problem, *[file_names.DEVICE] * bool(choice.device)])
+    device = _device(catalog, choice.device, keyed.name.device)
     if name in catalog.names():
         description = catalog.kernel(name)[0]
     else:
@@ -132,7 +134,8 @@ def _import_sizes(catalog: Catalog, keyed: SizeKeyed, choice: Choice) -> Importe
     fitting = {x.name: x.knobs for x in description.variants if x.knobs.keys() >= rows[0].keys()}
     only = next(iter(fitting)) if len(fitting) == 1 else None
     variant = _name("variant", choice.variant or only or _variant(description, UNNAMED, list(rows[0]), known))
-    rows = [dict.fromkeys(fitting.get(variant, ()), UNSET) | row for row in rows]
+    declared = fitting.get(variant, {})
+    rows = [dict.fromkeys(declared, UNSET) | row for row in keyed.rows(declared)]
     check_variant(description := _declaring(description, variant, values_of(rows, rows[0]), known), variant)
     knobs = next(item.knobs for item in description.variants if item.name == variant)
     problems = keyed.problems(problem_type_of(description), choice.key, choice.problem)

@@ -1,11 +1,9 @@
-"""Reads configs keyed by one size, as vLLM and SGLang keep them. Such a file has no times.
+"""Reads configs keyed by one size, as vLLM and SGLang keep them. Such a file has no times."""
 
-Its name has the rest, as in `E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3,dtype=fp8_w8a8.json`.
-"""
-
+import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,45 +13,57 @@ from warptune.kernels.core.fields import Field, Values
 from warptune.kernels.core.ranges import sizes_of, with_sizes
 from warptune.kernels.core.space import UNSET
 from warptune.service import limits
-from warptune.service.exchange.recording import UNNAMED, Labels
+from warptune.service.exchange import file_names
+from warptune.service.exchange.recording import UNNAMED, Labels, parameter_of
 from warptune.service.lookup.distances import ProblemType
 
 VERSION, KEY = "triton_version", "M"
 # The fields in the names of vLLM's files, each with a value of its kind.
-_USUAL = {"E": "1", "N": "1", "K": "1", "dtype": "", "block_shape": "", "per_channel_quant": "", "down": ""}
+_USUAL = dict.fromkeys("ENK", "1") | {
+    "dtype": "",
+    "block_shape": "1x1",
+    "per_channel_quant": "True",
+    "down": "True",
+}
 _DEFAULTS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1}
-_NAMED = re.compile(r"(?:^|,)\s*([A-Za-z]\w*)=(\[[^\]]*\]|[^,]*)", re.ASCII)
-# SGLang's mark for a layer's second product, a browser's for a copy, and the extension.
-_ENDING = re.compile(r"(_down)?( ?\(\d+\))?(\.json)?(\.gz)?$", re.IGNORECASE)
+_OPTIONS = (*_DEFAULTS, "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
+_TILE = re.compile(r"(BLOCK|GROUP)(_SIZE)?_[MNK]|SPLIT_K")
 
 
 @dataclass(frozen=True)
 class SizeKeyed:
-    """Every config has every knob. `fields` and `device` are from the file's name."""
+    """Every config has every knob."""
 
     configs: dict[int, dict[str, Knob]]
-    fields: dict[str, str]
-    device: str
+    name: file_names.FileName
     compiler: str
 
     def declared(self, key: str | None, given: Mapping[str, str]) -> tuple[Field, ...]:
         """The fields of a kernel that is known only from files, with all that vLLM's later ones may have."""
-        named = _USUAL | self.fields | dict(given)
-        others = [
-            Field(name, "int", "size", False) if value.isdecimal() else Field(name, "text", "option", False)
-            for name, value in named.items()
-            if name != (key or KEY)
-        ]
+        named = _USUAL | self.name.fields | dict(given) | _USUAL
+        others = [_field(name, value) for name, value in named.items() if name != (key or KEY)]
         if not re.fullmatch(r"[A-Za-z]\w*", key or KEY, re.ASCII):
             raise InputError(f"--key {quoted(key)} cannot name a field of a new kernel.")
         return Field(key or KEY, "int", "size", help="the size that keys its files"), *others
+
+    def rows(self, declared: Mapping[str, list[Knob]]) -> list[dict[str, Knob]]:
+        """The configs, with each value in its knob's type. A `declared` value stays as it is."""
+        rows = [dict(config) for config in self.configs.values()]
+        for knob in rows[0]:
+            known = {(type(x), x) for x in declared.get(knob, ()) if x != UNSET}
+            kind = _kind(knob, [x for _, x in known] or [row[knob] for row in rows])
+            for size, row in zip(self.configs, rows, strict=True):
+                if (type(row[knob]), row[knob]) not in known:
+                    row[knob] = _typed(knob, row[knob], kind, size)
+        return rows
 
     def problems(self, problem_type: ProblemType, key: str | None, given: Mapping[str, str]) -> list[Values]:
         """One for each size. Without a `key` that is M, or else the one size field that has no value."""
         fields = {field.name: field for field in problem_type.fields}
         spelt = {name.lower(): name for name in fields}
         own = {
-            name if name in fields else spelt.get(name.lower(), name): x for name, x in self.fields.items()
+            name if name in fields else spelt.get(name.lower(), name): x
+            for name, x in self.name.fields.items()
         }
         if lacking := [name for name in own if name not in fields]:
             if problem_type.code is None:  # its configs would replace those of a file without them
@@ -78,6 +88,46 @@ class SizeKeyed:
             raise InputError(f"{fault}: --key takes {listing(keys) or 'an axis of a shape that is given'}.")
         given_too = {key: 1} if key in unset else shapes
         return [problem_type.place(with_sizes(rest | given_too, {key: size})).values for size in self.configs]
+
+
+def _field(name: str, like: str) -> Field:
+    if like.isdecimal():
+        return Field(name, "int", "size")
+    if like.lower() in ("true", "false"):
+        return Field(name, "bool", "option", default=False)
+    return Field(name, "ints" if re.fullmatch(r"\[?\d+([x,] ?\d+)+\]?", like) else "text", "option")
+
+
+def _kind(knob: str, values: Sequence[Knob]) -> type | None:
+    """The type that the knob's name or some of its values show, unless others are truly of another."""
+    if knob in _OPTIONS or _TILE.fullmatch(knob):
+        return int
+    given = [x for x in values if x != UNSET and parameter_of(x) is not None]
+    for kind in (bool, int, float):
+        if any(type(x) is kind for x in given) and all(_as(kind, x) is not None for x in given):
+            return kind
+    return None
+
+
+def _as(kind: type, value: Knob) -> Knob | None:
+    if kind is bool:
+        return {"true": True, "false": False}.get(str(value).strip().lower())
+    if not re.fullmatch(
+        r"-?\d{1,15}(\.0*)?" if kind is int else r"-?\d+(\.\d*)?(e-?\d\d?)?", str(value).strip()
+    ):
+        return None
+    return int(float(value)) if kind is int else float(value) if isinstance(value, str) else value
+
+
+def _typed(knob: str, value: Knob, kind: type | None, size: int) -> Knob:
+    if value == UNSET or (knob in _OPTIONS and parameter_of(value) is None):
+        return UNSET
+    if kind and (typed := _as(kind, value)) is not None:
+        return typed
+    if knob in _OPTIONS or _TILE.fullmatch(knob):
+        written = json.dumps(parameter_of(value))[:40]
+        raise InputError(f"the size {size} has {written} for {knob}, where a whole number belongs.")
+    return value
 
 
 def completed(config: dict[str, Knob], knobs: Mapping[str, list[Knob]]) -> dict[str, Knob]:
@@ -114,12 +164,8 @@ def read(document: dict[str, Any], name: str) -> SizeKeyed:
     if not configs:
         raise InputError("it holds no configs")
     unset = {knob: UNSET for knobs in configs.values() for knob in knobs}
-    stem, down = _ENDING.split(name, maxsplit=1)[:2]
-    fields = dict(_NAMED.findall(stem)) | ({"down": "True"} if down else {})
-    device = fields.pop("device_name", "").replace("_", " ")
     return SizeKeyed(
         {size: unset | configs[size] for size in sorted(configs)},
-        {name: re.sub(r"[\[\] ]", "", value).replace(",", "x") for name, value in fields.items()},
-        device,
+        file_names.read(name),
         f"triton {version}" if version else "",
     )

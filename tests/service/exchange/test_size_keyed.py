@@ -1,6 +1,7 @@
 """Made-up files in the form of vLLM's."""
 
 import json
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests import ranged
 from tests.service.conftest import http, serve, url  # noqa: F401 (fixtures)
 from tests.service.exchanging import run, saved, stored
 from warptune.kernels.core.errors import InputError
+from warptune.service.exchange import file_names
 
 NAME = "E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3,dtype=fp8_w8a8,block_shape=[128, 128].json"
 PROBLEM = {"E": 8, "N": 3584, "dtype": "fp8_w8a8", "block_shape": "128x128"}
@@ -113,3 +115,108 @@ def test_a_fault_is_named_and_nothing_is_stored(tmp_path, document, words, compl
     with pytest.raises(InputError, match=complaint):
         run("import", saved(tmp_path / NAME, document), *words)
     assert stored() == []
+
+
+STEMS = [
+    "E=8,N=3584,device_name=NVIDIA_H100_80GB_HBM3",
+    "E=8,N=3584,device_name=NVIDIA_H20-3e,dtype=fp8_w8a8",
+    "E=8,N=3584,device_name=NVIDIA_H200,dtype=fp8_w8a8_down",
+    "device_name=NVIDIA H200,N=64",
+    NAME.removesuffix(".json"),
+]
+MARKS = [" - Copy", " - Copy (2)", " copy", " copy 2", " (copy)", " (3rd copy)", "(1)", " (1) (2)", "_copy"]
+
+
+@pytest.mark.parametrize("stem", STEMS)
+def test_a_name_as_it_was_saved_reads_as_the_clean_one(stem):
+    names = [f"{stem}{mark}.json" for mark in MARKS]
+    names += [stem + ending for ending in (".json.txt", ".JSON.gz", ".json.1", ".json copy", ".txt", "")]
+    names += [quote(f"{stem} copy.json"), quote_plus(stem), quote(quote(stem)), f"Copy of {stem}.json"]
+    clean = file_names.read(f"{stem}.json")
+    assert clean.doubt is None
+    assert {name: file_names.read(name) for name in names} == dict.fromkeys(names, clean)
+
+
+@pytest.mark.parametrize("stem", STEMS)
+@pytest.mark.parametrize("mark", [" - Kopie", " (Kopie)", " 2", "-1", "_old", ".orig", " from Ann"])
+def test_an_ending_that_may_be_a_mark_is_doubted(stem, mark):
+    with pytest.raises(InputError, match="may be no part of"):
+        file_names.read(f"{stem}{mark}.json").check([])
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["NVIDIA H100 PCIe", "NVIDIA_GeForce_RTX_4090_D", "Intel(R)_Arc(TM)_B580", "NVIDIA_A30_MIG_1g.6gb"],
+)
+def test_a_real_name_is_not_doubted(device):
+    assert file_names.read(f"device_name={device}.json") == file_names.FileName(
+        {}, device.replace("_", " "), None
+    )
+
+
+def test_a_doubtful_name_is_refused_until_the_command_settles_it(tmp_path):
+    file = saved(tmp_path / f"{STEMS[0]} - Kopie.json", FILE)
+    with pytest.raises(InputError, match=r"' - Kopie' in its name .* give --device"):
+        run("import", file, "--kernel=moe")
+    for name in (f"my {NAME}", NAME.replace(",", "_")):
+        with pytest.raises(InputError, match="not KEY=VALUE with commas between"):
+            run("import", saved(tmp_path / name, FILE), "--kernel=moe")
+    assert run("import", file, "--kernel=moe", "--device=H100")["devices"] == ["h100-80gb-hbm3"]
+
+
+def sizes(folder, *words):
+    run("export", folder / "back.json", "--format=sizes", "--force", "--kernel=moe", *words)
+    return json.loads((folder / "back.json").read_text())
+
+
+def test_values_saved_as_text_or_fractions_take_their_knobs_type(tmp_path):
+    kept = {"mode": "16", "scale": 1.0, "hint": None}
+    clean = {
+        "1": {"BLOCK_SIZE_K": 128, "unroll": 2, "even": True, "num_stages": 3} | kept,
+        "2": {"BLOCK_SIZE_K": 12, "unroll": 4, "even": False} | kept,
+    }
+    spoilt = {
+        "1": clean["1"] | {"BLOCK_SIZE_K": "128", "unroll": "2", "num_stages": 3.0},
+        "2": clean["2"] | {"BLOCK_SIZE_K": 12.0, "even": "false", "num_stages": None},
+    }
+    run("import", saved(tmp_path / NAME, spoilt), "--kernel=moe")
+    expected = clean | {"2": clean["2"] | {"num_stages": 3}}
+    assert json.dumps(sizes(tmp_path), sort_keys=True) == json.dumps(expected, sort_keys=True)
+    assert run("import", saved(tmp_path / NAME, clean), "--kernel=moe")["added"] == 0
+
+
+@pytest.mark.parametrize("value", [None, 12.5, "big", True])
+def test_a_tile_that_is_no_whole_number_is_refused(tmp_path, value):
+    with pytest.raises(InputError, match=f"size 1 has {json.dumps(value)} for BLOCK_SIZE_K, where a whole"):
+        run("import", saved(tmp_path / NAME, {"1": {"BLOCK_SIZE_K": value}}), "--kernel=moe")
+
+
+def test_text_is_read_as_the_number_that_a_kernel_declares(tmp_path):
+    file = saved(tmp_path / "a.json", {"1": {"block": "8"}})
+    run("import", file, "--kernel=toy_blocks", "--device=cpu")
+    assert [result.config for result in stored()] == [{"block": 8}]
+
+
+def test_a_look_up_takes_the_spellings_of_the_files_name(tmp_path):
+    run(
+        "import",
+        saved(tmp_path / NAME.replace(".json", ",per_channel_quant=True_down.json"), FILE),
+        "--kernel=moe",
+    )
+    run("import", saved(tmp_path / NAME, {"24": {"BLOCK_SIZE_M": 8}}), "--kernel=moe")
+    for shape in ("[128,128]", "[128, 128]", "128x128", [128, 128]):
+        assert [
+            block(24, block_shape=shape, down=x, per_channel_quant=x) for x in ("true", True, "False")
+        ] == [32, 32, 8]
+
+
+def test_none_chooses_the_file_that_lacked_a_field(tmp_path):
+    plain = {"1": {"BLOCK_SIZE_M": 8}}
+    run("import", saved(tmp_path / f"{STEMS[0]}.json", plain), "--kernel=moe")
+    run(
+        "import", saved(tmp_path / f"{STEMS[0]},dtype=int8.json", {"1": {"BLOCK_SIZE_M": 16}}), "--kernel=moe"
+    )
+    with pytest.raises(InputError, match="choose with dtype=VALUE, or dtype=None"):
+        sizes(tmp_path, "--key=M")
+    assert sizes(tmp_path, "--key=M", "dtype=None") == sizes(tmp_path, "--key=M", "dtype=none") == plain
+    assert sizes(tmp_path, "--key=M", "dtype=int8") != plain
