@@ -15,14 +15,14 @@ from warptune.kernels.core.errors import InputError, NotFoundError, listing, quo
 from warptune.kernels.core.fields import Field
 from warptune.kernels.core.space import UNSET
 from warptune.service.descriptions import check_variant, checked, merged
-from warptune.service.exchange import merging, reading, untimed, uploads
+from warptune.service.exchange import file_names, merging, reading, untimed, uploads
 from warptune.service.exchange.archive import Archive
 from warptune.service.exchange.recording import UNNAMED, Recording, values_of
 from warptune.service.exchange.size_keyed import SizeKeyed, completed
 from warptune.service.forms import Line, ModelForm, Name, TimingForm, UploadForm
 from warptune.service.lookup.catalog import Catalog, problem_type_of
 from warptune.service.records import KernelDescription, VariantDescription
-from warptune.tuner.backends import devices
+from warptune.tuner.backends import devices, models
 from warptune.tuner.records import Device
 
 SIZE = Field("problem_size", "ints", "size", help="Kernel Tuner's problem_size")
@@ -61,9 +61,9 @@ def import_file(catalog: Catalog, path: Path, choice: Choice) -> Imported:
                 f"{path} is a warptune export, which names its own kernels, problems and devices."
             )
         added, declined = merging.merge(catalog, found)
-        names, models = [kernel.name for kernel in found.kernels], [device.id for device in found.devices]
+        names, ids = [kernel.name for kernel in found.kernels], [device.id for device in found.devices]
         unverified = sum(not result.verified for result in found.results)
-        return Imported(len(found.results), added, names, models, unverified, declined)
+        return Imported(len(found.results), added, names, ids, unverified, declined)
     try:
         if isinstance(found, SizeKeyed):
             return _import_sizes(catalog.now(), found, choice)
@@ -119,7 +119,9 @@ def _import_recording(catalog: Catalog, recording: Recording, choice: Choice) ->
 
 
 def _import_sizes(catalog: Catalog, keyed: SizeKeyed, choice: Choice) -> Imported:
-    name, device = _name("kernel", choice.kernel or ""), _device(catalog, choice.device, keyed.device)
+    name = _name("kernel", choice.kernel or "")
+    keyed.name.check([*choice.problem, *[file_names.DEVICE] * bool(choice.device)])
+    device = _device(catalog, choice.device, keyed.name.device)
     if name in catalog.names():
         description = catalog.kernel(name)[0]
     else:
@@ -132,7 +134,8 @@ def _import_sizes(catalog: Catalog, keyed: SizeKeyed, choice: Choice) -> Importe
     fitting = {x.name: x.knobs for x in description.variants if x.knobs.keys() >= rows[0].keys()}
     only = next(iter(fitting)) if len(fitting) == 1 else None
     variant = _name("variant", choice.variant or only or _variant(description, UNNAMED, list(rows[0]), known))
-    rows = [dict.fromkeys(fitting.get(variant, ()), UNSET) | row for row in rows]
+    declared = fitting.get(variant, {})
+    rows = [dict.fromkeys(declared, UNSET) | row for row in keyed.rows(declared)]
     check_variant(description := _declaring(description, variant, values_of(rows, rows[0]), known), variant)
     knobs = next(item.knobs for item in description.variants if item.name == variant)
     problems = keyed.problems(problem_type_of(description), choice.key, choice.problem)
@@ -168,9 +171,36 @@ def _device(catalog: Catalog, chosen: str | None, in_file: str) -> str | ModelFo
     if not (name := (chosen or in_file).strip()):
         raise InputError("it names no device; say which it was measured on with --device.")
     try:
-        return ModelForm(name=TypeAdapter(Line).validate_python(name))
+        name = TypeAdapter(Line).validate_python(name)
     except ValidationError:
         raise InputError(f"{quoted(name)} cannot name a device; give another with --device.") from None
+    return ModelForm(name=_full_name(name, catalog.devices()))
+
+
+def _full_name(name: str, known: list[Device]) -> str:
+    """A new model must not get an id that is short for another card, since every kernel shares the ids."""
+    own, usual = models.device_id(name), models.common(name)
+    if any(device.id in (own, f"cpu-{own}") for device in known):
+        return name
+    measured = [device.id for device in known if devices.is_measured(device)]
+
+    def short_for(model: str) -> list[str]:
+        return [] if model in measured else [key for key in measured if f"-{model}-" in f"-{key}-"]
+
+    meant = short_for(own)
+    if usual and usual.id != own and (usual.id in meant or not (meant or short_for(usual.id))):
+        logging.getLogger("warptune").warning(
+            "%s is taken to be the %s. For another card, give --device a longer name.",
+            quoted(name),
+            usual.name,
+        )
+        return usual.name
+    if meant:
+        raise InputError(
+            f"{quoted(name)} is short for {listing(sorted(meant))} here; "
+            "give --device that id or, for another card, a longer name, such as with its memory."
+        )
+    return name
 
 
 def _variant(description: KernelDescription, label: str, knobs: list[str], device: Device | None) -> str:
