@@ -130,7 +130,7 @@ class _Maker:
         for config, fault in self._faults.items():
             _log.warning(
                 f"{config} failed on {name} {format_values(fault.problem)} ({fault.status}). "
-                "The export offers it only at the sizes that it won; tune again to serve the others."
+                "The export offers it only at the sizes that it won."
             )
         if self._untold:
             is_here = all(map(self._has_code, self._untold))
