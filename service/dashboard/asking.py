@@ -9,7 +9,7 @@ from fastapi import Request
 
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.fields import Values, format_value
-from warptune.service.dashboard import pages, wording
+from warptune.service.dashboard import pages, tunable, wording
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.refusals import explained
 from warptune.service.jobs import advice
@@ -69,8 +69,8 @@ def ask(request: Request, catalog: Catalog, standings: Standings, example: Stand
     source = answer.measured
     if source and (place := standings.problem_type.stored_place(source.problem)):
         asked.search = standings.search_link(place, source.fingerprint.device)
-    if answer.match != "exact" and not (kernel.external or standings.drop_in):
-        asked.tune = tune_link(kernel.name, problem, answer.device)
+    if answer.match != "exact":
+        asked.tune = tune_link(catalog, kernel.name, problem, answer.device)
     return asked
 
 
@@ -83,8 +83,10 @@ def briefest(problem_type: ProblemType, values: Values) -> Values:
     return brief
 
 
-def tune_link(kernel: str, problem: Values, device: str) -> str:
-    """To the job form, filled in."""
+def tune_link(catalog: Catalog, kernel: str, problem: Values, device: str) -> str:
+    """To the job form, filled in. Nothing if no job can tune the problem."""
+    if tunable.obstacle(catalog, kernel, problem, device):
+        return ""
     filled = {"new.kernel": kernel, "new.problem": wording.words(problem), "new.device": device}
     return pages.link("jobs", **filled)
 

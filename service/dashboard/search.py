@@ -47,10 +47,10 @@ def search(
         "drop_in": standings.drop_in,
         "flops": standings.flops(place),
         "command": asking.command("tune", kernel, told, device),
-        "tune": asking.tune_link(kernel, told, device),
     }
     if not editions:
-        return pages.render(request, "problem", **heading)
+        tune = asking.tune_link(catalog, kernel, told, device)
+        return pages.render(request, "problem", tune=tune, **heading)
     # Here and below, a choice that does not apply is passed over, since filters change one at a time.
     edition = next((item for item in editions if under in item.variants), editions[0])
     rows = trials.read(store, standings.problem_ids(place), edition, arch)
