@@ -125,7 +125,10 @@ def _axes(problem_type: ProblemType, winners: Sequence[Standing]) -> list[str]:
         for field in problem_type.fields
         if field.role == "size"
         or (
-            field.type == "int" and field.role != "layout" and len({values[field.name] for values in few}) > 4
+            field.type == "int"
+            and field.role != "layout"
+            and not winning.is_index(field)
+            and len({values[field.name] for values in few}) > 4
         )
     ]
 

@@ -8,8 +8,12 @@
     ["rect", "■"],
     ["triangle", "▲"],
     ["diamond", "◆"],
+    ["path://M0 0H2L1 2Z", "▼"],
+    ["path://M3 0H5V3H8V5H5V8H3V5H0V3H3Z", "✚"],
+    ["path://M10 0L13 6.5L20 7.5L15 12.5L16 20L10 16.5L4 20L5 12.5L0 7.5L7 6.5Z", "★"],
+    ["path://M2 0V2H0Z", "◢"],
   ];
-  const SERIES = 8;
+  const SERIES = 9;
   const LETTER = 7; // about as wide in pixels, on an axis
   const drawn = new Map();
 
@@ -148,19 +152,32 @@
     });
   }
 
+  // Colours and shapes run out and come round again, so a series whose mark is taken gets the next free one.
+  function freeMark({ colour, tone, shape = 0 }, ink, taken) {
+    const mark = (step) => [
+      tone ? ink[tone] : ink.series[(colour + Math.floor(step / SHAPES.length)) % SERIES],
+      ...SHAPES[(shape + step) % SHAPES.length],
+    ];
+    let step = 0;
+    while (step < SERIES * SHAPES.length && taken.has(mark(step).join())) step++;
+    taken.add(mark(step).join());
+    return mark(step);
+  }
+
   function scatter(chart, ink, box) {
     const points = chart.series.flatMap((series) => series.points);
     const size = points.length > 400 ? 5 : 8;
     const legend = [];
-    const series = chart.series.map(({ name, colour, tone, shape = 0, points }) => {
-      const color = tone ? ink[tone] : ink.series[colour % SERIES];
-      const [symbol, glyph] = SHAPES[shape % SHAPES.length];
+    const taken = new Set();
+    const series = chart.series.map(({ name, points, ...style }) => {
+      const [color, symbol, glyph] = freeMark(style, ink, taken);
       legend.push([glyph, color, name]);
       const hollow = { color: "transparent", borderColor: color, borderWidth: 1.2 };
       return {
         type: "scatter",
         symbol,
-        symbolSize: size,
+        // The other shapes fill less of their box.
+        symbolSize: symbol === "circle" || symbol === "rect" ? size : size * 1.25,
         progressive: 0,
         // A thinned search's points are one path, which draws faster but cannot have hollow ones.
         large: chart.drawn < chart.total,

@@ -6,6 +6,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from tests.processes import environment
 from tests.service.dashboard import world
 from tests.service.dashboard.reading import Page
@@ -120,6 +122,57 @@ def test_each_config_is_drawn_where_it_wins(site, store):
     assert drawn(across="shape[0]") == ("Config", [[(10, 0), (100, 0)], [(1000, 1)]])
     store_winner(store, {"shape": (10, 2048)}, serial(512), device=H200)
     assert drawn(up="none") == (
-        "shape[-1]",
+        "shape[dim]",
         [[(20480, 2048), (40960, 4096), (409600, 4096)], [(4096000, 4096)]],
     )
+
+
+def offered(page, name):
+    return [option.get_text() for option in page.soup.select(f"select[name={name}] option")]
+
+
+def points(chart):
+    return [point for series in chart["series"] for point in series["points"]]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "count"),
+    [("window_sum", "radius"), ("galerkin_matvec", "degree"), ("stencil", "footprint (elements)")],
+)
+def test_a_count_is_an_axis_of_its_own_and_no_index_into_the_shape(site, kernel, count):
+    page = Page(site.get("/kernel", params={"kernel": kernel, "up": count}))
+    assert page.chart("wins")["y"]["name"] == count
+    assert f"shape[{count}]" not in offered(page, "up")
+
+
+def test_an_index_is_not_offered_as_a_size(site):
+    page = Page(site.get("/kernel?kernel=reduce"))
+    assert "dim" not in offered(page, "x") + offered(page, "up")
+
+
+@pytest.mark.parametrize("kernel", sorted({winner.kernel for winner in shipments()[0].winners}))
+def test_every_axis_draws_every_winner_and_each_variant_can_be_seen(site, catalog, kernel):
+    served = [item.result for item in Standings(catalog.now(), kernel).every() if item.served]
+    for up in offered(Page(site.get("/kernel", params={"kernel": kernel})), "up"):
+        chart = Page(site.get("/kernel", params={"kernel": kernel, "up": up})).chart("wins")
+        assert len(points(chart)) == len(served), up
+        variants = {series["colour"]: set() for series in chart["series"] if "colour" in series}
+        for series in chart["series"]:
+            variants.get(series.get("colour"), set()).update(p["tip"][1].split()[0] for p in series["points"])
+        assert all(len(names) == 1 for names in variants.values())
+        assert set().union(*variants.values()) == {result.variant for result in served}
+
+
+def test_one_variant_is_coloured_by_config(site):
+    chart = Page(site.get("/kernel?kernel=reduce&variant=short")).chart("wins")
+    assert chart["series"][0]["name"].startswith("1: short ")
+
+
+def test_a_problem_with_no_place_on_an_axis_is_counted(site, store):
+    for radius in (0, 1, 2):
+        problem = {"shape": 1000 * 2**radius, "radius": radius}
+        (like, *_) = [winner for winner in shipments()[0].winners if winner.kernel == "window_sum"]
+        store_winner(store, problem, like.config, kernel="window_sum", variant=like.variant, device=H200)
+    page = Page(site.get("/kernel?kernel=window_sum&device=H200&up=radius"))
+    assert [point["y"] for point in points(page.chart("wins"))] == [1, 2]
+    assert "2 of 3 are drawn; a problem needs a value above zero" in page.text()

@@ -6,10 +6,12 @@ from playwright.sync_api import expect
 from tests.service import histories
 from tests.service.dashboard.browsing import drawn
 from tests.service.dashboard.world import HOSTILE
+from warptune.service import limits
 from warptune.service.dashboard import landscape
 from warptune.service.exchange import uploads
 from warptune.service.forms import KernelForm, UploadForm
 from warptune.service.lookup.catalog import Catalog
+from warptune.service.shipped import shipments
 
 pytestmark = pytest.mark.slow
 # The share of a chart's pixels that are painted.
@@ -138,3 +140,46 @@ def test_the_names_of_change_points_never_overprint(store, url, visit):
     assert len(spans) >= 1
     assert all(b - a >= (wide + wider) / 2 for (a, wide), (b, wider) in pairwise(sorted(spans)))
     assert page.locator("#events tbody tr").count() == 3
+
+
+def alike(page):
+    """The keys that stand for more than one entry of a legend."""
+    drawn(page)
+    return page.locator(".legend").evaluate_all("""legends => legends.flatMap(legend =>
+      [...legend.querySelectorAll("b")].map(key => key.textContent + key.style.color)
+        .filter((key, at, keys) => keys.indexOf(key) < at))""")
+
+
+def test_no_two_entries_of_a_built_in_kernels_legends_look_alike(url, visit):
+    page = visit(url)
+    for kernel in sorted({winner.kernel for winner in shipments()[0].winners}):
+        page.goto(f"{url}/kernel?kernel={kernel}")
+        assert (page.locator("#wins").count(), alike(page)) == (1, []), kernel
+
+
+def test_as_many_variants_as_a_kernel_may_have_look_different(store, url, visit):
+    catalog, names = Catalog(store, [], serving=True), [f"v{n}" for n in range(limits.VARIANTS)]
+    form = KernelForm(
+        name="many", fields=[{"name": "n", "type": "int"}], variants=[{"name": x} for x in names]
+    )
+    uploads.register(catalog, form, "")
+    results = [
+        {"problem": {"n": n}, "variant": name, "config": {}, "time_us": 10 + at}
+        for at, name in enumerate(names)
+        for n in (1, at + 2)
+    ]
+    uploads.take_timings(catalog, UploadForm(kernel="many", device={"name": "Card"}, results=results), "")
+    page = visit(url)
+    for address in ("kernel?kernel=many", "search?kernel=many&problem=n%3D1"):
+        page.goto(f"{url}/{address}")
+        assert alike(page) == [], address
+        assert page.locator(".legend li").count() >= len(names)
+
+
+@pytest.mark.parametrize("width", [1200, 800, 360])
+def test_why_a_problem_cannot_be_tuned_is_not_cut_off(client, url, visit, width):
+    for device in ("A100", "H100"):
+        client.best("linear_recurrence_backward", {"shape": "333x777"}, device=device)
+    table = visit(f"{url}/untuned", viewport={"width": width, "height": 800}).locator("#untuned")
+    expect(table).to_contain_text("No worker has run on")
+    assert table.evaluate("box => box.scrollWidth <= box.clientWidth + 1")
