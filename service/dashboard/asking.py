@@ -9,7 +9,7 @@ from fastapi import Request
 
 from warptune.kernels.core.errors import WarptuneError
 from warptune.kernels.core.fields import Values, format_value
-from warptune.service.dashboard import pages, tunable, wording
+from warptune.service.dashboard import job_offers, pages, wording
 from warptune.service.dashboard.standings import Standing, Standings
 from warptune.service.http.refusals import explained
 from warptune.service.jobs import advice
@@ -85,7 +85,7 @@ def briefest(problem_type: ProblemType, values: Values) -> Values:
 
 def tune_link(catalog: Catalog, kernel: str, problem: Values, device: str) -> str:
     """To the job form, filled in. Nothing if no job can tune the problem."""
-    if tunable.obstacle(catalog, kernel, problem, device):
+    if job_offers.obstacle(catalog, kernel, problem, device):
         return ""
     filled = {"new.kernel": kernel, "new.problem": wording.words(problem), "new.device": device}
     return pages.link("jobs", **filled)

@@ -10,7 +10,7 @@ from fastapi.responses import Response
 
 from warptune.kernels.core.errors import InputError, NotFoundError
 from warptune.kernels.core.fields import Values
-from warptune.service.dashboard import pages, tunable, wording
+from warptune.service.dashboard import job_offers, pages, wording
 from warptune.service.dashboard.parameters import ROWS, Current, Posted
 from warptune.service.http.parameters import Asked, Caller
 from warptune.service.jobs import submissions
@@ -67,9 +67,9 @@ def tune(request: Request, catalog: Current, caller: Caller, posted: Posted) -> 
 def _submit(catalog: Catalog, caller: str, posted: Mapping[str, str], row: str) -> Outcome:
     kernel, device, problem = (posted.get(f"{name}.{row}", "") for name in ("kernel", "device", "problem"))
     try:
-        job = submissions.submit(catalog, tunable.job_form(kernel, problem, device or None), caller)
+        job = submissions.submit(catalog, job_offers.job_form(kernel, problem, device or None), caller)
     except Exception as error:
-        return Outcome(kernel, device, problem, "", *tunable.refused(error))
+        return Outcome(kernel, device, problem, "", *job_offers.refused(error))
     return Outcome(kernel, device, problem, job.id)
 
 
@@ -80,5 +80,5 @@ def _rows(catalog: Catalog, asked: Demand) -> Iterator[Row]:
             if (lookup := look_up(catalog, Question(kernel, dict(items), device))).missed:
                 known, _ = catalog.kernel(kernel, dict(items))
                 problem = wording.telling(dict(items), known.fields)
-                obstacle = tunable.obstacle(catalog, kernel, problem, device)
+                obstacle = job_offers.obstacle(catalog, kernel, problem, device)
                 yield Row(kernel, device, problem, wanted, lookup.match, obstacle)

@@ -35,8 +35,15 @@ class QueueFullError(WarptuneError):
 
 def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
     """Queues a job, or returns the identical one that is still waiting."""
+    device, problems = checked(catalog, form)
+    asked = {"kind": form.kind, "kernel": form.kernel, "device": device.id, "budget": _budget(form)}
+    return _queue(catalog.writable, asked, problems, by)
+
+
+def checked(catalog: Catalog, form: JobForm) -> tuple[Device, list[Values]]:
+    """A job's device and problems. It raises for one that no worker could run."""
     try:
-        store, (description, _) = catalog.writable, catalog.kernel(form.kernel)
+        description, _ = catalog.kernel(form.kernel)
     except NotFoundError as error:
         raise NotFoundError(
             f"{error} For one of your own, first {advice.start_worker(form.kernel)}"
@@ -51,14 +58,7 @@ def submit(catalog: Catalog, form: JobForm, by: str) -> Job:
     )
     if device.backend not in backends:
         raise InputError(f"{form.kernel} has no variant for {device.id}.")
-    problems = _problems(catalog, form, device)
-    asked = {
-        "kind": form.kind,
-        "kernel": form.kernel,
-        "device": device.id,
-        "budget": _budget(form),
-    }
-    return _queue(store, asked, problems, by)
+    return device, _problems(catalog, form, device)
 
 
 def again(store: Store, job_id: str, by: str) -> Job:

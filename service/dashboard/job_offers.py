@@ -8,7 +8,7 @@ from warptune.service.dashboard import wording
 from warptune.service.dashboard.parameters import stored_problem, validating
 from warptune.service.forms import JobForm
 from warptune.service.http.refusals import explained
-from warptune.service.lookup.answers import check_fits
+from warptune.service.jobs import submissions
 from warptune.service.lookup.catalog import Catalog
 
 
@@ -34,17 +34,12 @@ def refused(error: Exception) -> tuple[int, str]:
 
 
 def _obstacle(catalog: Catalog, form: JobForm, device: str) -> str:
-    description, problem_type = catalog.kernel(form.kernel, form.problem)
-    newest, _ = catalog.kernel(form.kernel)
-    if description.external or description.drop_in or newest.external:
+    description, _ = catalog.kernel(form.kernel, form.problem)
+    if description.external or description.drop_in:
         return "Its own program tunes it."
     try:
-        model = catalog.model(device)
+        catalog.model(device)
     except NotFoundError:
         return f"No worker has run on {device} yet; start one there first."
-    if all(variant.backend != model.backend for variant in newest.variants):
-        return f"{form.kernel} has no variant for {model.id}."
-    values, code = problem_type.place(form.problem).values, problem_type.code
-    if code and code.bytes(problem := code.problem(**values)) > (model.memory_bytes or 0):
-        check_fits(code, problem, model)
+    submissions.checked(catalog, form)
     return ""
