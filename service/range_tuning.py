@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NoConfigError, quoted
 from warptune.kernels.core.fields import Values, format_values, tupled
 from warptune.kernels.core.hashing import digest
-from warptune.kernels.core.ranges import ALIGNMENT, RangedProblem, Sizes, sizes_of
+from warptune.kernels.core.ranges import RangedProblem, Sizes, sizes_of
 from warptune.kernels.core.space import Config, Space
 from warptune.service import tuning
 from warptune.service.lookup.answers import config_of
@@ -106,10 +107,13 @@ class _RangeTune:
 
     def run(self) -> TunedRange:
         search, problem, sizes = self._search, self._order.problem, self._trials.sizes
-        self._recall_faults()
+        suspects = self._recall_faults()
         search.search()
         while True:
             raced = search.settle()
+            for config in search.chosen:
+                for at in suspects[config]:
+                    self._trials.measure({at: [config]})
             held_back = self._assess(raced) if len(self._tried()) > 1 else []
             if not any(map(self._trials.is_faulty, search.chosen)):
                 break
@@ -138,16 +142,16 @@ class _RangeTune:
             seconds=round(time.monotonic() - self._began, 1),
         )
 
-    def _recall_faults(self) -> None:
-        """Of sizes in the range that it would not visit. Where a fault no longer counts, as in a fresh tune,
-        its size is measured again."""
-        grid, again = self._order.grid, dict[Config, Sizes]()
-        for fault in self._known(grid.spread[0]).faults():
+    def _recall_faults(self) -> defaultdict[Config, list[Sizes]]:
+        """Of all sizes in the range, visited or not. It returns those whose trials no longer count, as in a
+        fresh tune. A config must pass there before it serves."""
+        suspects = defaultdict(list)
+        for fault in self._known(self._order.grid.spread[0]).faults():
             config = config_of(fault)
             sizes = None if self._trials.is_faulty(config) else self._sizes_of(fault.problem)
             if sizes and self._trials[sizes].may_run(config):
-                again.setdefault(config, sizes)
-        grid.include(again.values())
+                suspects[config].append(sizes)
+        return suspects
 
     def _sizes_of(self, values: Values) -> Sizes | None:
         """None for a problem that is not one of the range's."""
@@ -215,16 +219,14 @@ class _RangeTune:
         typed = [
             sizes_of(fields, problem.at(sizes)) for sizes in (*spread, *zip(*problem.bounds, strict=True))
         ]
-        bounds, divisors = [], []
-        # A size that the kernel derives is none of the ranges, unless it equals one.
-        by_values = dict(zip(zip(*spread, strict=True), self._order.grid.divisors, strict=True))
+        bounds = []
         for name in stored[-1]:
             values = [row[name] for row in stored if name in row]
-            divisors.append(by_values.get(tuple(values), (ALIGNMENT,)))
             if values == [row.get(name) for row in typed[:-2]]:
                 values = [row[name] for row in typed]
             bounds.append((name, min(values), max(values)))
-        return SizeRange(tuple(bounds), tuple(divisors), now())
+        divisors = dict(zip(problem.names, self._order.grid.divisors, strict=True))
+        return SizeRange(tuple(bounds), now(), divisors=divisors)
 
     def _assess(self, raced: dict[Sizes, Raced]) -> list[HeldBack]:
         """With the table that look-ups will have."""

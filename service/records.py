@@ -1,5 +1,6 @@
 """What the service answers with. These are the JSON shapes of the HTTP API and of `--json`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -11,6 +12,7 @@ from warptune.kernels.core.declarations import Knob
 from warptune.kernels.core.errors import InputError
 from warptune.kernels.core.fields import Field, Values
 from warptune.kernels.core.hashing import digest
+from warptune.kernels.core.ranges import ALIGNMENT, Divisors
 from warptune.tuner.records import Device, Fingerprint, Launch, Stage, Status
 
 Match = Literal["exact", "stale", "nearest", "other_device", "heuristic"]
@@ -109,13 +111,16 @@ class KernelDescription:
 class SizeRange:
     """One tune of a range. `bounds` has each size's name, as `shape.0`, with its least and greatest value.
 
-    `divisors` has those of each size, and `loss` is that of `TunedRange`.
+    `loss` is that of `TunedRange`. `divisors` has those of each size that was given as a range.
     """
 
     bounds: tuple[tuple[str, int, int], ...]
-    divisors: tuple[tuple[int, ...], ...]
     tuned_at: AwareDatetime
     loss: float | None = None
+    divisors: dict[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
+
+    def divisors_of(self, names: Iterable[str]) -> Divisors:
+        return tuple(self.divisors.get(name, (ALIGNMENT,)) for name in names)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,6 +65,11 @@ class RangedProblem:
         return tuple(values[name] if axis is None else values[name][axis] for name, axis in self.places)
 
     @property
+    def names(self) -> list[str]:
+        """Of its ranges, as `sizes_of` has them."""
+        return [name if axis is None else f"{name}.{axis}" for name, axis in self.places]
+
+    @property
     def typed(self) -> Values:
         """With its ranges as text."""
         values = self.at([f"{low}..{high}" for low, high in self.bounds])

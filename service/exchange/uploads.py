@@ -327,8 +327,7 @@ def plausible(result: Result) -> Result:
     if (serves := result.serves) is not None and not (
         all(1 <= low <= high <= MAX_SIZE for _, low, high in serves.bounds)
         and len({name for name, _, _ in serves.bounds}) == len(serves.bounds) > 0
-        and len(serves.divisors) == len(serves.bounds)
-        and all(list(own) == sorted({*own} & {*DIVISORS}) for own in serves.divisors)
+        and all(list(own) == sorted({*own} & {*DIVISORS}) for own in serves.divisors.values())
         and serves.tuned_at <= now() + CLOCK_SKEW
         and 0 <= (serves.loss or 0) < math.inf
     ):

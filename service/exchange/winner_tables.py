@@ -99,9 +99,12 @@ class _Maker:
         self._code: Kernel | None = code if self.description is known[0] else None
         place = label_of(first), device.id
         self._trials = [x for x in archive.results if (label_of(x), x.fingerprint.device) == place]
-        self._failures: dict[Config, list[Result]] = defaultdict(list)
-        for trial in standing(self._trials, lambda x: (config_of(x), x.fingerprint.source, subject_of(x))):
-            self._failures[config_of(trial)].append(trial)
+        # All trials of each config that has ever failed.
+        self._doubted: dict[Config, list[Result]] = {
+            config_of(x): [] for x in self._trials if x.status != "ok"
+        }
+        for trial in self._trials:
+            self._doubted.get(config_of(trial), []).append(trial)
         self._untold: set[str] = set()
         self._faults: dict[Config, Result] = {}
 
@@ -110,12 +113,11 @@ class _Maker:
         for tuned in ranges.tables(description.fields, self._trials):
             for own in self._alike(tuned.winners):
                 if all(_is_current(description, winner) for winner in own):
-                    names = [name for name, _, _ in tuned.range.bounds]
-                    axes = list(map(names.index, self._sizes(own[0])))
-                    bounds = tuple(tuned.range.bounds[axis][1:] for axis in axes)
+                    ends = {name: (low, high) for name, low, high in tuned.range.bounds}
+                    bounds = tuple(ends[name] for name in self._sizes(own[0]))
                     spans[self._group(own[0])].append(bounds)
                     table = self._table(own, bounds, [bounds])
-                    yield replace(table, divisors=tuple(tuned.range.divisors[axis] for axis in axes))
+                    yield replace(table, divisors=tuned.range.divisors_of(table.sizes))
         fresh = [winner for winner in self._winners if not self._is_stale(winner)]
         for own in self._alike(list(filter(self._may_serve, fresh))):
             yield self._table(own, None, spans[self._group(own[0])])
@@ -130,7 +132,7 @@ class _Maker:
         for config, fault in self._faults.items():
             _log.warning(
                 f"{config} failed on {name} {format_values(fault.problem)} ({fault.status}). "
-                "The export offers it only at the sizes that it won."
+                "The export offers it only at the sizes that it won, and in any range where it never failed."
             )
         if self._untold:
             is_here = all(map(self._has_code, self._untold))
@@ -161,9 +163,16 @@ class _Maker:
         return Space(self._code, problem, self._device.backend, arch=self._device.arch)
 
     def _failed(self, winners: Sequence[Result]) -> list[Result]:
-        """The failures of these winners' one config, under their code or today's."""
+        """The failures of these winners' one config, under their code and checks or today's."""
+        today = self.description.checks
         sources = {self.description.sources.get(winners[0].variant), *(x.fingerprint.source for x in winners)}
-        return [x for x in self._failures[config_of(winners[0])] if x.fingerprint.source in sources]
+        checks = {today, *(x.checks for x in winners if x.checks)}
+        trials = (
+            x
+            for x in self._doubted.get(config_of(winners[0]), ())
+            if x.fingerprint.source in sources and any(judged_alike(x.checks, own) for own in checks)
+        )
+        return standing(trials, lambda x: (x.fingerprint.source, x.checks or today, *x.problem.items()))
 
     def _may_serve(self, winner: Result) -> bool:
         """Its own problem, on which it may have failed since, or where a constraint may now bar it."""
@@ -200,6 +209,9 @@ class _Maker:
         def sizes(result: Result) -> Sizes:
             return tuple(self._sizes(result).values())
 
+        def is_inside(at: Sizes) -> bool:
+            return all(low <= size <= high for size, (low, high) in zip(at, bounds or (), strict=False))
+
         @functools.cache
         def space(at: Sizes) -> Space | None:
             return self._space(with_sizes(first.problem, dict(zip(names, at, strict=True))))
@@ -220,7 +232,7 @@ class _Maker:
             return runs
 
         def option(config: Config) -> Option:
-            failed = [x for x in self._failed(won[config]) if self._group(x) == group]
+            failed = [x for x in self._failed(won[config]) if self._group(x) == group and is_inside(sizes(x))]
             # Nothing checks what an export gives, so one that was wrong anywhere keeps only what it won.
             if faults := [x for x in failed if x.status in FAULTS]:
                 self._faults[config] = faults[0]

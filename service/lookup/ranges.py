@@ -30,6 +30,7 @@ class RangeTable(Generic[Row]):
 
     def __init__(self, fields: Sequence[Field], size_range: SizeRange, winners: Iterable[Row]) -> None:
         self.range, self._fields = size_range, fields
+        self._divisors = size_range.divisors_of(name for name, _, _ in size_range.bounds)
         self._others = [field.name for field in fields if field.role != "size"]
         placed = [(sizes, row) for row in winners if (sizes := self.sizes(row.problem)) is not None]
         self._rows: dict[tuple[Any, ...], list[tuple[Sizes, Config, Row]]] = defaultdict(list)
@@ -50,7 +51,7 @@ class RangeTable(Generic[Row]):
         if (sizes := self.sizes(values)) is None:
             return []
         found: dict[Config, Row] = {}
-        rows, divisors = self._rows.get(self._rest(values), ()), self.range.divisors
+        rows, divisors = self._rows.get(self._rest(values), ()), self._divisors
         for _, config, row in sorted(rows, key=lambda x: gap(sizes, x[0], divisors)):
             found.setdefault(config, row)
         return list(found.values())

@@ -23,6 +23,7 @@ from warptune.service.jobs import attempt, tasks
 from warptune.tuner.backends import devices
 from warptune.tuner.records import Failure
 from warptune.tuner.search import ranges
+from warptune.tuner.search.divisors import divisors_of
 
 BLOCKS = (8, 32, 128, 512)
 RANGE = {"m": "1..600"}
@@ -197,9 +198,33 @@ def test_a_fault_that_was_found_at_a_size_between_counts_too(team, fresh):  # no
         assert [x.config["block"] for x in tune("toy_blocks", elsewhere, toy).configs] == [512]
 
 
+def test_a_fresh_tune_checks_its_choice_wherever_that_was_wrong():
+    for m in (434, 422, 426):
+        tune("toy_blocks", {"m": m}, Toy(lambda p, block: wrong_at_one_size(Product(434), block)))
+    tuned = tune("toy_blocks", {"m": "400..440"}, Toy(wrong_at_one_size), fresh=True)
+    assert [item.config["block"] for item in tuned.configs] == [128]
+    tuned = tune("toy_blocks", {"m": "400..440"}, Toy(lambda p, block: 1000 - block), fresh=True)
+    assert [item.config["block"] for item in tuned.configs] == [512]
+
+
+@pytest.mark.parametrize(
+    ("rule", "bounds", "divisors"),
+    [
+        (lambda p, k: k["block"] == 8 or p.m % 256 == 0, [(1100, 1400)], [(16, 256)]),
+        (lambda p, k: k["block"] == 8 or p.n % 2 == 0, [(1, 99), (1, 99)], [(16,), (2, 16)]),
+        (lambda p, k: k["block"] == 8 or k["block"] / 2 < p.m <= k["block"], [(1, 8192)], [(16,)]),
+    ],
+)
+def test_only_the_divisors_that_a_constraint_asks_for_are_found(branch, rule, bounds, divisors):  # noqa: F811
+    options = {"launch": ranged.doubled, "knobs": {"block": BLOCKS}, "backend": "cpu"}
+    branch(registry.get("toy_blocks"), warptune.Variant(name="tiled", constraints=[rule], **options))
+    kernel = registry.get("toy_blocks")
+    assert list(divisors_of(bounds, lambda sizes: Space(kernel, Product(*sizes), "cpu"))) == divisors
+
+
 def test_sizes_that_constraints_set_apart_each_get_their_own_best():
     tuned = tune("toy_divided", {"m": "500..1500"}, Toy(lambda p, block: 1000 - block))
-    assert tuned.winners[0].serves.divisors == ((4, 16, 64), (16,))
+    assert tuned.winners[0].serves.divisors == {"m": (4, 16, 64)}
     sizes = range(900, 1030)
     best = [max(block for block in BLOCKS if m % (block // 8) == 0) for m in sizes]
     assert [served("toy_divided", m=m).config["block"] for m in sizes] == best

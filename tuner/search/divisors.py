@@ -5,6 +5,7 @@ A winner at a size that lacks one never met the configs that need it, so a range
 
 import functools
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain, product
@@ -24,19 +25,25 @@ def divisors_of(bounds: Bounds, space: Callable[[Sizes], Space]) -> Divisors:
     # The other axes are as round as they can be, where most configs are legal.
     base = [next(high // x * x for x in (*DIVISORS[::-1], 1) if high // x * x >= low) for low, high in bounds]
 
+    def along(axis: int, size: int) -> Space | None:
+        with suppress(InputError):
+            return space((*base[:axis], size, *base[axis + 1 :]))
+        return None
+
+    def is_special(axis: int, size: int, divisor: int) -> bool:
+        """Whether a config is legal at an odd multiple, but neither halfway to the next nor just below."""
+        halfway = [along(axis, size + by) for by in (-divisor // 2, divisor // 2)]
+        if not ((own := along(axis, size)) and all(halfway)):
+            return False
+        beside = next(filter(None, (along(axis, size - step) for step in (1, *DIVISORS))))
+        configs = filter(own.allows, chain(*map(_some_configs, own.variants.values())))
+        return any(not any(x and x.allows(config) for x in (*halfway, beside)) for config in configs)
+
     def matters(axis: int, divisor: int) -> bool:
-        """Whether a config is legal at one of its odd multiples, and at neither size halfway to the next."""
         low, high = bounds[axis]
-        for around in (high - 2 * divisor, math.isqrt(low * high)):
-            size = (around // divisor | 1) * divisor
-            sizes = (size - divisor // 2, size, size + divisor // 2)
-            with suppress(InputError):
-                if low <= sizes[0] and sizes[-1] <= high:
-                    below, own, above = (space((*base[:axis], x, *base[axis + 1 :])) for x in sizes)
-                    configs = filter(own.allows, chain(*map(_some_configs, own.variants.values())))
-                    if any(not (below.allows(config) or above.allows(config)) for config in configs):
-                        return True
-        return False
+        sizes = range((-(-low // divisor) | 1) * divisor, high + 1, 2 * divisor)
+        middle = min(bisect_left(sizes, math.isqrt(low * high)), len(sizes) - 1)
+        return any(is_special(axis, size, divisor) for size in {*sizes[-1:], *sizes[middle:][:1]})
 
     return tuple(
         tuple(x for x in DIVISORS if x == ALIGNMENT or matters(axis, x)) for axis in range(len(bounds))

@@ -47,22 +47,22 @@ class Grid:
             self._even([[(1,) * axes]], self._count(*ANCHORS)),
             self._even([roundest_first], self._count(*ALIGNED_ANCHORS)),
         ]
-        kinds = [[kind] for kind in itertools.product(*((1, *own) for own in divisors))]
+        kinds = [[kind] for kind in itertools.product((1, ALIGNMENT), repeat=axes)]
+        finer = [[x] for x in itertools.product(*((1, *own) for own in divisors)) if [x] not in kinds]
+        random.Random(0).shuffle(finer)  # of several axes there may be more than can be measured
         spread = [*filter(takes, itertools.product(*bounds)), *itertools.chain(*self.anchors)]
         if math.prod(high - low + 1 for low, high in bounds) <= FEW_SIZES:
             spread += filter(takes, itertools.product(*(range(low, high + 1) for low, high in bounds)))
         elif axes == 1:
-            spread += (sizes for kind in kinds for sizes in self._even([kind], self._count(*SPREAD)))
+            spread += (sizes for kind in kinds + finer for sizes in self._even([kind], self._count(*SPREAD)))
             powers = (1 << power for power in range(bounds[0][1].bit_length()))  # which callers favour
             spread += filter(takes, ((size,) for size in powers if size >= bounds[0][0]))
         else:
-            spread += self._even(kinds, 3 * self._count(*SPREAD))
+            spread += self._even(kinds, 3 * self._count(*SPREAD)) + self._even(
+                finer, 2 * self._count(*SPREAD)
+            )
         self.spread = sorted(set(spread))
         self.held_back = sorted(set(self._drawn()))
-
-    def include(self, more: Iterable[Sizes]) -> None:
-        self.spread = sorted({*self.spread, *more})
-        self.held_back = [sizes for sizes in self.held_back if sizes not in self.spread]
 
     def gap(self, first: Sizes, second: Sizes) -> float:
         return gap(first, second, self.divisors)

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -230,6 +231,35 @@ def test_an_import_never_overrules_a_failure(python, from_file, tmp_path, is_fir
     for words in ([], ["--winners"]):
         with pytest.raises(NoConfigError):
             from_file(65, *words)
+
+
+def wrong_at(size):
+    def model(problem, block):
+        if (problem.m, block) == (size, 512):
+            raise Failure("wrong", "planted")
+        return 1000 - block
+
+    return Toy(model)
+
+
+def test_a_failure_counts_under_its_own_checks_alone(python, branch):  # noqa: F811
+    ours = registry.get("toy_blocks")
+    theirs = replace(ours, reference=lambda p, x: x.double() + x)
+    for kernel, wrong in ((ours, 211), (theirs, 0)):
+        branch(kernel, variant())
+        for m in (200, 211):
+            tune("toy_blocks", {"m": m}, wrong_at(wrong))
+    for words in ([], ["--winners"]):
+        assert python(*words)("toy_blocks", m=199).config == {"block": 512}
+    branch(ours, variant())
+    assert python()("toy_blocks", m=199).config == {"block": 128}
+
+
+def test_a_failure_outside_a_range_does_not_empty_it(python):
+    tune("toy_blocks", {"m": 5000}, toy := wrong_at(5000))
+    tune("toy_blocks", {"m": "100..200"}, toy)
+    best = python()
+    assert [best("toy_blocks", m=m).config["block"] for m in (150, 202)] == [512, 128]
 
 
 def is_not_700(problem, knobs):

@@ -161,7 +161,7 @@ def test_where_the_start_is_illegal_the_default_is_the_nearest_legal_config(monk
 
 
 def test_a_tuned_range_precedes_it(learnt, store):
-    serves = SizeRange((("m", 1, 100_000), ("n", 1000, 1000)), ((16,), (16,)), now())
+    serves = SizeRange((("m", 1, 100_000), ("n", 1000, 1000)), now())
     won = replace(modelled.trials({"m": 90_000, "n": 1000})[-1], winner="overall", serves=serves)
     assert ask(learnt, FAR).chosen_by == "model"
     store.add(won)
