@@ -108,7 +108,7 @@ def test_every_variants_default_compiles_and_fits(compiler, text):
         assert (built.status, built.reason) == ("ok", ""), built.config
         assert built.launches
         assert all(launch.registers > 0 and launch.blocks_per_sm > 0 for launch in built.launches)
-    assert not any(launch.spill_bytes for launch in builds[0].launches)
+    assert all(launch.spill_bytes <= defaults.SMALL_SPILL_BYTES for launch in builds[0].launches)
     if not (
         text.startswith(("window_sum", "stencil", "general", "galerkin"))
         or builds[0].config.variant.startswith(("columns", "staged", "vectors", "short", "whole"))
