@@ -13,7 +13,7 @@ from warptune.kernels.core.declarations import Kernel
 from warptune.kernels.core.errors import InputError, NoConfigError, quoted
 from warptune.kernels.core.fields import Values, format_values, tupled
 from warptune.kernels.core.hashing import digest
-from warptune.kernels.core.ranges import RangedProblem, Sizes, sizes_of
+from warptune.kernels.core.ranges import RangedProblem, Sizes, is_inside, sizes_of
 from warptune.kernels.core.space import Config, Space
 from warptune.service import tuning
 from warptune.service.lookup.answers import config_of
@@ -158,8 +158,7 @@ class _RangeTune:
         problem = self._order.problem
         with suppress(InputError, LookupError, TypeError):  # it may have other axes, or lack a size
             sizes = problem.sizes(values)
-            is_inside = all(low <= x <= high for x, (low, high) in zip(sizes, problem.bounds, strict=True))
-            if is_inside and self._known(sizes).values == tupled(values):
+            if is_inside(sizes, problem.bounds) and self._known(sizes).values == tupled(values):
                 return sizes
         return None
 

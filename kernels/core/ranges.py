@@ -127,6 +127,10 @@ def with_sizes(values: Mapping[str, Any], sizes: Mapping[str, int]) -> Values:
     }
 
 
+def is_inside(sizes: Sizes, bounds: Bounds) -> bool:
+    return all(low <= size <= high for size, (low, high) in zip(sizes, bounds, strict=True))
+
+
 def plain_divisors(axes: int) -> Divisors:
     """Those of a kernel whose constraints ask for no others."""
     return ((ALIGNMENT,),) * axes

@@ -40,6 +40,7 @@ class SizeKeyed:
 
     def declared(self, key: str | None, given: Mapping[str, str]) -> tuple[Field, ...]:
         """The fields of a kernel that is known only from files, with all that vLLM's later ones may have."""
+        # The usual ones come first, and keep their kinds whatever this file has.
         named = _USUAL | self.name.fields | dict(given) | _USUAL
         others = [_field(name, value) for name, value in named.items() if name != (key or KEY)]
         if not re.fullmatch(r"[A-Za-z]\w*", key or KEY, re.ASCII):
@@ -98,9 +99,13 @@ def _field(name: str, like: str) -> Field:
     return Field(name, "ints" if re.fullmatch(r"\[?\d+([x,] ?\d+)+\]?", like) else "text", "option")
 
 
+def _is_whole(knob: str) -> bool:
+    return knob in _OPTIONS or bool(_TILE.fullmatch(knob))
+
+
 def _kind(knob: str, values: Sequence[Knob]) -> type | None:
     """The type that the knob's name or some of its values show, unless others are truly of another."""
-    if knob in _OPTIONS or _TILE.fullmatch(knob):
+    if _is_whole(knob):
         return int
     given = [x for x in values if x != UNSET and parameter_of(x) is not None]
     for kind in (bool, int, float):
@@ -124,7 +129,7 @@ def _typed(knob: str, value: Knob, kind: type | None, size: int) -> Knob:
         return UNSET
     if kind and (typed := _as(kind, value)) is not None:
         return typed
-    if knob in _OPTIONS or _TILE.fullmatch(knob):
+    if _is_whole(knob):
         written = json.dumps(parameter_of(value))[:40]
         raise InputError(f"the size {size} has {written} for {knob}, where a whole number belongs.")
     return value

@@ -12,7 +12,7 @@ from warptune.kernels.core.declarations import Kernel, Knob
 from warptune.kernels.core.dtypes import ITEMSIZE
 from warptune.kernels.core.errors import InputError, listing
 from warptune.kernels.core.fields import MAX_SIZE, Field, Values, format_values
-from warptune.kernels.core.ranges import Bounds, Divisors, Sizes, sizes_of, with_sizes
+from warptune.kernels.core.ranges import Bounds, Divisors, Sizes, is_inside, sizes_of, with_sizes
 from warptune.kernels.core.space import Config, Space
 from warptune.service.descriptions import describe
 from warptune.service.exchange.archive import Archive, label_of, subject_of
@@ -100,11 +100,11 @@ class _Maker:
         place = label_of(first), device.id
         self._trials = [x for x in archive.results if (label_of(x), x.fingerprint.device) == place]
         # All trials of each config that has ever failed.
-        self._doubted: dict[Config, list[Result]] = {
-            config_of(x): [] for x in self._trials if x.status != "ok"
-        }
+        self._doubted: dict[Config, list[Result]] = defaultdict(list)
+        failed = {config_of(trial) for trial in self._trials if trial.status != "ok"}
         for trial in self._trials:
-            self._doubted.get(config_of(trial), []).append(trial)
+            if (config := config_of(trial)) in failed:
+                self._doubted[config].append(trial)
         self._untold: set[str] = set()
         self._faults: dict[Config, Result] = {}
 
@@ -209,8 +209,8 @@ class _Maker:
         def sizes(result: Result) -> Sizes:
             return tuple(self._sizes(result).values())
 
-        def is_inside(at: Sizes) -> bool:
-            return all(low <= size <= high for size, (low, high) in zip(at, bounds or (), strict=False))
+        def is_ours(failure: Result) -> bool:
+            return self._group(failure) == group and (not bounds or is_inside(sizes(failure), bounds))
 
         @functools.cache
         def space(at: Sizes) -> Space | None:
@@ -232,7 +232,7 @@ class _Maker:
             return runs
 
         def option(config: Config) -> Option:
-            failed = [x for x in self._failed(won[config]) if self._group(x) == group and is_inside(sizes(x))]
+            failed = list(filter(is_ours, self._failed(won[config])))
             # Nothing checks what an export gives, so one that was wrong anywhere keeps only what it won.
             if faults := [x for x in failed if x.status in FAULTS]:
                 self._faults[config] = faults[0]

@@ -93,7 +93,7 @@ class Criteria:
             changed = () if ours == used else _changed(ours, used)
             self._compared[key] = found = (
                 ours,
-                changed if self._judged_alike(checks) else (*changed, "checks"),
+                changed if judged_alike(checks, self.description.checks) else (*changed, "checks"),
             )
         return found
 
@@ -102,7 +102,7 @@ class Criteria:
 
     def counts(self, trial: Result) -> bool:
         """Whether a trial of the problem says anything of its config today."""
-        if not (self.takes(trial) and self._judged_alike(trial.checks)):
+        if not (self.takes(trial) and judged_alike(trial.checks, self.description.checks)):
             return False
         used, ours = trial.fingerprint, self.fingerprint(trial.variant, trial.fingerprint)
         if trial.status == "ok" or self.description.external:
@@ -141,9 +141,6 @@ class Criteria:
 
     def _doubts(self, imported: bool) -> bool:
         return imported and not self.description.external
-
-    def _judged_alike(self, checks: str) -> bool:
-        return judged_alike(checks, self.description.checks)
 
 
 def _changed(ours: Fingerprint, used: Fingerprint) -> tuple[str, ...]:

@@ -14,7 +14,8 @@ from warptune.service.lookup.criteria import Criteria
 from warptune.service.lookup.model import MODEL, Model
 from warptune.service.records import KernelDescription, Result
 from warptune.service.store import models
-from warptune.tuner.records import FAULTS, Device
+from warptune.service.store.failures import RUN_FAILURES
+from warptune.tuner.records import Device
 
 # A model is fitted again when its tuned problems have grown by this factor, to this many of the last trials.
 GROWTH, MOST_TRIALS = 1.25, 12_000
@@ -63,7 +64,7 @@ def problems_of(
     """With the trials of today's code, but not of a config where it was wrong, crashed or hung."""
     criteria = Criteria(description, device, "", "")
     own = [x for x in trials if criteria.counts(x) and (x.stage != "imported" or description.external)]
-    failed = {(config_of(x), digest(x.problem)) for x in own if x.status in (*FAULTS, "timed_out")}
+    failed = {(config_of(x), digest(x.problem)) for x in own if x.status in RUN_FAILURES}
     unsound = frozenset(config for config, _ in failed)
 
     def has_passed(trial: Result) -> bool:

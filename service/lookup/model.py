@@ -141,6 +141,8 @@ def _authors_choice(space: Space) -> str | None:
     """The default's variant, if the kernel prefers it or it has a start."""
     if (name := space.preferred()) is not None:
         return name if name in space.variants else None
+    if not any(variant.start for variant in space.variants.values()):
+        return None
     first = next((name for name in space.variants if _default(space, name)), None)
     return first if first and space.variants[first].start else None
 

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Hashable, Iterable
 
 from warptune.service.records import Result
-from warptune.tuner.records import Fingerprint
+from warptune.tuner.records import FAULTS, Fingerprint
+
+# A config's own doing, where a failure to build may be the compiler's.
+RUN_FAILURES = (*FAULTS, "timed_out")
 
 
 def refutes(failure: Result, passed: Result) -> bool:
@@ -39,5 +42,5 @@ def holds_under(failure: Result, used: Fingerprint) -> bool:
     found = failure.fingerprint
     if failure.out_of_memory or (found.device, found.source) != (used.device, used.source):
         return False
-    own_fault = failure.status in ("wrong", "crashed", "timed_out") and failure.stage != "imported"
+    own_fault = failure.status in RUN_FAILURES and failure.stage != "imported"
     return own_fault or (found.driver, found.compiler) == (used.driver, used.compiler)

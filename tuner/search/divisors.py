@@ -13,6 +13,7 @@ from random import Random
 
 from warptune.kernels.core.declarations import Variant
 from warptune.kernels.core.errors import InputError
+from warptune.kernels.core.integers import cdiv
 from warptune.kernels.core.ranges import ALIGNMENT, DIVISORS, Bounds, Divisors, Sizes
 from warptune.kernels.core.space import Config, Space
 
@@ -41,7 +42,7 @@ def divisors_of(bounds: Bounds, space: Callable[[Sizes], Space]) -> Divisors:
 
     def matters(axis: int, divisor: int) -> bool:
         low, high = bounds[axis]
-        sizes = range((-(-low // divisor) | 1) * divisor, high + 1, 2 * divisor)
+        sizes = range((cdiv(low, divisor) | 1) * divisor, high + 1, 2 * divisor)
         middle = min(bisect_left(sizes, math.isqrt(low * high)), len(sizes) - 1)
         return any(is_special(axis, size, divisor) for size in {*sizes[-1:], *sizes[middle:][:1]})
 

@@ -39,16 +39,12 @@ class Grid:
         self.bounds, self.divisors, self._takes, axes = bounds, divisors, takes, len(bounds)
         self._doublings = sum(math.log2(high / low) for low, high in bounds) * axes
         self.held_back: list[Sizes] = []
-        # The rounder a size is, the more configs are legal at it.
-        roundest_first = list(
-            itertools.product(*([x for x in own[::-1] if x >= ALIGNMENT] for own in divisors))
-        )
         self.anchors = [
-            self._even([[(1,) * axes]], self._count(*ANCHORS)),
-            self._even([roundest_first], self._count(*ALIGNED_ANCHORS)),
+            self._even([(1,) * axes], self._count(*ANCHORS)),
+            sorted(set(filter(None, map(self._most_aligned, self._targets(self._count(*ALIGNED_ANCHORS)))))),
         ]
-        kinds = [[kind] for kind in itertools.product((1, ALIGNMENT), repeat=axes)]
-        finer = [[x] for x in itertools.product(*((1, *own) for own in divisors)) if [x] not in kinds]
+        kinds = list(itertools.product((1, ALIGNMENT), repeat=axes))
+        finer = [kind for kind in itertools.product(*((1, *own) for own in divisors)) if kind not in kinds]
         random.Random(0).shuffle(finer)  # of several axes there may be more than can be measured
         spread = [*filter(takes, itertools.product(*bounds)), *itertools.chain(*self.anchors)]
         if math.prod(high - low + 1 for low, high in bounds) <= FEW_SIZES:
@@ -58,9 +54,8 @@ class Grid:
             powers = (1 << power for power in range(bounds[0][1].bit_length()))  # which callers favour
             spread += filter(takes, ((size,) for size in powers if size >= bounds[0][0]))
         else:
-            spread += self._even(kinds, 3 * self._count(*SPREAD)) + self._even(
-                finer, 2 * self._count(*SPREAD)
-            )
+            spread += self._even(kinds, 3 * self._count(*SPREAD))
+            spread += self._even(finer, 2 * self._count(*SPREAD))
         self.spread = sorted(set(spread))
         self.held_back = sorted(set(self._drawn()))
 
@@ -117,17 +112,20 @@ class Grid:
     def _count(self, density: float, most: int) -> int:
         return min(max(math.ceil(density * self._doublings), 1), most)
 
-    def _even(self, kinds: Sequence[Sequence[Kind]], count: int) -> list[Sizes]:
-        """Up to the largest sizes. Beyond the first axis they follow a sequence of low discrepancy.
-
-        The lists of `kinds` take turns, and each gives the first of its own that has a size there.
-        """
+    def _targets(self, count: int) -> Iterator[list[float]]:
+        """Up to the largest sizes. Beyond the first axis they follow a sequence of low discrepancy."""
         strides = [math.sqrt(prime) for prime in (2, 3, 5)][: len(self.bounds) - 1]
-        found: list[Sizes] = []
-        for number, own in zip(range(count), itertools.cycle(kinds)):
-            shares = [1 - number / count, *(1 - number * stride % 1 for stride in strides)]
-            found += itertools.islice(filter(None, (self._near(self._at(shares), x) for x in own)), 1)
-        return sorted(set(found))
+        for number in range(count):
+            yield self._at([1 - number / count, *(1 - number * stride % 1 for stride in strides)])
+
+    def _even(self, kinds: Sequence[Kind], count: int) -> list[Sizes]:
+        """The kinds take turns."""
+        return sorted(set(filter(None, map(self._near, self._targets(count), itertools.cycle(kinds)))))
+
+    def _most_aligned(self, target: Sequence[float]) -> Sizes | None:
+        """The more divisors a size has, the more configs are legal at it."""
+        kinds = itertools.product(*([x for x in reversed(own) if x >= ALIGNMENT] for own in self.divisors))
+        return next(filter(None, (self._near(target, kind) for kind in kinds)), None)
 
     def _drawn(self) -> Iterator[Sizes]:
         """The same for every tune of these bounds, so that one which resumes has not seen them either.
