@@ -81,6 +81,12 @@ def _counts(problem: Any, knobs: Any) -> tuple[int, int, int]:
     return groups, cdiv(lines.n, max(depth, 1) * knobs["run"]), depth
 
 
+def steps(look_back: bool, problem: Any, knobs: Any) -> int:
+    """How often a line's running value is extended: for each tile, or for each look back."""
+    _, tiles, depth = _counts(problem, knobs)
+    return cdiv(tiles, max(depth, 1)) if look_back else tiles
+
+
 def takes_problem(problem: Any, knobs: Any) -> bool:
     """Rows are numbered in 32 bits, and an output in another layout can make every line a row."""
     return problem.lines.cols > 1 and problem.lines.count < 2**32 and states_take(problem)

@@ -21,6 +21,7 @@ from warptune.kernels.scan.lookback import UNCAPPED, lookback, tree
 from warptune.kernels.scan.operators import operator_for
 from warptune.kernels.scan.problem import ScanProblem
 from warptune.kernels.scan.recurrence import BackwardProblem, RecurrenceProblem
+from warptune.kernels.scan.rounding import keeps_small_terms
 from warptune.kernels.scan.segments import require_offsets
 from warptune.kernels.scan.walk import reduce_then_scan, serial
 from warptune.kernels.tensors import layout_of
@@ -89,6 +90,11 @@ def _start_lookback(problem: Any) -> dict[str, int]:
 
 
 _TILED = (rules.cols_match_layout, rules.tile_fits_registers, rules.tile_is_used)
+_WALKING = (
+    *_TILED,
+    rules.stages_can_overlap,
+    partial(keeps_small_terms, lambda problem, knobs: rules.counts(problem, knobs)[1]),
+)
 
 
 def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
@@ -100,7 +106,7 @@ def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
             replayable=True,
             any_size=True,
             knobs={**rules.TILE_KNOBS, "num_stages": rules.STAGES},
-            constraints=(*_TILED, rules.stages_can_overlap, rules.enough_lines),
+            constraints=(*_WALKING, rules.enough_lines),
             start=_start_serial,
         ),
         Variant(
@@ -126,7 +132,7 @@ def variants(operator_for: OperatorFor) -> tuple[Variant, ...]:
             replayable=True,
             any_size=True,
             knobs={**rules.TILE_KNOBS, "num_stages": (1, 3), "waves": rules.WAVES[:4]},
-            constraints=(*_TILED, rules.stages_can_overlap, rules.lines_are_long, rules.lines_are_few),
+            constraints=(*_WALKING, rules.lines_are_long, rules.lines_are_few),
             start=_start_chunks,
         ),
     )
@@ -146,6 +152,7 @@ def _down_columns(name: str, summary: str, look_back: bool) -> Variant:
             columns.overlap_helps,
             partial(columns.rows_fit_registers, look_back),
             columns.status_is_small if look_back else columns.groups_are_many,
+            partial(keeps_small_terms, partial(columns.steps, look_back)),
         ),
         start=partial(columns.start, look_back),
     )
@@ -191,7 +198,12 @@ _STAGED = (
         replayable=True,
         any_size=True,
         knobs=staged.LOOK_BACK_KNOBS,
-        constraints=(staged.takes_problem, staged.pieces_are_long, staged.tile_fits),
+        constraints=(
+            staged.takes_problem,
+            staged.pieces_are_long,
+            staged.tile_fits,
+            partial(keeps_small_terms, staged.steps),
+        ),
         start=staged.start_look_back,
     ),
 )
@@ -207,7 +219,11 @@ register(
         replayable=True,
         any_size=True,
         knobs=whole_columns.KNOBS,
-        constraints=(whole_columns.columns_are_many, whole_columns.rows_move_as_vectors),
+        constraints=(
+            whole_columns.columns_are_many,
+            whole_columns.rows_move_as_vectors,
+            partial(keeps_small_terms, whole_columns.steps),
+        ),
         start=whole_columns.start,
     ),
     threaded(

@@ -66,6 +66,12 @@ def _tile(problem: Any, lines: Lines, run: int, num_warps: int, rounds: int = 0)
     return Tile(lines, 1, threads // cols * run, cols), threads // cols
 
 
+def steps(problem: Any, knobs: Any) -> int:
+    """How often a line's running value is extended, by as many pieces as threads share it."""
+    tile, depths = _tile(problem, problem.lines, **knobs)
+    return cdiv(tile.pieces, depths)
+
+
 def takes_problem(problem: Any, knobs: Any) -> bool:
     plain = not (problem.segmented or problem.initial)
     return plain and states_take(problem) and staging.is_contiguous(_lines(problem))

@@ -11,6 +11,7 @@ from warptune.kernels.core.integers import cdiv
 from warptune.kernels.cuda import read_sources
 from warptune.kernels.cuda.kernel import CudaKernel
 from warptune.kernels.scan import columns
+from warptune.kernels.scan.rounding import keeps_small_terms
 from warptune.kernels.scan.states import itemsizes, state_macros
 
 _SCAN = CudaKernel(
@@ -36,6 +37,11 @@ def whole_columns(
         Count="unsigned" if lines.count < 2**31 else "Long",
         **state_macros(problem), **staging.outer_macro(len(lines.outer) - 1),
     )  # fmt: skip
+
+
+def steps(problem: Any, knobs: Any) -> int:
+    """How often a line's running value is extended."""
+    return int(problem.lines.n)
 
 
 def columns_are_many(problem: Any, knobs: Any) -> bool:
@@ -68,6 +74,8 @@ def suits(problem: Any) -> bool:
     if problem.numel <= 2**16 or not columns_are_many(problem, {"vector": vector, "num_warps": 2}):
         return False
     if problem.op == "logsumexp":
+        if not keeps_small_terms(steps, problem, {}):
+            return False
         if problem.itemsize == 2 and vector == 1:
             return lines.count >= 2**15
         whole_sectors = problem.itemsize == 4 and lines.cols % 8 == 0

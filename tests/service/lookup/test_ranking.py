@@ -131,6 +131,15 @@ def test_a_failure_stands_until_it_would_be_judged_differently(store, failure, b
     assert (ask(store).match, ask(store).verified) == ("nearest", True)
 
 
+@pytest.mark.parametrize(("op", "borrowed"), [("sum", True), ("logsumexp", False)])
+def test_small_tiles_that_won_a_short_line_serve_no_long_logsumexp(store, op, borrowed):
+    """On an H100 this config is beyond the tolerance at that length."""
+    config = serial(256) | {"waves": 1}
+    store_winner(store, {"shape": 2**20, "op": op}, config, variant="reduce_then_scan")
+    assert ask(store, {"shape": 2**22, "op": op}).config == config
+    assert (ask(store, {"shape": 53_421_022, "op": op}).config == config) == borrowed
+
+
 def test_a_kernel_without_code_is_served_unchecked(store, monkeypatch):
     for n, tile in ((1024, 512), (4096, 1024)):
         store_winner(store, {"shape": [4096, n], "dim": 1}, serial(tile))
