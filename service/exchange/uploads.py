@@ -27,7 +27,7 @@ from warptune.service.lookup.catalog import NOMINAL_PROCESSORS, Catalog, problem
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import KernelDescription, Receipt, Result, Tuning, VariantDescription
 from warptune.service.store.results import Store
-from warptune.tuner.backends.devices import device_id
+from warptune.tuner.backends.devices import device_id, is_measured
 from warptune.tuner.records import Device, Fingerprint, now
 
 # The timing method of whatever a program measured by itself.
@@ -266,15 +266,19 @@ def model_named(catalog: Catalog, named: str | ModelForm, backend: str) -> Devic
     model = "cpu-" * (backend == "cpu") + device_id(named.name)
     if not is_model(model):
         raise InputError(f"{quoted(named.name)} cannot name a device model.")
-    for device in catalog.devices():
+    known = {device.id: device for device in catalog.devices()}
+    if model in known:
+        return known[model]
+    for device in known.values():
         # A new model "h100" would take that word away from everyone who uses it for the real one.
-        if " " not in named.name.strip() and model != device.id and f"-{model}-" in f"-{device.id}-":
-            raise InputError(f'{quoted(named.name)} is no full name; did you mean "device": "{device.id}"?')
+        if f"-{model}-" in f"-{device.id}-" and (is_measured(device) or " " not in named.name.strip()):
+            raise InputError(
+                f'{quoted(named.name)} is no full name; did you mean "device": "{device.id}"? '
+                "Another model needs a longer name, such as with its memory."
+            )
     if backend == "cpu":
-        new = Device(model, named.name, "cpu", 1, 1)
-    else:
-        new = Device(model, named.name, "cuda", 32, NOMINAL_PROCESSORS, named.arch)
-    return next((device for device in catalog.devices() if device.id == model), new)
+        return Device(model, named.name, "cpu", 1, 1)
+    return Device(model, named.name, "cuda", 32, NOMINAL_PROCESSORS, named.arch)
 
 
 def is_model(name: str) -> bool:

@@ -117,6 +117,7 @@ def test_a_bad_description_or_device_is_named(client):
         ("sm_90", "architecture"),
         ({"name": "?"}, "cannot name"),
         ({"name": "H100"}, "did you mean"),
+        ({"name": "NVIDIA H100"}, 'did you mean "device": "h100-80gb-hbm3"'),
     ]:
         with pytest.raises(warptune.WarptuneError, match=message):
             client.upload("saxpy", device, [timing(128, 1.0)])
