@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from warptune.kernels.core.dtypes import ITEMSIZE
+from warptune.kernels.scan.states import itemsizes
 
 # By the bytes of a result. Twice as many steps can put a line of equal terms beyond its tolerance.
 MOST_STEPS = {4: 2**15, 2: 2**17}
@@ -16,4 +16,4 @@ def keeps_small_terms(steps: Callable[[Any, Any], int], problem: Any, knobs: Any
     """
     if problem.op != "logsumexp" or problem.work_dtype != "float32":
         return True
-    return steps(problem, knobs) <= MOST_STEPS[ITEMSIZE[problem.out_dtype or problem.dtype]]
+    return steps(problem, knobs) <= MOST_STEPS[itemsizes(problem)[0]]

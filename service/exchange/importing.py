@@ -185,7 +185,7 @@ def _full_name(name: str, known: list[Device]) -> str:
     measured = [device.id for device in known if devices.is_measured(device)]
 
     def short_for(model: str) -> list[str]:
-        return [] if model in measured else [key for key in measured if f"-{model}-" in f"-{key}-"]
+        return [] if model in measured else [key for key in measured if devices.is_part_of(model, key)]
 
     meant = short_for(own)
     if usual and usual.id != own and (usual.id in meant or not (meant or short_for(usual.id))):

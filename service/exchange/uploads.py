@@ -27,7 +27,7 @@ from warptune.service.lookup.catalog import NOMINAL_PROCESSORS, Catalog, problem
 from warptune.service.lookup.distances import ProblemType
 from warptune.service.records import KernelDescription, Receipt, Result, Tuning, VariantDescription
 from warptune.service.store.results import Store
-from warptune.tuner.backends.devices import device_id, is_measured
+from warptune.tuner.backends.devices import device_id, is_measured, is_part_of
 from warptune.tuner.records import Device, Fingerprint, now
 
 # The timing method of whatever a program measured by itself.
@@ -271,7 +271,7 @@ def model_named(catalog: Catalog, named: str | ModelForm, backend: str) -> Devic
         return known[model]
     for device in known.values():
         # A new model "h100" would take that word away from everyone who uses it for the real one.
-        if f"-{model}-" in f"-{device.id}-" and (is_measured(device) or " " not in named.name.strip()):
+        if is_part_of(model, device.id) and (is_measured(device) or " " not in named.name.strip()):
             raise InputError(
                 f'{quoted(named.name)} is no full name; did you mean "device": "{device.id}"? '
                 "Another model needs a longer name, such as with its memory."

@@ -65,11 +65,16 @@ def matching(name: str, known: Iterable[Device]) -> list[Device]:
     # Whole words first, so that A10 is not lost among A100s. A model's own name is never part of a word.
     keys = (
         [key for key in devices if key == part]
-        or [key for key in devices if f"-{part}-" in f"-{key}-"]
+        or [key for key in devices if is_part_of(part, key)]
         or [key for key in devices if part and part in key and not common(name)]
     )
     matches = [devices[key] for key in keys]
     return list(filter(is_measured, matches)) or matches
+
+
+def is_part_of(part: str, model: str) -> bool:
+    """Whether one id is a run of whole words of another, as h100 is of h100-pcie."""
+    return f"-{part}-" in f"-{model}-"
 
 
 def is_measured(device: Device) -> bool:
