@@ -34,7 +34,7 @@ def test_every_route_needs_a_token_of_its_scope_once_one_exists(url, http, store
     assert http.get(BEST).status_code == 200
     secrets = {scope: command(f"token create {scope}er --scope {scope}") for scope in ("read", "ci", "write")}
     assert http.get(BEST, headers=bearer(secrets["read"])).status_code == 200
-    paths = httpx.get(f"{url}/openapi.json").json()["paths"]
+    paths = http.get(f"{url}/openapi.json").json()["paths"]
     for path, method in [(key, verb) for key in paths for verb in paths[key] if key != "/healthz"]:
         refusals = [
             status

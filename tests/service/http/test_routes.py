@@ -151,10 +151,10 @@ def test_the_client_applies_the_constraints_that_the_server_cannot(url, cold, mo
     assert pauses == [0.004, 0.004]  # its check, and the call
 
 
-def test_health_and_offline_docs(url):
+def test_health_and_offline_docs(url, http):
     assert httpx.get(f"{url}/healthz").json() == {"status": "ok"}
     assert httpx.head(f"{url}/healthz").status_code == 200
-    assert "/api/v1/best" in httpx.get(f"{url}/openapi.json").json()["paths"]
+    assert "/api/v1/best" in http.get(f"{url}/openapi.json").json()["paths"]
     page = httpx.get(f"{url}/docs").text
     assert "swagger" in page
     assert "https://" not in page
