@@ -1,13 +1,14 @@
 """A Triton kernel whose variants are honest, wrong, crashing, hanging, too large or uncompilable."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import triton
 import triton.language as tl
 
 import warptune
+from warptune.kernels.core import registry
 
 
 @dataclass(frozen=True)
@@ -53,4 +54,25 @@ warptune.register(
     ),
     planted("honest", block=[128, 1024], host_delay_us=[0, 200]),
     *map(planted, ["wrong", "crashes", "hangs", "too_large", "uncompilable"]),
+)
+
+
+def _in_groups(problem, x, out, *, group, block):
+    """It leaves out a last group that is not whole. Larger groups get larger blocks, which are faster."""
+    n = problem.n // group * group
+    _double[(triton.cdiv(n, block * group),)](x, out, n, block * group, "honest", num_warps=1)
+
+
+def groups_are_whole(problem, knobs):
+    return problem.n % knobs["group"] == 0
+
+
+warptune.register(
+    replace(registry.get("gpu_minefield"), name="gpu_groups"),
+    warptune.Variant(
+        name="groups",
+        launch=_in_groups,
+        knobs={"group": [1, 4], "block": [32, 64]},
+        constraints=[groups_are_whole],
+    ),
 )

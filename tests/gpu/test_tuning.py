@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import warptune
-from tests.gpu import planted  # noqa: F401 (registers gpu_minefield)
+from tests.gpu import planted  # noqa: F401 (registers its kernels)
 from warptune.tuner.measure.engine import race
 from warptune.tuner.measure.timers import CudaTimer
 
@@ -51,3 +51,13 @@ def test_a_range_serves_a_size_that_it_never_measured():
     assert warptune.best("scan", held.problem).config == held.served.config
     x = torch.rand(held.problem["shape"], device="cuda")
     torch.testing.assert_close(warptune.scan(x, dim=1), x.double().cumsum(1).float(), rtol=1e-4, atol=1e-4)
+
+
+def test_a_range_keeps_apart_the_sizes_that_a_constraint_divides():
+    tuned = warptune.tune("gpu_groups", {"n": range(2**22, 2**23)}, trials=12)
+    assert not tuned.failures
+    for n, group in {5_000_004: 4, 5_000_005: 1, 5_000_006: 1, 7_000_000: 4}.items():
+        answer = warptune.best("gpu_groups", {"n": n})
+        assert (answer.chosen_by, answer.config["group"]) == ("range", group)
+        x = torch.rand(n, device="cuda")
+        assert torch.equal(warptune.launch("gpu_groups", x), 2 * x)
