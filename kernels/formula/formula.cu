@@ -90,6 +90,20 @@ __device__ __forceinline__ void store_traded(T* to, bool wanted, Index room, int
   }
 }
 
+// Of a half.
+__device__ __forceinline__ unsigned bits_at(const T* from, Index at) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Index) == 4)  // or the compiler would keep 64-bit offsets in registers
+    asm volatile("mad.wide.s32 %0, %1, 2, %0;" : "+l"(from) : "r"(int(at)));
+  else from += at;
+  unsigned bits;
+  asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(bits) : "l"(from));
+  return bits;
+#else
+  return *(const unsigned short*)(from + at);
+#endif
+}
+
 // DEPTH planes of a field's tile in shared memory, each of ROWS rows of PITCH elements, copied MOVE at a time.
 template <int DEPTH, int ROWS, int PITCH, int MOVE, Boundary Y, Boundary X> struct Ring {
   static constexpr int ACROSS = PITCH / MOVE, PARTS = ROWS * ACROSS, COPIES = (PARTS + THREADS - 1) / THREADS;
@@ -97,6 +111,9 @@ template <int DEPTH, int ROWS, int PITCH, int MOVE, Boundary Y, Boundary X> stru
   Index source[COPIES];  // in a plane
   unsigned present = 0;  // a bit for each source that lies in the field
   int head = 0;
+  // A copy moves 4 bytes or more. Single halves wait in registers, from `request` until `land`.
+  static constexpr bool WAITS = MOVE * sizeof(T) < 4;
+  unsigned waiting[WAITS ? COPIES : 1] = {}, arriving = 0;
 
   __device__ __forceinline__ Ring(int bytes, Index top, Index left, Index ny, Index nx, Index step_y, Index step_x)
       : planes((T*)(dynamic_shared + bytes)) {
@@ -123,10 +140,22 @@ template <int DEPTH, int ROWS, int PITCH, int MOVE, Boundary Y, Boundary X> stru
     asm("" : "+l"(from));  // or each copy would work out the plane's address again
 #endif
 #pragma unroll
-    for (int c = 0; c < COPIES; ++c)
-      if (c + 1 < COPIES || c * THREADS + threadIdx.x < PARTS)
-        start_copy(to + c * THREADS, (const Pack<T, MOVE>*)(from + source[c]), wanted >> c & 1);
+    for (int c = 0; c < COPIES; ++c) {
+      if constexpr (WAITS) waiting[c] = bits_at(from, source[c]), arriving = wanted;
+      else if (has_part(c)) start_copy(to + c * THREADS, (const Pack<T, MOVE>*)(from + source[c]), wanted >> c & 1);
+    }
   }
+
+  __device__ __forceinline__ void land(int ahead) {
+    if constexpr (WAITS) {
+      unsigned short* const to = (unsigned short*)plane(ahead) + threadIdx.x;
+#pragma unroll
+      for (int c = 0; c < COPIES; ++c)
+        if (has_part(c)) to[c * THREADS] = arriving >> c & 1 ? waiting[c] : 0;
+    }
+  }
+
+  __device__ static __forceinline__ bool has_part(int c) { return c + 1 < COPIES || c * THREADS + threadIdx.x < PARTS; }
 
   __device__ __forceinline__ void advance() { head = head + 1 < DEPTH ? head + 1 : 0; }
 };

@@ -194,11 +194,19 @@ class Writer:
                 *requests,
                 "commit_copies();\n};",
             ]
-            self.before += [f"request({at - self.plan.warm_up}, {at});" for at in range(tile.stages - 1)]
-            self.body += [f"await_copies<{tile.stages - 2}>();", "__syncthreads();"]
+            for at in range(tile.stages - 1):
+                self.before += [*self._land(at - 1) * bool(at), f"request({at - self.plan.warm_up}, {at});"]
+            self.body += [
+                *self._land(tile.stages - 2),
+                f"await_copies<{tile.stages - 2}>();",
+                "__syncthreads();",
+            ]
             self.body.append(f"request(step + {tile.stages - 1}, {tile.stages - 1});")
         elif self._slots and not tile.shuffles:
             self.body.append("__syncthreads();")
+
+    def _land(self, ahead: int) -> list[str]:
+        return [f"ring{node}.land({ahead});" for node in self.tile.rings]
 
     def _plan_reads(self, node: int) -> None:
         """Reads from device memory are made at once, and those from shared memory when they are needed."""

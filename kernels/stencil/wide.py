@@ -67,6 +67,8 @@ def _start(problem: Any) -> dict[str, Any]:
     if not _is_wide(problem):
         return {}
     start, rank = rules.start_staged(_general(problem)), len(problem.footprint)
+    if _copies_single_halves(problem):
+        start["stages"] = 2  # they are only ever one plane ahead
     if rank == 2 and problem.numel >= 2**22:
         return start | _in_two_axes(problem)
     if rank == 3 and not problem.fused and problem.numel >= 2**22:
@@ -81,6 +83,10 @@ def _start(problem: Any) -> dict[str, Any]:
     return start | {"planes": 96 if problem.itemsize == 4 and max(problem.footprint) <= 13 else 160}
 
 
+def _copies_single_halves(problem: Any) -> bool:
+    return sweep_rules.load_bytes(problem) == 2
+
+
 def _planes(problem: Any, most: int) -> int:
     """As many as leave blocks enough for the device."""
     return min(KNOBS["planes"], key=lambda n: abs(n - min(problem.numel >> 17, most)))
@@ -92,7 +98,10 @@ def _in_two_axes(problem: Any) -> dict[str, int]:
     if size == 8:
         width = 6 if radius <= 4 and not problem.fused else 4 if radius <= 6 and not problem.fused else 2
         return {"width": width, "planes": _planes(problem, 160)}
-    width = 12 if size == 2 and radius <= 4 else 6 if radius <= 6 or problem.fused else 4
+    if _copies_single_halves(problem):
+        width = 6 if radius <= 4 else 4
+    else:
+        width = 12 if size == 2 and radius <= 4 else 6 if radius <= 6 or problem.fused else 4
     return {"width": width, "planes": _planes(problem, 64 if radius <= 4 and not problem.fused else 96)}
 
 
@@ -100,6 +109,8 @@ def _in_three_axes(problem: Any) -> dict[str, int]:
     """Threads take more points where those are small, or the halo is deep."""
     radius, size = max(problem.footprint) // 2, problem.itemsize
     long = {"planes": _planes(problem, 96) if problem.numel < 2**25 else 160}
+    if _copies_single_halves(problem):
+        return {"width": 4, "planes": _planes(problem, 64)} if radius <= 4 else long
     if size == 2 and radius <= 4:
         return {"width": 12, "rows": 1, "num_warps": 4, "planes": 64, "stages": 2}
     if size == 2:
@@ -116,11 +127,11 @@ def _in_three_axes(problem: Any) -> dict[str, int]:
 def _outruns_others(problem: Any) -> bool:
     """Up to a radius of 4 the other marches keep up on filters, and on most aligned fields in three axes.
 
-    On unaligned rows of halves, which all copy by elements, they are ahead up to a radius of 8.
+    On unaligned rows of halves they wait for each plane, where this one loads the next meanwhile.
     """
     radius, rank, size = max(problem.footprint) // 2, len(problem.footprint), problem.itemsize
-    if sweep_rules.load_bytes(problem) == 2 and rank > 1 and radius <= 8:
-        return False
+    if _copies_single_halves(problem) and rank > 1:
+        return True
     if radius > 4 or problem.fused:
         return radius > 4 or size >= 4
     if problem.numel < 2**22 or rank == 1 or min(problem.footprint) == 1:

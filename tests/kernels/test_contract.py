@@ -391,7 +391,7 @@ def test_lines_beyond_32_bits_are_left_to_the_variants_that_can_number_them():
         ("scan", "shape=200x301x303 dim=0 dtype=f64 op=logsumexp", "whole_columns"),
         ("scan", "shape=64x3x480x640 dim=1", "whole_columns"),
         ("scan", "shape=1000x30000 dtype=f64 op=max", "staged_lookback"),
-        ("stencil", "shape=301x301x301 dtype=f16 footprint=17x17x17", "staged"),
+        ("stencil", "shape=301x301x301 dtype=f16 footprint=17x17x17", "wide"),
     ],
 )
 def test_defaults_avoid_the_variants_that_measured_twice_as_slow(name, text, variant):

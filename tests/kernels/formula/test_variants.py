@@ -68,6 +68,18 @@ def test_fused_steps_give_the_bits_of_single_ones(gpu_device, dtype):
     assert all(torch.equal(result, results[0]) for result in results)
 
 
+@pytest.mark.parametrize("stages", [2, 3, 4])
+def test_halves_in_unaligned_rows_reach_each_ring_in_time(gpu_device, stages):
+    stencil = warptune.custom_stencil(lambda u, v: u[2, 0, 0] - u[-1, 1, 0] + v[1, 0, -1] * u[0, 0, 3])
+    problem = stencil.kernel.parse({"shape": (19, 11, 37), "boundary": "zero", "dtype": "float16"})
+    knobs = {"fuse": 1, "width": 2, "rows": 1, "lanes": 16, "num_warps": 2, "planes": 8, "share": False}
+    fixture, staged = (
+        Fixture(stencil.kernel, problem, gpu_device, 0),
+        registry.variants(stencil.kernel)["staged"],
+    )
+    assert fixture.fault(fixture.bind(staged.launch, knobs | {"stages": stages})) is None
+
+
 def test_a_chaotic_formula_passes_its_check_and_a_missing_step_does_not():
     logistic = warptune.custom_stencil(lambda u: 0.9 * torch.cos(4 * u) + 0.1 * u[1])
     problem = logistic.kernel.parse({"shape": 300, "steps": 60})
