@@ -34,7 +34,7 @@ from warptune.tuner.workers.pool import WorkerRunner
 from warptune.tuner.workers.session import Session
 
 # No variant was developed on this seed, and no model fitted to it.
-SEED, ROUNDS = 5001, 16
+SEED, ROUNDS = 6001, 16
 
 
 @functools.cache

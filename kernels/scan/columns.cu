@@ -180,13 +180,20 @@ scan_columns(Long n, Long lines, Long cols, int reverse OUTER(SIZE, _) VIEW(Out,
   for (;; first += DEPTH * RUN) {
     Held next;
     if (!LOOK_BACK) load(next, DEPTH * RUN);
+    Real own_totals[VECTOR];
     const auto add_up = [&](auto care) {
       bool finite = true;
 #pragma unroll
       for (int j = 0; j < VECTOR; ++j) {
         State total = element(now, 0, j);
+        if constexpr (ADDS_POWERS) {
+          Powers powers;
+          powers.add<RUN>([&](int i) { return now.x[i][j]; });
+          total.value = own_totals[j] = powers.total();
+        } else {
 #pragma unroll
-        for (int i = 1; i < RUN; ++i) total.template extend<decltype(care)() != 0>(element(now, i, j));
+          for (int i = 1; i < RUN; ++i) total.template extend<decltype(care)() != 0>(element(now, i, j));
+        }
         totals[depth][j * LANES + lane] = total;
         finite &= total.gain - total.gain == 0;
       }
@@ -247,6 +254,12 @@ scan_columns(Long n, Long lines, Long cols, int reverse OUTER(SIZE, _) VIEW(Out,
 #pragma unroll
     for (int j = 0; j < VECTOR; ++j) values[j] = totals[depth][j * LANES + lane].after(carries[j * LANES + lane]);
     const int rows = rows_from(first);
+    bool plain = finite && rows >= RUN;
+    RunningPowers powers[VECTOR];
+    if constexpr (RunningPowers::SUITS_RESULTS) {
+#pragma unroll
+      for (int j = 0; j < VECTOR; ++j) powers[j].before = values[j], plain &= RunningPowers::suits(values[j], own_totals[j]);
+    }
     const auto write = [&](auto care) {
 #pragma unroll
       for (int i = 0; i < RUN; ++i) {
@@ -256,7 +269,8 @@ scan_columns(Long n, Long lines, Long cols, int reverse OUTER(SIZE, _) VIEW(Out,
         for (int j = 0; j < VECTOR; ++j) {
           const State own = element(now, i, j);
           const Real before = own.head ? identity() : values[j];
-          values[j] = own.template after<decltype(care)() != 0>(values[j]);
+          if constexpr (RunningPowers::SUITS_RESULTS && !decltype(care)()) values[j] = powers[j].after(own.value);
+          else values[j] = own.template after<decltype(care)() != 0>(values[j]);
           results[j] = EXCLUSIVE ? before : values[j];
         }
         const int in_sector = (unsigned long long)&out[i] % 32 / sizeof(Out);
@@ -269,7 +283,7 @@ scan_columns(Long n, Long lines, Long cols, int reverse OUTER(SIZE, _) VIEW(Out,
 #endif
       }
     };
-    finite && rows >= RUN ? write(Constant<0>()) : write(Constant<1>());
+    plain ? write(Constant<0>()) : write(Constant<1>());
     if (LOOK_BACK || first + (DEPTH - depth) * RUN >= n) return;
     now = next;
     out.descend(), x.descend();

@@ -16,7 +16,9 @@ from warptune.kernels.cuda.limits import PORTABLE_SHARED_BYTES
 from warptune.kernels.scan.operands import plan_scan
 from warptune.kernels.scan.states import itemsizes, new_status, slots_are_few, state_macros, states_take
 
-_SCAN = CudaKernel("scan_columns", read_sources(__package__, OPERATORS, "states.cu", "columns.cu"))
+_SCAN = CudaKernel(
+    "scan_columns", read_sources(__package__, OPERATORS, "states.cu", "logarithms.cu", "columns.cu")
+)
 KNOBS = {
     "lanes": (8, 16, 32, 64, 128, 256, 512),
     "vector": (1, 2, 4, 8),
@@ -188,8 +190,8 @@ def _walking_tile(problem: Any, vector: int) -> tuple[int, ...]:
     if problem.operands == 1 and size <= 2:
         if itemsizes(problem)[0] >= 4 * size and lines.count >= 2**14 and not ragged:
             return 32, 1, 16, 8, False
-        if problem.op == "logsumexp" and vector > 1 and lines.count < 2**15:
-            return 16, vector, 16, 8, ragged
+        if problem.op == "logsumexp" and vector > 1:
+            return (16, vector, 16, 8, ragged) if lines.count < 2**15 else (32, 2, 16, 4, False)
     if vector == 1 and lines.count >= 2**15:
         lanes, run, warps = (256 if ragged else 64, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
         return lanes, 1, run, warps, ragged

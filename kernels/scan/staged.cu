@@ -4,31 +4,9 @@
 // Without LOOK_BACK a tile holds whole lines. With it a block takes one piece of its lines, by ticket. That
 // starts from the value `depths` pieces back and the totals in between, so timing does not change the order.
 // It waits for those with its positions in shared memory alone, which leaves the registers to other blocks.
+// If PADDED, unused room follows a short last piece, so no thread has to test where its positions end.
 
 constexpr int HELD = LOOK_BACK ? least(RUN, 11) : RUN;
-
-// A float32 logsumexp takes one logarithm for all. Terms of 1 are kept apart, so that tiny ones still count.
-// Infinities and NaN come out of the sum.
-__device__ __forceinline__ State total_of(const State (&held)[HELD]) {
-  State total = held[0];
-  if constexpr (OP == op_logsumexp && sizeof(Real) == 4) {
-    float top = total.value, ones = -1, others = 0;
-#pragma unroll
-    for (int i = 1; i < HELD; ++i) top = fmaxf(top, held[i].value);
-    top = top - top == 0 ? top : 0;
-#pragma unroll
-    for (int i = 0; i < HELD; ++i) {
-      const float term = exp2f((held[i].value - top) * 1.44269504f);
-      if (held[i].value == top) ones += 1;
-      else others += term;
-    }
-    total.value = top + log1pf(ones + others);
-  } else {
-#pragma unroll
-    for (int i = 1; i < HELD; ++i) total.extend(held[i]);
-  }
-  return total;
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 scan_staged(TILING STAGED(Out, out)
@@ -77,23 +55,47 @@ scan_staged(TILING STAGED(Out, out)
 #if GATES
     const Line<Gate> gains = gate.line(row, start, col, way);
 #endif
+    const auto has = [&](int at) { return at < RUN && (PADDED || at < count); };
+    const bool works = exists || !PADDED;
     State held[HELD];
     const auto hold = [&](int at) {
 #pragma unroll
       for (int i = 0; i < HELD; ++i) {
         held[i] = State();
-        if (at + i < RUN && at + i < count) held[i].value = widen(from[at + i]);
+        if (has(at + i)) held[i].value = widen(from[at + i]);
 #if GATES
-        if (at + i < RUN && at + i < count) held[i].gain = widen(gains[at + i]);
+        if (has(at + i)) held[i].gain = widen(gains[at + i]);
 #endif
       }
     };
-    hold(0);
-    Real value = identity();
-    if (LOOK_BACK || depths > 1) {
-      State total = total_of(held);
+    const auto add_up = [&] {
+      State total;
+      Powers powers;
 #pragma unroll
-      for (int at = HELD; at < RUN; at += HELD) hold(at), total.extend(total_of(held));
+      for (int at = 0; at < RUN; at += HELD) {
+        if (at) hold(at);
+        if constexpr (ADDS_POWERS) {
+          powers.add<HELD>([&](int i) { return held[i].value; });
+        } else {
+          State part = held[0];
+#pragma unroll
+          for (int i = 1; i < HELD; ++i) part.extend(held[i]);
+          if (at) total.extend(part);
+          else total = part;
+        }
+      }
+      if constexpr (ADDS_POWERS) total.value = powers.total();
+      return total;
+    };
+    if (PADDED && RunningPowers::SUITS_RESULTS && exists) {  // what lies there could decide how its warp rounds
+#pragma unroll 1
+      for (int i = most(count, 0); i < RUN; ++i) from[i] = X{};
+    }
+    if (works) hold(0);
+    Real value = identity();
+    State total;
+    if (LOOK_BACK || depths > 1) {
+      if (works) total = add_up();
       const State before = joined_before(total, depth, depths);
 #if LOOK_BACK
       const bool last = exists && depth == depths - 1;
@@ -117,15 +119,25 @@ scan_staged(TILING STAGED(Out, out)
 #endif
       value = before.after(value);
     }
+    const auto write = [&](const auto& after) {
 #pragma unroll
-    for (int i = 0; i < RUN; ++i) {
-      if (HELD < RUN && i % HELD == 0) hold(i);
-      const Real previous = value;
-      value = held[i % HELD].after(value);
-      Out result;
-      narrow(result, EXCLUSIVE ? previous : value);
-      if (i < count) to[i] = result;
+      for (int i = 0; i < RUN; ++i) {
+        if (HELD < RUN && i % HELD == 0) hold(i);
+        const Real previous = value;
+        value = after(held[i % HELD]);
+        Out result;
+        narrow(result, EXCLUSIVE ? previous : value);
+        if (has(i)) to[i] = result;
+      }
+    };
+    if constexpr (RunningPowers::SUITS_RESULTS) {
+      RunningPowers powers{float(value)};
+      if (!__any_sync(ALL_LANES, count > 0 && !RunningPowers::suits(value, total.value))) {
+        if (works) write([&](const State& own) { return powers.after(own.value); });
+        continue;
+      }
     }
+    if (works) write([&](const State& own) { return own.after(value); });
   }
   __syncthreads();
   out.store();

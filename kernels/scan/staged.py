@@ -17,7 +17,8 @@ from warptune.kernels.scan.columns import moves_in_pairs
 from warptune.kernels.scan.states import itemsizes, new_status, slots_are_few, state_macros, states_take
 
 _SCAN = CudaKernel(
-    "scan_staged", read_sources(__package__, staging.OPERATORS, staging.SOURCE, "states.cu", "staged.cu")
+    "scan_staged",
+    read_sources(__package__, staging.OPERATORS, staging.SOURCE, "states.cu", "logarithms.cu", "staged.cu"),
 )
 # Runs of an odd number of words start in different banks.
 KNOBS = {"run": (3, 5, 7, 11, 15, 21, 33), "num_warps": (2, 4, 8, 16), "rounds": (1, 2, 4, 8, 16)}
@@ -41,7 +42,7 @@ def staged(problem: Any, *tensors: torch.Tensor, run: int, num_warps: int, round
     _SCAN[(blocks,)](
         *arguments, num_warps=num_warps, shared=shared, THREADS=32 * num_warps, RUN=run, LOOK_BACK=not rounds,
         REVERSE=problem.reverse, EXCLUSIVE=problem.exclusive, GATES=problem.op == "recurrence",
-        IN_PLACE=in_place, SEGMENTS=False,
+        PADDED=tile.pieces > 1 and not problem.reverse, IN_PLACE=in_place, SEGMENTS=False,
         Out=dtype_name(out.dtype), Gate=dtype_name(ins[0].dtype), X=problem.dtype,
         **state_macros(problem), **tile.macros(len(tensors)),
     )  # fmt: skip
