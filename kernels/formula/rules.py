@@ -135,6 +135,13 @@ def _outline(problem: Any) -> _Outline:
     return _Outline(one.out_sizes, spans, max(one.vectors) * problem.itemsize == 16, fields)
 
 
+def _is_odd_plane(problem: Any) -> bool:
+    """One step on one field in two axes, whose rows move by elements. A thread's points then share loads."""
+    _, (z, y, _), _, fields = _outline(problem)
+    by_elements = max(_passes(problem, 1)[-1].vectors) == 1
+    return by_elements and fields == 1 and z > 0 and not y and _fused(problem) == 1
+
+
 def _fused(problem: Any) -> int:
     """As many steps as leave most of a tile to results, and the carried planes room in registers."""
     z, y, x = _outline(problem).spans
@@ -157,7 +164,9 @@ def prefer(problem: Any) -> str:
     _, (z, y, x), _, fields = _outline(problem)
     if _fused(problem) > 1:
         return "staged" if z or y else "march"
-    return "staged" if z + y > 6 or x > 16 or (fields == 1 and not y and min(z, x) >= 4) else "direct"
+    if not (z + y > 6 or x > 16 or (fields == 1 and not y and min(z, x) >= 4)):
+        return "direct"
+    return "march" if problem.itemsize == 2 and max(z, x) <= 4 and _is_odd_plane(problem) else "staged"
 
 
 def _fitted(problem: Any, knobs: dict[str, Any]) -> dict[str, Any]:
@@ -183,12 +192,15 @@ def start_direct(problem: Any) -> dict[str, Any]:
     width = 16 // problem.itemsize if aligned else min(8 // problem.itemsize, 2)
     heavy = fields > 2 or width == 8 or (y and problem.itemsize == 8)
     lanes, warps = (32, 4) if y else (32 if width == 8 else 64, 2)
+    if problem.itemsize == 4 and _is_odd_plane(problem):
+        width, lanes, warps = 6, 128, 4
     knobs = {"width": width, "rows": 1, "batch": 2 if heavy else 4, "lanes": lanes, "num_warps": warps}
     return _fitted(problem, knobs | {"fuse": 1})
 
 
 def start_march(problem: Any) -> dict[str, Any]:
-    return _fitted(problem, start_staged(problem) | {"batch": 2})
+    own = {"batch": 4, "lanes": 32, "num_warps": 1} if _is_odd_plane(problem) else {"batch": 2}
+    return _fitted(problem, start_staged(problem) | own)
 
 
 def start_staged(problem: Any) -> dict[str, Any]:
@@ -203,7 +215,7 @@ def start_staged(problem: Any) -> dict[str, Any]:
     elif x > 8 and not z:  # three vectors wide, lanes read shared memory without conflicts
         shape = 3 * width, 1, 128, 4
     else:
-        shape = width, 1, 64, 2
+        shape = 6 if z <= 6 and _is_odd_plane(problem) else width, 1, 64, 2
     knobs = dict(zip(("width", "rows", "lanes", "num_warps"), shape, strict=True))
     planes = 96 if z > 8 else 64
     return _fitted(problem, knobs | {"fuse": fuse, "share": fuse > 1, "planes": planes, "stages": stages})

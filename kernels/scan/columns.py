@@ -191,7 +191,7 @@ def _walking_tile(problem: Any, vector: int) -> tuple[int, ...]:
         if itemsizes(problem)[0] >= 4 * size and lines.count >= 2**14 and not ragged:
             return 32, 1, 16, 8, False
         if problem.op == "logsumexp" and vector > 1:
-            return (16, vector, 16, 8, ragged) if lines.count < 2**15 else (32, 2, 16, 4, False)
+            return (16, 2, 16, 8, False) if lines.count < 2**15 else (32, 2, 16, 4, False)
     if vector == 1 and lines.count >= 2**15:
         lanes, run, warps = (256 if ragged else 64, 16, 8) if size <= 2 and lines.n > 64 else (128, 8, 4)
         return lanes, 1, run, warps, ragged

@@ -76,7 +76,8 @@ def _start(problem: Any) -> dict[str, Any]:
     if problem.numel < 2**23:
         return start
     if rank == 1:
-        widest = problem.fused and problem.footprint[0] * problem.itemsize <= 256  # or it would spill
+        gains = problem.fused or _copies_single_halves(problem)
+        widest = gains and problem.footprint[0] * problem.itemsize <= 256  # or it would spill
         return start | ({"width": 12, "lanes": 128, "num_warps": 4} if widest else {})
     if max(problem.footprint) <= 9 and problem.numel < 2**24:
         return start | {"planes": 64}
@@ -127,10 +128,10 @@ def _in_three_axes(problem: Any) -> dict[str, int]:
 def _outruns_others(problem: Any) -> bool:
     """Up to a radius of 4 the other marches keep up on filters, and on most aligned fields in three axes.
 
-    On unaligned rows of halves they wait for each plane, where this one loads the next meanwhile.
+    On unaligned rows of halves they wait for each load, where this one computes meanwhile.
     """
     radius, rank, size = max(problem.footprint) // 2, len(problem.footprint), problem.itemsize
-    if _copies_single_halves(problem) and rank > 1:
+    if _copies_single_halves(problem):
         return True
     if radius > 4 or problem.fused:
         return radius > 4 or size >= 4
