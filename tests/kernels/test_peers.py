@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from tests.kernels.test_contract import space_of
 from warptune.bench import peers, training
-from warptune.bench.run import public_call
+from warptune.bench.run import _is_near, public_call
 from warptune.kernels.core import registry
 from warptune.kernels.core.declarations import as_tuple
 
@@ -67,3 +67,10 @@ def test_the_training_case_is_both_passes(gpu_device):
     inputs = kernel.inputs(problem, gpu_device)
     assert kernel.bytes(problem) == 8 * inputs[0].nbytes
     assert_close(public_call(kernel.name, problem, inputs)(), kernel.reference(problem, *inputs).float())
+
+
+def test_a_peer_is_kept_where_the_right_result_overflows():
+    expected = torch.tensor([torch.inf, -torch.inf, 100], dtype=torch.float16)
+    assert _is_near(expected + 0.5, expected)
+    for wrong in ([torch.inf, torch.inf, 100], [torch.inf, -torch.inf, 50], [60000, -torch.inf, 100]):
+        assert not _is_near(torch.tensor(wrong), expected)

@@ -174,8 +174,11 @@ def _could_be_wrong(peer: str, case: BenchCase, local: devices.Attached) -> bool
 
 
 def _is_near(result: Any, expected: torch.Tensor) -> bool:
+    """An infinity, such as a float16 sum may come to, must be met exactly."""
     wide = expected.to(torch.promote_types(expected.dtype, torch.float64))
-    return bool((torch.as_tensor(result).to(wide.dtype) - wide).norm() <= 0.01 * wide.norm())
+    found = torch.as_tensor(result).to(wide.dtype)
+    apart = torch.where(found == wide, 0, found - wide)
+    return bool(apart.norm() <= 0.01 * torch.where(wide.isinf(), 0, wide).norm())
 
 
 def _quickest(forms: Sequence[Callable[[], object]], watch: timers.Timer) -> timers.Timed:
