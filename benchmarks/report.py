@@ -12,7 +12,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.transfer import ratios
+from benchmarks.transfer import SEED, ratios
 from warptune.kernels.core import registry
 
 ROOT = Path(__file__).parents[1]
@@ -138,7 +138,7 @@ def convolution_table(report: dict[str, Any]) -> str:
     return f"{markdown(['Tuner', 'Each run (s)', 'Its winner (us)'], rows)}\n\n{summary}"
 
 
-def generated_table(cases: Cases, with_peers: Cases | None = None, on_h200: Cases | None = None) -> str:
+def generated_table(cases: Cases, with_peers: Cases, on_h200: Cases) -> str:
     columns = [
         ("Untuned over tuned time", cases, ratios, max),
         ("Fastest peer's time over untuned", with_peers, _gains, min),
@@ -151,22 +151,24 @@ def generated_table(cases: Cases, with_peers: Cases | None = None, on_h200: Case
         spreads = [
             (figures([x for x in given if x["kernel"] in kernels]), worst)
             for _, given, figures, worst in columns
-            if given
         ]
         return [
             name,
             str(len(own)),
             *[f"{share:.2f}" for share in shares],
-            *[f"{geometric_mean(figures):.2f} ({worst(figures):.2f})" for figures, worst in spreads],
+            *[
+                f"{geometric_mean(found):.2f} ({worst(found):.2f})" if found else ""
+                for found, worst in spreads
+            ],
         ]
 
     kernels = dict.fromkeys(case["kernel"] for case in cases)
-    header = ["Kernel", "Problems", "Untuned", "Tuned", *[title for title, given, *_ in columns if given]]
+    header = ["Kernel", "Problems", "Untuned", "Tuned", *[title for title, *_ in columns]]
     return markdown(header, [*(row(f"`{name}`", [name]) for name in kernels), row("**All**", kernels)])
 
 
 def _gains(cases: Cases) -> list[float]:
-    return [min(x["peers_us"].values()) / x["ours_us"] for x in cases]
+    return [min(x["peers_us"].values()) / x["ours_us"] for x in cases if x["peers_us"]]
 
 
 def ranges_table(report: dict[str, Any]) -> str:
@@ -229,8 +231,7 @@ def main() -> None:
     h100, h200, cpu, overhead, libraries, convolution = map(
         read, ("h100", "h200", "cpu", "overhead", "libraries", "convolution")
     )
-    moved = read("transfer-h200")
-    raced, with_peers = (read(f"{name}-seed-{moved['seed']}")["cases"] for name in ("transfer", "h100"))
+    generated = (read(name)["cases"] for name in ("transfer", f"h100-seed-{SEED}", "transfer-h200"))
     sections = {
         "h100": machine(h100),
         "scans": table(matching(h100, r"(?!window|stencil|own|galerkin|short|training|.*-size-).*")),
@@ -240,8 +241,7 @@ def main() -> None:
         "stencils": table(matching(h100, "(window|stencil)-(?!steps).*")),
         "formulas": table(matching(h100, "own-.*|stencil-steps.*")),
         "short-rows": table(matching(h100, "short-rows-.*")),
-        "generated": generated_table(read("transfer")["cases"]),
-        "beside-peers": generated_table(raced, with_peers, moved["cases"]),
+        "generated": generated_table(*generated),
         "ranges": ranges_table(read("ranges")),
         "convolution": convolution_table(convolution),
         "galerkin": galerkin_table(matching(h100, "galerkin-.*")),
