@@ -124,7 +124,7 @@ class _Outline(NamedTuple):
 
     sizes: tuple[int, ...]
     spans: tuple[int, ...]
-    aligned: bool
+    vector: int
     fields: int
 
 
@@ -132,14 +132,13 @@ def _outline(problem: Any) -> _Outline:
     one = _passes(problem, 1)[-1]
     spans = tuple(map(sum, zip(*one.formula.reach, strict=True)))
     fields = sum(node.op == "field" for node in one.formula.nodes)
-    return _Outline(one.out_sizes, spans, max(one.vectors) * problem.itemsize == 16, fields)
+    return _Outline(one.out_sizes, spans, max(one.vectors), fields)
 
 
 def _is_odd_plane(problem: Any) -> bool:
     """One step on one field in two axes, whose rows move by elements. A thread's points then share loads."""
-    _, (z, y, _), _, fields = _outline(problem)
-    by_elements = max(_passes(problem, 1)[-1].vectors) == 1
-    return by_elements and fields == 1 and z > 0 and not y and _fused(problem) == 1
+    _, (z, y, _), vector, fields = _outline(problem)
+    return vector == 1 and fields == 1 and z > 0 and not y and _fused(problem) == 1
 
 
 def _fused(problem: Any) -> int:
@@ -188,8 +187,8 @@ def _fitted(problem: Any, knobs: dict[str, Any]) -> dict[str, Any]:
 
 def start_direct(problem: Any) -> dict[str, Any]:
     """Fewer planes at once where each takes many registers."""
-    _, (_, y, _), aligned, fields = _outline(problem)
-    width = 16 // problem.itemsize if aligned else min(8 // problem.itemsize, 2)
+    _, (_, y, _), vector, fields = _outline(problem)
+    width = vector if vector * problem.itemsize == 16 else min(8 // problem.itemsize, 2)
     heavy = fields > 2 or width == 8 or (y and problem.itemsize == 8)
     lanes, warps = (32, 4) if y else (32 if width == 8 else 64, 2)
     if problem.itemsize == 4 and _is_odd_plane(problem):
