@@ -1,4 +1,4 @@
-"""A Triton kernel whose variants are honest, wrong, crashing, hanging, too large or uncompilable."""
+"""Triton kernels that double. The variants of one have planted faults, and the other's needs a constraint."""
 
 import time
 from dataclasses import dataclass, replace
